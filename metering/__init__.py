@@ -1,0 +1,1 @@
+"""Usage metering and billing settlement for model endpoints."""

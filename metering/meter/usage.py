@@ -1,0 +1,40 @@
+"""What a request used, and how we know."""
+
+from decimal import Decimal
+from typing import Literal
+
+import msgspec
+
+UsageSource = Literal["provider", "counted", "mixed", "imported", "none"]
+
+
+class Usage(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Four disjoint token totals. `reasoning_tokens` is a part of `output_tokens`.
+
+    `details` holds the non-zero parts that have rates of their own: `cache_write_1h_tokens` (of cache writes),
+    `input_audio_tokens` (of uncached input), `output_audio_tokens` and `output_image_tokens` (of output), `web_searches`.
+    """
+
+    uncached_input_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    output_tokens: int = 0
+    reasoning_tokens: int = 0
+    details: dict[str, int] = {}
+
+    @property
+    def input_tokens(self) -> int:
+        return self.uncached_input_tokens + self.cache_read_tokens + self.cache_write_tokens
+
+
+class Reading(msgspec.Struct, frozen=True, omit_defaults=True):
+    """All that an answer has shown so far. The journal stores it, so its field names are a file format."""
+
+    usage: Usage = Usage()
+    source: UsageSource = "none"
+    flags: tuple[str, ...] = ()
+    model: str | None = None
+    service_tier: str | None = None
+    response_id: str | None = None
+    reported_cost: Decimal | None = None
+    """In US dollars, as every host that states a cost gives it."""
