@@ -1,0 +1,54 @@
+"""In-memory copies of slow-moving tables, reloaded when their version number changes."""
+
+import threading
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+import sqlalchemy as sa
+
+from metering.db.columns import metadata
+
+T = TypeVar("T")
+
+versions = sa.Table(
+    "versions",
+    metadata,
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("number", sa.BigInteger, nullable=False),
+)
+
+_VERSIONS = sa.select(versions.c.name, versions.c.number)
+
+
+def changed(connection: sa.Connection, name: str) -> None:
+    """Tells every worker to reload its caches of `name` once this write transaction has committed."""
+    connection.info["changed"].add(name)
+
+
+def read_versions(connection: sa.Connection) -> dict[str, int]:
+    return {name: number for name, number in connection.execute(_VERSIONS)}
+
+
+class Cached(Generic[T]):
+    """`value` is read with no I/O and no lock. It is replaced whole, so what `load` returns must not be changed."""
+
+    value: T
+
+    def __init__(self, name: str, load: Callable[[sa.Connection], T]) -> None:
+        self.name = name
+        self._load = load
+        self._version = -1
+        self._storing = threading.Lock()
+
+    def current(self, connection: sa.Connection, known_versions: dict[str, int] | None = None) -> T:
+        """The value, at least as new as the database. It shows this transaction's own changes, and never keeps them."""
+        if self.name in connection.info.get("changed", ()):
+            return self._load(connection)
+        # The version is read before the rows, so a change that falls between the two is loaded again next time.
+        version = (read_versions(connection) if known_versions is None else known_versions).get(self.name, 0)
+        if version > self._version:
+            value = self._load(connection)
+            with self._storing:
+                if version > self._version:
+                    self.value, self._version = value, version
+        return self.value

@@ -1,0 +1,204 @@
+"""Connections and transactions, with the same meaning on both databases."""
+
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql, sqlite
+
+from metering.db.caches import Cached, read_versions, versions
+from metering.db.columns import SQLITE_FUNCTIONS
+from metering.errors import Invalid, Unavailable
+
+T = TypeVar("T")
+
+LOCK_WAIT_S = 10
+HUNG_AFTER_S = 3
+
+_SQLITE_AWAY = {
+    sqlite3.SQLITE_BUSY,
+    sqlite3.SQLITE_CANTOPEN,
+    sqlite3.SQLITE_CORRUPT,
+    sqlite3.SQLITE_FULL,
+    sqlite3.SQLITE_IOERR,
+    sqlite3.SQLITE_LOCKED,
+    sqlite3.SQLITE_NOTADB,
+    sqlite3.SQLITE_PROTOCOL,
+    sqlite3.SQLITE_READONLY,
+}
+# Connection lost, read-only or timed-out transaction, login refused, no such database, deadlock, no privilege,
+# out of resources, lock not available, shut down, system error.
+_POSTGRESQL_AWAY = ("08", "25006", "25P03", "28", "3D", "40", "42501", "53", "55P03", "57", "58")
+
+
+class DatabaseAway(Unavailable):
+    """The database could not be used just now. `cause` is the driver's reason, for the operator's eyes only."""
+
+    code = "database_unavailable"
+
+    def __init__(self, cause: str) -> None:
+        super().__init__("The database is not available. Try again shortly.", retry_after_s=1)
+        self.cause = " ".join(cause.split())
+
+
+class Database:
+    def __init__(self, url: str) -> None:
+        self.engine = _create_engine(url)
+        self.is_sqlite = self.engine.dialect.name == "sqlite"
+        self._caches: dict[Callable[[sa.Connection], Any], Cached[Any]] = {}
+        # SQLite's own wait for its lock is a sleep and a retry. Threads of one process take turns here instead.
+        self._sqlite_turn = threading.Lock()
+        self._unanswered_since: float | None = None
+
+    @contextmanager
+    def read(self) -> Iterator[sa.Connection]:
+        """A transaction that sees one snapshot and blocks no writer."""
+        with _outages(), self.engine.connect() as connection:
+            if self.is_sqlite:
+                connection.exec_driver_sql("BEGIN")
+            else:
+                connection.execution_options(isolation_level="REPEATABLE READ")
+            yield connection
+
+    @contextmanager
+    def write(self) -> Iterator[sa.Connection]:
+        """A transaction that commits when the block ends. On SQLite it is the only one, so never nest two."""
+        names: set[str] = set()
+        with _outages(), self._turn(), self.engine.connect() as connection:
+            if self.is_sqlite:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            info = connection.info
+            info["changed"] = names
+            try:
+                yield connection
+            finally:
+                info.pop("changed", None)
+            # Versions are locked last and in one order, so they take no part in a deadlock.
+            for name in sorted(names):
+                statement = upsert(connection, versions).values(name=name, number=1)
+                connection.execute(
+                    statement.on_conflict_do_update(index_elements=["name"], set_={"number": versions.c.number + 1})
+                )
+            connection.commit()
+        if any(cache.name in names for cache in list(self._caches.values())):
+            with suppress(DatabaseAway):  # The change is committed, and the next refresh finds it.
+                self.refresh()
+
+    def cached(self, name: str, load: Callable[[sa.Connection], T]) -> Cached[T]:
+        """This process's one cache of what `load` returns. The first call reads the database."""
+        if load not in self._caches:
+            cache = Cached(name, load)
+            with self.read() as connection:
+                cache.current(connection)
+            self._caches.setdefault(load, cache)
+        return self._caches[load]
+
+    def refresh(self) -> None:
+        """Reloads the caches whose tables have changed. A server calls this several times a second."""
+        self._unanswered_since = self._unanswered_since or time.monotonic()
+        with self.read() as connection:
+            known_versions = read_versions(connection)
+            self._unanswered_since = None
+            for cache in list(self._caches.values()):
+                cache.current(connection, known_versions)
+
+    @property
+    def away(self) -> bool:
+        """Whether refreshes have failed or hung for some seconds. It lets a caller refuse at once, and not wait."""
+        since = self._unanswered_since
+        return since is not None and time.monotonic() - since > HUNG_AFTER_S
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        if not self.is_sqlite:
+            yield
+            return
+        if not self._sqlite_turn.acquire(timeout=LOCK_WAIT_S):
+            raise DatabaseAway("database is locked")
+        try:
+            yield
+        finally:
+            self._sqlite_turn.release()
+
+
+def upsert(connection: sa.Connection, table: sa.Table) -> sqlite.Insert | postgresql.Insert:
+    """An INSERT that has `on_conflict_do_nothing` and `on_conflict_do_update`."""
+    return sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
+
+
+@contextmanager
+def _outages() -> Iterator[None]:
+    try:
+        yield
+    except sa.exc.TimeoutError as error:
+        raise DatabaseAway("every connection is in use") from error
+    except sa.exc.DBAPIError as error:
+        if _is_outage(error):
+            raise DatabaseAway(str(error.orig)) from error
+        raise
+
+
+def _is_outage(error: sa.exc.DBAPIError) -> bool:
+    if isinstance(error.orig, sqlite3.Error):
+        return (getattr(error.orig, "sqlite_errorcode", 0) & 0xFF) in _SQLITE_AWAY
+    state = getattr(error.orig, "sqlstate", None)
+    if state is None:
+        return isinstance(error, sa.exc.OperationalError | sa.exc.InterfaceError)
+    return bool(error.connection_invalidated or state.startswith(_POSTGRESQL_AWAY))
+
+
+def _create_engine(text: str) -> sa.Engine:
+    scheme, _, path = text.partition(":///")
+    # A SQLite path is a file's name, in which "?" and "%" mean nothing.
+    url = sa.URL.create("sqlite", database=path) if scheme == "sqlite" and path else _postgresql_url(text)
+    is_sqlite = url.drivername == "sqlite"
+    engine = sa.create_engine(
+        url,
+        pool_size=6,
+        max_overflow=14,
+        pool_timeout=LOCK_WAIT_S,
+        hide_parameters=True,
+        connect_args={"timeout": LOCK_WAIT_S, "isolation_level": None} if is_sqlite else {},
+    )
+    sa.event.listen(engine, "connect", _prepare_sqlite if is_sqlite else _prepare_postgresql)
+    return engine
+
+
+def _postgresql_url(text: str) -> sa.URL:
+    try:
+        url = sa.make_url(text)
+    except (sa.exc.ArgumentError, ValueError):
+        url = None
+    if url is None or url.drivername not in ("postgres", "postgresql", "postgresql+psycopg"):
+        raise Invalid("database_url must look like postgresql://user@host/metering or sqlite:///path/metering.db.")
+    timeouts = {"connect_timeout": "5", "keepalives_idle": "10", "tcp_user_timeout": "20000"}
+    return url.set(drivername="postgresql+psycopg", query={**timeouts, **url.query})
+
+
+def _prepare_sqlite(connection: sqlite3.Connection, _: object) -> None:
+    # FULL, because a journal segment is deleted on the strength of a commit. Without recursive triggers, REPLACE would
+    # pass the triggers that keep entries unchanged. Secure deletion takes a forgotten name out of the file too.
+    for pragma in (
+        "journal_mode=WAL",
+        "synchronous=FULL",
+        "recursive_triggers=ON",
+        "foreign_keys=ON",
+        "secure_delete=FAST",
+    ):
+        connection.execute(f"PRAGMA {pragma}")
+    for name, function in SQLITE_FUNCTIONS.items():
+        connection.create_function(name, 2, function, deterministic=True)
+
+
+def _prepare_postgresql(connection: Any, _: object) -> None:
+    # A replica that freezes while it holds the books would stop every other one. The server ends its session instead.
+    connection.execute(f"SET idle_in_transaction_session_timeout = '{LOCK_WAIT_S}s'")
+    connection.execute(f"SET lock_timeout = '{LOCK_WAIT_S + 5}s'")
+    connection.commit()

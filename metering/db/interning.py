@@ -1,0 +1,49 @@
+"""Text that many entries share is stored once, and they point to it."""
+
+import hashlib
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import sqlalchemy as sa
+
+from metering.db.columns import Serial, metadata
+
+_LOOKUP_SIZE = 5_000
+
+
+def interned_table(name: str, **options: Any) -> sa.Table:
+    """`text` is found by its digest, since an index cannot hold long text. Nulling both forgets it."""
+    return sa.Table(
+        name,
+        metadata,
+        sa.Column("id", Serial, primary_key=True),
+        sa.Column("digest", sa.LargeBinary, unique=True),
+        sa.Column("text", sa.Text),
+        **options,
+    )
+
+
+def digest(text: str) -> bytes:
+    return hashlib.sha256(text.encode()).digest()
+
+
+def intern(
+    connection: sa.Connection,
+    table: sa.Table,
+    texts: Iterable[str],
+    on_new: Callable[[dict[str, int]], None] | None = None,
+) -> dict[str, int]:
+    """The id of each text, adding those that are new. The caller holds the books, so nobody adds one meanwhile."""
+    wanted = list(set(texts))
+    ids: dict[str, int] = {}
+    for start in range(0, len(wanted), _LOOKUP_SIZE):
+        digests = [digest(text) for text in wanted[start : start + _LOOKUP_SIZE]]
+        found = connection.execute(sa.select(table.c.text, table.c.id).where(table.c.digest.in_(digests)))
+        ids.update({text: number for text, number in found})
+    if missing := [{"digest": digest(text), "text": text} for text in sorted(wanted) if text not in ids]:
+        added = connection.execute(table.insert().returning(table.c.text, table.c.id), missing)
+        new = {text: number for text, number in added}
+        ids.update(new)
+        if on_new:
+            on_new(new)
+    return ids

@@ -1,0 +1,36 @@
+"""What the journal holds about a request. The names and the order of these fields are a file format."""
+
+import msgspec
+
+from metering.ledger.entries import Outcome
+from metering.meter.usage import Reading
+
+
+class Request(msgspec.Struct, frozen=True, array_like=True):
+    """What is known of a request before it is forwarded."""
+
+    id: str
+    started_at_ms: int
+    key_id: str
+    customer_id: str
+    upstream: str
+    provider: str | None
+    protocol: str
+    model: str
+    stream: bool
+    tags: dict[str, str]
+    end_user: str | None
+
+
+class Record(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
+    """A request as it stood at one moment: opened, in progress (it has a reading) or settled (it has an outcome).
+
+    Each record is whole in itself, so the latest one of a request is all that is needed to enter it.
+    """
+
+    request: Request
+    at_ms: int
+    reading: Reading | None = None
+    status: int | None = None
+    first_token_ms: int | None = None
+    outcome: Outcome | None = None

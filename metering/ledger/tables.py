@@ -1,0 +1,119 @@
+"""The ledger's own tables."""
+
+import sqlalchemy as sa
+
+from metering.db import APPEND_ONLY, Json, Nanos, Serial, interned_table, metadata
+
+books = sa.Table(
+    "books",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("last_entry_id", sa.BigInteger, nullable=False),
+    sa.Column("closed_until_ms", sa.BigInteger, nullable=False),
+    sa.Column("currency", sa.Text, nullable=False),
+    sa.Column("timezone", sa.Text, nullable=False),
+)
+
+# Entries have no foreign keys: nothing that they point to is ever deleted, and each check would slow the writer.
+entries = sa.Table(
+    "entries",
+    metadata,
+    sa.Column("id", Serial, primary_key=True, autoincrement=False),
+    sa.Column("kind", sa.Text, nullable=False),
+    sa.Column("request_id", sa.Text),
+    sa.Column("revision", sa.Integer, nullable=False),
+    sa.Column("record_id", sa.Text),
+    sa.Column("key_id", sa.Text),
+    sa.Column("customer_id", sa.Text, nullable=False),
+    sa.Column("upstream", sa.Text),
+    sa.Column("provider", sa.Text),
+    sa.Column("protocol", sa.Text),
+    sa.Column("requested_model", sa.Text),
+    sa.Column("model", sa.Text),
+    sa.Column("service_tier", sa.Text),
+    sa.Column("upstream_response_id", sa.Text),
+    sa.Column("status", sa.Integer),
+    sa.Column("stream", sa.Boolean, nullable=False),
+    sa.Column("started_at_ms", sa.BigInteger, nullable=False),
+    sa.Column("settled_at_ms", sa.BigInteger, nullable=False),
+    sa.Column("booked_at_ms", sa.BigInteger, nullable=False),
+    sa.Column("first_token_ms", sa.BigInteger),
+    sa.Column("outcome", sa.Text),
+    sa.Column("usage_source", sa.Text, nullable=False),
+    sa.Column("flags", sa.Text, nullable=False),
+    sa.Column("uncached_input_tokens", sa.BigInteger, nullable=False),
+    sa.Column("cache_read_tokens", sa.BigInteger, nullable=False),
+    sa.Column("cache_write_tokens", sa.BigInteger, nullable=False),
+    sa.Column("output_tokens", sa.BigInteger, nullable=False),
+    sa.Column("reasoning_tokens", sa.BigInteger, nullable=False),
+    sa.Column("details", Json),
+    sa.Column("cost_nanos", Nanos),
+    sa.Column("amount_nanos", Nanos),
+    sa.Column("reported_cost", sa.Text),
+    sa.Column("cost_rates_id", sa.BigInteger),
+    sa.Column("sell_rates_id", sa.BigInteger),
+    sa.Column("tag_set_id", sa.BigInteger),
+    sa.Column("end_user_id", sa.BigInteger),
+    sa.Column("corrects", sa.BigInteger),
+    sa.Column("reason", sa.Text),
+    sa.Column("category", sa.Text),
+    sa.UniqueConstraint("request_id", "revision", "kind"),
+    sa.Index(
+        None,
+        "record_id",
+        unique=True,
+        sqlite_where=sa.text("record_id IS NOT NULL"),
+        postgresql_where=sa.text("record_id IS NOT NULL"),
+    ),
+    sa.Index(None, "booked_at_ms"),
+    sa.Index(None, "key_id", "id"),
+    sa.Index(None, "customer_id", "booked_at_ms"),
+    info=APPEND_ONLY,
+)
+
+end_users = interned_table("end_users")
+"""`text` is the name, and null once it has been forgotten."""
+
+tag_sets = interned_table("tag_sets", info=APPEND_ONLY)
+"""`text` is the tags as a JSON object. `tag_values` holds the same, one row to a tag."""
+
+tag_values = sa.Table(
+    "tag_values",
+    metadata,
+    sa.Column("tag_set_id", sa.BigInteger, primary_key=True),
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("value", sa.Text, nullable=False),
+    sa.Index(None, "name", "value"),
+    info=APPEND_ONLY,
+)
+
+workers = sa.Table(
+    "workers",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("host", sa.Text, nullable=False),
+    sa.Column("lease_until_ms", sa.BigInteger, nullable=False),
+    # Every request that the worker started before this is in `entries`, `open_requests` or `set_aside`.
+    sa.Column("caught_up_to_ms", sa.BigInteger, nullable=False),
+    sa.Column("backlog_bytes", sa.BigInteger, nullable=False),
+)
+
+open_requests = sa.Table(
+    "open_requests",
+    metadata,
+    sa.Column("request_id", sa.Text, primary_key=True),
+    sa.Column("worker_id", sa.Text, nullable=False, index=True),
+    sa.Column("started_at_ms", sa.BigInteger, nullable=False),
+    sa.Column("record", sa.Text, nullable=False),
+)
+
+set_aside = sa.Table(
+    "set_aside",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("set_aside_at_ms", sa.BigInteger, nullable=False),
+    sa.Column("started_at_ms", sa.BigInteger),
+    sa.Column("request_id", sa.Text),
+    sa.Column("reason", sa.Text, nullable=False),
+    sa.Column("record", sa.LargeBinary, nullable=False),
+)

@@ -1,0 +1,8 @@
+"""Customers, keys and access tokens."""
+
+revision = "0002"
+down_revision = "0001"
+
+
+def upgrade() -> None:
+    pass

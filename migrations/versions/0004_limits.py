@@ -1,0 +1,8 @@
+"""Budgets, holds, credit and webhooks."""
+
+revision = "0004"
+down_revision = "0003"
+
+
+def upgrade() -> None:
+    pass

@@ -1,0 +1,8 @@
+"""Periods, invoices and credit notes."""
+
+revision = "0006"
+down_revision = "0005"
+
+
+def upgrade() -> None:
+    pass

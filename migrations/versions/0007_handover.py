@@ -1,0 +1,8 @@
+"""What has been handed to other systems."""
+
+revision = "0007"
+down_revision = "0006"
+
+
+def upgrade() -> None:
+    pass

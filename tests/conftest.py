@@ -1,0 +1,94 @@
+"""Fixtures that every part's tests share: a fresh ledger on each database, and a clock that can be set."""
+
+import os
+import shutil
+import time
+
+import hypothesis
+import msgspec
+import pytest
+
+from metering.config import Config
+from metering.db import Database
+from metering.db.migrate import migrate
+from metering.ledger.books import open_ledger
+from metering.times import parse_time
+from tests.support.postgres import Cluster, find_binaries
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(hypothesis.HealthCheck)
+)
+hypothesis.settings.load_profile("seeded")
+
+
+def missing(reason):
+    """Skips a test whose program is not installed. CI installs them all, so there it fails."""
+    (pytest.fail if os.environ.get("METERING_TEST_NO_SKIPS") else pytest.skip)(reason)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    if not find_binaries():
+        missing("PostgreSQL is not installed")
+    cluster = Cluster()
+    yield cluster
+    cluster.remove()
+
+
+def _migrated(url):
+    db = Database(url)
+    migrate(db)
+    db.close()
+    return url
+
+
+@pytest.fixture(scope="session")
+def _sqlite_template(tmp_path_factory):
+    return _migrated(f"sqlite:///{tmp_path_factory.mktemp('template')}/metering.db").removeprefix("sqlite:///")
+
+
+@pytest.fixture(scope="session")
+def _postgresql_template(postgres):
+    return _migrated(postgres.create_database())
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database(request):
+    """Which database a test runs on. To run on one only: `@pytest.mark.parametrize("database", ["sqlite"])`."""
+    return request.param
+
+
+@pytest.fixture
+def new_ledger(request, database, tmp_path_factory):
+    """Makes empty ledgers. Keywords are settings: `new_ledger(currency="JPY", timezone="Asia/Tokyo")`."""
+
+    def new(**settings):
+        folder = tmp_path_factory.mktemp("data")
+        if database == "sqlite":
+            shutil.copy(request.getfixturevalue("_sqlite_template"), folder / "metering.db")
+        else:
+            cluster = request.getfixturevalue("postgres")
+            settings["database_url"] = cluster.create_database(request.getfixturevalue("_postgresql_template"))
+            request.addfinalizer(lambda: cluster.drop_database(settings["database_url"]))
+        ledger = open_ledger(msgspec.convert({"data_dir": str(folder), **settings}, Config))
+        request.addfinalizer(ledger.db.close)
+        return ledger
+
+    return new
+
+
+@pytest.fixture
+def ledger(new_ledger):
+    return new_ledger()
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """`clock("2026-11-30T23:59:50Z")` sets this process's wall clock, which runs on from there."""
+    real = time.time_ns
+
+    def set_to(moment):
+        offset = parse_time(moment, "clock") * 1_000_000 - real()
+        monkeypatch.setattr(time, "time_ns", lambda: real() + offset)
+
+    return set_to
