@@ -12,7 +12,8 @@ class Usage(msgspec.Struct, frozen=True, omit_defaults=True):
     """Four disjoint token totals. `reasoning_tokens` is a part of `output_tokens`.
 
     `details` holds the non-zero parts that have rates of their own: `cache_write_1h_tokens` (of cache writes),
-    `input_audio_tokens` (of uncached input), `output_audio_tokens` and `output_image_tokens` (of output), `web_searches`.
+    `input_audio_tokens` (of uncached input), `output_audio_tokens` and `output_image_tokens` (of output),
+    and `web_searches`.
     """
 
     uncached_input_tokens: int = 0

@@ -1,0 +1,37 @@
+"""Bytes in, usage out.
+
+What always holds:
+- Nothing here reads a clock or does I/O, but for loading a tokenizer, so any stream can be replayed cut at any byte.
+- The bytes that come out are the bytes that went in, less a withheld usage chunk and a broken stream's last fragment.
+- A fault in metering never stops the bytes. It becomes a flag.
+- No figure in a reading is negative, and each token is in exactly one of the four totals.
+"""
+
+from metering.meter.call import Call, Route, read_call, route_for
+from metering.meter.counting import Counter, count_prompt, load_counter
+from metering.meter.fields import MAX_FIELDS, MAX_JSON_DEPTH, BadCall
+from metering.meter.framing import EventTooLarge
+from metering.meter.meter import Meter
+from metering.meter.protocol import Protocol
+from metering.meter.protocols import PROTOCOLS
+from metering.meter.usage import Reading, Usage, UsageSource
+
+__all__ = [
+    "MAX_FIELDS",
+    "MAX_JSON_DEPTH",
+    "PROTOCOLS",
+    "BadCall",
+    "Call",
+    "Counter",
+    "EventTooLarge",
+    "Meter",
+    "Protocol",
+    "Reading",
+    "Route",
+    "Usage",
+    "UsageSource",
+    "count_prompt",
+    "load_counter",
+    "read_call",
+    "route_for",
+]

@@ -1,0 +1,77 @@
+"""What an answer has shown so far, in terms that are the same for every protocol."""
+
+from abc import ABC, abstractmethod
+from decimal import Decimal
+from typing import Any, ClassVar
+
+import msgspec
+
+from metering.meter.figures import Input, Output, Report
+from metering.meter.generated import Generated
+
+
+class Answer(ABC):
+    """Each protocol has a subclass, which reads its events and its plain body into these attributes."""
+
+    decoder: ClassVar[msgspec.json.Decoder[Any]]
+    """Decodes an event or a plain body into a Struct whose fields all have defaults."""
+
+    def __init__(self, choices: int) -> None:
+        self.choices = choices
+        self.model: str | None = None
+        self.response_id: str | None = None
+        self.service_tier: str | None = None
+        self.finished = False
+        self.done = False
+        self.failed = False
+        self.doubtful = False
+        self.input: Input | None = None
+        self.output: Output | None = None
+        self.least_output_tokens = 0
+        self.web_searches = 0
+        self.cost: Decimal | None = None
+        self.said = Generated()
+        """The output that `output` does not cover, but for reasoning."""
+        self.thought = Generated()
+        """The reasoning that `output` does not cover."""
+        self._produced_earlier = False
+
+    @abstractmethod
+    def read(self, event: Any) -> bool | None:
+        """Takes in one event or a plain body. True if it holds nothing but usage."""
+
+    def close(self) -> None:  # noqa: B027
+        """The upstream has ended the stream in good order."""
+
+    @property
+    def produced(self) -> bool:
+        return self._produced_earlier or bool(self.said or self.thought)
+
+    @property
+    def is_over(self) -> bool:
+        return self.finished or self.done or self.failed
+
+    @property
+    def has_final_output(self) -> bool:
+        return self.output is not None and self.is_over and not self.said and not self.thought
+
+    def take(self, report: Report, *, final: bool = False) -> None:
+        """Takes the latest usage. Where it is nonsense, an earlier figure and the text since then stand."""
+        final = final or self.is_over
+        self.doubtful = report.doubtful or report.input is None
+        self.input = report.input or self.input
+        self.cost = report.cost
+        if report.web_searches is not None:
+            self.web_searches = report.web_searches
+        output = report.output
+        self._produced_earlier = self.produced
+        if output is None or (self._produced_earlier and not output.tokens):
+            self.doubtful |= final
+            return
+        # A running total covers the text so far only if it has moved: some hosts repeat a stale one until the end.
+        before = self.output or Output()
+        if self.said and (final or output.tokens - output.reasoning > before.tokens - before.reasoning):
+            self.said = Generated()
+        if self.thought and (final or output.tokens > before.tokens):
+            self.thought = Generated()
+        self.output = output

@@ -1,0 +1,59 @@
+"""JSON as real hosts and callers write it, and text that is safe to store."""
+
+import json
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import msgspec
+
+MAX_NAME_CHARS = 256
+
+_Shape = TypeVar("_Shape", bound=msgspec.Struct)
+
+
+def loads(document: bytes) -> Any:
+    """Decodes JSON, with the lone surrogates, `NaN` and broken UTF-8 that msgspec refuses."""
+    try:
+        return msgspec.json.decode(document)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return json.loads(document.decode("utf-8-sig", "replace"), strict=False)
+
+
+def salvage(document: bytes, shape: type[_Shape]) -> _Shape:
+    """The fields of `document` that fit `shape`, so that one odd field does not lose the usage beside it."""
+    found = loads(document)
+    if not isinstance(found, dict):
+        raise ValueError("not a JSON object")
+    fields = {}
+    for field in msgspec.structs.fields(shape):
+        with suppress(KeyError, msgspec.ValidationError, UnicodeError):
+            fields[field.name] = msgspec.convert(found[field.encode_name], field.type)
+    return shape(**fields)
+
+
+def as_object(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def as_list(value: Any) -> list[Any]:
+    """A list as it is, null as an empty one, and anything else as a list of one."""
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def as_text(value: Any) -> str:
+    """A string as it is, null as an empty one, and anything else as compact JSON."""
+    if value is None or isinstance(value, str):
+        return value or ""
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def well_formed(text: str) -> str:
+    """Joins surrogate pairs that arrived in halves, and replaces the lone ones."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def clean_name(value: Any) -> str | None:
+    """`value` as a name that any database takes, or None if it is no text."""
+    if not isinstance(value, str):
+        return None
+    return well_formed(value[:MAX_NAME_CHARS]).replace("\0", "") or None

@@ -1,0 +1,120 @@
+"""Finds the top-level fields of a request body without decoding their values."""
+
+import re
+from collections.abc import Collection
+from functools import cache
+from itertools import count
+from typing import Any
+
+import msgspec
+
+from metering.meter.decoding import loads
+
+MAX_JSON_DEPTH = 128
+MAX_FIELDS = 1000
+
+_STRING = rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
+_BEFORE_VALUE = re.compile(rb"\s*[{,]\s*" + _STRING + rb"\s*:\s*")
+_ALL_BUT_OPENERS = bytes(set(range(256)) - set(b"[{"))
+
+
+class BadCall(Exception):
+    """A request to refuse with a 400. The message never quotes the body."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message
+
+
+class _Key:
+    """Hashes by identity, so that a dict keeps both of two equal keys."""
+
+    __slots__ = ("name",)
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+
+class Fields:
+    """The fields of one JSON object that are named in `names`. Each may appear once, in that spelling."""
+
+    def __init__(self, document: bytes, names: Collection[str]) -> None:
+        self._document = document
+        self.spans: dict[str, tuple[int, int]] = {}
+        spellings = _spellings(tuple(names))
+        end = 0
+        for key, value in _members(document).items():
+            before = _BEFORE_VALUE.match(document, end)
+            assert before is not None, "the document was decoded as an object"
+            end = before.end() + len(value)
+            if (name := spellings.get(key.name.casefold())) is None:
+                continue
+            if name != key.name or name in self.spans:
+                raise BadCall("ambiguous_field", f'Send the field "{name}" only once, and in this letter case.')
+            self.spans[name] = (before.end(), end)
+
+    def raw(self, name: str) -> bytes:
+        span = self.spans.get(name)
+        return self._document[span[0] : span[1]] if span else b"null"
+
+    def get(self, name: str) -> Any:
+        if name not in self.spans:
+            return None
+        try:
+            return loads(self.raw(name))
+        except ValueError:
+            raise BadCall("invalid_json", f'The field "{name}" is not valid JSON.') from None
+
+
+def strict_copy(document: bytes) -> bytes:
+    """Overwrites what hosts accept and msgspec refuses. Values are spoilt, but each stays at its offset."""
+    without_surrogates = document.replace(b"\\ud", b"\\ue").replace(b"\\uD", b"\\ue")
+    return without_surrogates.replace(b"NaN", b"0.0").replace(b"Infinity", b"0.000000")
+
+
+def _members(document: bytes) -> dict[_Key, msgspec.Raw]:
+    try:
+        try:
+            members = _decode(document)
+        except msgspec.DecodeError:
+            members = _decode(strict_copy(document))
+    except RecursionError:
+        raise _too_deep() from None
+    except msgspec.ValidationError:
+        raise BadCall("invalid_json", "The body must be a JSON object.") from None
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        raise BadCall("invalid_json", "The body is not valid JSON in UTF-8.") from None
+    # Few bodies have enough brackets to be worth the slower, exact look.
+    if len(document.translate(None, _ALL_BUT_OPENERS)) > MAX_JSON_DEPTH and not _within_depth().fullmatch(document):
+        raise _too_deep()
+    return members
+
+
+def _decode(document: bytes) -> dict[_Key, msgspec.Raw]:
+    seen = count(1)
+
+    def key(_: type, name: str) -> _Key:
+        if next(seen) > MAX_FIELDS:
+            raise BadCall("too_many_fields", f"The body has more than {MAX_FIELDS} top-level fields.")
+        return _Key(name)
+
+    return msgspec.json.decode(document, type=dict[_Key, msgspec.Raw], dec_hook=key)
+
+
+def _too_deep() -> BadCall:
+    return BadCall("json_too_deep", f"The body nests more than {MAX_JSON_DEPTH} levels deep. Flatten it.")
+
+
+@cache
+def _spellings(names: tuple[str, ...]) -> dict[str, str]:
+    return {name.casefold(): name for name in names}
+
+
+@cache
+def _within_depth() -> re.Pattern[bytes]:
+    flat = rb'[^"\[\]{}]++|' + _STRING
+    pattern = rb"(?:%s)*+" % flat
+    for _ in range(MAX_JSON_DEPTH):
+        pattern = rb"(?:%s|[\[{]%s[\]}])*+" % (flat, pattern)
+    return re.compile(pattern)

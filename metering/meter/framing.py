@@ -1,0 +1,185 @@
+"""Cuts a stream of bytes into whole events. It works on bytes, since text has more line ends than SSE does."""
+
+import re
+from collections.abc import Container
+
+_LF, _CR = b"\n\r"
+_EVENT = re.compile(rb"(?:[^\r\n]++(?:\r\n?+|\n|\Z))*+(?:\r\n?+|\n|\Z)")
+_ERROR = b'{"error":true}'
+"""Stands in for the name of an `event: error`, whose data need not look like an error."""
+
+
+class EventTooLarge(Exception):
+    def __init__(self, max_event_bytes: int) -> None:
+        super().__init__(f"The upstream sent an event of more than {max_event_bytes} bytes.")
+
+
+class SseFramer:
+    """Server-sent events, with LF, CRLF or CR line ends."""
+
+    __slots__ = ("_held", "_last_byte", "_max_event_bytes", "_withheld_last")
+
+    def __init__(self, max_event_bytes: int) -> None:
+        self._max_event_bytes = max_event_bytes
+        self._held = bytearray()
+        self._last_byte = b"\n"
+        self._withheld_last = False
+
+    def feed(self, chunk: bytes) -> tuple[bytes, list[bytes]]:
+        """The bytes of the events that `chunk` completes, and the data of each."""
+        if (
+            not self._held
+            and chunk[-2:] == b"\n\n"
+            and _CR not in chunk
+            and self._last_byte == b"\n"
+            and len(chunk) <= self._max_event_bytes
+        ):
+            return chunk, _payloads(chunk[:-2])
+        whole = self._take_whole(chunk) if chunk else b""
+        return whole, payloads_of(whole) if whole else []
+
+    def end(self) -> tuple[bytes, list[bytes]]:
+        """What is left when the stream closes: an event with no blank line after it, which may or may not be whole."""
+        rest = bytes(self._held) if len(self._held) <= self._max_event_bytes else b""
+        self._held.clear()
+        return rest, payloads_of(rest)
+
+    def without(self, whole: bytes, payloads: Container[bytes]) -> bytes:
+        """`whole`, as `feed` just gave it, less the events that carry one of `payloads`."""
+        kept = []
+        for event in filter(None, _EVENT.findall(whole)):
+            withheld = any(payload in payloads for payload in payloads_of(event))
+            self._withheld_last = withheld and event[-1] == _CR
+            if not withheld:
+                kept.append(event)
+        return b"".join(kept)
+
+    def last_event(self, data: bytes, *, named: bool) -> bytes:
+        return b"%sdata: %s\n\n" % (b"event: error\n" if named else b"", data)
+
+    def _take_whole(self, chunk: bytes) -> bytes:
+        # The last byte of the chunk before may be the first half of a blank line.
+        seen = self._last_byte + chunk
+        self._last_byte = chunk[-1:]
+        cut = max(seen.rfind(b"\n\n"), seen.rfind(b"\n\r"), seen.rfind(b"\r\r")) + 1
+        start = 0
+        if not self._held and seen.startswith(b"\r\n"):
+            # An event is whole at its last CR, so the LF that trails it shares its fate.
+            start, cut = int(self._withheld_last), max(cut, 1)
+        elif cut == 0:
+            self._held += chunk
+            if len(self._held) > self._max_event_bytes:
+                raise EventTooLarge(self._max_event_bytes)
+            return b""
+        self._withheld_last = False
+        if seen[cut : cut + 2] == b"\r\n":
+            cut += 1
+        whole = b"".join((self._held, chunk[start:cut]))
+        self._held = bytearray(chunk[cut:])
+        limit = self._max_event_bytes
+        if len(whole) > limit and any(event.end() - event.start() > limit for event in _EVENT.finditer(whole)):
+            raise EventTooLarge(limit)
+        return whole
+
+
+def payloads_of(events: bytes) -> list[bytes]:
+    """The data of each server-sent event in `events`."""
+    if _CR in events:
+        events = events.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    return _payloads(events.removesuffix(b"\n\n"))
+
+
+def _payloads(events: bytes) -> list[bytes]:
+    if _LF not in events and events[:6] == b"data: ":
+        return [events[6:]]
+    payloads = []
+    for event in events.split(b"\n\n"):
+        head, _, data = event.rpartition(b"\n")
+        if data[:6] == b"data: " and (
+            not head or (head[:7] == b"event: " and _LF not in head and head[7:] != b"error")
+        ):
+            payloads.append(data[6:])
+        else:
+            payloads += _unusual_payloads(event)
+    return payloads
+
+
+def _unusual_payloads(event: bytes) -> list[bytes]:
+    event = event.removeprefix(b"\xef\xbb\xbf").lstrip(b"\n")
+    if event.startswith(b"{"):
+        # Google ends a failed stream with bare JSON.
+        return [event]
+    lines = [line.partition(b":") for line in event.split(b"\n")]
+    data = b"\n".join(value.removeprefix(b" ") for field, _, value in lines if field == b"data")
+    is_error = any(field == b"event" and value.strip() == b"error" for field, _, value in lines)
+    return [data] * bool(data) + [_ERROR] * is_error
+
+
+_OUTSIDE_STRING = re.compile(rb'(?:[^"{}\]]++|"[^"\\]*+")*+')
+_INSIDE_STRING = re.compile(rb'[^"\\]*+(?:\\.[^"\\]*+)*+', re.DOTALL)
+END_OF_ARRAY = b"[DONE]"
+
+
+class ArrayFramer:
+    """One JSON array that arrives object by object. A comma is held back with the object that it announces."""
+
+    __slots__ = ("_depth", "_held", "_in_string", "_max_event_bytes", "_opened", "_scanned")
+
+    def __init__(self, max_event_bytes: int) -> None:
+        self._max_event_bytes = max_event_bytes
+        self._held = bytearray()
+        self._scanned = 0
+        self._depth = 0
+        self._in_string = False
+        self._opened = False
+
+    def feed(self, chunk: bytes) -> tuple[bytes, list[bytes]]:
+        held = self._held
+        held += chunk
+        payloads = []
+        cut = 0
+        while end := self._next_end():
+            if end - cut > self._max_event_bytes:
+                raise EventTooLarge(self._max_event_bytes)
+            is_object = held.startswith(b"}", end - 1)
+            payloads.append(bytes(held[held.index(b"{", cut) : end]) if is_object else END_OF_ARRAY)
+            cut = end
+        if not cut and len(held) > self._max_event_bytes:
+            raise EventTooLarge(self._max_event_bytes)
+        whole = bytes(held[:cut])
+        del held[:cut]
+        self._scanned -= cut
+        self._opened |= cut > 0
+        return whole, payloads
+
+    def end(self) -> tuple[bytes, list[bytes]]:
+        return bytes(self._held) if self._held.isspace() else b"", []
+
+    def without(self, whole: bytes, payloads: Container[bytes]) -> bytes:
+        """No protocol that streams an array is asked for usage, so there is nothing to withhold."""
+        return whole
+
+    def last_event(self, data: bytes, *, named: bool) -> bytes:
+        return b"%s%s]" % (b"\n,\r\n" if self._opened else b"[", data)
+
+    def _next_end(self) -> int:
+        """The offset just past the next whole object or the array's closing bracket, or 0."""
+        held = self._held
+        while True:
+            skipped = (_INSIDE_STRING if self._in_string else _OUTSIDE_STRING).match(held, self._scanned)
+            assert skipped is not None, "both patterns match nothing at all"
+            self._scanned = skipped.end()
+            mark = held[self._scanned : self._scanned + 1]
+            if mark in (b"", b"\\"):
+                return 0
+            self._scanned += 1
+            if mark == b'"':
+                self._in_string = not self._in_string
+            elif mark == b"{":
+                self._depth += 1
+            elif mark == b"}" and self._depth:
+                self._depth -= 1
+                if not self._depth:
+                    return self._scanned
+            elif mark == b"]" and not self._depth:
+                return self._scanned

@@ -1,0 +1,213 @@
+"""Follows one answer from its first byte to its reading."""
+
+from collections.abc import Callable
+from functools import partial
+
+import msgspec
+
+from metering.meter.call import Call
+from metering.meter.counting import Counter, PromptCount, measure_prompt
+from metering.meter.decoding import clean_name, salvage
+from metering.meter.figures import Input, Output
+from metering.meter.framing import ArrayFramer, SseFramer, payloads_of
+from metering.meter.usage import Reading, Usage, UsageSource
+
+_SMALL_CHARS = 16_384
+_UNTYPED = ("", "text/plain", "application/octet-stream")
+
+
+class Meter:
+    """Call `begin`, `feed` for each chunk, and `end` if the upstream closes cleanly; then `reported` or `tally`."""
+
+    def __init__(self, call: Call, counter: Counter, *, withhold_usage: bool, max_event_bytes: int) -> None:
+        self._call = call
+        self._counter = counter
+        self._withhold_usage = withhold_usage
+        self._max_event_bytes = max_event_bytes
+        self._answer = call.route.protocol.answer(call.answers)
+        self._decode = self._answer.decoder.decode
+        self._framer: SseFramer | ArrayFramer | None = None
+        self._refused = False
+        self._unreadable = False
+        self._prompt: PromptCount | None = None
+
+    @property
+    def produced(self) -> bool:
+        """Some output has been seen."""
+        return self._answer.produced
+
+    @property
+    def finished(self) -> bool:
+        """Every choice has its finish reason, so only usage and the terminator may follow."""
+        return self._answer.finished
+
+    @property
+    def done(self) -> bool:
+        """The protocol's last event has been seen. A few hosts send more bytes after it."""
+        return self._answer.done
+
+    @property
+    def failed(self) -> bool:
+        """The upstream sent an error event, or a plain 200 that is an error or no JSON."""
+        return self._answer.failed
+
+    @property
+    def pending_chars(self) -> int:
+        return self._answer.said.pending_chars + self._answer.thought.pending_chars
+
+    @property
+    def is_small(self) -> bool:
+        """A tally is cheap enough to run on the event loop."""
+        chars = self.pending_chars + (len(self._call.body) if self._prompt is None else 0)
+        return chars <= _SMALL_CHARS and self._counter.is_loaded(self._call.model)
+
+    def begin(self, status: int, content_type: str) -> bool:
+        """Whether the answer is to be relayed as a stream."""
+        media_type = content_type.partition(";")[0].strip().lower()
+        if not 200 <= status < 300:
+            self._refused = True
+        elif media_type == "text/event-stream" or (self._call.stream and media_type in _UNTYPED):
+            self._framer = SseFramer(self._max_event_bytes)
+        elif self._call.stream and self._call.route.protocol.streams_arrays and media_type == "application/json":
+            self._framer = ArrayFramer(self._max_event_bytes)
+        return self._framer is not None
+
+    def feed(self, chunk: bytes) -> bytes:
+        """The whole events that can go to the client now. A plain answer is fed once, whole.
+
+        Raises `EventTooLarge`, and nothing else.
+        """
+        framer = self._framer
+        if framer is None:
+            if not self._refused:
+                self._read_plain(chunk)
+            return chunk
+        whole, payloads = framer.feed(chunk)
+        usage_only = None
+        for payload in payloads:
+            if self._read(payload) and self._withhold_usage:
+                usage_only = usage_only or set()
+                usage_only.add(payload)
+        return framer.without(whole, usage_only) if usage_only else whole
+
+    def end(self) -> bytes:
+        """The bytes still to send once the upstream has closed cleanly. A broken stream loses its unfinished event."""
+        if self._framer is None:
+            return b""
+        answer = self._answer
+        rest, payloads = self._framer.end()
+        was_doubtful, self._unreadable = answer.doubtful, False
+        usage_only = [payload for payload in payloads if self._read(payload) and self._withhold_usage]
+        answer.close()
+        if self._unreadable:
+            answer.doubtful = was_doubtful
+            return rest if answer.done else b""
+        return rest if answer.is_over and not usage_only else b""
+
+    def error_event(self, code: str, message: str) -> bytes:
+        """The last event of a broken stream."""
+        protocol = self._call.route.protocol
+        error = (protocol.stream_envelope or protocol.envelope)(502, code, message)
+        framer = self._framer or SseFramer(self._max_event_bytes)
+        return framer.last_event(msgspec.json.encode(error), named=protocol.names_events)
+
+    def output_ceiling(self) -> int:
+        """An estimate of the output tokens so far, at no cost, that errs on the high side."""
+        answer = self._answer
+        return (answer.output.tokens if answer.output else 0) + answer.said.ceiling() + answer.thought.ceiling()
+
+    def reported(self) -> Reading | None:
+        """The final reading, or None if something has to be counted."""
+        answer = self._answer
+        if self._refused:
+            return Reading()
+        if answer.input and answer.output and answer.has_final_output:
+            return self._reading("provider", _usage(answer.input, answer.output, answer.web_searches))
+        if answer.failed and not (answer.produced or answer.input or answer.output):
+            return Reading(flags=("usage_unknown",)) if self._unreadable else self._reading("none", Usage())
+        return None
+
+    def tally(self) -> Callable[[], Reading]:
+        """Hands the pending text to a job that gives the reading as of now.
+
+        The job may run in a thread while `feed` goes on. Run every job, in order, and one at a time.
+        """
+        if (reading := self.reported()) is not None:
+            return lambda: reading
+        answer = self._answer
+        count = partial(self._counter.count, model=self._call.model)
+        count_said, count_thought = answer.said.hand_over(count), answer.thought.hand_over(count)
+        reported_input, reported = answer.input, answer.output or Output()
+        least_tokens, web_searches = answer.least_output_tokens, answer.web_searches
+        is_mixed = reported_input or reported.tokens
+        so_far = self._reading("mixed" if is_mixed else "counted", Usage())
+
+        def job() -> Reading:
+            if self._prompt is None:
+                self._prompt = measure_prompt(self._call, self._counter)
+            thought = count_thought()
+            tokens = max(reported.tokens + count_said() + thought, least_tokens)
+            output = Output(tokens, min(reported.reasoning + thought, tokens), reported.audio, reported.image)
+            usage = _usage(reported_input or Input(self._prompt.tokens), output, web_searches)
+            flags = so_far.flags + ("hidden_usage",) * self._prompt.may_hide_usage
+            return msgspec.structs.replace(so_far, usage=usage, flags=flags)
+
+        return job
+
+    def _reading(self, source: UsageSource, usage: Usage) -> Reading:
+        answer = self._answer
+        return Reading(
+            usage=usage,
+            source=source,
+            flags=("doubtful_usage",) if answer.doubtful else (),
+            model=clean_name(answer.model),
+            service_tier=clean_name(answer.service_tier) if answer.service_tier != "auto" else None,
+            response_id=clean_name(answer.response_id),
+            reported_cost=answer.cost if answer.has_final_output else None,
+        )
+
+    def _read(self, payload: bytes) -> bool | None:
+        try:
+            try:
+                event = self._decode(payload)
+            except (msgspec.DecodeError, UnicodeDecodeError):
+                marker = payload.strip()
+                if marker in (b"[DONE]", b""):
+                    self._answer.done |= bool(marker)
+                    return False
+                event = salvage(payload, self._answer.decoder.type)
+            return self._answer.read(event)
+        except Exception:
+            # A fault in metering never breaks the answer. The flag stands unless sound usage comes later.
+            self._answer.doubtful = self._unreadable = True
+            return False
+
+    def _read_plain(self, body: bytes) -> None:
+        answer = self._answer
+        if body[:64].lstrip().startswith((b"data:", b"event:", b":")):
+            # A stream with the wrong content type was not relayed as one, but it is still metered.
+            for payload in payloads_of(body):
+                self._read(payload)
+        else:
+            answer.done = True
+            self._read(body)
+            answer.failed |= self._unreadable
+        answer.finished = answer.done = True
+
+
+def _usage(tokens_in: Input, tokens_out: Output, web_searches: int) -> Usage:
+    details = {
+        "cache_write_1h_tokens": tokens_in.cache_write_1h,
+        "input_audio_tokens": tokens_in.audio,
+        "output_audio_tokens": tokens_out.audio,
+        "output_image_tokens": tokens_out.image,
+        "web_searches": web_searches,
+    }
+    return Usage(
+        uncached_input_tokens=tokens_in.uncached,
+        cache_read_tokens=tokens_in.cache_read,
+        cache_write_tokens=tokens_in.cache_write,
+        output_tokens=tokens_out.tokens,
+        reasoning_tokens=tokens_out.reasoning,
+        details={name: count for name, count in details.items() if count},
+    )

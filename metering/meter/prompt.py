@@ -1,0 +1,43 @@
+"""A request's prompt, in terms that are the same for every protocol."""
+
+from typing import Any
+
+import msgspec
+
+
+class ToolCall(msgspec.Struct, frozen=True):
+    name: str
+    arguments: str
+    id: str = ""
+
+
+class Message(msgspec.Struct, frozen=True):
+    role: str
+    texts: list[str]
+    name: str = ""
+    tool_calls: list[ToolCall] = []
+    answers_call: str = ""
+    """The id of the tool call whose result this is."""
+
+
+class Function(msgspec.Struct, frozen=True):
+    """A tool's definition, or the schema that the answer must follow."""
+
+    name: str
+    description: str
+    schema: dict[str, Any]
+
+
+class Prompt(msgspec.Struct):
+    messages: list[Message] = []
+    bare_texts: list[str] = []
+    """Text that the model sees with no framing: the prompts of a completion, the inputs of an embedding."""
+    functions: list[Function] = []
+    tool_choice: str = "auto"
+    """`auto`, `none`, `required`, or `function` with `forced_function`."""
+    forced_function: str = ""
+    response_format: Function | None = None
+    fixed_tokens: int = 0
+    """Input that is not text: token ids, and the allowance for images, audio and files."""
+    may_hide_usage: bool = False
+    """The request asks for reasoning, tools that the provider runs, or context that the provider stores."""

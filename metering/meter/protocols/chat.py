@@ -1,0 +1,198 @@
+"""OpenAI's chat completions, as OpenAI and the hosts that imitate it speak them."""
+
+import re
+from typing import Any
+
+import msgspec
+
+from metering.meter.answer import Answer
+from metering.meter.decoding import as_list, as_object, as_text
+from metering.meter.fields import Fields
+from metering.meter.figures import overwritten
+from metering.meter.media import GENERATED_IMAGE_TOKENS
+from metering.meter.prompt import Message, Prompt, ToolCall
+from metering.meter.protocol import Protocol, answer_count, output_limit
+from metering.meter.protocols import openai
+
+TOOL_CALL_TOKENS = 7
+
+
+class _Delta(msgspec.Struct, gc=False):
+    content: Any = None
+    reasoning_content: Any = None
+    reasoning: Any = None
+    reasoning_details: Any = None
+    refusal: Any = None
+    tool_calls: Any = None
+    function_call: Any = None
+    audio: Any = None
+    images: Any = None
+
+
+class _Choice(msgspec.Struct, gc=False):
+    index: int | None = 0
+    delta: _Delta | None = None
+    message: _Delta | None = None
+    text: str | None = None
+    finish_reason: Any = None
+    usage: Any = None
+
+
+class _Chunk(msgspec.Struct, gc=False):
+    id: str | None = None
+    model: str | None = None
+    service_tier: str | None = None
+    choices: list[_Choice] | None = None
+    usage: Any = None
+    x_groq: Any = None
+    usage_breakdown: Any = None
+    error: Any = None
+
+
+class ChatAnswer(Answer):
+    """Reads legacy completions too, whose choices have a `text` in place of a delta."""
+
+    decoder = msgspec.json.Decoder(_Chunk)
+
+    def __init__(self, choices: int) -> None:
+        super().__init__(choices)
+        self._started: set[int | None] = set()
+        self._ended: set[int | None] = set()
+        self._tool_calls = 0
+        self._usage: dict[str, Any] = {}
+
+    def read(self, event: _Chunk) -> bool:
+        if event.model:
+            self.model = event.model
+        if event.id:
+            self.response_id = event.id
+        if event.service_tier:
+            self.service_tier = event.service_tier
+        usage = event.usage
+        for choice in event.choices or ():
+            index = choice.index or 0
+            if delta := choice.delta or choice.message:
+                content = delta.content
+                if content and type(content) is str:
+                    self.said.add(index, content)
+                elif content:
+                    self._read_parts(index, content)
+                if delta.reasoning_content or delta.reasoning or delta.reasoning_details:
+                    self._read_reasoning(index, delta)
+                if delta.tool_calls or delta.refusal or delta.function_call or delta.audio or delta.images:
+                    self._read_other_output(index, delta)
+            elif choice.text:
+                self.said.add(index, choice.text)
+            if choice.finish_reason or index not in self._started:
+                self._follow(index, choice.finish_reason)
+                usage = usage or (choice.usage if self.choices == 1 else None)
+        if event.error:
+            self.failed = True
+        if event.x_groq:
+            usage = usage or as_object(event.x_groq).get("usage")
+            self.failed |= bool(as_object(event.x_groq).get("error"))
+        return self._read_usage(usage, event) if usage else False
+
+    def close(self) -> None:
+        # A host that ignores `n` has finished once the choices that it did start have.
+        self.finished = bool(self._ended) and self._ended == self._started
+
+    def _follow(self, index: int, finish_reason: Any) -> None:
+        self._started.add(index)
+        if finish_reason:
+            self._ended.add(index)
+            self.failed |= finish_reason == "error"
+        self.finished = len(self._ended) >= max(len(self._started), self.choices)
+
+    def _read_usage(self, usage: Any, event: _Chunk) -> bool:
+        if not isinstance(usage, dict):
+            self.doubtful = True
+            return False
+        # A total describes only the figures that it came with.
+        self._usage.pop("total_tokens", None)
+        self._usage = overwritten(self._usage, usage) if self._usage else usage
+        self.take(openai.read_usage(self._usage), final=not event.choices and self.produced)
+        self.service_tier = self.service_tier or usage.get("service_tier")
+        # Groq's compound models sum the tokens of several models, which have different rates.
+        self.doubtful |= len(as_list(as_object(event.usage_breakdown).get("models"))) > 1
+        return not event.choices and not event.error
+
+    def _read_parts(self, index: int, parts: Any) -> None:
+        for part in map(as_object, as_list(parts)):
+            if text := as_text(part.get("text")):
+                self.said.add(index, text)
+            for text in filter(None, openai.read_content(part.get("thinking"), Prompt())):
+                self.thought.add(index, text)
+
+    def _read_reasoning(self, index: int, delta: _Delta) -> None:
+        # Some hosts send the same reasoning in two or three of these fields.
+        text = as_text(delta.reasoning_content or delta.reasoning) or "".join(
+            as_text(detail.get("text") or detail.get("summary"))
+            for detail in map(as_object, as_list(delta.reasoning_details))
+        )
+        if text:
+            self.thought.add(index, text)
+
+    def _read_other_output(self, index: int, delta: _Delta) -> None:
+        if text := as_text(delta.refusal or as_object(delta.audio).get("transcript")):
+            self.said.add(index, text)
+        self.said.fixed_tokens += GENERATED_IMAGE_TOKENS * len(as_list(delta.images))
+        for position, fragment in enumerate(as_list(delta.tool_calls or delta.function_call)):
+            call = _tool_call(fragment)
+            if call.name:
+                self._tool_calls += 1
+                self.said.fixed_tokens += TOOL_CALL_TOKENS
+                self.said.add((index, "name", self._tool_calls), call.name)
+            if call.arguments:
+                self.said.add((index, as_text(as_object(fragment).get("index", position))), call.arguments)
+
+
+def _tool_call(value: Any) -> ToolCall:
+    call = as_object(value)
+    function = as_object(call.get("function") or call.get("custom")) or call
+    arguments = function.get("arguments") or function.get("input")
+    return ToolCall(as_text(function.get("name")), as_text(arguments), as_text(call.get("id")))
+
+
+def _read_limits(fields: Fields) -> tuple[int | None, int]:
+    limit = output_limit(fields.get("max_tokens"), fields.get("max_completion_tokens"))
+    return limit, answer_count("n", fields.get("n"))
+
+
+def _read_prompt(request: dict[str, Any]) -> Prompt:
+    prompt = Prompt()
+    for message in map(as_object, as_list(request.get("messages"))):
+        prompt.messages.append(
+            Message(
+                role=as_text(message.get("role")),
+                texts=openai.read_content(message.get("content"), prompt),
+                name=as_text(message.get("name")),
+                tool_calls=list(map(_tool_call, as_list(message.get("tool_calls") or message.get("function_call")))),
+                answers_call=as_text(message.get("tool_call_id")),
+            )
+        )
+    tools = request.get("tools") or request.get("functions")
+    openai.read_tools(tools, request.get("tool_choice") or request.get("function_call"), prompt)
+    if schema := as_object(as_object(request.get("response_format")).get("json_schema")):
+        prompt.response_format = openai.read_function(schema, "schema")
+    prompt.may_hide_usage |= (
+        openai.asks_for_reasoning(request.get("reasoning_effort") or request.get("reasoning"))
+        or request.get("web_search_options") is not None
+        or bool(request.get("audio") or request.get("prediction"))
+    )
+    return prompt
+
+
+PROTOCOL = Protocol(
+    name="openai-chat",
+    key_header="authorization",
+    path=re.compile("/v1/chat/completions"),
+    fields=(
+        *("model", "stream", "stream_options", "user", "service_tier", "max_tokens", "max_completion_tokens", "n"),
+        *("messages", "tools", "tool_choice", "functions", "function_call", "response_format"),
+    ),
+    read_limits=_read_limits,
+    read_prompt=_read_prompt,
+    answer=ChatAnswer,
+    envelope=openai.envelope,
+)

@@ -1,0 +1,42 @@
+"""OpenAI's embeddings, which have input and no output."""
+
+import re
+from typing import Any
+
+import msgspec
+
+from metering.meter.answer import Answer
+from metering.meter.decoding import as_object
+from metering.meter.figures import Output
+from metering.meter.protocol import Protocol
+from metering.meter.protocols import openai
+
+
+class _Body(msgspec.Struct, gc=False):
+    id: str | None = None
+    model: str | None = None
+    usage: Any = None
+    error: Any = None
+
+
+class EmbeddingsAnswer(Answer):
+    decoder = msgspec.json.Decoder(_Body)
+
+    def read(self, event: _Body) -> None:
+        self.model, self.response_id, self.failed = event.model, event.id, bool(event.error)
+        if usage := as_object(event.usage):
+            # Some hosts give only the total.
+            report = openai.read_usage({"prompt_tokens": usage.get("total_tokens"), **usage, "total_tokens": None})
+            self.take(msgspec.structs.replace(report, output=Output()))
+
+
+PROTOCOL = Protocol(
+    name="openai-embeddings",
+    key_header="authorization",
+    path=re.compile("/v1/embeddings"),
+    fields=("model", "user", "input"),
+    read_limits=lambda fields: (0, 1),
+    read_prompt=lambda request: openai.read_bare_prompt(request.get("input")),
+    answer=EmbeddingsAnswer,
+    envelope=openai.envelope,
+)

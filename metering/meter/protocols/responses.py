@@ -1,0 +1,160 @@
+"""OpenAI's Responses."""
+
+import re
+from typing import Any
+
+import msgspec
+
+from metering.meter.answer import Answer
+from metering.meter.decoding import as_list, as_object, as_text
+from metering.meter.fields import BadCall, Fields
+from metering.meter.figures import Figures
+from metering.meter.prompt import Message, Prompt, ToolCall
+from metering.meter.protocol import Protocol, output_limit
+from metering.meter.protocols import openai
+from metering.meter.protocols.chat import TOOL_CALL_TOKENS
+
+_LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed", "response.done")
+_CALLS = ("function_call", "custom_tool_call")
+
+
+class _Item(msgspec.Struct, gc=False):
+    type: Any = None
+    name: Any = None
+    arguments: Any = None
+    input: Any = None
+    content: Any = None
+    summary: Any = None
+    action: Any = None
+
+
+class _Response(msgspec.Struct, gc=False):
+    id: Any = None
+    model: Any = None
+    service_tier: Any = None
+    status: Any = None
+    output: list[_Item] | None = None
+    usage: Any = None
+    tool_usage: Any = None
+    error: Any = None
+
+
+class _Event(_Response, gc=False):
+    """A plain body is a response with no event around it."""
+
+    type: str = ""
+    delta: Any = None
+    output_index: int | None = None
+    item: _Item | None = None
+    response: _Response | None = None
+
+
+class ResponsesAnswer(Answer):
+    decoder = msgspec.json.Decoder(_Event)
+
+    def read(self, event: _Event) -> None:
+        kind = event.type
+        if delta := event.delta:
+            if type(delta) is str and kind != "response.audio.delta":
+                (self.thought if "reasoning" in kind else self.said).add(event.output_index, delta)
+        elif event.item:
+            if kind == "response.output_item.added":
+                self._read_call(event.item)
+            elif kind == "response.output_item.done":
+                self.web_searches += _is_search(event.item)
+        elif event.response or kind in _LAST_EVENTS:
+            self.failed |= kind == "response.failed"
+            self.finished = self.done = self.done or kind in _LAST_EVENTS
+            self._read_response(event.response or event)
+        elif kind in ("error", "response.error"):
+            self.failed = True
+        elif kind in ("", "response"):
+            self._read_response(event)
+
+    def _read_response(self, response: _Response) -> None:
+        self.model = response.model or self.model
+        self.response_id = response.id or self.response_id
+        self.service_tier = response.service_tier or self.service_tier
+        self.failed |= bool(response.error) or response.status == "failed"
+        if self.done and response.output:
+            self.web_searches = sum(map(_is_search, response.output))
+            if not self.produced:
+                self._read_output(response.output)
+        searches = as_object(as_object(response.tool_usage).get("web_search")).get("num_requests")
+        self.web_searches = Figures().count(searches) or self.web_searches
+        if usage := as_object(response.usage):
+            self.take(openai.read_usage(usage))
+
+    def _read_call(self, item: _Item) -> None:
+        if item.type in _CALLS:
+            self.said.fixed_tokens += TOOL_CALL_TOKENS
+            self.said.add(("name", self.said.pieces), as_text(item.name))
+
+    def _read_output(self, items: list[_Item]) -> None:
+        for index, item in enumerate(items):
+            self._read_call(item)
+            texts = openai.read_content(item.content or item.summary, Prompt())
+            for text in filter(None, (*texts, as_text(item.arguments or item.input))):
+                (self.thought if item.type == "reasoning" else self.said).add(index, text)
+
+
+def _is_search(item: _Item) -> bool:
+    """Opening a page, or finding text in one, is not charged as a search."""
+    return bool(item.type == "web_search_call" and as_object(item.action).get("type", "search") == "search")
+
+
+def _read_limits(fields: Fields) -> tuple[int | None, int]:
+    if fields.get("background"):
+        raise BadCall("background_unsupported", 'A background response cannot be metered. Leave out "background".')
+    return output_limit(fields.get("max_output_tokens")), 1
+
+
+def _read_prompt(request: dict[str, Any]) -> Prompt:
+    prompt = Prompt()
+    if instructions := request.get("instructions"):
+        prompt.messages.append(Message("system", openai.read_content(instructions, prompt)))
+    for item in as_list(request.get("input")):
+        _read_item(item if isinstance(item, dict) else {"role": "user", "content": item}, prompt)
+    openai.read_tools(request.get("tools"), request.get("tool_choice"), prompt)
+    if "schema" in (text_format := as_object(as_object(request.get("text")).get("format"))):
+        prompt.response_format = openai.read_function(text_format, "schema")
+    prompt.may_hide_usage |= openai.asks_for_reasoning(as_object(request.get("reasoning")).get("effort")) or any(
+        request.get(stored) for stored in ("previous_response_id", "conversation", "prompt")
+    )
+    return prompt
+
+
+def _read_item(item: dict[str, Any], prompt: Prompt) -> None:
+    kind, call_id = as_text(item.get("type")), as_text(item.get("call_id"))
+    if "role" in item:
+        prompt.messages.append(Message(as_text(item["role"]), openai.read_content(item.get("content"), prompt)))
+    elif kind in _CALLS:
+        call = ToolCall(as_text(item.get("name")), as_text(item.get("arguments") or item.get("input")), call_id)
+        prompt.messages.append(Message("assistant", [], tool_calls=[call]))
+    elif kind.endswith("_output"):
+        prompt.messages.append(Message("tool", openai.read_content(item.get("output"), prompt), answers_call=call_id))
+    else:
+        # Encrypted reasoning, a reference to a stored item, or the call of a tool that the provider ran.
+        prompt.may_hide_usage = True
+
+
+def _stream_envelope(status: int, code: str, message: str) -> dict[str, Any]:
+    """The flat fields are the documented event. The SDK raises only on the nested `error`, which OpenAI sends too."""
+    return {"type": "error", "code": code, "message": message, "param": None, **openai.envelope(status, code, message)}
+
+
+PROTOCOL = Protocol(
+    name="openai-responses",
+    key_header="authorization",
+    path=re.compile("/v1/responses(?P<free>/input_tokens)?"),
+    fields=(
+        *("model", "stream", "background", "user", "service_tier", "max_output_tokens"),
+        *("input", "instructions", "tools", "tool_choice", "text"),
+    ),
+    read_limits=_read_limits,
+    read_prompt=_read_prompt,
+    answer=ResponsesAnswer,
+    envelope=openai.envelope,
+    stream_envelope=_stream_envelope,
+    names_events=True,
+)
