@@ -1,0 +1,39 @@
+"""The SHA-256 digest of a month's entries."""
+
+import hashlib
+
+import msgspec
+import sqlalchemy as sa
+
+from metering.billing.periods import booked_between
+from metering.db import Database
+from metering.ledger.tables import entries
+
+# Stored digests depend on this list, so a column that `entries` gains later does not join it. The end user is here
+# only as a reference, which stays when the name is forgotten.
+COLUMNS = (
+    *("id", "kind", "request_id", "revision", "record_id", "key_id", "customer_id", "upstream", "provider", "protocol"),
+    *("requested_model", "model", "service_tier", "upstream_response_id", "status", "stream", "started_at_ms"),
+    *("settled_at_ms", "booked_at_ms", "first_token_ms", "outcome", "usage_source", "flags", "uncached_input_tokens"),
+    *("cache_read_tokens", "cache_write_tokens", "output_tokens", "reasoning_tokens", "details", "cost_nanos"),
+    *("amount_nanos", "reported_cost", "cost_rates_id", "sell_rates_id", "tag_set_id", "end_user_id", "corrects"),
+    *("reason", "category"),
+)
+_PAGE_IDS = 5_000
+
+
+def digest_of(db: Database, start_ms: int, end_ms: int) -> tuple[int, str]:
+    """The number of entries booked in a closed range, and the digest of one JSON array to a line for each, by id."""
+    booked = booked_between(start_ms, end_ms)
+    with db.read() as connection:
+        first, last = connection.execute(
+            sa.select(sa.func.min(entries.c.id), sa.func.max(entries.c.id)).where(booked)
+        ).one()
+    page = sa.select(*(entries.c[name] for name in COLUMNS)).where(booked).order_by(entries.c.id)
+    encoder, digest, count = msgspec.json.Encoder(), hashlib.sha256(), 0
+    for low in range(first, last + 1, _PAGE_IDS) if first else ():
+        with db.read() as connection:
+            rows = connection.execute(page.where(entries.c.id >= low, entries.c.id < low + _PAGE_IDS)).all()
+        digest.update(encoder.encode_lines(map(tuple, rows)))
+        count += len(rows)
+    return count, digest.hexdigest()

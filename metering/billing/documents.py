@@ -1,0 +1,107 @@
+"""Invoices and credit notes as values. Both are an `Invoice`, and a credit note's figures are negative."""
+
+from decimal import Decimal
+from typing import Literal
+
+import msgspec
+
+from metering.config import Seller
+
+DocumentKind = Literal["invoice", "credit_note"]
+LineKind = Literal["usage", "late_usage", "correction", "adjustment", "credit_note", "rounding"]
+
+
+class Buyer(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    address: str | None = None
+    email: str | None = None
+    tax_id: str | None = None
+
+
+class Line(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Stored as JSON, so the field names are a file format."""
+
+    id: str = ""
+    """The document's number, a dot and the line's place: `INV-000012.3`."""
+    kind: LineKind
+    description: str
+    model: str | None = None
+    unit: str | None = None
+    """The name of a rate, such as `input` or `web_search`. Null on a line that is not usage."""
+    quantity: int = 1
+    unit_price: Decimal | None = None
+    """The price of `per` units. Null where no rate gave the amount."""
+    per: int = 1
+    amount_nanos: int
+    """Rounded to the currency's minor unit."""
+    concerns: str | None = None
+    """The earlier month of late usage or of a correction."""
+    unpriced: bool = False
+    rates_ids: tuple[int | None, ...] = ()
+    """The sell rates of the entries behind a line of usage."""
+    entry_id: int | None = None
+    """The one entry behind an adjustment or a credit note."""
+
+
+class Invoice(msgspec.Struct, frozen=True, kw_only=True):
+    """One row of `invoices`, or a draft."""
+
+    position: int = 0
+    """Its place among all documents, in the order of issue. It serves as a cursor."""
+    number: str = ""
+    """Empty on a draft."""
+    kind: DocumentKind = "invoice"
+    """An `invoice` covers a month, whatever its sign. A `credit_note` takes back part of the invoice it `corrects`."""
+    customer_id: str
+    period: str
+    issued_at_ms: int
+    due_at_ms: int
+    currency: str
+    seller: Seller | None
+    buyer: Buyer
+    lines: tuple[Line, ...]
+    exact_nanos: int
+    """The sum of its entries, before rounding."""
+    estimated_nanos: int = 0
+    """The part of `exact_nanos` that rests on tokens counted here."""
+    unpriced_requests: int = 0
+    subtotal_nanos: int
+    credit_applied_nanos: int
+    """Negative when credit is given back."""
+    grants_applied_nanos: int
+    """The part of `credit_applied_nanos` that was granted, not bought."""
+    tax_percent: Decimal
+    tax_nanos: int
+    tax_note: str | None
+    total_nanos: int
+    credit_note_id: str | None = None
+    """The caller's own id, which makes writing a credit note safe to repeat."""
+    corrects: str | None = None
+    reason: str | None = None
+
+    @property
+    def is_draft(self) -> bool:
+        return not self.number
+
+    @property
+    def title(self) -> str:
+        if self.kind == "credit_note" or self.total_nanos < 0:
+            return "Credit note"
+        return "Invoice" if self.seller else "Statement"
+
+    @property
+    def net_nanos(self) -> int:
+        """What is billed in money, before tax."""
+        return self.subtotal_nanos - self.credit_applied_nanos
+
+    @property
+    def settled_nanos(self) -> int:
+        """How much of its entries no longer counts against the balance, because money settles it.
+
+        It is taken from the exact sum, so that a billed overdraft leaves no fraction of a cent behind.
+        """
+        return self.exact_nanos - self.credit_applied_nanos if self.net_nanos else 0
+
+
+def with_line_ids(lines: tuple[Line, ...], number: str) -> tuple[Line, ...]:
+    return tuple(msgspec.structs.replace(line, id=f"{number}.{place}") for place, line in enumerate(lines, 1))

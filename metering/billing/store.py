@@ -1,0 +1,67 @@
+"""Reads issued invoices and credit notes."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+import sqlalchemy as sa
+
+from metering.billing.documents import DocumentKind, Invoice
+from metering.billing.tables import invoices
+from metering.db import Database
+from metering.errors import NotFound
+from metering.text import check_text
+
+_PAGE_SIZE = 200
+
+
+def get_invoice(connection: sa.Connection, number: str, customer_id: str | None = None) -> Invoice:
+    """An invoice or a credit note. Given `customer_id`, another customer's is as absent as one never issued."""
+    found = find_invoice(connection, number=check_text(number, "number"))
+    if found is None or customer_id not in (None, found.customer_id):
+        raise NotFound(f'There is no invoice or credit note "{number}".')
+    return found
+
+
+def find_invoice(connection: sa.Connection, **columns: str) -> Invoice | None:
+    row = connection.execute(invoices.select().filter_by(**columns)).first()
+    return _invoice_of(row) if row else None
+
+
+def list_invoices(
+    connection: sa.Connection,
+    *,
+    period: str | None = None,
+    customer_id: str | None = None,
+    kind: DocumentKind | None = None,
+    corrects: str | None = None,
+    after: int | None = None,
+    limit: int | None = None,
+    newest_first: bool = False,
+) -> list[Invoice]:
+    """In the order of issue, and of both kinds unless one is named. `after` is the last `position` already seen."""
+    wanted = {"period": period, "customer_id": customer_id, "kind": kind, "corrects": corrects}
+    query = invoices.select().filter_by(
+        **{name: check_text(value, name) for name, value in wanted.items() if value is not None}
+    )
+    position = invoices.c.position
+    if after is not None:
+        query = query.where(position < after if newest_first else position > after)
+    rows = connection.execute(query.order_by(position.desc() if newest_first else position).limit(limit))
+    return [_invoice_of(row) for row in rows]
+
+
+def invoices_of(db: Database, period: str | None = None, kind: DocumentKind | None = None) -> Iterator[Invoice]:
+    """Every invoice and credit note of a month, or of all months. No transaction is open while the caller works."""
+    after = 0
+    while True:
+        with db.read() as connection:
+            page = list_invoices(connection, period=period, kind=kind, after=after, limit=_PAGE_SIZE)
+        yield from page
+        if len(page) < _PAGE_SIZE:
+            return
+        after = page[-1].position
+
+
+def _invoice_of(row: sa.Row[*tuple[Any, ...]]) -> Invoice:
+    return msgspec.convert(row._asdict(), Invoice)
