@@ -1,0 +1,165 @@
+"""Usage times rates: unit by unit for people, and folded into whole numbers for speed."""
+
+from decimal import Decimal
+from fractions import Fraction
+from functools import lru_cache
+from math import lcm
+
+import msgspec
+
+from metering.meter.usage import Usage
+from metering.money import NANOS
+from metering.pricing.rates import EXACT, TOKEN_UNITS, UNITS, Rates
+
+_FALLS_BACK_ON = {
+    "cache_read": "input",
+    "cache_write": "input",
+    "cache_write_1h": "cache_write",
+    "input_audio": "input",
+    "output_audio": "output",
+    "output_image": "output",
+}
+# Many providers charge nothing extra for caching or for the request itself, so these rates may be left out unflagged.
+_OPTIONAL = ("cache_read", "cache_write", "request")
+
+_PART_OF = {
+    "cache_write_1h_tokens": "cache_write_tokens",
+    "input_audio_tokens": "uncached_input_tokens",
+    "output_audio_tokens": "output_tokens",
+    "output_image_tokens": "output_tokens",
+}
+
+
+class Line(msgspec.Struct, frozen=True):
+    """One unit's share of a figure. It shows resulting rates only, so a line of sell rates is safe for a customer."""
+
+    unit: str
+    """One of `UNITS`; or `usage`, the only line of a figure that rests on a reported cost, which counts requests."""
+    quantity: int
+    unit_price: Decimal | None
+    """For `per` units. Null if the unit has no rate, and for `usage`."""
+    per: int
+    amount: Decimal
+    """Exact, not rounded."""
+    rate_of: str | None = None
+    """The unit whose rate stood in for a missing one."""
+
+
+def lines(rates: Rates, usage: Usage, requests: int = 1, reported_cost: Decimal | None = None) -> list[Line]:
+    """A line for each unit that was used.
+
+    It is linear in the counts, `requests` and `reported_cost`. So the summed counts of entries that share their rates
+    give the sum of their lines, and a reversal (`requests=-1`) gives the negative of its original's.
+    """
+    if rates.origin == "reported":
+        return [Line("usage", requests, None, 1, EXACT.multiply(reported_cost or 0, rates.factor))]
+    resulting = rates.resulting
+    found = []
+    for unit, quantity in zip(UNITS, _quantities(usage, requests), strict=True):
+        source = _source(unit, resulting)
+        if quantity and (source or unit != "request"):
+            price = resulting[source] if source else None
+            digits = 6 if unit in TOKEN_UNITS else 0
+            amount = EXACT.scaleb(EXACT.multiply(price or 0, quantity), -digits)
+            found.append(Line(unit, quantity, price, 10**digits, amount, None if source == unit else source))
+    return found
+
+
+def total_nanos(rates: Rates, usage: Usage, requests: int = 1, reported_cost: Decimal | None = None) -> int:
+    """The sum of the lines, rounded once."""
+    total = Decimal(0)
+    for line in lines(rates, usage, requests, reported_cost):
+        total = EXACT.add(total, line.amount)
+    return round(EXACT.scaleb(total, 9))
+
+
+def consistent(usage: Usage) -> Usage:
+    """The same object, unless a part is negative or exceeds the total that it belongs to: then that part is cut."""
+    room = {total: getattr(usage, total) for total in _PART_OF.values()}
+    details = {}
+    for name, count in sorted(usage.details.items()):
+        total = _PART_OF.get(name)
+        details[name] = max(0, min(count, room[total]) if total else count)
+        if total:
+            room[total] -= details[name]
+    return usage if details == usage.details else msgspec.structs.replace(usage, details=details)
+
+
+class Tariff:
+    """A `Rates` as billionths a unit: whole numerators, in the order of `UNITS`, over one denominator."""
+
+    __slots__ = ("denominator", "missing", "numerators", "rates")
+
+    def __init__(self, rates: Rates) -> None:
+        resulting = rates.resulting
+        if rates.origin == "reported":
+            each = [Fraction(rates.factor) * NANOS]
+        else:
+            each = [
+                Fraction(resulting.get(_source(unit, resulting) or unit, 0))
+                * (NANOS // 1_000_000 if unit in TOKEN_UNITS else NANOS)
+                for unit in UNITS
+            ]
+        self.rates = rates
+        self.denominator = lcm(*(share.denominator for share in each))
+        self.numerators = tuple(int(share * self.denominator) for share in each)
+        self.missing = tuple(
+            index
+            for index, unit in enumerate(UNITS)
+            if unit not in resulting and (unit not in _OPTIONAL or (unit != "request" and "input" not in resulting))
+        )
+
+    def each(self, unit: str) -> Fraction:
+        """Billionths for one token or use."""
+        return Fraction(self.numerators[UNITS.index(unit)], self.denominator)
+
+    def apply(self, usage: Usage, reported_cost: Decimal | None) -> tuple[int, bool]:
+        """The figure for one request, and whether it used a unit that has no rate of its own."""
+        n, denominator, partly = self.numerators, self.denominator, False
+        if reported_cost is not None and self.rates.origin == "reported":
+            above, below = reported_cost.as_integer_ratio()
+            total, denominator = above * n[0], below * denominator
+        elif usage.details or (self.missing and self.missing[0] < 4):
+            counts = _quantities(usage, 1)
+            total = sum(map(int.__mul__, counts, n))
+            partly = any(counts[index] for index in self.missing)
+        else:
+            total = (
+                usage.uncached_input_tokens * n[0]
+                + usage.output_tokens * n[1]
+                + usage.cache_read_tokens * n[2]
+                + usage.cache_write_tokens * n[3]
+                + n[9]
+            )
+        whole, rest = divmod(total, denominator)
+        # Half to even: an exact half goes up only from an odd number.
+        return whole + (2 * rest + (whole & 1) > denominator), partly
+
+
+tariff_of = lru_cache(maxsize=1024)(Tariff)
+
+
+def _quantities(usage: Usage, requests: int) -> tuple[int, ...]:
+    """Disjoint counts, in the order of `UNITS`."""
+    part = usage.details.get
+    one_hour, heard = part("cache_write_1h_tokens", 0), part("input_audio_tokens", 0)
+    spoken, drawn = part("output_audio_tokens", 0), part("output_image_tokens", 0)
+    return (
+        usage.uncached_input_tokens - heard,
+        usage.output_tokens - spoken - drawn,
+        usage.cache_read_tokens,
+        usage.cache_write_tokens - one_hour,
+        one_hour,
+        heard,
+        spoken,
+        drawn,
+        part("web_searches", 0),
+        requests,
+    )
+
+
+def _source(unit: str | None, rates: dict[str, Decimal]) -> str | None:
+    """The unit whose rate applies to this one."""
+    while unit is not None and unit not in rates:
+        unit = _FALLS_BACK_ON.get(unit)
+    return unit

@@ -1,0 +1,115 @@
+"""Our own prices and exchange rates, held in memory."""
+
+import re
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable
+from decimal import Decimal
+from typing import Any, Literal
+
+import msgspec
+import sqlalchemy as sa
+
+from metering.db import Cached, Database
+from metering.pricing import tables
+
+CACHE = "prices"
+ANY_MODEL = "*"
+
+Side = Literal["cost", "sell"]
+
+_DATE_SUFFIX = re.compile(r"-20[0-9]{2}(-?)(?:0[1-9]|1[0-2])\1(?:0[1-9]|[12][0-9]|3[01])\Z")
+
+
+class Price(msgspec.Struct, frozen=True, kw_only=True):
+    """One row of `prices`, with the time from which it is withdrawn."""
+
+    id: int = 0
+    side: Side = "cost"
+    model: str
+    customer_id: str | None = None
+    upstream: str | None = None
+    service_tier: str | None = None
+    above_input_tokens: int | None = None
+    currency: str
+    rates: dict[str, Decimal] = {}
+    markup_percent: Decimal | None = None
+    effective_from_ms: int = 0
+    created_at_ms: int = 0
+    withdrawn_from_ms: int | None = None
+
+    def in_force(self, at_ms: int) -> bool:
+        return self.effective_from_ms <= at_ms and (self.withdrawn_from_ms is None or at_ms < self.withdrawn_from_ms)
+
+
+class ExchangeRate(msgspec.Struct, frozen=True, kw_only=True):
+    """`rate` units of `ledger_currency` buy one of `currency`."""
+
+    id: int = 0
+    currency: str
+    ledger_currency: str
+    rate: Decimal
+    effective_from_ms: int = 0
+    created_at_ms: int = 0
+
+
+class PriceBook:
+    """The book at one moment. It is replaced, never changed, so what is remembered about it cannot go stale."""
+
+    def __init__(self, prices: Iterable[Price] = (), exchange_rates: Iterable[ExchangeRate] = ()) -> None:
+        self.memo: dict[tuple[Any, ...], Any] = {}
+        self._prices: dict[tuple[str | None, str], list[Price]] = defaultdict(list)
+        self._dated: dict[str, set[str]] = defaultdict(set)
+        self._exchange: dict[tuple[str, str], list[ExchangeRate]] = defaultdict(list)
+        for price in prices:
+            self._prices[price.customer_id, price.model].append(price)
+            self._dated[undated(price.model)].add(price.model)
+        for rate in sorted(exchange_rates, key=lambda rate: (rate.effective_from_ms, rate.id)):
+            self._exchange[rate.currency, rate.ledger_currency].append(rate)
+
+    def prices_named(self, customer_id: str | None, model: str) -> list[Price]:
+        """Both sides, in force or not. A null customer gives the prices that are for everyone."""
+        return self._prices.get((customer_id, model), [])
+
+    def dated_names(self, model: str) -> set[str]:
+        """The names with a price that are this one with or without a date."""
+        return self._dated.get(model, set())
+
+    def exchange(self, currency: str, ledger_currency: str, at_ms: int) -> tuple[Decimal | None, list[int]]:
+        """The rate in force, and the nearest times on either side at which it changes."""
+        history = self._exchange.get((currency, ledger_currency), [])
+        index = bisect_right(history, at_ms, key=lambda rate: rate.effective_from_ms)
+        changes = [rate.effective_from_ms for rate in history[max(index - 1, 0) : index + 1]]
+        return history[index - 1].rate if index else None, changes
+
+
+def undated(model: str) -> str:
+    """Without a suffix such as `-2024-08-06` or `-20250514`."""
+    return _DATE_SUFFIX.sub("", model)
+
+
+def select_prices() -> sa.Select[*tuple[Any, ...]]:
+    withdrawals = tables.price_withdrawals.c
+    earliest = sa.select(sa.func.min(withdrawals.effective_from_ms)).where(withdrawals.price_id == tables.prices.c.id)
+    return sa.select(tables.prices, earliest.scalar_subquery().label("withdrawn_from_ms"))
+
+
+def read_prices(connection: sa.Connection, query: sa.Select[*tuple[Any, ...]]) -> list[Price]:
+    return [msgspec.convert({str(k): v for k, v in row.items()}, Price) for row in connection.execute(query).mappings()]
+
+
+def read_exchange_rates(connection: sa.Connection, query: sa.Select[*tuple[Any, ...]]) -> list[ExchangeRate]:
+    return [
+        msgspec.convert({str(k): v for k, v in row.items()}, ExchangeRate)
+        for row in connection.execute(query).mappings()
+    ]
+
+
+def load_book(connection: sa.Connection) -> PriceBook:
+    return PriceBook(
+        read_prices(connection, select_prices()), read_exchange_rates(connection, sa.select(tables.exchange_rates))
+    )
+
+
+def book_of(db: Database) -> Cached[PriceBook]:
+    return db.cached(CACHE, load_book)

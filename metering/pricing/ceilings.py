@@ -1,0 +1,79 @@
+"""The most that a request can be charged for each token, before anyone knows how it will be served."""
+
+from bisect import bisect_left
+from fractions import Fraction
+from math import ceil
+
+import msgspec
+from msgspec.structs import replace
+
+from metering.pricing.arithmetic import Tariff, tariff_of
+from metering.pricing.book import PriceBook
+from metering.pricing.choosing import Field, Subject
+from metering.pricing.rating import remember
+
+_TEXT_INPUT = ("input", "cache_read", "cache_write", "cache_write_1h")
+
+
+class Ceiling(msgspec.Struct, frozen=True):
+    """Sell rates in billionths: for one input token, for one output token, and for the request itself."""
+
+    input_nanos: Fraction
+    output_nanos: Fraction
+    request_nanos: Fraction
+
+    def most_nanos(self, input_tokens: int, output_tokens: int) -> int:
+        return ceil(self.request_nanos + input_tokens * self.input_nanos + output_tokens * self.output_nanos)
+
+
+class _Ways:
+    """Each name and service tier under which a request may be served."""
+
+    def __init__(self, book: PriceBook, currency: str, subject: Subject) -> None:
+        asked = subject.model or subject.requested_model or ""
+        self.ordinary = [
+            Field(book, currency, replace(subject, model=name)) for name in {asked, *book.dated_names(asked)}
+        ]
+        self.fields = list(self.ordinary)
+        for field in self.ordinary:
+            tiers = {None, *(price.service_tier for price in field.prices)}
+            tiers |= {sheet.tier for sheet in field.listing.model.tiers} if field.listing else set()
+            for tier in tiers - {subject.service_tier}:
+                self.fields.append(Field(book, currency, replace(field.subject, service_tier=tier)))
+        self.thresholds = sorted({above for field in self.fields for above in field.thresholds})
+        self.from_ms = max(field.from_ms for field in self.fields)
+        self.until_ms = min(field.until_ms for field in self.fields)
+        self.ceilings: dict[tuple[int, bool], Ceiling | None] = {}
+
+    def dearest(self, thresholds_passed: int, media: bool) -> Ceiling | None:
+        # A price for one tier, or for long prompts only, would leave the ordinary request free.
+        if not _tariffs(self.ordinary, [0]):
+            return None
+        tariffs = _tariffs(self.fields, [0, *(above + 1 for above in self.thresholds[:thresholds_passed])])
+        inputs = (*_TEXT_INPUT, "input_audio") if media else _TEXT_INPUT
+        outputs = ("output", "output_audio", "output_image") if media else ("output",)
+        return Ceiling(*(max(t.each(unit) for t in tariffs for unit in us) for us in (inputs, outputs, ("request",))))
+
+
+def ceiling(
+    book: PriceBook, currency: str, subject: Subject, input_tokens: int | None = None, *, media: bool = True
+) -> Ceiling | None:
+    """The dearest sell rates over every service tier, threshold, kind of token and dated name. Null if unpriced.
+
+    `input_tokens` is the most that the prompt can be, and leaves out the thresholds that it cannot pass.
+    `media=False` leaves out the audio and image rates, for a request that cannot use them.
+    """
+    key = ("ceiling", currency, replace(subject, started_at_ms=0))
+    ways: _Ways | None = book.memo.get(key)
+    if ways is None or not ways.from_ms <= subject.started_at_ms < ways.until_ms:
+        ways = _Ways(book, currency, subject)
+        remember(book, key, ways)
+    case = len(ways.thresholds) if input_tokens is None else bisect_left(ways.thresholds, input_tokens), media
+    if case not in ways.ceilings:
+        ways.ceilings[case] = ways.dearest(*case)
+    return ways.ceilings[case]
+
+
+def _tariffs(fields: list[Field], sizes: list[int]) -> list[Tariff]:
+    chosen = {field.choose(size, reported=False)[1] for field in fields for size in sizes}
+    return [tariff_of(rates) for rates in chosen if rates]

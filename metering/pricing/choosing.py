@@ -1,0 +1,132 @@
+"""Which prices apply to a request, and which of them wins."""
+
+from collections.abc import Iterable
+
+import msgspec
+
+from metering.pricing import catalogue
+from metering.pricing.book import ANY_MODEL, Price, PriceBook, Side, undated
+from metering.pricing.rates import Rates, plain, quote
+
+_FOREVER_MS = 2**63
+
+
+class Subject(msgspec.Struct, frozen=True):
+    """All that decides a request's rates, but for its size."""
+
+    customer_id: str | None
+    upstream: str | None
+    provider: str | None
+    requested_model: str | None
+    model: str | None
+    """The name that the upstream answered with."""
+    service_tier: str | None
+    started_at_ms: int
+
+    @property
+    def names(self) -> list[str]:
+        """The names that a price may have, best first."""
+        served = self.model or self.requested_model
+        names = (served, served and undated(served), self.requested_model, ANY_MODEL)
+        return list(dict.fromkeys(filter(None, names)))
+
+
+class Field:
+    """The prices that compete for a subject, and the span of time around it in which nothing about them changes."""
+
+    def __init__(self, book: PriceBook, currency: str, subject: Subject) -> None:
+        self.currency = currency
+        self.subject = subject
+        self.names = subject.names
+        self.prices = [
+            price
+            for customer_id in {None, subject.customer_id}
+            for name in self.names
+            for price in book.prices_named(customer_id, name)
+        ]
+        self.listing = catalogue.find_listing(subject.provider, subject.model, subject.requested_model)
+
+        at_ms = subject.started_at_ms
+        changes = [time for p in self.prices for time in (p.effective_from_ms, p.withdrawn_from_ms) if time is not None]
+        thresholds = {price.above_input_tokens for price in self.prices if price.above_input_tokens is not None}
+        if self.listing:
+            changes += self.listing.model.changes(at_ms)
+            thresholds |= self.listing.model.thresholds()
+        self.exchange_rates = {}
+        for other in {catalogue.CURRENCY, *(price.currency for price in self.prices)} - {currency}:
+            self.exchange_rates[other], times = book.exchange(other, currency, at_ms)
+            changes += times
+        self.thresholds = sorted(thresholds)
+        self.from_ms, self.until_ms = span(changes, at_ms)
+
+    def obstacle(self, price: Price, input_tokens: int) -> str | None:
+        """Why a price of the right name and customer does not apply."""
+        if self.subject.started_at_ms < price.effective_from_ms:
+            return "not yet in force"
+        if not price.in_force(self.subject.started_at_ms):
+            return "withdrawn"
+        if price.upstream not in (None, self.subject.upstream):
+            return "for another upstream"
+        if price.service_tier not in (None, self.subject.service_tier):
+            return "for another service tier"
+        if price.above_input_tokens is not None and input_tokens <= price.above_input_tokens:
+            return "its threshold is not passed"
+        return None
+
+    def rank(self, price: Price) -> tuple[int, ...]:
+        """The greatest wins."""
+        return (
+            price.customer_id is not None,
+            -self.names.index(price.model),
+            price.upstream is not None,
+            price.service_tier is not None,
+            -1 if price.above_input_tokens is None else price.above_input_tokens,
+            price.effective_from_ms,
+            price.id,
+        )
+
+    def winner(self, side: Side, input_tokens: int) -> Price | None:
+        applying = (p for p in self.prices if p.side == side and not self.obstacle(p, input_tokens))
+        return max(applying, key=self.rank, default=None)
+
+    def quoted_cost(self, input_tokens: int, reported: bool) -> Rates | None:
+        """The cost's rates in their own currency."""
+        if price := self.winner("cost", input_tokens):
+            return _rates_of(price)
+        if reported:
+            return Rates(origin="reported", currency=catalogue.CURRENCY)
+        if self.listing and (
+            rates := self.listing.model.rates(self.subject.started_at_ms, self.subject.service_tier, input_tokens)
+        ):
+            return Rates(
+                origin="catalogue", listing=self.listing.name, quoted=quote(rates), currency=catalogue.CURRENCY
+            )
+        return None
+
+    def choose(self, input_tokens: int, reported: bool) -> tuple[Rates | None, Rates | None]:
+        """The rates of the cost and of the amount. `reported` says whether the upstream stated a cost."""
+        cost = self._exchanged(self.quoted_cost(input_tokens, reported))
+        price = self.winner("sell", input_tokens)
+        if price is None:
+            return cost, cost
+        if price.markup_percent is None:
+            return cost, self._exchanged(_rates_of(price))
+        if cost is None:
+            return None, None
+        return cost, msgspec.structs.replace(cost, price_id=price.id, markup_percent=plain(price.markup_percent))
+
+    def _exchanged(self, rates: Rates | None) -> Rates | None:
+        if rates is None or rates.currency == self.currency:
+            return rates
+        rate = self.exchange_rates[rates.currency]
+        return None if rate is None else msgspec.structs.replace(rates, exchange_rate=plain(rate))
+
+
+def span(changes: Iterable[int], at_ms: int) -> tuple[int, int]:
+    """From the last change at or before an instant to the first after it."""
+    times = [-_FOREVER_MS, _FOREVER_MS, *changes]
+    return max(time for time in times if time <= at_ms), min(time for time in times if time > at_ms)
+
+
+def _rates_of(price: Price) -> Rates:
+    return Rates(origin="price", price_id=price.id, quoted=quote(price.rates), currency=price.currency)

@@ -1,0 +1,110 @@
+"""The rates that priced an entry: stored once, never changed, and enough to work the figure out again."""
+
+from collections.abc import Iterable
+from decimal import MAX_PREC, Context, Decimal
+from typing import Any, Literal
+
+import msgspec
+import sqlalchemy as sa
+
+from metering.db import intern
+from metering.money import format_decimal
+from metering.pricing import tables
+
+TOKEN_UNITS = (
+    "input",
+    "output",
+    "cache_read",
+    "cache_write",
+    "cache_write_1h",
+    "input_audio",
+    "output_audio",
+    "output_image",
+)
+"""Priced per million."""
+
+UNITS = (*TOKEN_UNITS, "web_search", "request")
+
+# Sums and products keep every digit, where the default context would round at 28. Never divide in it.
+EXACT = Context(prec=MAX_PREC)
+
+_LOOKUP_SIZE = 5_000
+
+
+class Rates(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Stored as JSON, so the field names are a file format."""
+
+    origin: Literal["price", "catalogue", "reported"]
+    """Where the quoted figures come from. A reported cost has no unit rates: the entry holds the figure."""
+    price_id: int | None = None
+    """Our own price that won. For a markup it is the sell price, whatever the origin of the cost beneath."""
+    listing: str | None = None
+    """The catalogue's provider and model, as `openai/gpt-4o`."""
+    quoted: tuple[tuple[str, Decimal], ...] = ()
+    """Unit and rate, in `currency` and before any markup."""
+    currency: str
+    exchange_rate: Decimal | None = None
+    """Ledger units for one of `currency`. Null if that is the ledger's own."""
+    markup_percent: Decimal | None = None
+
+    @property
+    def factor(self) -> Decimal:
+        """What turns a quoted figure into the one that is charged."""
+        markup = EXACT.scaleb(EXACT.add(100, self.markup_percent or 0), -2)
+        return EXACT.multiply(markup, self.exchange_rate or 1)
+
+    @property
+    def resulting(self) -> dict[str, Decimal]:
+        """The rate of each unit that has one, in the ledger's currency and after any markup."""
+        factor = self.factor
+        return {unit: plain(EXACT.multiply(rate, factor)) for unit, rate in self.quoted}
+
+
+def plain(number: Decimal) -> Decimal:
+    """One spelling for each value, so that equal rates are stored once."""
+    return Decimal(format_decimal(number))
+
+
+def quote(rates: dict[str, Decimal]) -> tuple[tuple[str, Decimal], ...]:
+    return tuple((unit, plain(rates[unit])) for unit in UNITS if unit in rates)
+
+
+def store_rates(connection: sa.Connection, wanted: Iterable[Rates]) -> dict[Rates, int]:
+    """The id of each, adding those that are new. The caller holds the books."""
+    texts = {rates: msgspec.json.encode(rates).decode() for rates in set(wanted)}
+    ids = intern(connection, tables.rates, texts.values())
+    return {rates: ids[text] for rates, text in texts.items()}
+
+
+def load_rates(connection: sa.Connection, ids: Iterable[int | None]) -> dict[int, Rates]:
+    """By id. Nulls and repeats among `ids` are skipped, so a column of entries can be passed as it is."""
+    wanted = sorted({number for number in ids if number is not None})
+    query = sa.select(tables.rates.c.id, tables.rates.c.text)
+    return {
+        number: msgspec.json.decode(text, type=Rates)
+        for start in range(0, len(wanted), _LOOKUP_SIZE)
+        for number, text in connection.execute(query.where(tables.rates.c.id.in_(wanted[start : start + _LOOKUP_SIZE])))
+    }
+
+
+def cost_rates_view(rates: Rates | None) -> dict[str, Any] | None:
+    """The resulting rates and where they come from. Only for those who may see costs."""
+    if rates is None:
+        return None
+    view: dict[str, Any] = {"price_id": rates.price_id, **_formatted(rates), "origin": rates.origin}
+    if rates.listing:
+        view["listing"] = rates.listing
+    if rates.exchange_rate is not None:
+        view |= {"price_currency": rates.currency, "exchange_rate": format_decimal(rates.exchange_rate)}
+    if rates.markup_percent is not None:
+        view["markup_percent"] = format_decimal(rates.markup_percent)
+    return view
+
+
+def sell_rates_view(rates: Rates | None, *, sees_costs: bool = False) -> dict[str, Any] | None:
+    """A customer gets the resulting rates alone: even a price's id, or its absence, can show a sale at cost."""
+    return cost_rates_view(rates) if sees_costs or rates is None else _formatted(rates)
+
+
+def _formatted(rates: Rates) -> dict[str, str]:
+    return {unit: format_decimal(rate) for unit, rate in rates.resulting.items()}

@@ -1,0 +1,80 @@
+"""What one request costs us, and what we charge for it."""
+
+from bisect import bisect_left
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+
+from metering.meter.usage import Usage
+from metering.pricing.arithmetic import Tariff, consistent, tariff_of
+from metering.pricing.book import PriceBook
+from metering.pricing.choosing import Field, Subject
+from metering.pricing.rates import Rates
+
+PRICING_FLAGS = ("partly_priced", "unpriced")
+
+# Model names come from users, so what is remembered about them has to be bounded.
+MEMO_SIZE = 4096
+
+_MAX_REPORTED_COST = Decimal(1_000_000)
+
+_Tariffs = dict[tuple[int, bool], tuple[Tariff | None, Tariff | None]]
+
+
+class Charge(msgspec.Struct, frozen=True):
+    """A figure is null, as are its rates, if no price is known."""
+
+    cost_nanos: int | None
+    amount_nanos: int | None
+    cost_rates: Rates | None
+    sell_rates: Rates | None
+    flags: tuple[str, ...] = ()
+
+
+def rate(
+    book: PriceBook, currency: str, subject: Subject, usage: Usage, reported_cost: Decimal | None = None
+) -> Charge:
+    """Prices one request in the ledger's `currency`. `reported_cost` is the upstream's own figure, in US dollars."""
+    key = (
+        subject.customer_id,
+        subject.upstream,
+        subject.provider,
+        subject.requested_model,
+        subject.model,
+        subject.service_tier,
+        currency,
+    )
+    known: tuple[Field, _Tariffs] | None = book.memo.get(key)
+    if known is None or not known[0].from_ms <= subject.started_at_ms < known[0].until_ms:
+        known = Field(book, currency, subject), {}
+        remember(book, key, known)
+    field, tariffs = known
+
+    if usage.details:
+        usage = consistent(usage)
+    input_tokens = usage.uncached_input_tokens + usage.cache_read_tokens + usage.cache_write_tokens
+    case = bisect_left(field.thresholds, input_tokens), reported_cost is not None and _credible(reported_cost)
+    if case not in tariffs:
+        cost_rates, sell_rates = field.choose(max(input_tokens, 0), case[1])
+        tariffs[case] = tariff_of(cost_rates) if cost_rates else None, tariff_of(sell_rates) if sell_rates else None
+    cost, sell = tariffs[case]
+
+    cost_nanos, cost_partly = cost.apply(usage, reported_cost) if cost else (None, False)
+    if sell is None:
+        return Charge(cost_nanos, None, cost.rates if cost else None, None, ("unpriced",))
+    amount_nanos, partly = (cost_nanos, False) if sell is cost else sell.apply(usage, reported_cost)
+    flags = ("partly_priced",) if partly or cost_partly else ()
+    return Charge(cost_nanos, amount_nanos, cost.rates if cost else None, sell.rates, flags)
+
+
+def remember(book: PriceBook, key: tuple[Any, ...], value: Any) -> None:
+    # Clearing is safe from any thread without a lock, which evicting the oldest is not.
+    if len(book.memo) >= MEMO_SIZE:
+        book.memo.clear()
+    book.memo[key] = value
+
+
+def _credible(cost: Decimal) -> bool:
+    # An exponent such as 1e-999999 would take seconds to turn into a fraction.
+    return cost.is_finite() and 0 <= cost <= _MAX_REPORTED_COST and abs(cost.adjusted()) < 40
