@@ -4,7 +4,7 @@ import metering.accounts.tables
 import metering.billing.tables
 import metering.handover.tables
 import metering.ledger.limits.tables
-import metering.ledger.rollups
+import metering.ledger.rollups.tables
 import metering.ledger.tables
 import metering.pricing.tables  # noqa: F401
 from metering.db import metadata

@@ -67,6 +67,7 @@ entries = sa.Table(
     ),
     sa.Index(None, "booked_at_ms"),
     sa.Index(None, "key_id", "id"),
+    sa.Index(None, "customer_id", "id"),
     sa.Index(None, "customer_id", "booked_at_ms"),
     info=APPEND_ONLY,
 )

@@ -76,6 +76,7 @@ def upgrade() -> None:
     op.create_index(
         op.f("ix_entries_customer_id_booked_at_ms"), "entries", ["customer_id", "booked_at_ms"], unique=False
     )
+    op.create_index(op.f("ix_entries_customer_id_id"), "entries", ["customer_id", "id"], unique=False)
     op.create_index(op.f("ix_entries_key_id_id"), "entries", ["key_id", "id"], unique=False)
     op.create_index(
         op.f("ix_entries_record_id"),

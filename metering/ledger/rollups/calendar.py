@@ -1,0 +1,29 @@
+"""The hours, days, weeks and months that entries are summed by. Each kind covers time with no gap and no overlap."""
+
+from datetime import timedelta, tzinfo
+from typing import Literal
+
+from metering.times import bounds, to_datetime
+
+Bucket = Literal["hour", "day", "week", "month"]
+
+HOUR_MS = 3_600_000
+
+
+def span_of(bucket: Bucket, at_ms: int, zone: tzinfo) -> tuple[int, int]:
+    """The start and the end of the bucket that holds an instant."""
+    if bucket == "hour":
+        start_ms = _whole_hour(at_ms, _offset_ms(at_ms, zone))
+        # Where clocks move by half an hour, the hour after the change is a short one.
+        return max(start_ms, _whole_hour(at_ms, _offset_ms(start_ms, zone))), start_ms + HOUR_MS
+    start_ms, end_ms = bounds(bucket, at_ms, zone)
+    # Where clocks went back across midnight, the repeated time belongs to the day that had already begun.
+    return (start_ms, end_ms) if at_ms < end_ms else bounds(bucket, end_ms, zone)
+
+
+def _offset_ms(at_ms: int, zone: tzinfo) -> int:
+    return (to_datetime(at_ms, zone).utcoffset() or timedelta()) // timedelta(milliseconds=1)
+
+
+def _whole_hour(at_ms: int, offset_ms: int) -> int:
+    return at_ms - (at_ms + offset_ms) % HOUR_MS

@@ -1,0 +1,65 @@
+"""The tiers of rollups. Each trades detail for size, and a report reads the smallest one that can answer it."""
+
+import sqlalchemy as sa
+
+from metering.db import Nanos, metadata
+from metering.ledger.entries import TOKEN_FIELDS
+
+COUNTS = ("requests", *TOKEN_FIELDS, "unpriced_requests")
+AMOUNTS = ("cost_nanos", "amount_nanos", "estimated_amount_nanos")
+MEASURES = (*COUNTS, *AMOUNTS)
+
+BLOCK_SIZE = 4_096
+
+
+def _tier_table(name: str, texts: tuple[str, ...] = (), ids: tuple[str, ...] = ()) -> sa.Table:
+    """A primary key cannot hold a null, so where an entry has one, its row has an empty text or a zero."""
+    return sa.Table(
+        name,
+        metadata,
+        sa.Column("start_ms", sa.BigInteger, primary_key=True),
+        *(sa.Column(field, sa.Text, primary_key=True) for field in ("key_id", "customer_id", *texts)),
+        *(sa.Column(field, sa.BigInteger, primary_key=True) for field in ids),
+        *(sa.Column(field, sa.BigInteger, nullable=False) for field in COUNTS),
+        *(sa.Column(field, Nanos, nullable=False) for field in AMOUNTS),
+        sqlite_with_rowid=False,
+    )
+
+
+key_days = _tier_table("rollup_key_days")
+"""Days are those of the ledger's time zone."""
+
+key_hours = _tier_table("rollup_key_hours")
+"""Hours are those of UTC. Days in other zones are put together from them."""
+
+model_days = _tier_table(
+    "rollup_model_days",
+    ("model", "upstream", "protocol", "service_tier", "kind", "outcome", "usage_source", "flags"),
+    ("cost_rates_id", "sell_rates_id"),
+)
+
+# Callers choose tags and end users, so there may be as many as there are requests. Apart, they swell no other tier.
+tag_days = _tier_table("rollup_tag_days", ids=("tag_set_id", "end_user_id"))
+
+DAY_TIERS = (key_days, model_days, tag_days)
+TIERS = (*DAY_TIERS, key_hours)
+
+entry_blocks = sa.Table(
+    "entry_blocks",
+    metadata,
+    sa.Column("block", sa.BigInteger, primary_key=True, autoincrement=False),
+    sa.Column("earliest_ms", sa.BigInteger, nullable=False),
+    sa.Column("latest_ms", sa.BigInteger, nullable=False),
+    sqlite_with_rowid=False,
+)
+"""When the entries whose `id // BLOCK_SIZE` is `block` were booked. A listing in id order skips blocks by it."""
+
+
+def dimensions(tier: sa.Table) -> list[str]:
+    """The columns of `entries` that a tier keeps apart."""
+    return [column.name for column in tier.primary_key][1:]
+
+
+def blank(tier: sa.Table, dimension: str) -> str | int:
+    """What a tier holds in place of a null."""
+    return "" if isinstance(tier.c[dimension].type, sa.Text) else 0

@@ -1,0 +1,131 @@
+"""Which entries a listing, a report or an export is about."""
+
+from collections.abc import Iterable
+from typing import Any, get_args
+
+import msgspec
+import sqlalchemy as sa
+
+from metering.db.interning import digest
+from metering.errors import Invalid
+from metering.ledger.entries import Kind, Outcome
+from metering.ledger.tables import end_users, entries, tag_values
+from metering.meter.usage import UsageSource
+from metering.text import MAX_TAGS, check_text
+
+Wanted = str | tuple[str, ...] | None
+"""One value, or any of several."""
+
+MAX_VALUES = 200
+FLAGS = ("unpriced", "partly_priced", "doubtful_usage", "hidden_usage", "usage_unknown")
+
+_COLUMNS = {
+    **{name: name for name in ("request_id", "key_id", "customer_id", "model", "upstream")},
+    **{name: name for name in ("outcome", "usage_source", "kind")},
+    "flag": "flags",
+    "end_user": "end_user_id",
+}
+_CHOICES = {"outcome": get_args(Outcome), "usage_source": get_args(UsageSource), "kind": get_args(Kind)}
+
+
+class Filters(msgspec.Struct, frozen=True, kw_only=True):
+    """An entry must pass all of them. The range is of `booked_at`, and includes its start but not its end."""
+
+    from_ms: int | None = None
+    to_ms: int | None = None
+    after: int | None = None
+    """Only entries with a higher id."""
+    request_id: Wanted = None
+    key_id: Wanted = None
+    customer_id: Wanted = None
+    model: Wanted = None
+    upstream: Wanted = None
+    outcome: Wanted = None
+    usage_source: Wanted = None
+    kind: Wanted = None
+    flag: Wanted = None
+    end_user: Wanted = None
+    tags: tuple[tuple[str, str], ...] = ()
+    extra: sa.ColumnElement[bool] | None = None
+    """One more condition on `entries`, such as the one that selects an invoice line."""
+
+    def __post_init__(self) -> None:
+        if self.from_ms is not None and self.to_ms is not None and self.from_ms > self.to_ms:
+            raise Invalid('"from" is later than "to". Swap them.')
+        if self.after is not None and not 0 <= self.after < 2**62:
+            raise Invalid("after must be an entry's id, or 0 for the start of the ledger.")
+        for name, values in self._wanted().items():
+            if len(values) > MAX_VALUES:
+                raise Invalid(f"{name} has {len(values):,} values; the limit is {MAX_VALUES}.")
+            for value in values:
+                check_text(value, name, max_chars=1_024)
+                if name in _CHOICES and value not in _CHOICES[name]:
+                    raise Invalid(f'{name}: "{value[:40]}" is not one of {", ".join(_CHOICES[name])}.')
+        if len(self.tags) > MAX_TAGS:
+            raise Invalid(f"tag is given {len(self.tags)} times; the limit is {MAX_TAGS}.")
+        for name, value in self.tags:
+            check_text(name, "tag: the name")
+            check_text(value, "tag: the value", may_be_empty=True)
+
+    def columns(self) -> set[str]:
+        """The columns of `entries` that decide, apart from time. A rollup that lacks one cannot answer."""
+        needed = {_COLUMNS[name] for name in self._wanted()}
+        if self.tags:
+            needed.add("tag_set_id")
+        if self.after is not None or self.extra is not None:
+            needed.add("id")
+        return needed
+
+    def condition(self) -> sa.ColumnElement[bool]:
+        """All of it, as a condition on `entries`."""
+        return sa.and_(sa.true(), *self.in_range(entries.c.booked_at_ms), *self.matching(entries))
+
+    def in_range(self, time: sa.ColumnElement[int]) -> list[sa.ColumnElement[bool]]:
+        return [
+            *([] if self.from_ms is None else [time >= self.from_ms]),
+            *([] if self.to_ms is None else [time < self.to_ms]),
+        ]
+
+    def matching(self, source: sa.Table, *, unindexed: str | None = None) -> list[sa.ColumnElement[bool]]:
+        """All but the range, on `entries` or on a rollup. The index on the column `unindexed` is kept out of the plan."""
+        conditions = []
+        for name, values in self._wanted().items():
+            column: sa.ColumnElement[Any] = source.c[_COLUMNS[name]]
+            conditions.append(_is_among(name, column.concat("") if name == unindexed else column, values))
+        for name, value in self.tags:
+            tagged = tag_values.alias()
+            sets = sa.select(tagged.c.tag_set_id).where(tagged.c.name == name, tagged.c.value == value)
+            conditions.append(source.c.tag_set_id.in_(sets))
+        if self.after is not None:
+            conditions.append(source.c.id > self.after)
+        if self.extra is not None:
+            conditions.append(self.extra)
+        return conditions
+
+    def _wanted(self) -> dict[str, tuple[str, ...]]:
+        given = {name: getattr(self, name) for name in _COLUMNS}
+        return {
+            name: (value,) if isinstance(value, str) else value for name, value in given.items() if value is not None
+        }
+
+
+def parse_tag_filters(texts: Iterable[str]) -> tuple[tuple[str, str], ...]:
+    """Reads each `team:search`."""
+    tags = []
+    for text in texts:
+        name, colon, value = text.partition(":")
+        if not colon:
+            raise Invalid(f'tag: write "{text[:40]}" as a name and a value, such as team:search.')
+        tags.append((name, value))
+    return tuple(tags)
+
+
+def _is_among(name: str, column: sa.ColumnElement[Any], values: tuple[str, ...]) -> sa.ColumnElement[bool]:
+    if name == "flag":
+        # LIKE would ignore letter case on SQLite alone.
+        listed = "," + column + ","
+        return sa.or_(sa.false(), *(sa.func.replace(listed, f",{flag},", "") != listed for flag in values))
+    if name == "end_user":
+        named = end_users.alias()
+        return column.in_(sa.select(named.c.id).where(named.c.digest.in_([digest(value) for value in values])))
+    return column == values[0] if len(values) == 1 else column.in_(values)

@@ -1,0 +1,105 @@
+"""Entries in the order of their ids, a page at a time. A page costs the same however deep it lies."""
+
+from collections.abc import Iterator
+
+import msgspec
+import sqlalchemy as sa
+
+from metering.db import Database
+from metering.ledger.entries import Entry, entry_of
+from metering.ledger.rollups.tables import BLOCK_SIZE, entry_blocks
+from metering.ledger.tables import books, entries
+from metering.reports.filters import Filters
+
+_MOST_BLOCKS = 32
+_ROWS_IN_A_FETCH = 250
+
+
+class EntryPage(msgspec.Struct, frozen=True):
+    entries: list[Entry]
+    next_cursor: int | None
+    """The id of the last entry here, if more follow it."""
+
+
+def list_entries(
+    connection: sa.Connection,
+    filters: Filters,
+    *,
+    limit: int = 100,
+    cursor: int | None = None,
+    descending: bool = False,
+) -> EntryPage:
+    low, high = (filters.after or 0) + 1, last_entry_id(connection)
+    if cursor is not None:
+        low, high = (low, min(high, cursor - 1)) if descending else (max(low, cursor + 1), high)
+    found = _first(connection, filters, low, high, limit + 1, descending)
+    return EntryPage(found[:limit], found[limit - 1].id if len(found) > limit else None)
+
+
+def get_entry(connection: sa.Connection, entry_id: int, filters: Filters) -> Entry | None:
+    """The entry, if the filters select it."""
+    found = _first(connection, filters, entry_id, entry_id, 1, False) if 0 < entry_id < 2**62 else []
+    return found[0] if found else None
+
+
+def entry_pages(db: Database, filters: Filters, size: int = 500) -> Iterator[list[Entry]]:
+    """Every entry that was there at the start, oldest first. No connection is held between pages."""
+    with db.read() as connection:
+        low, high = (filters.after or 0) + 1, last_entry_id(connection)
+    while True:
+        with db.read() as connection:
+            page = _first(connection, filters, low, high, size, False)
+        if page:
+            yield page
+        if len(page) < size:
+            return
+        low = page[-1].id + 1
+
+
+def last_entry_id(connection: sa.Connection) -> int:
+    return int(connection.execute(sa.select(books.c.last_entry_id)).scalar_one())
+
+
+def _first(
+    connection: sa.Connection, filters: Filters, low: int, high: int, count: int, descending: bool
+) -> list[Entry]:
+    """The first `count` entries from one end of the ids `low` to `high`."""
+    # Adding nothing keeps the indexes of times out of the plan: they would have the whole range sorted for each page.
+    statement = (
+        entries.select()
+        .where(*filters.in_range(entries.c.booked_at_ms + 0), *filters.matching(entries))
+        .order_by(entries.c.id.desc() if descending else entries.c.id)
+    )
+    found: list[Entry] = []
+    for first, last in _windows(connection, filters, low, high, descending):
+        rows = connection.execute(statement.where(entries.c.id.between(first, last)).limit(count - len(found)))
+        found += [entry_of(row) for piece in rows.partitions(_ROWS_IN_A_FETCH) for row in piece]
+        if len(found) == count:
+            break
+    return found
+
+
+def _windows(
+    connection: sa.Connection, filters: Filters, low: int, high: int, descending: bool
+) -> Iterator[tuple[int, int]]:
+    """Runs of ids that may hold entries of the range. They start short, as the first one usually fills the page."""
+    if filters.request_id is not None:
+        yield low, high
+        return
+    block = entry_blocks.c.block
+    candidates = sa.select(block).order_by(block.desc() if descending else block)
+    if filters.from_ms is not None:
+        candidates = candidates.where(entry_blocks.c.latest_ms >= filters.from_ms)
+    if filters.to_ms is not None:
+        candidates = candidates.where(entry_blocks.c.earliest_ms < filters.to_ms)
+    length, step = 1, -1 if descending else 1
+    while low <= high:
+        ahead = candidates.where(block.between(low // BLOCK_SIZE, high // BLOCK_SIZE)).limit(length)
+        numbers = connection.scalars(ahead).all()
+        if not numbers:
+            return
+        run = [number for place, number in enumerate(numbers) if number == numbers[0] + place * step]
+        first, last = max(low, min(run) * BLOCK_SIZE), min(high, (max(run) + 1) * BLOCK_SIZE - 1)
+        yield first, last
+        low, high = (low, first - 1) if descending else (last + 1, high)
+        length = min(length * 2, _MOST_BLOCKS)
