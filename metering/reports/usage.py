@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from metering.errors import Invalid
 from metering.ledger.books import Ledger
-from metering.ledger.rollups.calendar import HOUR_MS, Bucket, span_of
+from metering.ledger.rollups.calendar import HOUR_MS, Width, span_of
 from metering.ledger.rollups.figures import Figures, sums, total_of
 from metering.ledger.rollups.tables import MEASURES, key_days
 from metering.ledger.tables import end_users, entries, tag_values
@@ -41,7 +41,7 @@ class UsageRow(msgspec.Struct, frozen=True, gc=False):
 
 class UsageReport(msgspec.Struct, frozen=True):
     group_by: tuple[str, ...]
-    bucket: Bucket | None
+    bucket: Width | None
     zone: tzinfo
     rows: list[UsageRow]
     """By bucket and then by group. Where there is no entry there is no row."""
@@ -65,7 +65,7 @@ def usage_report(
     ledger: Ledger,
     filters: Filters,
     group_by: Sequence[str] = (),
-    bucket: Bucket | None = None,
+    bucket: Width | None = None,
     zone: tzinfo | None = None,
     *,
     connection: sa.Connection | None = None,
@@ -92,7 +92,7 @@ class _Reader:
         self._tiers = tiers_with(filters.columns() | set(map(_column_of, group_by)), ledger.zone)
         self._statements: dict[tuple[sa.Table, bool], sa.Select[*tuple[Any, ...]]] = {}
 
-    def rows(self, bucket: Bucket | None, zone: tzinfo) -> list[UsageRow]:
+    def rows(self, bucket: Width | None, zone: tzinfo) -> list[UsageRow]:
         earliest_ms, latest_ms = self._extent()
         if earliest_ms is None:
             return []

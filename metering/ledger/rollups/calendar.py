@@ -6,12 +6,17 @@ from typing import Literal
 from metering.times import bounds, to_datetime
 
 Bucket = Literal["hour", "day", "week", "month"]
+Width = Bucket | Literal["minute"]
 
+MINUTE_MS = 60_000
 HOUR_MS = 3_600_000
 
 
-def span_of(bucket: Bucket, at_ms: int, zone: tzinfo) -> tuple[int, int]:
+def span_of(bucket: Width, at_ms: int, zone: tzinfo) -> tuple[int, int]:
     """The start and the end of the bucket that holds an instant."""
+    if bucket == "minute":
+        start_ms = at_ms - at_ms % MINUTE_MS
+        return start_ms, start_ms + MINUTE_MS
     if bucket == "hour":
         start_ms = _whole_hour(at_ms, _offset_ms(at_ms, zone))
         # Where clocks move by half an hour, the hour after the change is a short one.

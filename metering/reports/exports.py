@@ -1,0 +1,68 @@
+"""Entries as a file of any size, made as it is read.
+
+An export holds the entries that were in the ledger when it began. Between two pieces it holds no connection and no
+file, so a reader that stalls or leaves costs nothing.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal
+
+import msgspec
+
+from metering.ledger.books import Ledger
+from metering.reports.filters import Filters
+from metering.reports.listing import entry_pages
+from metering.reports.parquet import parquet_pieces
+from metering.reports.views import COST_FIELDS, EntryView, entry_views
+from metering.spreadsheet import CONTENT_TYPE, Cell, Verbatim, csv_pieces
+
+ExportName = Literal["entries.csv", "entries.jsonl", "entries.parquet"]
+
+CONTENT_TYPES: dict[str, str] = {
+    "entries.csv": CONTENT_TYPE,
+    "entries.jsonl": "application/x-ndjson",
+    "entries.parquet": "application/vnd.apache.parquet",
+}
+
+_AMOUNTS = ("cost", "amount", "reported_cost")
+
+
+def export_entries(ledger: Ledger, name: str, filters: Filters, *, costs: bool) -> Iterator[bytes]:
+    """`name` is one of `CONTENT_TYPES`. If the format cannot be made, this call says so, before the first piece."""
+    fields = [field for field in EntryView.__struct_fields__ if costs or field not in COST_FIELDS]
+    pages = _view_pages(ledger, filters, costs)
+    if name == "entries.jsonl":
+        return map(msgspec.json.Encoder().encode_lines, pages)
+    if name == "entries.parquet":
+        return parquet_pieces(fields, ([_flat(view, fields) for view in page] for page in pages))
+    return csv_pieces(fields, _csv_rows(pages, fields))
+
+
+def _view_pages(ledger: Ledger, filters: Filters, costs: bool) -> Iterator[list[EntryView]]:
+    for page in entry_pages(ledger.db, filters):
+        with ledger.db.read() as connection:
+            views = entry_views(connection, page, ledger.currency, costs=costs)
+        yield views
+
+
+def _flat(view: EntryView, fields: list[str]) -> list[Any]:
+    """One plain value to a column: flags with commas between them, and objects as JSON."""
+    values = [getattr(view, field) for field in fields]
+    return [
+        msgspec.json.encode(value).decode()
+        if type(value) is dict
+        else ",".join(value)
+        if type(value) is list
+        else value
+        for value in values
+    ]
+
+
+def _csv_rows(pages: Iterable[list[EntryView]], fields: list[str]) -> Iterator[list[Cell]]:
+    amounts = [place for place, field in enumerate(fields) if field in _AMOUNTS]
+    for page in pages:
+        for view in page:
+            cells = _flat(view, fields)
+            for place in amounts:
+                cells[place] = cells[place] and Verbatim(cells[place])
+            yield cells

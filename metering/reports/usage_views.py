@@ -1,0 +1,64 @@
+"""The usage report as JSON and as CSV, written a piece at a time."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+
+from metering.ledger.rollups.figures import Figures
+from metering.money import format_nanos
+from metering.reports.usage import UsageReport, UsageRow
+from metering.spreadsheet import Cell, Verbatim, csv_pieces
+from metering.times import format_time, to_datetime
+
+_ROWS_IN_A_PIECE = 500
+
+_format_bucket = lru_cache(maxsize=16)(format_time)
+
+
+def figures_view(figures: Figures, *, costs: bool) -> dict[str, int | str]:
+    view: dict[str, int | str] = {
+        "requests": figures.requests,
+        "uncached_input_tokens": figures.uncached_input_tokens,
+        "cache_read_tokens": figures.cache_read_tokens,
+        "cache_write_tokens": figures.cache_write_tokens,
+        "output_tokens": figures.output_tokens,
+        "reasoning_tokens": figures.reasoning_tokens,
+        "cost": format_nanos(figures.cost_nanos),
+        "amount": format_nanos(figures.amount_nanos),
+        "margin": format_nanos(figures.margin_nanos),
+        "estimated_amount": format_nanos(figures.estimated_amount_nanos),
+        "unpriced_requests": figures.unpriced_requests,
+    }
+    if not costs:
+        del view["cost"], view["margin"]
+    return view
+
+
+def usage_json(report: UsageReport, currency: str, *, costs: bool) -> Iterator[bytes]:
+    def view(row: UsageRow) -> dict[str, Any]:
+        bucket = None if row.bucket_ms is None else _format_bucket(row.bucket_ms)
+        groups = dict(zip(report.group_by, row.group, strict=True))
+        return {"bucket": bucket, **groups, **figures_view(row.figures, costs=costs)}
+
+    encode = msgspec.json.encode
+    yield b'{"currency":%b,"data":[' % encode(currency)
+    for at in range(0, len(report.rows), _ROWS_IN_A_PIECE):
+        yield (b"," if at else b"") + encode([view(row) for row in report.rows[at : at + _ROWS_IN_A_PIECE]])[1:-1]
+    yield b'],"total":%b}' % encode(figures_view(report.total, costs=costs))
+
+
+def usage_csv(report: UsageReport, currency: str, *, costs: bool) -> Iterator[bytes]:
+    """It has no total row, which a spreadsheet would add to the rest. `bucket_local` is the start on the wall clock."""
+
+    def cells(row: UsageRow) -> list[Cell]:
+        times: list[Cell] = []
+        if row.bucket_ms is not None:
+            times = [_format_bucket(row.bucket_ms), f"{to_datetime(row.bucket_ms, report.zone):%Y-%m-%d %H:%M}"]
+        figures = figures_view(row.figures, costs=costs).values()
+        return [*times, *row.group, *(Verbatim(n) if isinstance(n, str) else n for n in figures), currency]
+
+    times = ["bucket", "bucket_local"] if report.bucket else []
+    header = [*times, *report.group_by, *figures_view(report.total, costs=costs), "currency"]
+    return csv_pieces(header, map(cells, report.rows))
