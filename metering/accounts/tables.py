@@ -1,0 +1,62 @@
+"""The tables of customers, keys and tokens."""
+
+import sqlalchemy as sa
+
+from metering.db import Json, metadata
+
+ACCOUNTS = "accounts"
+"""The name under which copies of these tables are cached."""
+
+customers = sa.Table(
+    "customers",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("name", sa.Text, nullable=False),
+    sa.Column("address", sa.Text),
+    sa.Column("email", sa.Text),
+    sa.Column("prepaid", sa.Boolean, nullable=False),
+    sa.Column("tax_id", sa.Text),
+    sa.Column("tax_percent", sa.Text, nullable=False),
+    sa.Column("tax_note", sa.Text),
+    sa.Column("payment_days", sa.Integer, nullable=False),
+)
+
+api_keys = sa.Table(
+    "api_keys",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("digest", sa.LargeBinary, nullable=False, unique=True),
+    sa.Column("hint", sa.Text, nullable=False),
+    sa.Column("adopted", sa.Boolean, nullable=False),
+    sa.Column("name", sa.Text, nullable=False),
+    sa.Column("customer_id", sa.Text, sa.ForeignKey(customers.c.id), nullable=False, index=True),
+    sa.Column("tags", Json, nullable=False),
+    sa.Column("models", Json, nullable=False),
+    sa.Column("upstreams", Json, nullable=False),
+    sa.Column("requests_per_minute", sa.Integer),
+    sa.Column("max_concurrent", sa.Integer),
+    sa.Column("created_at_ms", sa.BigInteger, nullable=False),
+    sa.Column("expires_at_ms", sa.BigInteger),
+    sa.Column("revoked_at_ms", sa.BigInteger),
+)
+
+access_tokens = sa.Table(
+    "access_tokens",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("digest", sa.LargeBinary, nullable=False, unique=True),
+    sa.Column("hint", sa.Text, nullable=False),
+    sa.Column("name", sa.Text, nullable=False),
+    sa.Column("role", sa.Text, nullable=False),
+    sa.Column("customer_id", sa.Text, sa.ForeignKey(customers.c.id)),
+    sa.Column("created_at_ms", sa.BigInteger, nullable=False),
+    sa.Column("revoked_at_ms", sa.BigInteger),
+)
+
+first_run = sa.Table(
+    "first_run",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("at_ms", sa.BigInteger, nullable=False),
+)
+"""One row, from the moment that a server first starts on this database."""

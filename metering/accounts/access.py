@@ -1,0 +1,136 @@
+"""Who is asking, and what they may see. The API and the dashboard decide nothing about access themselves."""
+
+import hmac
+import os
+import threading
+import time
+from typing import Literal
+from weakref import WeakKeyDictionary
+
+import msgspec
+
+from metering.accounts.credentials import digest_of
+from metering.accounts.keys import keyring_of
+from metering.accounts.tokens import tokens_of
+from metering.db import Database, DatabaseAway
+from metering.errors import Forbidden, Unauthorized
+from metering.times import now_ms
+
+ADMIN_TOKEN_ENV = "METERING_ADMIN_TOKEN"
+LOOK_AGAIN_EVERY_S = 0.1
+
+Audience = Literal["admin", "unbound", "token", "any"]
+"""Admins; they and readers of all customers; they and readers bound to one; they and API keys."""
+
+NEEDED: dict[Audience, str] = {
+    "admin": "an admin token",
+    "unbound": "an admin token, or a reader token that is not bound to a customer",
+    "token": "an admin or reader token",
+    "any": "a token or an API key",
+}
+
+
+class Principal(msgspec.Struct, frozen=True, kw_only=True):
+    """A caller. `customer_id` and `key_id` are what it is confined to, and an API key has both."""
+
+    role: Literal["admin", "reader", "key"]
+    name: str = ""
+    customer_id: str | None = None
+    key_id: str | None = None
+
+    @property
+    def is_admin(self) -> bool:
+        return self.role == "admin"
+
+    @property
+    def sees_costs(self) -> bool:
+        """Whether it may see costs, reported costs, cost rates, markups and margins."""
+        return self.customer_id is None
+
+    def is_among(self, audience: Audience) -> bool:
+        return {"admin": self.is_admin, "unbound": self.sees_costs, "token": self.role != "key", "any": True}[audience]
+
+    def require(self, audience: Audience) -> None:
+        if not self.is_among(audience):
+            raise Forbidden(f"This needs {NEEDED[audience]}.")
+
+    def may_see(self, customer_id: str | None, key_id: str | None = None) -> bool:
+        """For one object with these owners. Where it may not, answer as if the object did not exist."""
+        return self.customer_id in (None, customer_id) and self.key_id in (None, key_id)
+
+    def narrow(self, customer_id: str | None = None, key_id: str | None = None) -> tuple[str | None, str | None]:
+        """The customer and the key to filter by, given those that were asked for. Apply both, before any look-up.
+
+        Asking for someone else's is refused in the same words whether or not it exists. A bound reader that names
+        another customer's key is not refused: the two filters together match nothing.
+        """
+        if self.customer_id is not None and customer_id not in (None, self.customer_id):
+            raise Forbidden(f'This credential may read only the customer "{self.customer_id}".')
+        if self.key_id is not None and key_id not in (None, self.key_id):
+            raise Forbidden("An API key may read only its own figures.")
+        return self.customer_id or customer_id, self.key_id or key_id
+
+
+OPERATOR = Principal(role="admin", name="Operator")
+"""Whoever has the command line or the server's environment, and so the database itself."""
+
+
+def authenticate(db: Database, secret: str) -> Principal:
+    """Raises `Unauthorized`, or `DatabaseAway` if the secret is unknown and the database cannot be asked.
+
+    A known secret takes no I/O. An unknown one may, so call this in a thread.
+    """
+    if principal := _find(db, secret):
+        return principal
+    look_again(db)
+    if principal := _find(db, secret):
+        return principal
+    raise Unauthorized("The token or key is not known.")
+
+
+def _find(db: Database, secret: str) -> Principal | None:
+    digest = digest_of(secret)
+    admin_secret = os.environ.get(ADMIN_TOKEN_ENV, "").strip()
+    if admin_secret and hmac.compare_digest(digest, digest_of(admin_secret)):
+        return OPERATOR
+    if token := tokens_of(db).value.get(digest):
+        if token.revoked_at_ms is not None:
+            raise Unauthorized("This token is revoked.")
+        return Principal(role=token.role, name=token.name, customer_id=token.customer_id)
+    if key := keyring_of(db).value.find(secret):
+        if (status := key.status(now_ms())) != "active":
+            raise Unauthorized(f"This key is {status}.")
+        return Principal(role="key", name=key.name, customer_id=key.customer_id, key_id=key.id)
+    return None
+
+
+class _LastLook:
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.at = float("-inf")
+        self.failure: str | None = None
+
+
+_last_looks: WeakKeyDictionary[Database, _LastLook] = WeakKeyDictionary()
+
+
+def look_again(db: Database) -> None:
+    """Refreshes the caches for a secret that another worker may just have made, at most ten times a second.
+
+    It raises `DatabaseAway` if the latest try failed, since the secret may then be a good one.
+    """
+    last = _last_looks.setdefault(db, _LastLook())
+    if db.away or not last.lock.acquire(timeout=2):
+        raise DatabaseAway("the database does not answer")
+    try:
+        if time.monotonic() - last.at >= LOOK_AGAIN_EVERY_S:
+            try:
+                db.refresh()
+                last.failure = None
+            except DatabaseAway as away:
+                last.failure = away.cause
+            last.at = time.monotonic()
+        if last.failure is not None:
+            raise DatabaseAway(last.failure)
+    finally:
+        last.lock.release()

@@ -1,0 +1,30 @@
+"""The credentials that the first start on a database makes, so that there is a way in."""
+
+import sqlalchemy as sa
+
+from metering.accounts.keys import NewKey, add_key
+from metering.accounts.tables import access_tokens, api_keys, first_run
+from metering.accounts.tokens import NewToken, add_token
+from metering.db import Database, upsert
+from metering.times import now_ms
+
+
+def welcome(db: Database, admin_token_is_set: bool) -> tuple[str | None, str | None]:
+    """The secrets of a new admin token and a new key, for the one caller that is first on this database.
+
+    Neither is made where the operator has already provided one.
+    """
+    with db.read() as connection:
+        if connection.scalar(sa.select(first_run.c.id)):
+            return None, None
+    admin_secret = key_secret = None
+    with db.write() as connection:
+        claim = upsert(connection, first_run).values(id=1, at_ms=now_ms()).on_conflict_do_nothing()
+        if not connection.scalar(claim.returning(first_run.c.id)):
+            return None, None
+        admins = sa.select(access_tokens.c.id).filter_by(role="admin", revoked_at_ms=None).limit(1)
+        if not admin_token_is_set and not connection.scalar(admins):
+            _, admin_secret = add_token(connection, NewToken(name="First admin token", role="admin"))
+        if not connection.scalar(sa.select(api_keys.c.id).limit(1)):
+            _, key_secret = add_key(connection, NewKey(name="First key"))
+    return admin_secret, key_secret

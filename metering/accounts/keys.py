@@ -1,0 +1,217 @@
+"""API keys: what callers show the proxy, and what their usage is booked to."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, tzinfo
+from fnmatch import fnmatchcase
+from typing import Annotated, Any
+
+import msgspec
+import sqlalchemy as sa
+from msgspec import UNSET, Meta, UnsetType
+from msgspec.structs import asdict, replace
+
+from metering.accounts.credentials import digest_of, hint_of, new_id, new_secret
+from metering.accounts.customers import DEFAULT_CUSTOMER, get_customer, given
+from metering.accounts.tables import ACCOUNTS, access_tokens, api_keys
+from metering.db import Cached, Database, changed
+from metering.errors import Conflict, Invalid, NotFound
+from metering.text import check_tags, check_text
+from metering.times import now_ms, parse_time
+
+MIN_SECRET_CHARS = 12
+MAX_SECRET_CHARS = 4096
+MAX_PATTERNS = 256
+MAX_RATE = 1_000_000_000
+
+Rate = Annotated[int, Meta(ge=1, le=MAX_RATE)]
+
+
+class Key(msgspec.Struct, frozen=True, kw_only=True):
+    """Empty `models` or `upstreams` allow all. An `adopted` key has a secret that was made elsewhere."""
+
+    id: str
+    name: str
+    customer_id: str = DEFAULT_CUSTOMER
+    hint: str = ""
+    adopted: bool = False
+    tags: dict[str, str] = {}
+    models: tuple[str, ...] = ()
+    upstreams: tuple[str, ...] = ()
+    requests_per_minute: int | None = None
+    max_concurrent: int | None = None
+    created_at_ms: int = 0
+    expires_at_ms: int | None = None
+    revoked_at_ms: int | None = None
+
+    def allows_model(self, name: str) -> bool:
+        return not self.models or any(name == pattern or fnmatchcase(name, pattern) for pattern in self.models)
+
+    def status(self, at_ms: int) -> str:
+        """`active`, `revoked` or `expired`."""
+        if self.revoked_at_ms is not None:
+            return "revoked"
+        return "expired" if self.expires_at_ms is not None and self.expires_at_ms <= at_ms else "active"
+
+
+class NewKey(msgspec.Struct, frozen=True, kw_only=True):
+    """`models` are glob patterns. `secret` adopts a key that callers already have."""
+
+    name: str
+    customer_id: str = DEFAULT_CUSTOMER
+    tags: dict[str, str] | None = None
+    models: tuple[str, ...] | None = None
+    upstreams: tuple[str, ...] | None = None
+    expires_at: str | None = None
+    requests_per_minute: Rate | None = None
+    max_concurrent: Rate | None = None
+    secret: str | None = None
+
+
+class KeyChange(msgspec.Struct, frozen=True, kw_only=True):
+    """A field that is left out stays as it is, and null clears one. A key cannot move to another customer."""
+
+    name: str | UnsetType = UNSET
+    tags: dict[str, str] | UnsetType | None = UNSET
+    models: tuple[str, ...] | UnsetType | None = UNSET
+    upstreams: tuple[str, ...] | UnsetType | None = UNSET
+    expires_at: str | UnsetType | None = UNSET
+    requests_per_minute: Rate | UnsetType | None = UNSET
+    max_concurrent: Rate | UnsetType | None = UNSET
+
+
+class Keyring:
+    """Every key, revoked and expired ones too, so that a refusal can say why."""
+
+    def __init__(self, connection: sa.Connection) -> None:
+        self._by_digest = {row.digest: _key_of(row) for row in connection.execute(api_keys.select())}
+        self.by_id = {key.id: key for key in self._by_digest.values()}
+
+    def find(self, secret: str) -> Key | None:
+        return self._by_digest.get(digest_of(secret))
+
+
+def keyring_of(db: Database) -> Cached[Keyring]:
+    return db.cached(ACCOUNTS, Keyring)
+
+
+def create_key(db: Database, new: NewKey, zone: tzinfo = UTC) -> tuple[Key, str]:
+    """The key and its secret. An `expires_at` with no offset is read in `zone`."""
+    with db.write() as connection:
+        return add_key(connection, new, zone)
+
+
+def add_key(connection: sa.Connection, new: NewKey, zone: tzinfo = UTC) -> tuple[Key, str]:
+    """`create_key`, within a write transaction."""
+    settings = _checked({field: getattr(new, field) for field in KeyChange.__struct_fields__}, zone)
+    customer = get_customer(connection, new.customer_id)
+    key = Key(id=new_id("key"), customer_id=customer.id, created_at_ms=now_ms(), **settings)
+    with _taking_secret(connection, key, new.secret) as (key, secret):
+        connection.execute(api_keys.insert().values(digest=digest_of(secret), **asdict(key)))
+    return key, secret
+
+
+def get_key(connection: sa.Connection, key_id: str, *, lock: bool = False) -> Key:
+    """Raises `NotFound` if there is none."""
+    query = api_keys.select().where(api_keys.c.id == check_text(key_id, "key_id"))
+    row = connection.execute(query.with_for_update(key_share=True) if lock else query).first()
+    if row is None:
+        raise no_such_key()
+    return _key_of(row)
+
+
+def no_such_key() -> NotFound:
+    # The id is not repeated, because people pass a secret in its place.
+    return NotFound('There is no key with that id. A key\'s id begins with "key_".')
+
+
+def list_keys(
+    connection: sa.Connection, customer_id: str | None = None, *, after: str | None = None, limit: int | None = None
+) -> list[Key]:
+    """Oldest first, revoked ones too."""
+    query = api_keys.select().order_by(api_keys.c.id).limit(limit)
+    if customer_id is not None:
+        query = query.where(api_keys.c.customer_id == check_text(customer_id, "customer_id"))
+    if after is not None:
+        query = query.where(api_keys.c.id > after)
+    return [_key_of(row) for row in connection.execute(query)]
+
+
+def update_key(db: Database, key_id: str, change: KeyChange, zone: tzinfo = UTC) -> Key:
+    settings = _checked(given(change), zone)
+    with db.write() as connection:
+        key = get_key(connection, key_id, lock=True)
+        if settings:
+            _store(connection, key_id, **settings)
+    return replace(key, **settings)
+
+
+def rotate_key(db: Database, key_id: str, secret: str | None = None) -> tuple[Key, str]:
+    """Gives the key a new secret, or adopts `secret`. It keeps its id, and so its history and its budgets."""
+    with db.write() as connection:
+        key = get_key(connection, key_id, lock=True)
+        if key.revoked_at_ms is not None:
+            raise Conflict(f"The key {key.id} is revoked, and stays so. Create a new one.")
+        with _taking_secret(connection, key, secret) as (key, secret):
+            _store(connection, key_id, digest=digest_of(secret), hint=key.hint, adopted=key.adopted)
+    return key, secret
+
+
+def revoke_key(db: Database, key_id: str) -> Key:
+    """Safe to repeat."""
+    with db.write() as connection:
+        key = get_key(connection, key_id, lock=True)
+        if key.revoked_at_ms is None:
+            key = replace(key, revoked_at_ms=now_ms())
+            _store(connection, key_id, revoked_at_ms=key.revoked_at_ms)
+    return key
+
+
+def _key_of(row: sa.Row[*tuple[Any, ...]]) -> Key:
+    return msgspec.convert(row, Key, from_attributes=True)
+
+
+def _store(connection: sa.Connection, key_id: str, **columns: Any) -> None:
+    connection.execute(api_keys.update().where(api_keys.c.id == key_id).values(columns))
+    changed(connection, ACCOUNTS)
+
+
+@contextmanager
+def _taking_secret(connection: sa.Connection, key: Key, adopted: str | None) -> Iterator[tuple[Key, str]]:
+    """Gives the block a secret to store, and refuses one that a key or a token already has."""
+    in_use = Conflict("secret is already in use, or belongs to a revoked key. Each key needs its own.")
+    secret = new_secret("mk") if adopted is None else adopted
+    if not MIN_SECRET_CHARS <= len(secret) <= MAX_SECRET_CHARS:
+        raise Invalid(f"secret must have {MIN_SECRET_CHARS} to {MAX_SECRET_CHARS:,} characters.")
+    if not re.fullmatch("[!-~]+", secret):
+        raise Invalid("secret must be printable ASCII with no spaces, since it travels in a header.")
+    if connection.scalar(sa.select(access_tokens.c.id).filter_by(digest=digest_of(secret))):
+        raise in_use
+    try:
+        yield replace(key, hint=hint_of(secret), adopted=adopted is not None), secret
+    except sa.exc.IntegrityError:
+        raise in_use from None
+    changed(connection, ACCOUNTS)
+
+
+def _checked(settings: dict[str, Any], zone: tzinfo) -> dict[str, Any]:
+    """From the fields of a `KeyChange` to those of a `Key`."""
+    checked: dict[str, Any] = {}
+    for field, value in settings.items():
+        match field:
+            case "name":
+                checked[field] = check_text(value, field)
+            case "tags":
+                checked[field] = check_tags(value or {})
+            case "models" | "upstreams":
+                if len(value or ()) > MAX_PATTERNS:
+                    raise Invalid(f"{field} has {len(value):,} names; the limit is {MAX_PATTERNS}.")
+                checked[field] = tuple(check_text(name, f"A name in {field}") for name in value or ())
+            case "expires_at":
+                checked["expires_at_ms"] = None if value is None else parse_time(value, field, zone)
+            case _:
+                if value is not None and not 1 <= value <= MAX_RATE:
+                    raise Invalid(f"{field} must be from 1 to {MAX_RATE:,}.")
+                checked[field] = value
+    return checked
