@@ -1,0 +1,5 @@
+"""The HTTP API: thin endpoints over the functions that the command line and the dashboard also use.
+
+What always holds: an endpoint is declared once, and its route and its OpenAPI description both come from that; the
+caller is known before the body is read; and bad input is a 4xx that names its cause, never a 500.
+"""

@@ -1,0 +1,5 @@
+"""Endpoints for accounting."""
+
+from metering.api.routing import Endpoints
+
+endpoints = Endpoints()

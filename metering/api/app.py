@@ -1,0 +1,150 @@
+"""Serves the declared endpoints: authenticate, read the request, run the function in a thread, answer."""
+
+import asyncio
+import importlib
+import logging
+from collections.abc import Callable
+from functools import cache
+from typing import TypeVar
+
+import anyio.to_thread
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.routing import BaseRoute, Route
+from starlette.types import Receive, Scope, Send
+
+from metering.accounts.access import Audience, Principal, authenticate
+from metering.accounts.keys import keyring_of
+from metering.accounts.tokens import tokens_of
+from metering.api.answers import answer, refuse
+from metering.api.inputs import arguments_of
+from metering.api.openapi import describe
+from metering.api.routing import PREFIX, Call, Endpoint
+from metering.config import Limits
+from metering.db import Database, DatabaseAway
+from metering.errors import NotFound, Refusal, TooLarge, TooSlow, Unauthorized
+from metering.ledger.books import Ledger
+
+MODULES = (
+    *("customers", "keys", "tokens", "prices"),
+    *("entries", "usage", "events", "exports", "openai_usage"),
+    *("budgets", "credits", "webhooks"),
+    *("periods", "invoices", "accounting", "reconcile"),
+)
+# Fewer than the pool has connections, so that reports never keep the ledger's writer waiting for one.
+THREADS = 10
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+
+class WrongMethod(Refusal):
+    status, code = 405, "method_not_allowed"
+
+
+class Fault(Refusal):
+    status, code = 500, "internal_error"
+
+
+def all_endpoints() -> list[Endpoint]:
+    return [endpoint for name in MODULES for endpoint in importlib.import_module(f"metering.api.{name}").endpoints]
+
+
+def routes(ledger: Ledger) -> list[BaseRoute]:
+    """The whole API. Some paths lie under /v1/organization, so put these ahead of the proxy's /v1."""
+    # Loaded now, so that credentials can be checked even if the database is away by the first request.
+    keyring_of(ledger.db), tokens_of(ledger.db)
+    threads = anyio.CapacityLimiter(THREADS)
+    endpoints = all_endpoints()
+    by_path: dict[str, dict[str, Endpoint]] = {}
+    for endpoint in sorted(endpoints, key=lambda endpoint: endpoint.path.count("{")):
+        by_path.setdefault(endpoint.path, {})[endpoint.method] = endpoint
+    by_path[PREFIX + "/{unknown:path}"] = {}
+    description = cache(lambda: describe(endpoints))
+    return [
+        Route(f"{PREFIX}/openapi.json", lambda _: answer(description())),
+        *(Route(path, _Resource(ledger, methods, threads)) for path, methods in by_path.items()),
+    ]
+
+
+async def demand(ledger: Ledger, request: Request, audience: Audience) -> Principal:
+    """The caller, or a `Refusal` to give to `answers.refuse`. Known credentials work while the database is away."""
+    scheme, _, secret = request.headers.get("authorization", "").partition(" ")
+    if scheme.lower() != "bearer" or not secret.strip():
+        raise Unauthorized('Send a token or an API key, as "Authorization: Bearer SECRET".')
+    principal = await in_thread(ledger.db, lambda: authenticate(ledger.db, secret.strip()))
+    principal.require(audience)
+    return principal
+
+
+async def in_thread(db: Database, work: Callable[[], T], threads: anyio.CapacityLimiter | None = None) -> T:
+    """Waits for `work` however long it takes, unless the database stops answering meanwhile."""
+    task = asyncio.create_task(anyio.to_thread.run_sync(work, abandon_on_cancel=True, limiter=threads))
+    try:
+        while not (await asyncio.wait([task], timeout=0.5))[0]:
+            _refuse_if_away(db)
+        return task.result()
+    finally:
+        task.cancel()
+
+
+class _Resource:
+    """The ASGI application of one path."""
+
+    def __init__(self, ledger: Ledger, methods: dict[str, Endpoint], threads: anyio.CapacityLimiter) -> None:
+        self._ledger = ledger
+        self._methods = methods
+        self._threads = threads
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            response = await self._respond(Request(scope, receive))
+        except Refusal as refusal:
+            response = refuse(refusal)
+        except ClientDisconnect:
+            return
+        except Exception:
+            log.exception("%s %r failed", scope["method"], scope["path"])
+            response = refuse(Fault("The server failed. Its log has the details."))
+        await response(scope, receive, send)
+
+    async def _respond(self, request: Request) -> Response:
+        if not self._methods:
+            raise NotFound(f"There is no such route. {PREFIX}/openapi.json lists them all.")
+        endpoint = self._methods.get(request.method)
+        if endpoint is None:
+            allowed = ", ".join(self._methods)
+            response = refuse(WrongMethod(f"This route takes only {allowed}."))
+            response.headers["Allow"] = allowed
+            return response
+        ledger = self._ledger
+        call = Call(ledger, await demand(ledger, request, endpoint.audience))
+        _refuse_if_away(ledger.db)
+        body = b"" if request.method == "GET" else await _read_body(request, ledger.config.limits)
+
+        def run() -> Response:
+            arguments = arguments_of(endpoint, request.path_params, request.scope["query_string"], body)
+            return answer(endpoint.function(call, **arguments))
+
+        return await in_thread(ledger.db, run, self._threads)
+
+
+def _refuse_if_away(db: Database) -> None:
+    if db.away:
+        raise DatabaseAway("the database does not answer")
+
+
+async def _read_body(request: Request, limits: Limits) -> bytes:
+    too_large = TooLarge(f"The body is over {limits.api_body_bytes:,} bytes, which limits.api_body_bytes allows.")
+    if int(request.headers.get("content-length", 0)) > limits.api_body_bytes:
+        raise too_large
+    body = bytearray()
+    try:
+        async with asyncio.timeout(limits.send_request_s):
+            async for piece in request.stream():
+                body += piece
+                if len(body) > limits.api_body_bytes:
+                    raise too_large
+    except TimeoutError:
+        raise TooSlow(f"The body did not arrive within {limits.send_request_s:g} seconds.") from None
+    return bytes(body)

@@ -1,0 +1,5 @@
+"""Endpoints for budgets."""
+
+from metering.api.routing import Endpoints
+
+endpoints = Endpoints()

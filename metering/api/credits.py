@@ -1,0 +1,5 @@
+"""Endpoints for credits."""
+
+from metering.api.routing import Endpoints
+
+endpoints = Endpoints()

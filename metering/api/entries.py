@@ -1,0 +1,5 @@
+"""Endpoints for entries."""
+
+from metering.api.routing import Endpoints
+
+endpoints = Endpoints()

@@ -1,0 +1,5 @@
+"""Endpoints for events."""
+
+from metering.api.routing import Endpoints
+
+endpoints = Endpoints()

@@ -1,0 +1,5 @@
+"""Endpoints for exports."""
+
+from metering.api.routing import Endpoints
+
+endpoints = Endpoints()

@@ -1,0 +1,146 @@
+"""From a request's path, query and body to an endpoint's typed arguments, or to a refusal that names the fault."""
+
+import difflib
+import json
+import math
+from functools import cache
+from typing import Any
+from urllib.parse import parse_qsl
+
+import msgspec
+from msgspec import inspect
+
+from metering.api.routing import Endpoint, Nothing
+from metering.errors import Invalid
+from metering.text import check_text
+
+MAX_NESTING = 16
+MAX_INTEGER = 2**53
+MAX_QUERY_PARAMETERS = 1000
+
+_type_info = cache(inspect.type_info)
+_SEQUENCES = (inspect.ListType, inspect.VarTupleType, inspect.SetType, inspect.FrozenSetType)
+
+
+def arguments_of(endpoint: Endpoint, path: dict[str, str], query: bytes, body: bytes) -> dict[str, Any]:
+    arguments = {name: _read_segment(text, name, endpoint.parameters[name]) for name, text in path.items()}
+    arguments["query"] = _read_query(query, endpoint.parameters.get("query", Nothing))
+    arguments["body"] = _read_body(body, endpoint.parameters.get("body", Nothing))
+    return {name: arguments[name] for name in endpoint.parameters}
+
+
+def _read_segment(text: str, name: str, expected: Any) -> Any:
+    try:
+        value = msgspec.convert(text, expected, strict=False)
+    except msgspec.ValidationError as error:
+        raise Invalid(f"{name}, in the path: {error}.") from None
+    _check(value, inspect.AnyType(), name)
+    return value
+
+
+def _read_query(query: bytes, expected: type[msgspec.Struct]) -> Any:
+    try:
+        pairs = parse_qsl(query.decode(), keep_blank_values=True, errors="strict", max_num_fields=MAX_QUERY_PARAMETERS)
+    except UnicodeDecodeError:
+        raise Invalid("The query is not UTF-8.") from None
+    except ValueError:
+        raise Invalid(f"The query has more than {MAX_QUERY_PARAMETERS:,} parameters.") from None
+    fields = _fields_of(_type_info(expected))
+    values: dict[str, Any] = {}
+    for given, text in pairs:
+        name = given if given in fields else given.removesuffix("[]")
+        if name not in fields:
+            raise _unknown("parameter", given, list(fields))
+        if any(isinstance(option, _SEQUENCES) for option in _options_of(fields[name])):
+            values.setdefault(name, []).append(text)
+        elif name in values:
+            raise Invalid(f'The parameter "{name}" is given twice.')
+        else:
+            values[name] = text
+    _check(values, inspect.AnyType(), "")
+    try:
+        read = msgspec.convert(values, expected, strict=False)
+    except msgspec.ValidationError as error:
+        raise _misfit(error) from None
+    _check(msgspec.to_builtins(read), inspect.AnyType(), "")
+    return read
+
+
+def _read_body(body: bytes, expected: Any) -> Any:
+    try:
+        text = body.decode("utf-8-sig").strip() or "{}"
+        # msgspec keeps the last of two equal keys, so the standard library looks first.
+        _check(json.loads(text, object_pairs_hook=_without_repeats), _type_info(expected), "")
+        return msgspec.json.decode(text, type=expected)
+    except msgspec.ValidationError as error:
+        raise _misfit(error) from None
+    except (json.JSONDecodeError, UnicodeDecodeError, msgspec.DecodeError) as error:
+        raise Invalid(f"The body is not valid JSON: {error}.", "invalid_json") from None
+    except ValueError:
+        raise Invalid("The body holds a number that is too large.") from None
+    except RecursionError:
+        raise _too_deep() from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields = {}
+    for name, value in pairs:
+        if name in fields:
+            raise Invalid(f"The field {json.dumps(name[:80])} is given twice.")
+        fields[name] = value
+    return fields
+
+
+def _check(value: Any, expected: inspect.Type, where: str, depth: int = 0) -> None:
+    """Refuses unknown fields, and values that a database cannot hold. Wrong types are left to msgspec."""
+    if depth > MAX_NESTING:
+        raise _too_deep()
+    match value:
+        case str():
+            check_text(value, where or "The body", max_chars=len(value), may_be_empty=True)
+        case int() | float() if abs(value) > MAX_INTEGER or math.isnan(value):
+            raise Invalid(f"{where or 'The body'} is out of range.")
+        case list() | tuple():
+            items = (option.item_type for option in _options_of(expected) if isinstance(option, _SEQUENCES))
+            item_type = next(items, inspect.AnyType())
+            for index, item in enumerate(value):
+                _check(item, item_type, f"{where}[{index}]", depth + 1)
+        case dict():
+            structs = [option for option in _options_of(expected) if isinstance(option, inspect.StructType)]
+            fields = {name: kind for struct in structs for name, kind in _fields_of(struct).items()}
+            for name, item in value.items():
+                _check(name, inspect.AnyType(), f"A name in {where or 'the body'}")
+                inside = f"{where}.{name[:80]}".removeprefix(".")
+                if structs and name not in fields:
+                    raise _unknown("field", inside, list(fields))
+                _check(item, fields.get(name) or inspect.AnyType(), inside, depth + 1)
+
+
+def _options_of(expected: inspect.Type) -> list[inspect.Type]:
+    match expected:
+        case inspect.Metadata(type=inner):
+            return _options_of(inner)
+        case inspect.UnionType(types=options):
+            return [inner for option in options for inner in _options_of(option)]
+    return [expected]
+
+
+def _fields_of(struct: inspect.Type) -> dict[str, inspect.Type]:
+    assert isinstance(struct, inspect.StructType)
+    return {field.encode_name: field.type for field in struct.fields}
+
+
+def _unknown(kind: str, name: str, known: list[str]) -> Invalid:
+    nearest = difflib.get_close_matches(name[:200].rpartition(".")[2].lower(), known, n=3)
+    advice = f"Did you mean {' or '.join(nearest)}?" if nearest else f"This takes {', '.join(known) or 'none'}."
+    return Invalid(f"Unknown {kind} {json.dumps(name[:200])}. {advice}", "unknown_parameter")
+
+
+def _misfit(error: msgspec.ValidationError) -> Invalid:
+    fault, _, where = str(error).partition(" - at `$")
+    fault = fault[:300].replace("`", "")
+    return Invalid(f"{where.strip('.`')}: {fault}." if where else f"{fault}.")
+
+
+def _too_deep() -> Invalid:
+    return Invalid(f"The body is nested more than {MAX_NESTING} levels deep.")

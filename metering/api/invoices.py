@@ -1,0 +1,5 @@
+"""Endpoints for invoices."""
+
+from metering.api.routing import Endpoints
+
+endpoints = Endpoints()

@@ -1,0 +1,5 @@
+"""Endpoints for openai usage."""
+
+from metering.api.routing import Endpoints
+
+endpoints = Endpoints()

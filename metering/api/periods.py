@@ -1,0 +1,5 @@
+"""Endpoints for periods."""
+
+from metering.api.routing import Endpoints
+
+endpoints = Endpoints()

@@ -1,0 +1,5 @@
+"""Endpoints for prices."""
+
+from metering.api.routing import Endpoints
+
+endpoints = Endpoints()

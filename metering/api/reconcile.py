@@ -1,0 +1,5 @@
+"""Endpoints for reconcile."""
+
+from metering.api.routing import Endpoints
+
+endpoints = Endpoints()

@@ -1,0 +1,5 @@
+"""Endpoints for webhooks."""
+
+from metering.api.routing import Endpoints
+
+endpoints = Endpoints()

@@ -1,0 +1,110 @@
+"""The `metering` program. It imports only the modules of the command that is run; `shell` says how to declare one."""
+
+import importlib
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperGroup
+
+from metering.cli.shell import ConfigOption, JsonOption, Shell, common_options, declared, printable
+from metering.db import DatabaseAway
+from metering.errors import Refusal
+
+# Each first word, with the help of its group and the modules in this package that declare its commands.
+COMMANDS = {
+    "serve": ("Run the proxy, the API and the dashboard.", "serve"),
+    "demo": ("Try it out on made-up data.", "demo"),
+    "customers": ("Who is billed.", "customers"),
+    "keys": ("API keys, which callers show the proxy.", "keys"),
+    "tokens": ("Tokens for the API and the dashboard.", "tokens"),
+    "prices": ("What models cost and what they sell for.", "prices"),
+    "exchange-rates": ("Rates for costs in other currencies.", "exchange_rates"),
+    "rerate": ("Price past requests again.", "rerate"),
+    "usage": ("Report usage.", "usage"),
+    "entries": ("The ledger's entries.", "entries", "entry"),
+    "events": ("Usage that did not pass the proxy.", "events"),
+    "adjustments": ("Fees, goodwill and true-ups.", "adjustments"),
+    "end-users": ("The names of end users.", "end_users"),
+    "budgets": ("Limits on spending.", "budgets"),
+    "credits": ("Prepaid credit and balances.", "credits"),
+    "webhooks": ("Where alerts are sent.", "webhooks"),
+    "periods": ("Months, and closing them.", "periods"),
+    "invoices": ("Invoices and credit notes.", "invoices"),
+    "export": ("Files for other systems.", "exports", "accounting"),
+    "reconcile": ("Compare the ledger with a provider's bill.", "reconcile"),
+    "stripe": ("Hand invoices to Stripe.", "stripe"),
+    "set-aside": ("Records that the database rejected.", "set_aside"),
+    "verify": ("Check that every total agrees with the entries.", "verify"),
+    "db": ("Back up or move the database.", "db"),
+}
+
+
+class _LazyGroup(TyperGroup):
+    def list_commands(self, ctx: Any) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        # An unknown word loads them all, so that Typer can suggest the nearest.
+        for word in [cmd_name] if cmd_name in COMMANDS else COMMANDS:
+            if word not in self.commands:
+                self.commands.update(typer.main.get_group(_load(word)).commands)
+        return self.commands.get(cmd_name)
+
+
+def _load(word: str) -> typer.Typer:
+    summary, *modules = COMMANDS[word]
+    for module in modules:
+        importlib.import_module(f"metering.cli.{module}")
+    root = typer.Typer(rich_markup_mode="markdown")
+    if word in declared:
+        root.command(word)(declared[word])
+        return root
+    group = typer.Typer(callback=common_options, no_args_is_help=True)
+    for name, function in declared.items():
+        if name.startswith(f"{word} "):
+            group.command(name.removeprefix(f"{word} "))(function)
+    root.add_typer(group, name=word, help=summary)
+    return root
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"metering {version('metering')}")
+        raise typer.Exit
+
+
+app = typer.Typer(cls=_LazyGroup, add_completion=False, no_args_is_help=True, rich_markup_mode="markdown")
+
+
+@app.callback()
+def _metering(
+    context: typer.Context,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Meter the usage of model endpoints, keep it in a ledger, and bill for it."""
+    common_options(context, config, as_json)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Always ends by raising `SystemExit`."""
+    shell = Shell()
+    try:
+        typer.main.get_command(app).main(arguments, prog_name="metering", obj=shell)
+    except DatabaseAway as away:
+        sys.exit(_failure(f"The database is not available: {away.cause}"))
+    except Refusal as refusal:
+        sys.exit(_failure(refusal.message))
+    except OSError as error:
+        sys.exit(_failure(f"{error.filename}: {error.strerror}." if error.filename else str(error)))
+    finally:
+        shell.close()
+
+
+def _failure(message: str) -> int:
+    print(f"metering: {printable(message)}", file=sys.stderr)
+    return 1

@@ -1,0 +1,155 @@
+'''How a command is declared, and what it is given: the ledger, and ways to print.
+
+    @command("budgets list")
+    def list_budgets(shell: Shell, hard: Annotated[bool, typer.Option(help="Only hard ones.")] = False) -> None:
+        """List budgets."""
+        shell.show(find(shell.ledger, hard), "id", "limit", "spent")
+
+A name is one word, or a group and a word, and any module that `main.COMMANDS` lists for a group may add to it. The
+parameters after `shell` are Typer's. Every command also takes `--config` and `--json`. To fail, raise a `Refusal`.
+'''
+
+import inspect
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+import msgspec
+import typer
+
+from metering.config import Config, load_config
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from metering.ledger.books import Ledger
+
+Function = TypeVar("Function", bound=Callable[..., None])
+
+ConfigOption = Annotated[
+    Path | None, typer.Option("--config", metavar="FILE", help="The settings. By default metering.toml, if it exists.")
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+_NUMBER = re.compile(r"-?[0-9][0-9,.]*%?|")
+
+declared: dict[str, Callable[..., None]] = {}
+
+
+class Shell:
+    def __init__(self) -> None:
+        self.config_path: Path | None = None
+        self.json = False
+
+    @cached_property
+    def config(self) -> Config:
+        return load_config(self.config_path)
+
+    @cached_property
+    def ledger(self) -> "Ledger":
+        from metering.ledger.books import open_ledger
+
+        return open_ledger(self.config)
+
+    @cached_property
+    def console(self) -> "Console":
+        from rich.console import Console
+
+        # In a pipe, a row stays on one line however long it is.
+        return Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 10_000)
+
+    def show(self, result: object, *columns: str) -> None:
+        """Prints a list as a table and one object as a line to a field. JSON has every field, whatever `columns` is."""
+        value = msgspec.to_builtins(result)
+        if self.json:
+            print(msgspec.json.format(msgspec.json.encode(value)).decode())
+        elif isinstance(value, dict):
+            names = columns or list(value)
+            width = max(map(len, names), default=0)
+            for name in names:
+                print(f"{printable(name):{width}}  {_cell(value.get(name))}".rstrip())
+        elif value:
+            names = columns or list(value[0])
+            self.table(list(names), [[row.get(name) for name in names] for row in value])
+        else:
+            self.say("There are none.")
+
+    def table(self, headings: list[str], rows: list[list[Any]]) -> None:
+        """Columns of numbers are set to the right."""
+        from rich import box
+        from rich.table import Table
+
+        cells = [[_cell(value) for value in row] for row in rows]
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+        for index, heading in enumerate(headings):
+            numeric = all(_NUMBER.fullmatch(row[index]) for row in cells)
+            table.add_column(printable(heading), justify="right" if numeric else "left", overflow="fold")
+        for row in cells:
+            table.add_row(*row)
+        self.console.print(table)
+
+    def say(self, line: str) -> None:
+        """A line for a person. With `--json` it goes to stderr."""
+        print(printable(line), file=sys.stderr if self.json else sys.stdout)
+
+    @contextmanager
+    def progress(self, description: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
+        """A bar on stderr, if that is a terminal. Call what it gives with each amount done."""
+        from rich.console import Console
+        from rich.markup import escape
+        from rich.progress import Progress
+
+        with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
+            task = bar.add_task(escape(printable(description)), total=total)
+            yield lambda amount: bar.advance(task, amount)
+
+    def close(self) -> None:
+        if "ledger" in vars(self):
+            self.ledger.db.close()
+
+
+def printable(text: str) -> str:
+    """With escapes in place of the characters that a terminal would obey and not show."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def common_options(context: typer.Context, config: ConfigOption = None, as_json: JsonOption = False) -> None:
+    shell = context.obj
+    shell.config_path = config or shell.config_path
+    shell.json |= as_json
+
+
+def command(name: str) -> Callable[[Function], Function]:
+    def declare(function: Function) -> Function:
+        def run(context: typer.Context, config: Path | None, as_json: bool, **arguments: Any) -> None:
+            common_options(context, config, as_json)
+            function(context.obj, **arguments)
+
+        # Typer reads a command's parameters from its signature, so the common ones are joined to the function's own.
+        _, *own = inspect.signature(function, eval_str=True).parameters.values()
+        common = inspect.signature(common_options).parameters.values()
+        parameters = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in (*own, *common)]
+        vars(run)["__signature__"] = inspect.Signature(parameters)
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        run.__doc__ = function.__doc__
+        declared[name] = run
+        return function
+
+    return declare
+
+
+def _cell(value: Any) -> str:
+    match value:
+        case None:
+            return ""
+        case bool():
+            return "yes" if value else "no"
+        case dict():
+            return ", ".join(f"{_cell(name)}={_cell(item)}" for name, item in value.items() if item is not None)
+        case list() | tuple():
+            return ", ".join(map(_cell, value))
+    return printable(str(value))

@@ -1,0 +1,5 @@
+"""Checks of billing."""
+
+from metering.verify.checks import Checks
+
+checks = Checks()

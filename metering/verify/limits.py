@@ -1,0 +1,5 @@
+"""Checks of limits."""
+
+from metering.verify.checks import Checks
+
+checks = Checks()

@@ -1,0 +1,5 @@
+"""Checks of rates."""
+
+from metering.verify.checks import Checks
+
+checks = Checks()

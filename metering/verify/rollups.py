@@ -1,0 +1,5 @@
+"""Checks of rollups."""
+
+from metering.verify.checks import Checks
+
+checks = Checks()
