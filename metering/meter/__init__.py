@@ -8,7 +8,8 @@ What always holds:
 """
 
 from metering.meter.call import Call, Route, read_call, route_for
-from metering.meter.counting import Counter, count_prompt, load_counter
+from metering.meter.counter import Counter
+from metering.meter.counting import count_prompt, load_counter
 from metering.meter.fields import MAX_FIELDS, MAX_JSON_DEPTH, BadCall
 from metering.meter.framing import EventTooLarge
 from metering.meter.meter import Meter

@@ -29,6 +29,7 @@ class Answer(ABC):
         self.output: Output | None = None
         self.least_output_tokens = 0
         self.web_searches = 0
+        self.tool_calls = 0
         self.cost: Decimal | None = None
         self.said = Generated()
         """The output that `output` does not cover, but for reasoning."""

@@ -3,7 +3,7 @@
 import msgspec
 
 from metering.meter.decoding import MAX_NAME_CHARS, clean_name
-from metering.meter.fields import BadCall, Fields
+from metering.meter.fields import BadCall, Fields, too_deep
 from metering.meter.protocol import Protocol
 from metering.meter.protocols import PROTOCOLS
 
@@ -57,6 +57,13 @@ def route_for(path: str) -> Route | None:
 
 def read_call(route: Route, body: bytes) -> Call:
     """Raises `BadCall` for a request that the meter and the upstream could understand differently."""
+    try:
+        return _read_call(route, body)
+    except RecursionError:
+        raise too_deep() from None
+
+
+def _read_call(route: Route, body: bytes) -> Call:
     fields = Fields(body, route.protocol.fields)
     model = route.model or _model(fields)
     stream = route.metered and (route.stream or fields.get("stream") is True)

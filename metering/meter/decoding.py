@@ -2,13 +2,11 @@
 
 import json
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
 MAX_NAME_CHARS = 256
-
-_Shape = TypeVar("_Shape", bound=msgspec.Struct)
 
 
 def loads(document: bytes) -> Any:
@@ -19,8 +17,8 @@ def loads(document: bytes) -> Any:
         return json.loads(document.decode("utf-8-sig", "replace"), strict=False)
 
 
-def salvage(document: bytes, shape: type[_Shape]) -> _Shape:
-    """The fields of `document` that fit `shape`, so that one odd field does not lose the usage beside it."""
+def salvage(document: bytes, shape: Any) -> Any:
+    """The fields of `document` that fit the Struct `shape`, so that one odd field does not lose the usage beside it."""
     found = loads(document)
     if not isinstance(found, dict):
         raise ValueError("not a JSON object")

@@ -15,7 +15,9 @@ MAX_FIELDS = 1000
 
 _STRING = rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
 _BEFORE_VALUE = re.compile(rb"\s*[{,]\s*" + _STRING + rb"\s*:\s*")
-_ALL_BUT_OPENERS = bytes(set(range(256)) - set(b"[{"))
+_SQUARE = bytes.maketrans(b"{}", b"[]")
+_ALL_BUT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+_USUAL_DEPTH = 8
 
 
 class BadCall(Exception):
@@ -79,16 +81,23 @@ def _members(document: bytes) -> dict[_Key, msgspec.Raw]:
             members = _decode(document)
         except msgspec.DecodeError:
             members = _decode(strict_copy(document))
-    except RecursionError:
-        raise _too_deep() from None
     except msgspec.ValidationError:
         raise BadCall("invalid_json", "The body must be a JSON object.") from None
     except (msgspec.DecodeError, UnicodeDecodeError):
         raise BadCall("invalid_json", "The body is not valid JSON in UTF-8.") from None
-    # Few bodies have enough brackets to be worth the slower, exact look.
-    if len(document.translate(None, _ALL_BUT_OPENERS)) > MAX_JSON_DEPTH and not _within_depth().fullmatch(document):
-        raise _too_deep()
+    if _looks_deep(document) and not _within_depth().fullmatch(document):
+        raise too_deep()
     return members
+
+
+def _looks_deep(document: bytes) -> bool:
+    """Spares nearly all bodies the exact look. Brackets in strings can fool it, up to the parser's own limit."""
+    if len(document) <= 2 * MAX_JSON_DEPTH:
+        return False
+    brackets = document.translate(_SQUARE, _ALL_BUT_BRACKETS)
+    for _ in range(_USUAL_DEPTH):
+        brackets = brackets.replace(b"[]", b"")
+    return _USUAL_DEPTH + brackets.count(b"[") > MAX_JSON_DEPTH
 
 
 def _decode(document: bytes) -> dict[_Key, msgspec.Raw]:
@@ -102,7 +111,7 @@ def _decode(document: bytes) -> dict[_Key, msgspec.Raw]:
     return msgspec.json.decode(document, type=dict[_Key, msgspec.Raw], dec_hook=key)
 
 
-def _too_deep() -> BadCall:
+def too_deep() -> BadCall:
     return BadCall("json_too_deep", f"The body nests more than {MAX_JSON_DEPTH} levels deep. Flatten it.")
 
 

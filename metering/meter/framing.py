@@ -1,7 +1,7 @@
 """Cuts a stream of bytes into whole events. It works on bytes, since text has more line ends than SSE does."""
 
 import re
-from collections.abc import Container
+from collections.abc import Collection
 
 _LF, _CR = b"\n\r"
 _EVENT = re.compile(rb"(?:[^\r\n]++(?:\r\n?+|\n|\Z))*+(?:\r\n?+|\n|\Z)")
@@ -44,8 +44,12 @@ class SseFramer:
         self._held.clear()
         return rest, payloads_of(rest)
 
-    def without(self, whole: bytes, payloads: Container[bytes]) -> bytes:
+    def without(self, whole: bytes, payloads: Collection[bytes]) -> bytes:
         """`whole`, as `feed` just gave it, less the events that carry one of `payloads`."""
+        first, *others = payloads
+        before, found, after = whole.partition(b"data: %s\n\n" % first)
+        if found and not others and before[-2:] in (b"", b"\n\n") and first not in before and first not in after:
+            return before + after
         kept = []
         for event in filter(None, _EVENT.findall(whole)):
             withheld = any(payload in payloads for payload in payloads_of(event))
@@ -115,9 +119,9 @@ def _unusual_payloads(event: bytes) -> list[bytes]:
     return [data] * bool(data) + [_ERROR] * is_error
 
 
-_OUTSIDE_STRING = re.compile(rb'(?:[^"{}\]]++|"[^"\\]*+")*+')
-_INSIDE_STRING = re.compile(rb'[^"\\]*+(?:\\.[^"\\]*+)*+', re.DOTALL)
-END_OF_ARRAY = b"[DONE]"
+_OUTSIDE_STRING = re.compile(rb'(?:[^"{}\]]++|"[^"\\]*+")*')
+_INSIDE_STRING = re.compile(rb'[^"\\]*+(?:\\.[^"\\]*+)*', re.DOTALL)
+_END_OF_ARRAY = b"[DONE]"
 
 
 class ArrayFramer:
@@ -142,7 +146,7 @@ class ArrayFramer:
             if end - cut > self._max_event_bytes:
                 raise EventTooLarge(self._max_event_bytes)
             is_object = held.startswith(b"}", end - 1)
-            payloads.append(bytes(held[held.index(b"{", cut) : end]) if is_object else END_OF_ARRAY)
+            payloads.append(bytes(held[held.index(b"{", cut) : end]) if is_object else _END_OF_ARRAY)
             cut = end
         if not cut and len(held) > self._max_event_bytes:
             raise EventTooLarge(self._max_event_bytes)
@@ -155,7 +159,7 @@ class ArrayFramer:
     def end(self) -> tuple[bytes, list[bytes]]:
         return bytes(self._held) if self._held.isspace() else b"", []
 
-    def without(self, whole: bytes, payloads: Container[bytes]) -> bytes:
+    def without(self, whole: bytes, payloads: Collection[bytes]) -> bytes:
         """No protocol that streams an array is asked for usage, so there is nothing to withhold."""
         return whole
 
@@ -169,7 +173,7 @@ class ArrayFramer:
             skipped = (_INSIDE_STRING if self._in_string else _OUTSIDE_STRING).match(held, self._scanned)
             assert skipped is not None, "both patterns match nothing at all"
             self._scanned = skipped.end()
-            mark = held[self._scanned : self._scanned + 1]
+            mark = bytes(held[self._scanned : self._scanned + 1])
             if mark in (b"", b"\\"):
                 return 0
             self._scanned += 1

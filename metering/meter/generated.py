@@ -1,11 +1,11 @@
 """Generated text, held until it is counted or the provider's figures cover it."""
 
-import re
 from collections.abc import Callable, Hashable
+
+from metering.meter.counter import WORD_START
 
 _CONTEXT_CHARS = 128
 _MAX_CONTEXTS = 256
-_WORD_START = re.compile(r"(?<=\S) ")
 
 
 class Generated:
@@ -69,5 +69,5 @@ class Generated:
 def _last_words(text: str) -> str:
     if len(text) <= _CONTEXT_CHARS:
         return text
-    start = _WORD_START.search(text, len(text) - _CONTEXT_CHARS)
+    start = WORD_START.search(text, len(text) - _CONTEXT_CHARS)
     return text[start.start() if start else -_CONTEXT_CHARS :]

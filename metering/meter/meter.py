@@ -6,7 +6,8 @@ from functools import partial
 import msgspec
 
 from metering.meter.call import Call
-from metering.meter.counting import Counter, PromptCount, measure_prompt
+from metering.meter.counter import Counter
+from metering.meter.counting import PromptCount, count_output, measure_prompt
 from metering.meter.decoding import clean_name, salvage
 from metering.meter.figures import Input, Output
 from metering.meter.framing import ArrayFramer, SseFramer, payloads_of
@@ -112,7 +113,7 @@ class Meter:
         return framer.last_event(msgspec.json.encode(error), named=protocol.names_events)
 
     def output_ceiling(self) -> int:
-        """An estimate of the output tokens so far, at no cost, that errs on the high side."""
+        """The output tokens so far, at no cost: what is known, and an estimate of the rest that is rarely too low."""
         answer = self._answer
         return (answer.output.tokens if answer.output else 0) + answer.said.ceiling() + answer.thought.ceiling()
 
@@ -135,10 +136,11 @@ class Meter:
         if (reading := self.reported()) is not None:
             return lambda: reading
         answer = self._answer
-        count = partial(self._counter.count, model=self._call.model)
+        count = partial(count_output, call=self._call, counter=self._counter)
         count_said, count_thought = answer.said.hand_over(count), answer.thought.hand_over(count)
         reported_input, reported = answer.input, answer.output or Output()
         least_tokens, web_searches = answer.least_output_tokens, answer.web_searches
+        tool_calls, is_framed = answer.tool_calls, bool(answer.said) and answer.finished and not reported.tokens
         is_mixed = reported_input or reported.tokens
         so_far = self._reading("mixed" if is_mixed else "counted", Usage())
 
@@ -146,7 +148,8 @@ class Meter:
             if self._prompt is None:
                 self._prompt = measure_prompt(self._call, self._counter)
             thought = count_thought()
-            tokens = max(reported.tokens + count_said() + thought, least_tokens)
+            said = max(count_said() + is_framed * self._prompt.output_framing.tokens(tool_calls), 0)
+            tokens = max(reported.tokens + said + thought, least_tokens)
             output = Output(tokens, min(reported.reasoning + thought, tokens), reported.audio, reported.image)
             usage = _usage(reported_input or Input(self._prompt.tokens), output, web_searches)
             flags = so_far.flags + ("hidden_usage",) * self._prompt.may_hide_usage
@@ -191,6 +194,7 @@ class Meter:
         else:
             answer.done = True
             self._read(body)
+            self._unreadable |= not body.strip()
             answer.failed |= self._unreadable
         answer.finished = answer.done = True
 

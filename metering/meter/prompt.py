@@ -27,14 +27,17 @@ class Function(msgspec.Struct, frozen=True):
     description: str
     schema: dict[str, Any]
 
+    def as_tool(self) -> dict[str, Any]:
+        """As a chat request writes it."""
+        definition = {"name": self.name, "description": self.description, "parameters": self.schema}
+        return {"type": "function", "function": definition}
+
 
 class Prompt(msgspec.Struct):
     messages: list[Message] = []
     bare_texts: list[str] = []
     """Text that the model sees with no framing: the prompts of a completion, the inputs of an embedding."""
     functions: list[Function] = []
-    tool_choice: str = "auto"
-    """`auto`, `none`, `required`, or `function` with `forced_function`."""
     forced_function: str = ""
     response_format: Function | None = None
     fixed_tokens: int = 0

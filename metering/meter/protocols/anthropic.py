@@ -13,7 +13,6 @@ from metering.meter.prompt import Function, Message, Prompt, ToolCall
 from metering.meter.protocol import Protocol, output_limit
 
 _TOOL_CALL_TOKENS = 30
-_TOOL_INSTRUCTIONS_TOKENS = 300
 _COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")
 _ERROR_TYPES = {
     401: "authentication_error",
@@ -137,8 +136,7 @@ def _read_prompt(request: dict[str, Any]) -> Prompt:
             prompt.functions.append(Function(name, description, as_object(tool["input_schema"])))
         else:
             prompt.may_hide_usage = True
-    if forced := as_text(as_object(request.get("tool_choice")).get("name")):
-        prompt.tool_choice, prompt.forced_function = "function", forced
+    prompt.forced_function = as_text(as_object(request.get("tool_choice")).get("name"))
     output_format = as_object(request.get("output_config")).get("format") or request.get("output_format")
     if schema := as_object(as_object(output_format).get("schema")):
         prompt.response_format = Function("", "", schema)

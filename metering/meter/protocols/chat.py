@@ -58,7 +58,7 @@ class ChatAnswer(Answer):
         super().__init__(choices)
         self._started: set[int | None] = set()
         self._ended: set[int | None] = set()
-        self._tool_calls = 0
+        self._last_call: tuple[tuple[int, str] | None, str] = (None, "")
         self._usage: dict[str, Any] = {}
 
     def read(self, event: _Chunk) -> bool:
@@ -91,7 +91,11 @@ class ChatAnswer(Answer):
         if event.x_groq:
             usage = usage or as_object(event.x_groq).get("usage")
             self.failed |= bool(as_object(event.x_groq).get("error"))
-        return self._read_usage(usage, event) if usage else False
+        if usage is None:
+            return False
+        if usage:
+            self._read_usage(usage, event)
+        return not event.choices and not event.error
 
     def close(self) -> None:
         # A host that ignores `n` has finished once the choices that it did start have.
@@ -104,10 +108,10 @@ class ChatAnswer(Answer):
             self.failed |= finish_reason == "error"
         self.finished = len(self._ended) >= max(len(self._started), self.choices)
 
-    def _read_usage(self, usage: Any, event: _Chunk) -> bool:
+    def _read_usage(self, usage: Any, event: _Chunk) -> None:
         if not isinstance(usage, dict):
             self.doubtful = True
-            return False
+            return
         # A total describes only the figures that it came with.
         self._usage.pop("total_tokens", None)
         self._usage = overwritten(self._usage, usage) if self._usage else usage
@@ -115,7 +119,6 @@ class ChatAnswer(Answer):
         self.service_tier = self.service_tier or usage.get("service_tier")
         # Groq's compound models sum the tokens of several models, which have different rates.
         self.doubtful |= len(as_list(as_object(event.usage_breakdown).get("models"))) > 1
-        return not event.choices and not event.error
 
     def _read_parts(self, index: int, parts: Any) -> None:
         for part in map(as_object, as_list(parts)):
@@ -139,12 +142,15 @@ class ChatAnswer(Answer):
         self.said.fixed_tokens += GENERATED_IMAGE_TOKENS * len(as_list(delta.images))
         for position, fragment in enumerate(as_list(delta.tool_calls or delta.function_call)):
             call = _tool_call(fragment)
-            if call.name:
-                self._tool_calls += 1
+            run = (index, as_text(as_object(fragment).get("index", position)))
+            # Some hosts repeat the name in every fragment, and others give every call the same index.
+            if call.name and (run != self._last_call[0] or call.id not in ("", self._last_call[1])):
+                self._last_call = (run, call.id)
+                self.tool_calls += 1
                 self.said.fixed_tokens += TOOL_CALL_TOKENS
-                self.said.add((index, "name", self._tool_calls), call.name)
+                self.said.add((index, "name", self.tool_calls), call.name)
             if call.arguments:
-                self.said.add((index, as_text(as_object(fragment).get("index", position))), call.arguments)
+                self.said.add(run, call.arguments)
 
 
 def _tool_call(value: Any) -> ToolCall:

@@ -108,10 +108,8 @@ def read_tools(tools: Any, choice: Any, prompt: Prompt) -> None:
             read_tools(tool.get("tools"), None, prompt)
         else:
             prompt.may_hide_usage = True
-    if isinstance(choice, str):
-        prompt.tool_choice = choice
-    elif name := (as_object(as_object(choice).get("function")) or as_object(choice)).get("name"):
-        prompt.tool_choice, prompt.forced_function = "function", as_text(name)
+    if name := (as_object(as_object(choice).get("function")) or as_object(choice)).get("name"):
+        prompt.forced_function = as_text(name)
 
 
 def read_function(definition: dict[str, Any], schema_field: str) -> Function:

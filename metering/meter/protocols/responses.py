@@ -87,8 +87,9 @@ class ResponsesAnswer(Answer):
 
     def _read_call(self, item: _Item) -> None:
         if item.type in _CALLS:
+            self.tool_calls += 1
             self.said.fixed_tokens += TOOL_CALL_TOKENS
-            self.said.add(("name", self.said.pieces), as_text(item.name))
+            self.said.add(("name", self.tool_calls), as_text(item.name))
 
     def _read_output(self, items: list[_Item]) -> None:
         for index, item in enumerate(items):
