@@ -1,12 +1,13 @@
 """The SHA-256 digest of a month's entries."""
 
 import hashlib
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 
 import msgspec
 import sqlalchemy as sa
 
 from metering.billing.periods import booked_between
-from metering.db import Database
 from metering.ledger.tables import entries
 
 # Stored digests depend on this list, so a column that `entries` gains later does not join it. The end user is here
@@ -22,17 +23,20 @@ COLUMNS = (
 _PAGE_IDS = 5_000
 
 
-def digest_of(db: Database, start_ms: int, end_ms: int) -> tuple[int, str]:
-    """The number of entries booked in a closed range, and the digest of one JSON array to a line for each, by id."""
+def digest_of(read: Callable[[], AbstractContextManager[sa.Connection]], start_ms: int, end_ms: int) -> tuple[int, str]:
+    """The number of entries booked in a closed range, and the digest of one JSON array to a line for each, by id.
+
+    `read` gives the connection for each page, so that no transaction need last as long as a month takes.
+    """
     booked = booked_between(start_ms, end_ms)
-    with db.read() as connection:
+    with read() as connection:
         first, last = connection.execute(
             sa.select(sa.func.min(entries.c.id), sa.func.max(entries.c.id)).where(booked)
         ).one()
     page = sa.select(*(entries.c[name] for name in COLUMNS)).where(booked).order_by(entries.c.id)
     encoder, digest, count = msgspec.json.Encoder(), hashlib.sha256(), 0
     for low in range(first, last + 1, _PAGE_IDS) if first else ():
-        with db.read() as connection:
+        with read() as connection:
             rows = connection.execute(page.where(entries.c.id >= low, entries.c.id < low + _PAGE_IDS)).all()
         digest.update(encoder.encode_lines(map(tuple, rows)))
         count += len(rows)

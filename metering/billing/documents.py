@@ -8,7 +8,7 @@ import msgspec
 from metering.config import Seller
 
 DocumentKind = Literal["invoice", "credit_note"]
-LineKind = Literal["usage", "late_usage", "correction", "adjustment", "credit_note", "rounding"]
+LineKind = Literal["usage", "late_usage", "correction", "no_charge", "adjustment", "credit_note", "rounding"]
 
 
 class Buyer(msgspec.Struct, frozen=True, kw_only=True):
@@ -27,7 +27,7 @@ class Line(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     description: str
     model: str | None = None
     unit: str | None = None
-    """The name of a rate, such as `input` or `web_search`. Null on a line that is not usage."""
+    """The name of a rate, such as `input`; or `usage`, which counts requests that no rate priced. Else null."""
     quantity: int = 1
     unit_price: Decimal | None = None
     """The price of `per` units. Null where no rate gave the amount."""

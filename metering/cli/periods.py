@@ -1,1 +1,69 @@
-"""Commands for periods."""
+"""Commands to review and close months."""
+
+from typing import Annotated
+
+import msgspec
+import typer
+
+from metering.billing import periods
+from metering.billing.closing import close_period
+from metering.billing.review import review
+from metering.billing.views import period_view, review_view
+from metering.cli.shell import Shell, command
+
+Month = Annotated[str, typer.Argument(metavar="MONTH", help="Such as 2026-11.")]
+
+
+@command("periods list")
+def list_periods(shell: Shell) -> None:
+    """List the months from the ledger's first to the present one."""
+    with shell.ledger.db.read() as connection:
+        found = periods.list_periods(connection, shell.ledger.zone)
+    shell.show([period_view(period) for period in found], "period", "status", "entries", "closed_at", "invoiced_at")
+
+
+@command("periods show")
+def show_period(shell: Shell, month: Month) -> None:
+    """Show a month's control totals, and whatever blocks its close."""
+    view = review_view(review(shell.ledger, month), shell.ledger.currency)
+    if shell.json:
+        shell.show(view)
+        return
+    closed = {name: getattr(view, name) for name in ("closed_at", "overridden", "entries", "digest")}
+    heading = {"period": view.period, "status": view.status, "currency": view.currency}
+    shell.show(heading | {name: value for name, value in closed.items() if value} | msgspec.to_builtins(view.totals))
+    shell.say("")
+    for blocker in view.blockers:
+        shell.say(f"Blocks the close: {blocker.problem} {blocker.remedy}")
+    if not view.blockers:
+        steps = {
+            "open": f"Nothing blocks the close. Next: metering periods close {month}",
+            "closing": f"The close has not finished. Complete it: metering periods close {month}",
+            "closed": f"Next: metering invoices issue {month}",
+            "invoiced": f"Its invoices are issued. See them: metering invoices list --period {month}",
+        }
+        shell.say(steps[view.status])
+
+
+@command("periods close")
+def close(
+    shell: Shell,
+    month: Month,
+    force: Annotated[bool, typer.Option("--force", help="Override what blocks it, if the month has ended.")] = False,
+) -> None:
+    """Close a month and every earlier one. This cannot be undone."""
+    ledger = shell.ledger
+    with ledger.db.read() as connection:
+        done = {period.month for period in periods.closed_periods(connection, ledger.zone) if period.digest}
+    with shell.progress(f"Closing {month}"):
+        period = close_period(ledger, month, force=force)
+    with ledger.db.read() as connection:
+        new = [closed for closed in periods.closed_periods(connection, ledger.zone) if closed.month not in done]
+    for closed in new:
+        shell.say(f"Closed {closed.month}. Entries: {closed.entries or 0:,}. SHA-256: {closed.digest}")
+    for problem in period.overridden if new else ():
+        shell.say(f"Overridden: {problem}")
+    if not new:
+        shell.say(f"{month} was already closed. Nothing has changed.")
+    if shell.json:
+        shell.show(period_view(period))

@@ -1,5 +1,133 @@
-"""Checks of billing."""
+"""Checks that closed months have not changed, and that invoices and credit notes agree with their entries."""
 
-from metering.verify.checks import Checks
+from collections.abc import Iterator
+from contextlib import nullcontext
+
+import sqlalchemy as sa
+
+from metering.billing.charges import IS_INVOICED
+from metering.billing.credit import position_of
+from metering.billing.currency import format_minor, round_minor, tax_on
+from metering.billing.digest import digest_of
+from metering.billing.documents import Invoice
+from metering.billing.numbering import number_of
+from metering.billing.periods import booked_between, closed_periods, closed_until_ms
+from metering.billing.store import list_invoices
+from metering.billing.tables import invoices
+from metering.db import exact_sum
+from metering.ledger.books import Ledger
+from metering.ledger.limits.tables import credits
+from metering.ledger.tables import entries
+from metering.money import format_nanos
+from metering.times import month_bounds, month_of
+from metering.verify.checks import Checks, entry_batches
 
 checks = Checks()
+
+
+@checks.add
+def digests(ledger: Ledger, connection: sa.Connection) -> Iterator[str]:
+    """Each closed month's entries have the digest that was stored at its close."""
+    periods = closed_periods(connection, ledger.zone)
+    if periods and periods[-1].end_ms != closed_until_ms(connection):
+        yield f"The last closed month is {periods[-1].month}, but the books are closed up to another time."
+    if periods and connection.scalar(sa.select(entries.c.id).where(booked_between(0, periods[0].start_ms)).limit(1)):
+        yield f"An entry has been booked before {periods[0].month}, the first month that was closed."
+    for period in periods:
+        # A close that is still at work has no digest yet, and an invoice run makes sure of one.
+        if period.digest is None and period.status == "closing":
+            continue
+        count, sha256 = digest_of(lambda: nullcontext(connection), period.start_ms, period.end_ms)
+        if (count, sha256) != (period.entries, period.digest):
+            yield (
+                f"{period.month} has changed since it was closed: {count:,} entries with digest {sha256}, "
+                f"against {period.entries} with {period.digest}."
+            )
+
+
+@checks.add
+def invoiced_entries(ledger: Ledger, connection: sa.Connection) -> Iterator[str]:
+    """Each entry of an invoiced month is on one invoice or credit note, whose subtotal is their sum rounded once."""
+    periods = {period.month: period for period in closed_periods(connection, ledger.zone)}
+    is_invoice = invoices.c.kind == "invoice"
+    for number in connection.scalars(sa.select(invoices.c.number).where(is_invoice, invoices.c.period.not_in(periods))):
+        yield f"{number} is for a month that is not closed."
+    for period in periods.values():
+        by_customer = sa.select(entries.c.customer_id, exact_sum(entries.c.amount_nanos)).group_by("customer_id")
+        booked = by_customer.where(booked_between(period.start_ms, period.end_ms), IS_INVOICED)
+        owed = {customer_id: nanos for customer_id, nanos in connection.execute(booked)}
+        stated = sa.select(invoices.c.number, invoices.c.customer_id, invoices.c.exact_nanos)
+        for number, customer_id, nanos in connection.execute(stated.where(is_invoice).filter_by(period=period.month)):
+            if (found := owed.pop(customer_id, None)) != nanos:
+                yield f"{number} rests on {format_nanos(nanos)}, but its entries come to {format_nanos(found or 0)}."
+        for customer_id in owed if period.status == "invoiced" else ():
+            yield f'The entries of "{customer_id}" in {period.month} are on no invoice.'
+
+    notes = {
+        note.lines[0].entry_id: (note.number, note.customer_id, note.period, note.exact_nanos)
+        for note in _documents(connection)
+        if note.kind == "credit_note"
+    }
+    for batch in entry_batches(connection, entries.c.kind == "credit_note"):
+        for entry in batch:
+            number, *figures = notes.pop(entry.id, (None,))
+            if number is None:
+                yield f"Entry {entry.id} is on no credit note."
+            elif figures != [entry.customer_id, month_of(entry.booked_at_ms, ledger.zone), entry.amount_nanos]:
+                yield f"{number} differs from its entry, {entry.id}, in customer, month or amount."
+    for number, *_ in notes.values():
+        yield f"{number} has no entry."
+
+
+@checks.add
+def invoice_totals(ledger: Ledger, connection: sa.Connection) -> Iterator[str]:
+    """Each document's lines add up to its subtotal, its tax and total follow, and its number leaves no gap."""
+    for document in _documents(connection):
+        currency = document.currency
+        # A credit note's tax is rounded together with that of the earlier notes on its invoice.
+        notes = list_invoices(connection, corrects=document.corrects) if document.corrects else []
+        earlier = [note for note in notes if note.position < document.position]
+        tax = tax_on(document.net_nanos + sum(note.net_nanos for note in earlier), document.tax_percent, currency)
+        for name, stated, found in (
+            ("lines", sum(line.amount_nanos for line in document.lines), document.subtotal_nanos),
+            ("subtotal", document.subtotal_nanos, round_minor(document.exact_nanos, currency)),
+            ("tax", document.tax_nanos, tax - sum(note.tax_nanos for note in earlier)),
+            ("total", document.total_nanos, document.net_nanos + document.tax_nanos),
+        ):
+            if stated != found:
+                yield f"{document.number}: the {name} should come to {format_nanos(found)}, not {format_nanos(stated)}."
+    last: dict[str, int] = {}
+    numbers = sa.select(invoices.c.series, invoices.c.number).order_by(invoices.c.position)
+    for series, number in connection.execute(numbers):
+        last[series] = last.get(series, 0) + 1
+        if number != number_of(series, last[series]):
+            yield f"{number} stands where {number_of(series, last[series])} should."
+            return
+
+
+@checks.add
+def applied_credit(ledger: Ledger, connection: sa.Connection) -> Iterator[str]:
+    """No credit is applied twice, nothing is credited twice, and each balance has moved by what was billed in money."""
+    billed = sa.select(credits.c.id, credits.c.customer_id, credits.c.amount_nanos).where(credits.c.kind == "billed")
+    moves = {(number, customer_id): nanos for number, customer_id, nanos in connection.execute(billed)}
+    for document in _documents(connection):
+        number, customer_id, currency = document.number, document.customer_id, document.currency
+        if (moved := moves.pop((number, customer_id), 0)) != document.settled_nanos:
+            yield f"{number} settles {format_nanos(document.settled_nanos)}, but moved {format_nanos(moved)}."
+        if document.credit_applied_nanos > 0:
+            end_ms = month_bounds(document.period, ledger.zone)[1]
+            position = position_of(connection, customer_id, document.period, end_ms)
+            if (excess := position.applied_nanos - position.credit_nanos) > 0:
+                yield f'With {number}, "{customer_id}" has used {format_minor(excess, currency)} more credit than it had.'
+        notes = list_invoices(connection, corrects=number)
+        if notes and -sum(note.subtotal_nanos for note in notes) > document.subtotal_nanos:
+            yield f"The credit notes on {number} come to more than its subtotal."
+    for number, customer_id in moves:
+        yield f'The balance of "{customer_id}" has moved for {number}, which is not one of its documents.'
+
+
+def _documents(connection: sa.Connection) -> Iterator[Invoice]:
+    after = 0
+    while page := list_invoices(connection, after=after, limit=200):
+        yield from page
+        after = page[-1].position

@@ -1,0 +1,187 @@
+"""Sums a customer's month into invoice lines. The database does the adding, so memory follows lines, not entries."""
+
+from collections.abc import Iterator
+from datetime import tzinfo
+from decimal import Decimal
+from fractions import Fraction
+from typing import Any
+
+import msgspec
+import sqlalchemy as sa
+from msgspec.structs import replace
+
+from metering import pricing
+from metering.billing.currency import round_minor
+from metering.billing.documents import Line, LineKind
+from metering.billing.periods import booked_between, months_between
+from metering.ledger.books import Ledger
+from metering.ledger.entries import TOKEN_FIELDS
+from metering.ledger.rollups.figures import sums
+from metering.ledger.tables import entries
+from metering.meter.usage import Usage
+from metering.money import NANOS
+from metering.times import month_bounds
+
+UNIT_NAMES = {
+    "input": "input tokens",
+    "input_audio": "audio input tokens",
+    "cache_read": "cache read tokens",
+    "cache_write": "cache write tokens",
+    "cache_write_1h": "one-hour cache write tokens",
+    "output": "output tokens",
+    "output_audio": "audio output tokens",
+    "output_image": "image output tokens",
+    "web_search": "web searches",
+    "request": "request fees",
+    "usage": "requests, each at its own price",
+}
+"""In the order of an invoice."""
+
+_DETAILS = ("cache_write_1h_tokens", "input_audio_tokens", "output_audio_tokens", "output_image_tokens", "web_searches")
+_CATEGORIES = {"fee": "Fee", "goodwill": "Goodwill", "true_up": "True-up"}
+
+IS_REQUEST = entries.c.kind.in_(("usage", "reversal", "replacement"))
+_IS_ADJUSTMENT = (entries.c.kind == "adjustment") & (entries.c.amount_nanos != 0)
+IS_INVOICED = IS_REQUEST | _IS_ADJUSTMENT
+"""A credit note has its own document, and an adjustment of cost alone is not the customer's business."""
+
+IS_FREE = (
+    entries.c.amount_nanos.is_not(None)
+    & (entries.c.amount_nanos == 0)
+    & (entries.c.sell_rates_id.is_(None) | sa.and_(*(entries.c[name] == 0 for name in TOKEN_FIELDS)))
+)
+"""A request with nothing to price, such as one that the upstream refused."""
+
+
+class Charges(msgspec.Struct, frozen=True):
+    lines: tuple[Line, ...]
+    exact_nanos: int
+    estimated_nanos: int = 0
+    unpriced_requests: int = 0
+
+
+def customers_of(connection: sa.Connection, start_ms: int, end_ms: int) -> list[str]:
+    """Those who get an invoice for a month, in the order of their numbers."""
+    query = sa.select(entries.c.customer_id).where(booked_between(start_ms, end_ms), IS_INVOICED).distinct()
+    return sorted(connection.scalars(query))
+
+
+def charges_of(ledger: Ledger, connection: sa.Connection, customer_id: str, month: str) -> Charges:
+    start_ms, end_ms = month_bounds(month, ledger.zone)
+    booked = (entries.c.customer_id == customer_id) & booked_between(start_ms, end_ms)
+    groups = _groups(connection, booked, _concerns(connection, customer_id, start_ms, ledger.zone))
+    rates = pricing.load_rates(connection, (group.sell_rates_id for group in groups))
+    adjustments = connection.execute(entries.select().where(booked, _IS_ADJUSTMENT).order_by(entries.c.id)).all()
+
+    lines = list(_usage_lines([group for group in groups if not group.free], rates, ledger.currency))
+    if (free := sum(group.requests for group in groups if group.free)) > 0:
+        lines.append(
+            Line(kind="no_charge", description="Requests with nothing to charge", quantity=free, amount_nanos=0)
+        )
+    lines += [_adjustment_line(row, ledger.currency) for row in adjustments]
+    if groups and not lines:
+        lines.append(Line(kind="correction", description="Corrections that cancel out", amount_nanos=0))
+
+    exact_nanos = sum(row.amount_nanos for row in (*groups, *adjustments))
+    if rest := round_minor(exact_nanos, ledger.currency) - sum(line.amount_nanos for line in lines):
+        lines.append(Line(kind="rounding", description="Rounding", amount_nanos=rest))
+    return Charges(
+        tuple(lines),
+        exact_nanos,
+        sum(group.estimated_amount_nanos for group in groups),
+        sum(max(line.quantity, 0) for line in lines if line.unpriced),
+    )
+
+
+def detail(connection: sa.Connection, name: str) -> sa.ColumnElement[int]:
+    """One count of an entry's `details`, or zero."""
+    if connection.dialect.name == "sqlite":
+        count: sa.ColumnElement[Any] = sa.func.json_extract(entries.c.details, f"$.{name}")
+    else:
+        count = sa.cast(sa.func.json_extract_path_text(sa.cast(entries.c.details, sa.JSON), name), sa.BigInteger)
+    return sa.func.coalesce(count, 0)
+
+
+def _concerns(connection: sa.Connection, customer_id: str, start_ms: int, zone: tzinfo) -> sa.ColumnElement[Any]:
+    """The earlier month in which an entry started, or null. Such entries are all booked at the month's first instant."""
+    started = entries.c.started_at_ms
+    at_the_start = sa.select(sa.func.min(started)).filter_by(customer_id=customer_id, booked_at_ms=start_ms)
+    earliest_ms = connection.scalar(at_the_start)
+    earlier = [] if earliest_ms is None else list(months_between(earliest_ms, start_ms, zone))
+    if not earlier:
+        return sa.cast(sa.null(), sa.Text)
+    months = ((started >= month_bounds(month, zone)[0], month) for month in reversed(earlier))
+    return sa.case((started >= start_ms, sa.null()), *months)
+
+
+def _groups(connection: sa.Connection, booked: sa.ColumnElement[bool], concerns: sa.ColumnElement[Any]) -> list[Any]:
+    """Sums of entries that share their rates, which is all that pricing needs, since it is linear."""
+    apart = [
+        entries.c.model,
+        entries.c.sell_rates_id,
+        concerns.label("concerns"),
+        (entries.c.kind == "usage").label("original"),
+        entries.c.amount_nanos.is_(None).label("unpriced"),
+        IS_FREE.label("free"),
+    ]
+    details = (sa.cast(sa.func.sum(detail(connection, name)), sa.BigInteger).label(name) for name in _DETAILS)
+    # By position, since PostgreSQL does not see that two parameters are one expression to group by.
+    positions: list[sa.ColumnElement[Any]] = [sa.literal_column(str(place + 1)) for place in range(len(apart))]
+    query = sa.select(*apart, *sums(entries), *details).where(booked, IS_REQUEST).group_by(*positions)
+    return list(connection.execute(query))
+
+
+def _usage_lines(groups: list[Any], rates: dict[int, pricing.Rates], currency: str) -> Iterator[Line]:
+    """One for each month concerned, model, unit and rate. What was charged and reversed within the month drops out."""
+    merged: dict[Line, list[tuple[int | None, pricing.Line]]] = {}
+    for group in groups:
+        kind: LineKind = "usage" if not group.concerns else "late_usage" if group.original else "correction"
+        heading = Line(kind=kind, description="", amount_nanos=0, model=group.model, concerns=group.concerns)
+        for part in _parts(group, rates.get(group.sell_rates_id)):
+            line = replace(
+                heading, unit=part.unit, unit_price=part.unit_price, per=part.per, unpriced=bool(group.unpriced)
+            )
+            merged.setdefault(line, []).append((group.sell_rates_id, part))
+    for line in sorted(merged, key=_rank):
+        quantity = sum(part.quantity for _, part in merged[line])
+        amount = sum(Fraction(part.amount) for _, part in merged[line])
+        if quantity or amount:
+            yield replace(
+                line,
+                description=_describe(line),
+                quantity=quantity,
+                amount_nanos=round_minor(amount * NANOS, currency),
+                rates_ids=tuple(sorted({rates_id for rates_id, _ in merged[line]}, key=lambda number: number or 0)),
+            )
+
+
+def _parts(group: Any, rates: pricing.Rates | None) -> list[pricing.Line]:
+    if rates is None or rates.origin == "reported":
+        return [pricing.Line("usage", group.requests, None, 1, Decimal(f"{group.amount_nanos}e-9"))]
+    details = {name: getattr(group, name) for name in _DETAILS}
+    usage = Usage(**{name: getattr(group, name) for name in TOKEN_FIELDS}, details=details)
+    return pricing.lines(rates, usage, group.requests)
+
+
+def _rank(line: Line) -> tuple[Any, ...]:
+    unit = list(UNIT_NAMES).index(line.unit or "usage")
+    return line.concerns or "", line.kind, line.model or "", unit, line.unpriced, line.unit_price or 0
+
+
+def _describe(line: Line) -> str:
+    what = UNIT_NAMES[line.unit or "usage"]
+    if line.unpriced:
+        what = "unpriced requests"
+    elif line.unit_price is None and line.unit != "usage":
+        what += ", unpriced"
+    when = {"late_usage": f"Late usage for {line.concerns}: ", "correction": f"Correction to {line.concerns}: "}
+    return f"{when.get(line.kind, '')}{line.model or 'Unknown model'}, {what}"
+
+
+def _adjustment_line(row: sa.Row[*tuple[Any, ...]], currency: str) -> Line:
+    return Line(
+        kind="adjustment",
+        description=": ".join(filter(None, (_CATEGORIES.get(row.category, "Adjustment"), row.reason))),
+        amount_nanos=round_minor(row.amount_nanos, currency),
+        entry_id=row.id,
+    )

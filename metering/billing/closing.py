@@ -1,0 +1,58 @@
+"""Closing a month: a moment under the books' lock, and then its digest, with no lock held."""
+
+from collections import Counter
+
+import sqlalchemy as sa
+
+from metering.billing.digest import digest_of
+from metering.billing.periods import Period, closed_periods, get_period, months_between, open_since_ms
+from metering.billing.review import blockers_of, unpriced_of
+from metering.billing.tables import period_digests, periods
+from metering.db import upsert
+from metering.errors import Conflict
+from metering.ledger import tables
+from metering.ledger.books import Ledger
+from metering.times import now_ms
+
+
+def close_period(ledger: Ledger, month: str, *, force: bool = False) -> Period:
+    """Closes the month and every earlier one. A repeat changes nothing, or completes a close that was cut short."""
+    with ledger.db.read() as connection:
+        period = get_period(connection, month, ledger.zone)
+        seen = connection.execute(sa.select(tables.books.c.last_entry_id)).scalar_one()
+        unpriced = Counter({} if period.is_closed else unpriced_of(ledger, connection, period))
+    if not period.is_closed:
+        _shut(ledger, period, unpriced, seen, force)
+    store_digests(ledger)
+    with ledger.db.read() as connection:
+        return get_period(connection, month, ledger.zone)
+
+
+def store_digests(ledger: Ledger) -> None:
+    """For each closed month that has none yet."""
+    with ledger.db.read() as connection:
+        waiting = [period for period in closed_periods(connection, ledger.zone) if period.digest is None]
+    for period in waiting:
+        count, sha256 = digest_of(ledger.db.read, period.start_ms, period.end_ms)
+        with ledger.db.write() as connection:
+            insert = upsert(connection, period_digests).values(period=period.month, entries=count, sha256=sha256)
+            connection.execute(insert.on_conflict_do_nothing())
+
+
+def _shut(ledger: Ledger, period: Period, unpriced: Counter[str], seen: int, force: bool) -> None:
+    """`unpriced` was counted up to the entry `seen`, so that only later entries are read under the lock."""
+    with ledger.transaction() as books:
+        if books.closed_until_ms >= period.end_ms:
+            return
+        connection = books.connection
+        unpriced.update(unpriced_of(ledger, connection, period, after=seen))
+        blockers = blockers_of(connection, period, unpriced)
+        early = any(blocker.code == "not_ended" for blocker in blockers)
+        if early or (blockers and not force):
+            reasons = " ".join(f"{blocker.problem} {blocker.remedy}" for blocker in blockers)
+            otherwise = "" if early else " Or force the close: what is charged later then falls in the next open month."
+            raise Conflict(f"{period.month} cannot be closed. {reasons}{otherwise}", "close_blocked")
+        closed = {"closed_at_ms": now_ms(), "overridden": [blocker.problem for blocker in blockers]}
+        months = months_between(open_since_ms(connection, period.start_ms), period.end_ms, ledger.zone)
+        connection.execute(periods.insert(), [{"period": month, **closed} for month in months])
+        books.close_until(period.end_ms)

@@ -1,0 +1,84 @@
+"""How much of a document is settled in credit, and how much in money."""
+
+import msgspec
+import sqlalchemy as sa
+
+from metering.billing.currency import whole_minor
+from metering.billing.documents import Invoice
+from metering.billing.tables import invoices
+from metering.db import exact_sum
+from metering.ledger.limits.tables import credits
+
+
+class Position(msgspec.Struct, frozen=True):
+    """What a customer has been given and billed, net of all that was given back."""
+
+    credit_nanos: int = 0
+    """Bought and granted, less refunds."""
+    grants_nanos: int = 0
+    applied_nanos: int = 0
+    grants_applied_nanos: int = 0
+    billed_nanos: int = 0
+    """In money, before tax."""
+
+    def after(self, document: Invoice) -> "Position":
+        return msgspec.structs.replace(
+            self,
+            applied_nanos=self.applied_nanos + document.credit_applied_nanos,
+            grants_applied_nanos=self.grants_applied_nanos + document.grants_applied_nanos,
+            billed_nanos=self.billed_nanos + document.net_nanos,
+        )
+
+
+class Applied(msgspec.Struct, frozen=True):
+    """Negative when credit goes back to the customer."""
+
+    credit_nanos: int
+    grants_nanos: int
+
+
+def position_of(connection: sa.Connection, customer_id: str, month: str, end_ms: int) -> Position:
+    """At the end of a month. Credit that is bought or given back later does not pay for it."""
+    given = sa.select(credits.c.kind, exact_sum(credits.c.amount_nanos)).group_by(credits.c.kind)
+    given = given.where(credits.c.customer_id == customer_id, credits.c.booked_at_ms < end_ms)
+    by_kind = {kind: nanos for kind, nanos in connection.execute(given)}
+    totals = (invoices.c.credit_applied_nanos, invoices.c.grants_applied_nanos, invoices.c.subtotal_nanos)
+    documents = sa.select(*map(exact_sum, totals)).where(invoices.c.customer_id == customer_id)
+    applied, grants_applied, subtotals = connection.execute(documents.where(invoices.c.period <= month)).one()
+    # Money that a later credit note has already paid back cannot be paid back again.
+    later_applied, _, later_subtotals = connection.execute(documents.where(invoices.c.period > month)).one()
+    grants = by_kind.get("grant", 0)
+    credit = by_kind.get("purchase", 0) + grants - by_kind.get("refund", 0)
+    return Position(credit, grants, applied, grants_applied, subtotals - applied + later_subtotals - later_applied)
+
+
+def applied_to_month(position: Position, subtotal_nanos: int, currency: str) -> Applied:
+    """Credit pays what it can, grants first. A negative month gives back money that was billed, and then credit."""
+    left = whole_minor(position.credit_nanos - position.applied_nanos, currency)
+    if subtotal_nanos >= 0:
+        wanted = subtotal_nanos
+    else:
+        beyond_money = max(-subtotal_nanos - max(position.billed_nanos, 0), 0)
+        wanted = -min(beyond_money, max(position.applied_nanos, 0))
+    # `left` is negative if a refund was paid out of a reduction that only now reaches an invoice. It is not paid again.
+    credit = min(wanted, left)
+    if credit >= 0:
+        grants_left = whole_minor(position.grants_nanos - position.grants_applied_nanos, currency)
+        return Applied(credit, min(credit, max(grants_left, 0)))
+    return _given_back(-credit, position.applied_nanos, position.grants_applied_nanos)
+
+
+def applied_to_credit_note(position: Position, documents: list[Invoice], amount_nanos: int) -> Applied:
+    """Money goes back first, and then credit. `documents` are the invoice and its earlier credit notes."""
+    money_left = sum(document.net_nanos for document in documents)
+    credit_left = sum(document.credit_applied_nanos for document in documents)
+    # A negative month may already have paid back some of the money that this invoice billed.
+    beyond_all_money = min(amount_nanos - max(position.billed_nanos, 0), credit_left)
+    credit = max(amount_nanos - money_left, beyond_all_money, 0)
+    return _given_back(credit, credit_left, sum(document.grants_applied_nanos for document in documents))
+
+
+def _given_back(nanos: int, applied_nanos: int, grants_applied_nanos: int) -> Applied:
+    """In the reverse of the order in which it was applied: bought credit, then grants."""
+    beyond_bought = max(nanos - max(applied_nanos - grants_applied_nanos, 0), 0)
+    return Applied(-nanos, -min(beyond_bought, grants_applied_nanos))

@@ -1,0 +1,63 @@
+"""From an invoice line back to its entries."""
+
+from zoneinfo import ZoneInfo
+
+import sqlalchemy as sa
+
+from metering.billing.charges import IS_FREE, IS_REQUEST, detail
+from metering.billing.documents import Line
+from metering.billing.periods import booked_between
+from metering.billing.store import find_invoice
+from metering.errors import NotFound
+from metering.ledger.tables import books, entries
+from metering.text import check_text
+from metering.times import month_bounds
+
+
+def entries_of_line(connection: sa.Connection, line_id: str, customer_id: str | None = None) -> sa.ColumnElement[bool]:
+    """A condition on `entries`. Given `customer_id`, another customer's line is as absent as one never issued."""
+    invoice = find_invoice(connection, number=check_text(line_id, "invoice_line").rpartition(".")[0])
+    line = next((line for line in invoice.lines if line.id == line_id), None) if invoice else None
+    if invoice is None or line is None or customer_id not in (None, invoice.customer_id):
+        raise NotFound(f'invoice_line: no issued invoice has a line "{line_id}". An id looks like INV-000012.3.')
+    if line.entry_id is not None:
+        return entries.c.id == line.entry_id
+    if line.kind == "rounding":
+        return sa.false()
+
+    zone = ZoneInfo(connection.execute(sa.select(books.c.timezone)).scalar_one())
+    booked = booked_between(*month_bounds(invoice.period, zone))
+    requests = (entries.c.customer_id == invoice.customer_id) & booked & IS_REQUEST
+    if line.unit is None:
+        return requests & IS_FREE if line.kind == "no_charge" else requests
+    start_ms, end_ms = month_bounds(line.concerns or invoice.period, zone)
+    kinds = {"late_usage": entries.c.kind == "usage", "correction": entries.c.kind != "usage"}
+    return sa.and_(
+        requests,
+        ~IS_FREE,
+        entries.c.model == line.model,
+        entries.c.started_at_ms >= start_ms,
+        entries.c.started_at_ms < end_ms,
+        kinds.get(line.kind, sa.true()),
+        entries.c.amount_nanos.is_(None) if line.unpriced else entries.c.amount_nanos.is_not(None),
+        sa.func.coalesce(entries.c.sell_rates_id, 0).in_([number or 0 for number in line.rates_ids]),
+        _uses(connection, line),
+    )
+
+
+def _uses(connection: sa.Connection, line: Line) -> sa.ColumnElement[bool]:
+    """Whether an entry has any of the line's unit."""
+    one_hour, heard = detail(connection, "cache_write_1h_tokens"), detail(connection, "input_audio_tokens")
+    spoken, drawn = detail(connection, "output_audio_tokens"), detail(connection, "output_image_tokens")
+    quantities: dict[str | None, sa.ColumnElement[int]] = {
+        "input": entries.c.uncached_input_tokens - heard,
+        "input_audio": heard,
+        "cache_read": entries.c.cache_read_tokens,
+        "cache_write": entries.c.cache_write_tokens - one_hour,
+        "cache_write_1h": one_hour,
+        "output": entries.c.output_tokens - spoken - drawn,
+        "output_audio": spoken,
+        "output_image": drawn,
+        "web_search": detail(connection, "web_searches"),
+    }
+    return quantities[line.unit] != 0 if line.unit in quantities else sa.true()

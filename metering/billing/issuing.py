@@ -1,0 +1,134 @@
+"""Drafts a customer's invoice for any month, and issues those of closed months."""
+
+from collections.abc import Callable
+from datetime import timedelta
+from decimal import Decimal
+
+import sqlalchemy as sa
+
+from metering.accounts import Customer, get_customer
+from metering.billing.charges import Charges, charges_of, customers_of
+from metering.billing.closing import store_digests
+from metering.billing.credit import Position, applied_to_month, position_of
+from metering.billing.currency import round_minor, tax_on
+from metering.billing.documents import Buyer, Invoice, with_line_ids
+from metering.billing.numbering import enter
+from metering.billing.periods import Period, closed_periods, get_period, list_periods
+from metering.billing.store import find_invoice, invoices_of
+from metering.billing.tables import invoice_runs
+from metering.db import upsert
+from metering.errors import Conflict
+from metering.ledger.books import Ledger
+from metering.times import month_of, now_ms, to_datetime, to_ms
+
+
+def issue_invoices(ledger: Ledger, month: str, on_issue: Callable[[Invoice], None] | None = None) -> list[Invoice]:
+    """All of a closed month's invoices, issuing those that it lacks. It is safe to repeat, to race and to kill.
+
+    Earlier months are issued first, since what they take of a customer's credit decides what is left for this one.
+    `on_issue` is told of each invoice that this call issued.
+    """
+    with ledger.db.read() as connection:
+        if not get_period(connection, month, ledger.zone).is_closed:
+            raise Conflict(f"{month} is still open. Close it first; until then it has draft invoices.", "period_open")
+        periods = [period for period in closed_periods(connection, ledger.zone) if period.month <= month]
+    store_digests(ledger)
+    for period in periods:
+        if period.status == "invoiced":
+            continue
+        with ledger.db.read() as connection:
+            customer_ids = customers_of(connection, period.start_ms, period.end_ms)
+        for customer_id in customer_ids:
+            if (invoice := _issue(ledger, period, customer_id)) and on_issue:
+                on_issue(invoice)
+        with ledger.db.write() as connection:
+            finished = upsert(connection, invoice_runs).values(period=period.month, finished_at_ms=now_ms())
+            connection.execute(finished.on_conflict_do_nothing())
+    return list(invoices_of(ledger.db, month, "invoice"))
+
+
+def draft_invoice(ledger: Ledger, customer_id: str, month: str | None = None) -> Invoice:
+    """The invoice as it would be issued now, by default for the present month. If it has been issued, that one."""
+    with ledger.db.read() as connection:
+        period = get_period(connection, month_of(now_ms(), ledger.zone) if month is None else month, ledger.zone)
+        customer = get_customer(connection, customer_id)
+        if issued := find_invoice(connection, kind="invoice", customer_id=customer_id, period=period.month):
+            return issued
+        earlier: list[Invoice] = []
+        for waiting in _awaiting_credit(ledger, connection, customer_id, period):
+            earlier.append(_draft(ledger, connection, customer, waiting, earlier))
+        return _draft(ledger, connection, customer, period, earlier)
+
+
+def draft_invoices(ledger: Ledger, month: str) -> list[Invoice]:
+    """One for each customer that would get an invoice."""
+    with ledger.db.read() as connection:
+        period = get_period(connection, month, ledger.zone)
+        customer_ids = customers_of(connection, period.start_ms, period.end_ms)
+    return [draft_invoice(ledger, customer_id, month) for customer_id in customer_ids]
+
+
+def _issue(ledger: Ledger, period: Period, customer_id: str) -> Invoice | None:
+    which = {"kind": "invoice", "customer_id": customer_id, "period": period.month}
+    # A closed month stands still, so its entries are summed before the books are locked.
+    with ledger.db.read() as connection:
+        if find_invoice(connection, **which):
+            return None
+        charges = charges_of(ledger, connection, customer_id, period.month)
+    with ledger.transaction() as books:
+        if find_invoice(books.connection, **which):
+            return None
+        customer = get_customer(books.connection, customer_id)
+        position = position_of(books.connection, customer_id, period.month, period.end_ms)
+        return enter(books, _compose(ledger, customer, period, charges, position))
+
+
+def _awaiting_credit(ledger: Ledger, connection: sa.Connection, customer_id: str, period: Period) -> list[Period]:
+    """The earlier months whose invoices are yet to take their share of the customer's credit, if there is any."""
+    position = position_of(connection, customer_id, period.month, period.end_ms)
+    if not (position.credit_nanos or position.applied_nanos):
+        return []
+    return [
+        earlier
+        for earlier in list_periods(connection, ledger.zone)
+        if earlier.month < period.month
+        and earlier.status != "invoiced"
+        and not find_invoice(connection, kind="invoice", customer_id=customer_id, period=earlier.month)
+    ]
+
+
+def _draft(
+    ledger: Ledger, connection: sa.Connection, customer: Customer, period: Period, earlier: list[Invoice]
+) -> Invoice:
+    position = position_of(connection, customer.id, period.month, period.end_ms)
+    for draft in earlier:
+        position = position.after(draft)
+    return _compose(ledger, customer, period, charges_of(ledger, connection, customer.id, period.month), position)
+
+
+def _compose(ledger: Ledger, customer: Customer, period: Period, charges: Charges, position: Position) -> Invoice:
+    subtotal = round_minor(charges.exact_nanos, ledger.currency)
+    applied = applied_to_month(position, subtotal, ledger.currency)
+    tax = tax_on(subtotal - applied.credit_nanos, Decimal(customer.tax_percent), ledger.currency)
+    issued_at_ms = now_ms()
+    return Invoice(
+        customer_id=customer.id,
+        period=period.month,
+        issued_at_ms=issued_at_ms,
+        # Days of the calendar, so that a change of clocks in between does not move the date.
+        due_at_ms=to_ms(to_datetime(issued_at_ms, ledger.zone) + timedelta(days=customer.payment_days)),
+        currency=ledger.currency,
+        seller=ledger.config.seller,
+        buyer=Buyer(name=customer.name, address=customer.address, email=customer.email, tax_id=customer.tax_id),
+        lines=with_line_ids(charges.lines, "draft"),
+        exact_nanos=charges.exact_nanos,
+        estimated_nanos=charges.estimated_nanos,
+        unpriced_requests=charges.unpriced_requests,
+        subtotal_nanos=subtotal,
+        credit_applied_nanos=applied.credit_nanos,
+        grants_applied_nanos=applied.grants_nanos,
+        tax_percent=Decimal(customer.tax_percent),
+        tax_nanos=tax,
+        tax_note=customer.tax_note,
+        total_nanos=subtotal - applied.credit_nanos + tax,
+    )

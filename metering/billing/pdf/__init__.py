@@ -1,0 +1,31 @@
+"""An invoice or a credit note as a PDF.
+
+What always holds: the same document and fonts give the same bytes, users' text is never read as markup, and a
+character that no font has is shown by its code point, never as a box.
+"""
+
+import threading
+
+import msgspec
+
+from metering.billing.documents import Invoice
+from metering.ledger.books import Ledger
+
+# ReportLab keeps its fonts in one registry for the whole process.
+_ONE_AT_A_TIME = threading.Lock()
+
+
+class Pdf(msgspec.Struct, frozen=True):
+    content: bytes
+    filename: str
+    warning: str | None
+    """In ASCII. It names the characters that no font has, and the setting that supplies them."""
+
+
+def render_pdf(ledger: Ledger, invoice: Invoice) -> Pdf:
+    from metering.billing.pdf.layout import lay_out, texts_of
+    from metering.billing.pdf.typeface import Typeface
+
+    with _ONE_AT_A_TIME, Typeface(ledger.config.invoices.fonts, texts_of(invoice)) as typeface:
+        content = lay_out(invoice, ledger.zone, typeface)
+    return Pdf(content, f"{invoice.number or f'draft-{invoice.period}'}.pdf", typeface.warning)

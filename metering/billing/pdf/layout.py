@@ -1,0 +1,245 @@
+"""The pages of a document: who bills whom, the lines, the totals and the notes."""
+
+import io
+from datetime import tzinfo
+from typing import Any
+
+from reportlab.lib.colors import HexColor
+from reportlab.lib.enums import TA_RIGHT
+from reportlab.lib.pagesizes import A4
+from reportlab.lib.styles import ParagraphStyle
+from reportlab.lib.units import mm
+from reportlab.pdfbase.pdfmetrics import stringWidth
+from reportlab.pdfgen.canvas import Canvas
+from reportlab.platypus import (
+    BaseDocTemplate,
+    Flowable,
+    Frame,
+    KeepTogether,
+    LongTable,
+    PageTemplate,
+    Paragraph,
+    Spacer,
+)
+
+from metering.billing.currency import format_minor, minor_digits
+from metering.billing.documents import Buyer, Invoice, Line
+from metering.billing.pdf.typeface import Typeface
+from metering.config import Seller
+from metering.money import format_decimal
+from metering.times import month_bounds, to_datetime
+
+_MARGIN = 20 * mm
+_WIDTH = A4[0] - 2 * _MARGIN
+_INK, _GREY, _RULE, _BAND = map(HexColor, ("#1a2233", "#5f6b7a", "#d9dee5", "#f1f4f8"))
+
+_TEXT = ParagraphStyle("text", fontName="Helvetica", fontSize=9, leading=12.5, textColor=_INK)
+_NOTE = ParagraphStyle("note", _TEXT, fontSize=8.5, leading=12, textColor=_GREY, spaceAfter=4)
+_LABEL = ParagraphStyle("label", _TEXT, fontName="Helvetica-Bold", fontSize=7.5, textColor=_GREY, spaceAfter=2)
+_NAME = ParagraphStyle("name", _TEXT, fontName="Helvetica-Bold", fontSize=10.5, leading=14.5)
+_BRAND = ParagraphStyle("brand", _NAME, fontSize=13, leading=17, alignment=TA_RIGHT)
+_TITLE = ParagraphStyle("title", _NAME, fontSize=22, leading=26)
+
+_PLAIN: list[Any] = [
+    ("FONT", (0, 0), (-1, -1), "Helvetica", 9, 12.5),
+    ("TEXTCOLOR", (0, 0), (-1, -1), _INK),
+    ("VALIGN", (0, 0), (-1, -1), "TOP"),
+]
+_FLUSH: list[Any] = [*_PLAIN, ("LEFTPADDING", (0, 0), (-1, -1), 0), ("RIGHTPADDING", (-1, 0), (-1, -1), 0)]
+
+
+def texts_of(invoice: Invoice) -> list[str]:
+    """All of the document's text that users chose."""
+    texts = [invoice.customer_id, invoice.tax_note, invoice.seller and invoice.seller.payment_details]
+    for party in filter(None, (invoice.seller, invoice.buyer)):
+        texts += [party.name, *_particulars(party)]
+    return [text for text in (*texts, *(line.description for line in invoice.lines)) if text]
+
+
+def lay_out(invoice: Invoice, zone: tzinfo, typeface: Typeface) -> bytes:
+    title = f"Draft {invoice.title.lower()}" if invoice.is_draft else invoice.title
+    heading = f"{title} {invoice.number}".strip()
+
+    def foot(canvas: Canvas, _: object) -> None:
+        canvas.setFont("Helvetica", 8)
+        canvas.setFillColor(_GREY)
+        canvas.drawString(_MARGIN, 12 * mm, heading)
+        canvas.doForm(f"page{canvas.getPageNumber()}")
+
+    file = io.BytesIO()
+    frame = Frame(_MARGIN, _MARGIN, _WIDTH, A4[1] - 2 * _MARGIN, 0, 0, 0, 0)
+    document = BaseDocTemplate(
+        file,
+        pagesize=A4,
+        pageTemplates=[PageTemplate(frames=[frame], onPageEnd=foot)],
+        title=heading,
+        author=invoice.seller.name if invoice.seller else "",
+        subject=invoice.period,
+        creator="metering",
+        invariant=True,
+    )
+    brand = Paragraph(typeface.markup(invoice.seller.name if invoice.seller else ""), _BRAND)
+    document.build(
+        [
+            _table([[Paragraph(title, _TITLE), brand]], [_WIDTH / 2] * 2, _FLUSH),
+            Spacer(0, 5 * mm),
+            _facts(invoice, zone, typeface),
+            Spacer(0, 7 * mm),
+            _parties(invoice, typeface),
+            Spacer(0, 8 * mm),
+            _lines(invoice, typeface),
+            KeepTogether([Spacer(0, 3 * mm), _totals(invoice)]),
+            Spacer(0, 8 * mm),
+            *_notes(invoice, zone, typeface),
+        ],
+        canvasmaker=_CountingCanvas,
+    )
+    return file.getvalue()
+
+
+class _CountingCanvas(Canvas):
+    """Fills in each page's number at the end, when the count is known."""
+
+    def save(self) -> None:
+        pages = self.getPageNumber() - 1
+        for page in range(1, pages + 1):
+            self.beginForm(f"page{page}")
+            self.setFont("Helvetica", 8)
+            self.drawRightString(A4[0] - _MARGIN, 12 * mm, f"Page {page} of {pages}")
+            self.endForm()
+        super().save()
+
+
+def _table(rows: list[list[Any]], widths: list[float], style: list[Any], **options: Any) -> LongTable:
+    return LongTable(rows, widths, style=style, splitInRow=1, **{"hAlign": "LEFT", **options})
+
+
+def _day(at_ms: int, zone: tzinfo) -> str:
+    day = to_datetime(at_ms, zone)
+    return f"{day.day} {day:%B %Y}"
+
+
+def _asks_for_payment(invoice: Invoice) -> bool:
+    return bool(invoice.seller) and invoice.total_nanos > 0 and not invoice.is_draft
+
+
+def _facts(invoice: Invoice, zone: tzinfo, typeface: Typeface) -> Flowable:
+    end_ms = month_bounds(invoice.period, zone)[1]
+    facts = {
+        "Number": invoice.number,
+        "As of" if invoice.is_draft else "Date of issue": _day(invoice.issued_at_ms, zone),
+        "Period of supply": None if invoice.corrects else f"1 to {_day(end_ms - 1, zone)} ({zone})",
+        "Corrects invoice": invoice.corrects,
+        "Date due": _day(invoice.due_at_ms, zone) if _asks_for_payment(invoice) else None,
+        "Customer": invoice.customer_id,
+    }
+    rows = [[label, Paragraph(typeface.markup(fact), _TEXT)] for label, fact in facts.items() if fact]
+    tight = [("TOPPADDING", (0, 0), (-1, -1), 1), ("BOTTOMPADDING", (0, 0), (-1, -1), 1)]
+    return _table(rows, [30 * mm, _WIDTH - 30 * mm], [*_FLUSH, *tight, ("TEXTCOLOR", (0, 0), (0, -1), _GREY)])
+
+
+def _particulars(party: Seller | Buyer) -> list[str]:
+    return [text for text in (party.address, party.email, party.tax_id and f"Tax ID: {party.tax_id}") if text]
+
+
+def _parties(invoice: Invoice, typeface: Typeface) -> Flowable:
+    cells = [
+        [
+            Paragraph(label, _LABEL),
+            Paragraph(typeface.markup(party.name), _NAME),
+            *(Paragraph(typeface.markup(text), _TEXT) for text in _particulars(party)),
+        ]
+        for label, party in (("FROM", invoice.seller), ("TO", invoice.buyer))
+        if party
+    ]
+    return _table([[*cells]], [_WIDTH / 2] * len(cells), _FLUSH)
+
+
+def _unit_price(line: Line, currency: str) -> str:
+    if line.unit_price is None:
+        return ""
+    whole, _, places = format_decimal(line.unit_price).partition(".")
+    price = f"{int(whole):,}.{places.ljust(minor_digits(currency), '0')}".rstrip(".")
+    return f"{price} / 1M" if line.per == 1_000_000 else price
+
+
+def _lines(invoice: Invoice, typeface: Typeface) -> Flowable:
+    figures = [["Quantity", "Unit price", "Tax", f"Amount ({invoice.currency})"]] + [
+        [
+            f"{line.quantity:,}" if line.kind != "rounding" else "",
+            _unit_price(line, invoice.currency) if line.unit else "",
+            f"{format_decimal(invoice.tax_percent)}%",
+            format_minor(line.amount_nanos, invoice.currency, grouped=True),
+        ]
+        for line in invoice.lines
+    ]
+    if not invoice.seller and not invoice.tax_percent:
+        figures = [[quantity, price, amount] for quantity, price, _, amount in figures]
+    widths = [max(stringWidth(cell, "Helvetica", 9) for cell in column) + 16 for column in zip(*figures, strict=True)]
+    rows: list[list[Any]] = [["#", "Description", *figures[0]]]
+    for place, line in enumerate(invoice.lines, 1):
+        rows.append([str(place), Paragraph(typeface.markup(line.description), _TEXT), *figures[place]])
+    place_width = stringWidth(str(len(rows)), "Helvetica", 9) + 10
+    style = [
+        *_PLAIN,
+        ("ALIGN", (2, 0), (-1, -1), "RIGHT"),
+        ("TOPPADDING", (0, 0), (-1, -1), 4),
+        ("BOTTOMPADDING", (0, 0), (-1, -1), 4),
+        ("TEXTCOLOR", (0, 0), (0, -1), _GREY),
+        ("FONT", (0, 0), (-1, 0), "Helvetica-Bold", 8, 11),
+        ("BACKGROUND", (0, 0), (-1, 0), _BAND),
+        ("LINEBELOW", (0, 0), (-1, -1), 0.4, _RULE),
+    ]
+    return _table(rows, [place_width, _WIDTH - place_width - sum(widths), *widths], style, repeatRows=1)
+
+
+def _totals(invoice: Invoice) -> Flowable:
+    totals = [("Subtotal", invoice.subtotal_nanos)]
+    if credit := invoice.credit_applied_nanos:
+        totals += [("Credit applied" if credit > 0 else "Returned as credit", -credit), ("Net", invoice.net_nanos)]
+    if invoice.seller or invoice.tax_percent:
+        totals.append((f"Tax at {format_decimal(invoice.tax_percent)}%", invoice.tax_nanos))
+    totals.append((f"Total{' due' if _asks_for_payment(invoice) else ''} ({invoice.currency})", invoice.total_nanos))
+    style = [
+        *_PLAIN,
+        ("ALIGN", (1, 0), (1, -1), "RIGHT"),
+        ("FONT", (0, -1), (-1, -1), "Helvetica-Bold", 10.5, 14),
+        ("BACKGROUND", (0, -1), (-1, -1), _BAND),
+        ("LINEABOVE", (0, -1), (-1, -1), 0.8, _INK),
+        ("TOPPADDING", (0, -1), (-1, -1), 5),
+    ]
+    rows = [[label, format_minor(nanos, invoice.currency, grouped=True)] for label, nanos in totals]
+    return _table([*map(list, rows)], [_WIDTH / 4] * 2, style, hAlign="RIGHT")
+
+
+def _notes(invoice: Invoice, zone: tzinfo, typeface: Typeface) -> list[Flowable]:
+    def money(nanos: int) -> str:
+        return f"{invoice.currency} {format_minor(nanos, invoice.currency, grouped=True)}"
+
+    notes: list[Flowable] = []
+    if invoice.tax_note:
+        notes += [Paragraph(typeface.markup(invoice.tax_note), _TEXT), Spacer(0, 4 * mm)]
+    if invoice.seller and _asks_for_payment(invoice):
+        terms = f"Please pay {money(invoice.total_nanos)} by {_day(invoice.due_at_ms, zone)}, quoting {invoice.number}."
+        details = typeface.markup(invoice.seller.payment_details or "")
+        payment = [Paragraph("PAYMENT", _LABEL), Paragraph(terms, _TEXT), Paragraph(details, _TEXT)]
+        notes += [KeepTogether([*payment]), Spacer(0, 4 * mm)]
+    small = []
+    if invoice.is_draft:
+        small.append("This is a draft. Its figures can change until it is issued, and nothing is due.")
+    if not invoice.seller:
+        small.append("This is a record of usage. It is not a tax invoice.")
+    if any(line.unit for line in invoice.lines):
+        small.append(
+            f"Of the subtotal, {money(invoice.estimated_nanos)} is estimated: its tokens were counted from the text, "
+            "because the provider reported none or not all of them."
+            if invoice.estimated_nanos
+            else "No part of this amount is estimated."
+        )
+    if invoice.unpriced_requests > 0:
+        small.append("Requests that are not yet priced cost nothing here, and may be charged in a later month.")
+    if grants := max(invoice.grants_applied_nanos, 0):
+        small.append(f"Of the credit applied, {money(grants)} was granted free of charge.")
+    if typeface.missing:
+        small.append("Characters that the fonts (setting invoices.fonts) lack are shown by their Unicode code points.")
+    return notes + [Paragraph(text, _NOTE) for text in small]

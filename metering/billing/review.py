@@ -1,0 +1,112 @@
+"""What a controller checks before a close: the month's control totals, and whatever stands in the way."""
+
+from typing import Literal
+
+import msgspec
+import sqlalchemy as sa
+
+from metering.billing.periods import Period, booked_between, closed_until_ms, get_period
+from metering.ledger.books import Ledger
+from metering.ledger.entries import is_live
+from metering.ledger.rollups.figures import Figures, total_of
+from metering.ledger.tables import entries
+from metering.ledger.workers import unsettled
+from metering.reports.filters import Filters
+from metering.reports.usage import usage_report
+from metering.times import format_time, now_ms
+
+_NAMED = 20
+
+
+class Blocker(msgspec.Struct, frozen=True):
+    code: Literal["not_ended", "open_requests", "silent_replicas", "set_aside", "unpriced"]
+    problem: str
+    remedy: str
+    count: int = 1
+    names: tuple[str, ...] = ()
+    """The first few requests, replicas or models."""
+
+
+class Review(msgspec.Struct, frozen=True, kw_only=True):
+    period: Period
+    total: Figures
+    requests_by_outcome: dict[str, int]
+    provider_nanos: int
+    """Revenue from the provider's own counts. This, the three below and the estimated amount add up to the total."""
+    imported_nanos: int
+    adjustments_nanos: int
+    credit_notes_nanos: int
+    blockers: tuple[Blocker, ...]
+    """Those of earlier open months too, since a close takes them with it."""
+
+
+def review(ledger: Ledger, month: str) -> Review:
+    with ledger.db.read() as connection:
+        period = get_period(connection, month, ledger.zone)
+        filters = Filters(from_ms=period.start_ms, to_ms=period.end_ms)
+        report = usage_report(ledger, filters, ("kind", "usage_source", "outcome"), connection=connection)
+        blockers = () if period.is_closed else blockers_of(connection, period, unpriced_of(ledger, connection, period))
+
+    def where(place: int, value: str) -> Figures:
+        return total_of(row.figures for row in report.rows if row.group[place] == value)
+
+    outcomes = sorted({row.group[2] for row in report.rows} - {None})
+    return Review(
+        period=period,
+        total=report.total,
+        requests_by_outcome={outcome: where(2, outcome).requests for outcome in outcomes},
+        provider_nanos=where(1, "provider").amount_nanos,
+        imported_nanos=where(1, "imported").amount_nanos,
+        adjustments_nanos=where(0, "adjustment").amount_nanos,
+        credit_notes_nanos=where(0, "credit_note").amount_nanos,
+        blockers=blockers,
+    )
+
+
+def unpriced_of(ledger: Ledger, connection: sa.Connection, period: Period, after: int | None = None) -> dict[str, int]:
+    """By model, the requests that closing would leave with no price. `after` looks only beyond that entry."""
+    from_ms = min(closed_until_ms(connection), period.end_ms)
+    where = [entries.c.amount_nanos.is_(None), is_live()]
+    if after is None:
+        # The rollups say at once that there never was one, which spares most months a pass over their entries.
+        charges = Filters(from_ms=from_ms, to_ms=period.end_ms, kind=("usage", "replacement"))
+        if not usage_report(ledger, charges, connection=connection).total.unpriced_requests:
+            return {}
+        where.append(booked_between(from_ms, period.end_ms))
+    else:
+        # Adding nothing keeps the planner on the few new ids, and off the index of times.
+        where += [entries.c.id > after, entries.c.booked_at_ms + 0 < period.end_ms]
+    rows = connection.execute(sa.select(entries.c.model, sa.func.count()).where(*where).group_by(entries.c.model))
+    return {model or "(no model)": count for model, count in rows}
+
+
+def blockers_of(connection: sa.Connection, period: Period, unpriced: dict[str, int]) -> tuple[Blocker, ...]:
+    found = []
+    if now_ms() < period.end_ms:
+        found.append(Blocker("not_ended", "The month has not ended.", f"Wait until {format_time(period.end_ms)}."))
+    pending = unsettled(connection, period.end_ms)
+    # While the month runs there are always open requests, and no replica can have reached its end.
+    if not found and pending.open_requests:
+        ids = tuple(pending.open_request_ids)
+        problem = f"Requests are still open ({pending.open_requests:,}): {_listed(ids, pending.open_requests)}."
+        remedy = "Wait for them to end, or stop their streams."
+        found.append(Blocker("open_requests", problem, remedy, pending.open_requests, ids))
+    if now_ms() >= period.end_ms and (silent := pending.silent_workers):
+        names = tuple(silent[:_NAMED])
+        problem = f"Replicas have not reported up to the end of the month: {_listed(names, len(silent))}."
+        remedy = "Start them again, or keep another replica running until their leases have run out."
+        found.append(Blocker("silent_replicas", problem, remedy, len(silent), names))
+    if pending.set_aside:
+        problem = f"Records have been set aside ({pending.set_aside:,})."
+        remedy = "See `metering set-aside list`, then retry or drop each."
+        found.append(Blocker("set_aside", problem, remedy, pending.set_aside))
+    if unpriced:
+        models, count = tuple(sorted(unpriced)[:_NAMED]), sum(unpriced.values())
+        problem = f"Requests are unpriced ({count:,}), of {_listed(models, len(unpriced))}."
+        remedy = "Add a price that is effective from before they started, then run `metering rerate`."
+        found.append(Blocker("unpriced", problem, remedy, count, models))
+    return tuple(found)
+
+
+def _listed(names: tuple[str, ...], count: int) -> str:
+    return ", ".join(names) + (f" and {count - len(names):,} more" if count > len(names) else "")
