@@ -1,1 +1,86 @@
-"""Commands for entry."""
+"""The command that shows one request's arithmetic."""
+
+from typing import Annotated, Any
+
+import msgspec
+import typer
+
+from metering.cli.shell import Shell, command
+from metering.errors import NotFound
+from metering.ledger.charging import is_free, reported_cost_of
+from metering.ledger.entries import Entry, entry_of
+from metering.ledger.tables import entries
+from metering.money import format_decimal, format_known
+from metering.pricing import Line, Rates, lines, load_rates
+from metering.pricing.explaining import describe
+from metering.reports.views import entry_views
+from metering.text import check_text
+
+_ABOUT = ("request_id", "customer_id", "key_id", "upstream", "requested_model", "model", "service_tier", "started_at")
+
+
+@command("entries show")
+def show(shell: Shell, request_id: Annotated[str, typer.Argument(metavar="REQUEST_ID")]) -> None:
+    """Show one request's entries, corrections too, with their arithmetic unit by unit."""
+    query = entries.select().where(entries.c.request_id == check_text(request_id, "REQUEST_ID", max_chars=1024))
+    with shell.ledger.db.read() as connection:
+        found = [entry_of(row) for row in connection.execute(query.order_by(entries.c.id))]
+        if not found:
+            raise NotFound(f'There is no entry for the request "{request_id}". One that is still open has none yet.')
+        views = entry_views(connection, found, shell.ledger.currency, costs=True)
+        stored = load_rates(connection, (n for entry in found for n in (entry.cost_rates_id, entry.sell_rates_id)))
+    rates = [(stored.get(entry.cost_rates_id or 0), stored.get(entry.sell_rates_id or 0)) for entry in found]
+    if shell.json:
+        shell.show(
+            [
+                msgspec.to_builtins(view) | {"cost_lines": _lines(entry, cost), "sell_lines": _lines(entry, sell)}
+                for entry, view, (cost, sell) in zip(found, views, rates, strict=True)
+            ]
+        )
+        return
+    shell.show(views[-1], *(name for name in _ABOUT if getattr(views[-1], name)))
+    for entry, (cost, sell) in zip(found, rates, strict=True):
+        shell.say("")
+        corrects = entry.corrects and f"corrects {entry.corrects} ({entry.reason})"
+        facts = (entry.kind, corrects, entry.outcome, f"usage source {entry.usage_source}", *entry.flag_list)
+        shell.say(f"Entry {entry.id}: {', '.join(fact for fact in facts if isinstance(fact, str))}")
+        _show_figure(shell, "Cost", entry.cost_nanos, entry, cost)
+        if sell and sell == cost:
+            shell.say(
+                f"Amount {format_known(entry.amount_nanos)} {shell.ledger.currency}, at cost: no sell price applied"
+            )
+        else:
+            _show_figure(shell, "Amount", entry.amount_nanos, entry, sell)
+
+
+def _show_figure(shell: Shell, title: str, nanos: int | None, entry: Entry, rates: Rates | None) -> None:
+    figure = f"{title} {format_known(nanos)} {shell.ledger.currency}"
+    if rates is None:
+        free = f"{figure}: an HTTP error, or a request with no known usage, is free"
+        shell.say(free if is_free(entry) else f"{title} unknown: no price applied. See `prices explain`.")
+        return
+    shell.say(f"{figure}, from {describe(rates, shell.ledger.currency)}")
+    if rows := _lines(entry, rates):
+        shell.table(list(rows[0]), [list(row.values()) for row in rows])
+
+
+def _lines(entry: Entry, rates: Rates | None) -> list[dict[str, Any]]:
+    return [
+        {
+            "unit": line.unit,
+            "quantity": line.quantity,
+            "unit_price": None if line.unit_price is None else format_decimal(line.unit_price),
+            "per": line.per,
+            "amount": format_decimal(line.amount),
+            "note": _note(line, entry),
+        }
+        for line in (lines(rates, entry.usage, entry.requests, reported_cost_of(entry)) if rates else ())
+    ]
+
+
+def _note(line: Line, entry: Entry) -> str | None:
+    if line.unit == "usage":
+        return f"reported as {entry.reported_cost} USD"
+    if line.rate_of:
+        return f"at the rate of {line.rate_of}"
+    return "no rate" if line.unit_price is None else None

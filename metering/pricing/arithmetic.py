@@ -4,6 +4,7 @@ from decimal import Decimal
 from fractions import Fraction
 from functools import lru_cache
 from math import lcm
+from typing import NamedTuple
 
 import msgspec
 
@@ -19,8 +20,6 @@ _FALLS_BACK_ON = {
     "output_audio": "output",
     "output_image": "output",
 }
-# Many providers charge nothing extra for caching or for the request itself, so these rates may be left out unflagged.
-_OPTIONAL = ("cache_read", "cache_write", "request")
 
 _PART_OF = {
     "cache_write_1h_tokens": "cache_write_tokens",
@@ -53,16 +52,11 @@ def lines(rates: Rates, usage: Usage, requests: int = 1, reported_cost: Decimal 
     """
     if rates.origin == "reported":
         return [Line("usage", requests, None, 1, EXACT.multiply(reported_cost or 0, rates.factor))]
-    resulting = rates.resulting
-    found = []
-    for unit, quantity in zip(UNITS, _quantities(usage, requests), strict=True):
-        source = _source(unit, resulting)
-        if quantity and (source or unit != "request"):
-            price = resulting[source] if source else None
-            digits = 6 if unit in TOKEN_UNITS else 0
-            amount = EXACT.scaleb(EXACT.multiply(price or 0, quantity), -digits)
-            found.append(Line(unit, quantity, price, 10**digits, amount, None if source == unit else source))
-    return found
+    return [
+        Line(unit, quantity, price, per, EXACT.multiply(each, quantity), rate_of)
+        for (unit, price, per, each, rate_of), quantity in zip(_units(rates), _quantities(usage, requests), strict=True)
+        if quantity and (price is not None or unit != "request")
+    ]
 
 
 def total_nanos(rates: Rates, usage: Usage, requests: int = 1, reported_cost: Decimal | None = None) -> int:
@@ -91,23 +85,15 @@ class Tariff:
     __slots__ = ("denominator", "missing", "numerators", "rates")
 
     def __init__(self, rates: Rates) -> None:
-        resulting = rates.resulting
-        if rates.origin == "reported":
-            each = [Fraction(rates.factor) * NANOS]
-        else:
-            each = [
-                Fraction(resulting.get(_source(unit, resulting) or unit, 0))
-                * (NANOS // 1_000_000 if unit in TOKEN_UNITS else NANOS)
-                for unit in UNITS
-            ]
+        quoted = dict(rates.quoted)
+        prices = [rates.factor] if rates.origin == "reported" else [unit.each for unit in _units(rates)]
+        each = [Fraction(price) * NANOS for price in prices]
         self.rates = rates
         self.denominator = lcm(*(share.denominator for share in each))
         self.numerators = tuple(int(share * self.denominator) for share in each)
-        self.missing = tuple(
-            index
-            for index, unit in enumerate(UNITS)
-            if unit not in resulting and (unit not in _OPTIONAL or (unit != "request" and "input" not in resulting))
-        )
+        # Many providers charge nothing extra for caching, or for the request itself, so those rates may be left out.
+        optional = ("request", "cache_read", "cache_write") if "input" in quoted else ("request",)
+        self.missing = tuple(index for index, unit in enumerate(UNITS) if unit not in quoted and unit not in optional)
 
     def each(self, unit: str) -> Fraction:
         """Billionths for one token or use."""
@@ -158,8 +144,26 @@ def _quantities(usage: Usage, requests: int) -> tuple[int, ...]:
     )
 
 
-def _source(unit: str | None, rates: dict[str, Decimal]) -> str | None:
-    """The unit whose rate applies to this one."""
-    while unit is not None and unit not in rates:
-        unit = _FALLS_BACK_ON.get(unit)
-    return unit
+class _Unit(NamedTuple):
+    name: str
+    price: Decimal | None
+    per: int
+    each: Decimal
+    rate_of: str | None
+
+
+@lru_cache(maxsize=1024)
+def _units(rates: Rates) -> list[_Unit]:
+    """What each of `UNITS` is charged at, once missing rates have fallen back."""
+    resulting = rates.resulting
+    units = []
+    for unit in UNITS:
+        source: str | None = unit
+        while source is not None and source not in resulting:
+            source = _FALLS_BACK_ON.get(source)
+        price = resulting[source] if source else None
+        digits = 6 if unit in TOKEN_UNITS else 0
+        units.append(
+            _Unit(unit, price, 10**digits, EXACT.scaleb(price or 0, -digits), source if source != unit else None)
+        )
+    return units

@@ -1,5 +1,41 @@
-"""Checks of rates."""
+"""Works out each entry's cost and amount again, from the rates that it points to and not from today's book."""
 
-from metering.verify.checks import Checks
+from collections.abc import Iterator
+
+import sqlalchemy as sa
+
+from metering.ledger.books import Ledger
+from metering.ledger.charging import is_free, reported_cost_of
+from metering.ledger.entries import Entry
+from metering.ledger.tables import entries
+from metering.money import format_known
+from metering.pricing import Rates, load_rates, total_nanos
+from metering.verify.checks import Checks, entry_batches
 
 checks = Checks()
+
+
+@checks.add
+def figures_follow_from_rates(ledger: Ledger, connection: sa.Connection) -> Iterator[str]:
+    """Each request's cost and amount follow from its usage and its stored rates."""
+    for batch in entry_batches(connection, entries.c.kind.in_(("usage", "reversal", "replacement"))):
+        rates = load_rates(connection, (n for entry in batch for n in (entry.cost_rates_id, entry.sell_rates_id)))
+        for entry in batch:
+            yield from _differences(entry, rates)
+
+
+def _differences(entry: Entry, rates: dict[int, Rates]) -> Iterator[str]:
+    figures = ("cost", entry.cost_nanos, entry.cost_rates_id), ("amount", entry.amount_nanos, entry.sell_rates_id)
+    expected: dict[int | None, int | None] = {None: 0 if is_free(entry) else None}
+    for name, stored, rates_id in figures:
+        if rates_id is not None and rates_id not in expected:
+            if rates_id not in rates:
+                yield f"Entry {entry.id} points to rates {rates_id} for its {name}, and there are none such."
+                continue
+            # This goes line by line, as invoices do, and so checks the quicker arithmetic that priced the entry.
+            expected[rates_id] = total_nanos(rates[rates_id], entry.usage, entry.requests, reported_cost_of(entry))
+        if stored != expected[rates_id]:
+            has, due = (format_known(nanos) or "none" for nanos in (stored, expected[rates_id]))
+            yield f"Entry {entry.id} has the {name} {has}, but its rates give {due}."
+    if (entry.amount_nanos is None) != ("unpriced" in entry.flag_list):
+        yield f"Entry {entry.id} must be flagged unpriced if it has no amount, and only then."

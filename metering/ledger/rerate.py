@@ -1,0 +1,145 @@
+"""Prices past requests again, and corrects by reversal and replacement those whose figures differ.
+
+Each batch is a transaction of its own, and a request that is right is left alone. So a run that was stopped is
+resumed by starting it again, and two runs at once correct each request once.
+"""
+
+from collections.abc import Callable
+
+import msgspec
+import sqlalchemy as sa
+from msgspec.structs import replace
+
+from metering.errors import Invalid
+from metering.ledger.books import Ledger
+from metering.ledger.charging import charge_for, flags_with, priced
+from metering.ledger.entries import Entry, correction, entry_of, is_live
+from metering.ledger.tables import entries
+from metering.money import format_nanos
+from metering.pricing import book_of, check_provider, provider_for, warm
+from metering.text import check_text
+from metering.times import now_ms
+
+BATCH_IDS = 500
+DEFAULT_REASON = "Priced again"
+
+_Changes = list[tuple[Entry, Entry]]
+
+
+class Rerated(msgspec.Struct, frozen=True):
+    entries: int = 0
+    """Requests corrected, each by a reversal and a replacement."""
+    amount_change_nanos: int = 0
+    cost_change_nanos: int = 0
+    unpriced: int = 0
+    """Of those corrected, how many had an amount and have none now."""
+
+
+class RerateResult(msgspec.Struct, frozen=True):
+    """`entries` counts the requests corrected, and `newly_unpriced` those of them that lost their amount."""
+
+    entries: int
+    amount_change: str
+    cost_change: str
+    newly_unpriced: int
+    dry_run: bool
+
+
+def rerate(
+    ledger: Ledger,
+    from_ms: int | None = None,
+    to_ms: int | None = None,
+    condition: sa.ColumnElement[bool] | None = None,
+    *,
+    dry_run: bool = False,
+    reason: str = DEFAULT_REASON,
+    on_progress: Callable[[float], None] = lambda share: None,
+) -> Rerated:
+    """For the requests that started in the range and whose live entry passes `condition`.
+
+    `on_progress` is told after each batch what share of the work is done, from 0 to 1.
+    """
+    check_text(reason, "reason", max_chars=1000)
+    start, end = from_ms or 0, 2**62 if to_ms is None else to_ms
+    if start > end:
+        raise Invalid('"from" is later than "to". Swap them.')
+    wanted = [entries.c.started_at_ms >= start, entries.c.started_at_ms < end, is_live()]
+    wanted += [] if condition is None else [condition]
+    providers = {
+        upstream.name: check_provider(upstream.provider) if upstream.provider else provider_for(upstream.base_url)
+        for upstream in ledger.config.upstreams
+    }
+    ids = _ids_to_scan(ledger, start, end)
+    total = Rerated()
+    for first in ids[::BATCH_IDS]:
+        last = min(first + BATCH_IDS - 1, ids[-1])
+        changes = _differing(ledger, providers, entries.c.id.between(first, last), *wanted)
+        if changes and not dry_run:
+            changes = _correct(ledger, changes, reason)
+        total = _plus(total, changes)
+        on_progress((last - ids[0] + 1) / len(ids))
+    return total
+
+
+def rerate_result(rerated: Rerated, dry_run: bool) -> RerateResult:
+    changes = format_nanos(rerated.amount_change_nanos), format_nanos(rerated.cost_change_nanos)
+    return RerateResult(rerated.entries, *changes, rerated.unpriced, dry_run)
+
+
+def _ids_to_scan(ledger: Ledger, start: int, end: int) -> range:
+    # Taking the books waits out any batch that was priced before this run began. Later ones need no second look.
+    with ledger.transaction() as books:
+        last_id, closed_until_ms = books.last_entry_id, books.closed_until_ms
+    # Only booked_at has an index. It is started_at, or for a late entry an instant no later than the last close.
+    booked = entries.c.booked_at_ms.between(start, max(end, closed_until_ms))
+    # "+ 0" keeps a planner from walking the ids from either end in search of the first match.
+    query = sa.select(sa.func.min(entries.c.id + 0), sa.func.max(entries.c.id + 0)).where(booked)
+    with ledger.db.read() as connection:
+        lowest, highest = connection.execute(query).one()
+    return range(lowest, min(highest, last_id) + 1) if lowest else range(0)
+
+
+def _differing(ledger: Ledger, providers: dict[str, str | None], *wanted: sa.ColumnElement[bool]) -> _Changes:
+    """Live entries beside what they should be. It holds no lock, so a batch that is right keeps nobody waiting."""
+    cache = book_of(ledger.db)
+    with ledger.db.read() as connection:
+        book = cache.current(connection)
+        found = [entry_of(row) for row in connection.execute(entries.select().where(*wanted).order_by(entries.c.id))]
+    changes = []
+    for live in found:
+        # An upstream that had no provider takes the one it has been given since.
+        right = replace(live, record_id=None, provider=live.provider or providers.get(live.upstream or ""))
+        warm(right.provider)
+        charge = charge_for(book, ledger.currency, right)
+        right = replace(
+            right, cost_nanos=charge.cost_nanos, amount_nanos=charge.amount_nanos, flags=flags_with(live, charge)
+        )
+        if _differ(live, right):
+            changes.append((live, right))
+    return changes
+
+
+def _correct(ledger: Ledger, changes: _Changes, reason: str) -> _Changes:
+    """Looks again under the lock: another writer may have corrected an entry, or the book may have changed."""
+    with ledger.transaction() as books:
+        query = sa.select(entries.c.id).where(entries.c.id.in_([live.id for live, _ in changes]), is_live())
+        still_live = set(books.connection.scalars(query))
+        changes = [(live, right) for live, right in changes if live.id in still_live]
+        rights = priced(books, [right for _, right in changes])
+        changes = [(live, right) for (live, _), right in zip(changes, rights, strict=True) if _differ(live, right)]
+        now = now_ms()
+        books.post([entry for live, right in changes for entry in correction(live, right, reason, now)])
+    return changes
+
+
+def _differ(live: Entry, right: Entry) -> bool:
+    return (live.cost_nanos, live.amount_nanos, live.flags) != (right.cost_nanos, right.amount_nanos, right.flags)
+
+
+def _plus(total: Rerated, changes: _Changes) -> Rerated:
+    return Rerated(
+        total.entries + len(changes),
+        total.amount_change_nanos + sum((new.amount_nanos or 0) - (old.amount_nanos or 0) for old, new in changes),
+        total.cost_change_nanos + sum((new.cost_nanos or 0) - (old.cost_nanos or 0) for old, new in changes),
+        total.unpriced + sum(old.amount_nanos is not None and new.amount_nanos is None for old, new in changes),
+    )

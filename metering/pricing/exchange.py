@@ -1,0 +1,77 @@
+"""Dated exchange rates. A wrong one is put right by adding another from the same time: the later one wins."""
+
+from datetime import tzinfo
+
+import msgspec
+import sqlalchemy as sa
+from msgspec.structs import asdict, replace
+
+from metering.db import Database, changed
+from metering.money import format_decimal, parse_decimal
+from metering.pricing import tables
+from metering.pricing.book import CACHE, ExchangeRate, read_exchange_rates
+from metering.pricing.forms import MAX_RATE, BadField, check_currency, check_range
+from metering.times import format_time, now_ms, parse_time
+
+
+class ExchangeRateForm(msgspec.Struct, frozen=True, kw_only=True):
+    """`rate` units of the ledger's currency buy one of `currency`."""
+
+    currency: str
+    rate: str
+    effective_from: str | None = None
+
+
+class ExchangeRateView(ExchangeRateForm, frozen=True, kw_only=True):
+    """An exchange rate in the book."""
+
+    id: int
+    ledger_currency: str
+    created_at: str
+
+
+def add_exchange_rate(db: Database, currency: str, zone: tzinfo, form: ExchangeRateForm) -> ExchangeRate:
+    """`currency` and `zone` are the ledger's."""
+    now = now_ms()
+    new = ExchangeRate(
+        currency=check_currency(form.currency),
+        ledger_currency=currency,
+        rate=parse_decimal(form.rate, "rate"),
+        effective_from_ms=now
+        if form.effective_from is None
+        else parse_time(form.effective_from, "effective_from", zone),
+        created_at_ms=now,
+    )
+    if new.currency == currency:
+        raise BadField("currency", f"{currency} is the ledger's own, and needs no rate.")
+    if new.rate <= 0:
+        raise BadField("rate", "must be above zero.")
+    check_range("rate", new.rate, 0, MAX_RATE)
+    row = asdict(new) | {"rate": format_decimal(new.rate)}
+    del row["id"]
+    with db.write() as connection:
+        added = connection.execute(tables.exchange_rates.insert().returning(tables.exchange_rates.c.id), row)
+        changed(connection, CACHE)
+        return replace(new, id=added.scalar_one())
+
+
+def list_exchange_rates(
+    connection: sa.Connection, currency: str | None = None, *, after: int | None = None, limit: int | None = None
+) -> list[ExchangeRate]:
+    """In the order in which they were added."""
+    table = tables.exchange_rates
+    query = table.select().where(table.c.id > (after or 0)).order_by(table.c.id).limit(limit)
+    if currency is not None:
+        query = query.where(table.c.currency == check_currency(currency))
+    return read_exchange_rates(connection, query)
+
+
+def exchange_rate_view(rate: ExchangeRate) -> ExchangeRateView:
+    return ExchangeRateView(
+        id=rate.id,
+        currency=rate.currency,
+        ledger_currency=rate.ledger_currency,
+        rate=format_decimal(rate.rate),
+        effective_from=format_time(rate.effective_from_ms),
+        created_at=format_time(rate.created_at_ms),
+    )

@@ -1,0 +1,151 @@
+"""A price as people write and read it, and the rules that every price must pass."""
+
+from datetime import tzinfo
+from decimal import Decimal
+from typing import Annotated
+
+import iso4217
+import msgspec
+from msgspec import Meta
+
+from metering.errors import Invalid
+from metering.money import format_decimal, parse_decimal
+from metering.pricing.book import ANY_MODEL, Price, Side
+from metering.pricing.rates import UNITS
+from metering.text import check_text
+from metering.times import format_known_time, format_time, now_ms, parse_time
+
+# High enough for the dearest model in the weakest currency.
+MAX_RATE = 1_000_000_000
+MAX_MARKUP_PERCENT = 100_000
+MAX_THRESHOLD = 1_000_000_000
+MAX_PLACES = 18
+
+NAME_FIELDS = ("model", "customer_id", "upstream", "service_tier")
+
+PerMillion = Annotated[str, Meta(description="For a million tokens, as a decimal string.")]
+PerUse = Annotated[str, Meta(description="For one, as a decimal string.")]
+
+
+class BadField(Invalid):
+    """It keeps the field apart from the problem, so that a file's reader can name the cell."""
+
+    def __init__(self, field: str, problem: str) -> None:
+        super().__init__(f"{field}: {problem}")
+        self.field = field
+        self.problem = problem
+
+
+class PriceForm(msgspec.Struct, frozen=True, kw_only=True):
+    """Rates, or for a sell price a markup over cost in their place."""
+
+    model: str
+    side: Side = "cost"
+    customer_id: str | None = None
+    upstream: str | None = None
+    service_tier: str | None = None
+    above_input_tokens: int | None = None
+    currency: str | None = None
+    input: PerMillion | None = None
+    output: PerMillion | None = None
+    cache_read: PerMillion | None = None
+    cache_write: PerMillion | None = None
+    cache_write_1h: PerMillion | None = None
+    input_audio: PerMillion | None = None
+    output_audio: PerMillion | None = None
+    output_image: PerMillion | None = None
+    web_search: PerUse | None = None
+    request: PerUse | None = None
+    markup_percent: str | None = None
+    effective_from: str | None = None
+
+
+class PriceView(PriceForm, frozen=True, kw_only=True):
+    """A price in the book."""
+
+    id: int
+    withdrawn_from: str | None
+    created_at: str
+
+
+def price_from(form: PriceForm, currency: str, zone: tzinfo) -> Price:
+    """Checked, and not yet in the book."""
+    now = now_ms()
+    markup = form.markup_percent
+    price = Price(
+        **{field: getattr(form, field) for field in NAME_FIELDS},
+        side=form.side,
+        above_input_tokens=form.above_input_tokens,
+        currency=currency if form.currency is None else check_currency(form.currency),
+        rates={unit: parse_decimal(text, unit) for unit in UNITS if (text := getattr(form, unit)) is not None},
+        markup_percent=None if markup is None else parse_decimal(markup, "markup_percent"),
+        effective_from_ms=now
+        if form.effective_from is None
+        else parse_time(form.effective_from, "effective_from", zone),
+        created_at_ms=now,
+    )
+    check_price(price)
+    return price
+
+
+def price_view(price: Price) -> PriceView:
+    text = {field: getattr(price, field) for field in NAME_FIELDS}
+    text |= {unit: format_decimal(rate) for unit, rate in price.rates.items()}
+    return PriceView(
+        **text,
+        id=price.id,
+        side=price.side,
+        above_input_tokens=price.above_input_tokens,
+        currency=price.currency,
+        markup_percent=None if price.markup_percent is None else format_decimal(price.markup_percent),
+        effective_from=format_time(price.effective_from_ms),
+        withdrawn_from=format_known_time(price.withdrawn_from_ms),
+        created_at=format_time(price.created_at_ms),
+    )
+
+
+def check_price(price: Price) -> None:
+    for field in NAME_FIELDS:
+        _check_name(field, getattr(price, field))
+    if ANY_MODEL in price.model and price.model != ANY_MODEL:
+        raise BadField("model", 'a name is never a pattern. Give the whole name, or "*" alone for every model.')
+    if price.side not in ("cost", "sell"):
+        raise BadField("side", 'must be "cost" or "sell".')
+    if price.above_input_tokens is not None and not 0 <= price.above_input_tokens <= MAX_THRESHOLD:
+        raise BadField("above_input_tokens", f"must be from 0 to {MAX_THRESHOLD:,}.")
+    for unit, rate in price.rates.items():
+        check_range(unit, rate, 0, MAX_RATE)
+    for field in ("customer_id", "markup_percent"):
+        if price.side == "cost" and getattr(price, field) is not None:
+            raise BadField(field, 'only a sell price may have one. Set side to "sell".')
+    if price.markup_percent is not None:
+        check_range("markup_percent", price.markup_percent, -100, MAX_MARKUP_PERCENT)
+        if price.rates:
+            raise BadField("markup_percent", "a price gives rates or a markup, not both.")
+    elif not price.rates:
+        raise BadField("input", 'a price needs a rate or a markup. For a free model, give "0".')
+
+
+def check_range(field: str, number: Decimal, least: int, most: int) -> None:
+    if not least <= number <= most:
+        raise BadField(field, f"{format_decimal(number)} is outside {least:,} to {most:,}.")
+    if len(format_decimal(number).partition(".")[2]) > MAX_PLACES:
+        raise BadField(field, f"has more than {MAX_PLACES} decimal places. Round it.")
+
+
+def check_currency(code: str) -> str:
+    try:
+        return str(iso4217.Currency(code.upper()).code)
+    except ValueError:
+        raise BadField("currency", f'"{code[:40]}" is not an ISO 4217 code such as USD or EUR.') from None
+
+
+def _check_name(field: str, name: str | None) -> None:
+    if name is None:
+        return
+    try:
+        check_text(name, "it")
+    except Invalid as error:
+        raise BadField(field, error.message) from None
+    if name != name.strip() or not name.isprintable():
+        raise BadField(field, f"{name!r} has a space at one end or an unseen character, so no request would match it.")

@@ -1,0 +1,103 @@
+"""Adding, withdrawing and listing our own prices."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import tzinfo
+
+import sqlalchemy as sa
+from msgspec.structs import asdict, replace
+
+from metering.db import Database, changed
+from metering.errors import Conflict, NotFound
+from metering.money import format_decimal
+from metering.pricing import tables
+from metering.pricing.book import CACHE, Price, read_prices, select_prices
+from metering.pricing.forms import BadField, PriceForm, price_from
+from metering.text import check_text
+from metering.times import format_time, now_ms
+
+# Named here by its columns, since accounts and pricing import nothing of each other.
+_customers = sa.table("customers", sa.column("id", sa.Text))
+_DEFAULT_CUSTOMER = "default"
+
+
+def add_price(db: Database, currency: str, zone: tzinfo, form: PriceForm) -> Price:
+    """`currency` and `zone` are the ledger's."""
+    price = price_from(form, currency, zone)
+    with changing(db) as connection:
+        check_customer(connection, price.customer_id)
+        (number,) = insert_prices(connection, [price])
+    return replace(price, id=number)
+
+
+def withdraw_price(db: Database, price_id: int, at_ms: int | None = None) -> Price:
+    """By default from the price's own start, as if it had never been added. It is safe to repeat."""
+    with changing(db) as connection:
+        price = get_price(connection, price_id)
+        at_ms = max(price.effective_from_ms, at_ms or 0)
+        if price.withdrawn_from_ms is not None and at_ms > price.withdrawn_from_ms:
+            raise Conflict(
+                f"Price {price_id} is withdrawn from {format_time(price.withdrawn_from_ms)} already. "
+                "To bring it back, add it again."
+            )
+        if at_ms != price.withdrawn_from_ms:
+            withdrawal = {"price_id": price_id, "effective_from_ms": at_ms, "created_at_ms": now_ms()}
+            connection.execute(tables.price_withdrawals.insert(), withdrawal)
+            changed(connection, CACHE)
+    return replace(price, withdrawn_from_ms=at_ms)
+
+
+def get_price(connection: sa.Connection, price_id: int) -> Price:
+    found = 0 < price_id < 2**63 and read_prices(connection, select_prices().where(tables.prices.c.id == price_id))
+    if not found:
+        raise NotFound(f"There is no price {price_id}.")
+    return found[0]
+
+
+def list_prices(
+    connection: sa.Connection,
+    *,
+    model: str | None = None,
+    side: str | None = None,
+    customer_id: str | None = None,
+    after: int | None = None,
+    limit: int | None = None,
+) -> list[Price]:
+    """In the order in which they were added, withdrawn ones too."""
+    query = select_prices().where(tables.prices.c.id > (after or 0)).order_by(tables.prices.c.id).limit(limit)
+    for column, value in {"model": model, "side": side, "customer_id": customer_id}.items():
+        if value is not None:
+            query = query.where(tables.prices.c[column] == check_text(value, column))
+    return read_prices(connection, query)
+
+
+@contextmanager
+def changing(db: Database) -> Iterator[sa.Connection]:
+    """One change to the prices at a time, so that what it has read still holds when it commits. Readers go on."""
+    with db.write() as connection:
+        if not db.is_sqlite:
+            connection.exec_driver_sql("LOCK TABLE prices IN SHARE ROW EXCLUSIVE MODE")
+        yield connection
+
+
+def check_customer(connection: sa.Connection, customer_id: str | None) -> None:
+    """A price for a misspelt customer would never apply, and nothing would show it."""
+    if customer_id not in (None, _DEFAULT_CUSTOMER) and not connection.scalar(
+        sa.select(_customers.c.id).where(_customers.c.id == customer_id)
+    ):
+        raise BadField("customer_id", f'there is no customer "{customer_id}". Create the customer first.')
+
+
+def insert_prices(connection: sa.Connection, prices: Sequence[Price]) -> list[int]:
+    if not prices:
+        return []
+    rows = [
+        {column: value for column, value in asdict(price).items() if column not in ("id", "withdrawn_from_ms")}
+        | {
+            "rates": {unit: format_decimal(rate) for unit, rate in price.rates.items()},
+            "markup_percent": None if price.markup_percent is None else format_decimal(price.markup_percent),
+        }
+        for price in prices
+    ]
+    changed(connection, CACHE)
+    return list(connection.scalars(tables.prices.insert().returning(tables.prices.c.id), rows))
