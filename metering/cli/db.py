@@ -1,1 +1,31 @@
-"""Commands for db."""
+"""Commands for the database as a whole."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from metering.cli.shell import Shell, command
+from metering.transfer import back_up, copy_to_postgresql, count_rows
+
+
+@command("db backup")
+def backup(shell: Shell, file: Annotated[Path, typer.Argument(help="A file that does not exist yet.")]) -> None:
+    """Write a consistent copy of a SQLite ledger. The server may be running."""
+    back_up(shell.existing_ledger, file)
+    shell.show({"file": str(file), "bytes": file.stat().st_size})
+
+
+@command("db copy")
+def copy(
+    shell: Shell,
+    url: Annotated[str, typer.Argument(help="An empty database, as `postgresql://user@host/metering`.")],
+) -> None:
+    """Copy a SQLite ledger into PostgreSQL, and verify the copy. Stop the server first."""
+    ledger = shell.existing_ledger
+    with ledger.db.read() as connection:
+        total = sum(count_rows(connection).values())
+    with shell.progress("Copying", total) as advance:
+        counts = copy_to_postgresql(ledger, url, advance)
+    shell.show([{"table": name, "rows": rows} for name, rows in counts.items() if rows])
+    shell.say("Copied and verified. Set database_url to the new database, keep data_dir, and start the server.")

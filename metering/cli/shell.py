@@ -22,6 +22,7 @@ import msgspec
 import typer
 
 from metering.config import Config, load_config
+from metering.errors import NotFound
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -53,7 +54,18 @@ class Shell:
     def ledger(self) -> "Ledger":
         from metering.ledger.books import open_ledger
 
-        return open_ledger(self.config)
+        missing_file = self._missing_file()
+        ledger = open_ledger(self.config)
+        if missing_file:
+            print(printable(f"Started a new ledger in {missing_file}."), file=sys.stderr)
+        return ledger
+
+    @property
+    def existing_ledger(self) -> "Ledger":
+        """For a command whose success on a new, empty ledger would mislead."""
+        if missing_file := self._missing_file():
+            raise NotFound(f"There is no ledger at {missing_file}. Pass the server's --config.")
+        return self.ledger
 
     @cached_property
     def console(self) -> "Console":
@@ -110,6 +122,10 @@ class Shell:
     def close(self) -> None:
         if "ledger" in vars(self):
             self.ledger.db.close()
+
+    def _missing_file(self) -> str | None:
+        scheme, _, path = self.config.database.partition(":///")
+        return path if scheme == "sqlite" and not Path(path).exists() else None
 
 
 def printable(text: str) -> str:

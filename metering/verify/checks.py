@@ -12,6 +12,7 @@
 '''
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -36,3 +37,9 @@ def entry_batches(connection: sa.Connection, *where: sa.ColumnElement[bool]) -> 
     while batch := [entry_of(row) for row in connection.execute(query)]:
         yield batch
         query = first.where(entries.c.id > batch[-1].id)
+
+
+def streamed(connection: sa.Connection, query: sa.Executable) -> Iterator[Any]:
+    """The rows of a query that may have very many, fetched a batch at a time."""
+    with connection.execute(query, execution_options={"yield_per": BATCH_ROWS}) as rows:
+        yield from rows

@@ -1,0 +1,144 @@
+"""Checks of the entries themselves."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import msgspec
+import sqlalchemy as sa
+
+from metering.accounts.tables import api_keys
+from metering.db.interning import digest
+from metering.ledger.books import Ledger
+from metering.ledger.entries import REQUESTS_BY_KIND, TOKEN_FIELDS, Entry, entry_of, reversal_of
+from metering.ledger.tables import books, end_users, entries, tag_sets, tag_values
+from metering.schema import metadata
+from metering.verify.checks import BATCH_ROWS, Checks, entry_batches, streamed
+
+_CHARGES = ("usage", "replacement")
+_OWN_TO_A_REVERSAL = ("id", "record_id", "settled_at_ms", "booked_at_ms", "reason")
+
+checks = Checks()
+
+
+@checks.add
+def entry_ids(ledger: Ledger, connection: sa.Connection) -> Iterator[str]:
+    """Entry ids run from 1 to the books' last, with no gaps."""
+    count, lowest, highest = connection.execute(
+        sa.select(sa.func.count(), sa.func.min(entries.c.id), sa.func.coalesce(sa.func.max(entries.c.id), 0))
+    ).one()
+    last = connection.scalar(sa.select(books.c.last_entry_id))
+    if last != highest:
+        yield f"The books say that the last entry is {last}, but it is {highest}."
+    if count == highest and lowest in (1, None):
+        return
+    before = sa.func.lag(entries.c.id, 1, 0).over(order_by=entries.c.id).label("before")
+    steps = sa.select(entries.c.id, before).subquery()
+    for after, previous in streamed(connection, steps.select().where(steps.c.id != steps.c.before + 1)):
+        if after < 1:
+            yield f"Entry {after} has an id below 1."
+        elif after == previous + 2:
+            yield f"Entry {previous + 1} is missing."
+        else:
+            yield f"Entries {previous + 1} to {after - 1} are missing."
+
+
+@checks.add
+def live_charges(ledger: Ledger, connection: sa.Connection) -> Iterator[str]:
+    """Each request has one live charge."""
+    originals = sa.func.count().filter(entries.c.kind == "usage")
+    live = sa.func.sum(sa.case(REQUESTS_BY_KIND, value=entries.c.kind))
+    miscounted = (
+        sa.select(entries.c.request_id, originals, live)
+        .where(entries.c.kind.in_((*_CHARGES, "reversal")))
+        .group_by(entries.c.request_id)
+        .having((originals != 1) | (live != 1))
+    )
+    for request_id, original_count, live_count in streamed(connection, miscounted):
+        yield f"Request {request_id} has {original_count} usage entries and {live_count} live charges, not one of each."
+    reversal = entries.alias()
+    unannounced = sa.select(entries.c.id).where(
+        entries.c.kind == "replacement",
+        ~sa.exists().where(
+            reversal.c.request_id == entries.c.request_id,
+            reversal.c.revision == entries.c.revision,
+            reversal.c.kind == "reversal",
+            reversal.c.corrects == entries.c.corrects,
+        ),
+    )
+    for (entry_id,) in streamed(connection, unannounced):
+        yield f"Entry {entry_id} replaces an entry that was not reversed."
+
+
+@checks.add
+def reversals(ledger: Ledger, connection: sa.Connection) -> Iterator[str]:
+    """Each reversal is the negative of its original in every figure."""
+    for batch in entry_batches(connection, entries.c.kind == "reversal"):
+        corrected = entries.select().where(entries.c.id.in_([reversal.corrects for reversal in batch]))
+        originals = {row.id: entry_of(row) for row in connection.execute(corrected) if row.kind in _CHARGES}
+        for reversal in batch:
+            if reversal.corrects not in originals:
+                yield f"Entry {reversal.id} reverses entry {reversal.corrects}, which is not a charge."
+                continue
+            right = reversal_of(originals[reversal.corrects])
+            fields = [
+                field
+                for field in Entry.__struct_fields__
+                if field not in _OWN_TO_A_REVERSAL and getattr(reversal, field) != getattr(right, field)
+            ]
+            if fields:
+                yield f"Entry {reversal.id} is not the reverse of entry {reversal.corrects} in {', '.join(fields)}."
+
+
+@checks.add
+def entry_fields(ledger: Ledger, connection: sa.Connection) -> Iterator[str]:
+    """Each entry is well formed, and is booked to its key's customer."""
+    entry = entries.c
+    faults = {
+        "is of no known kind": entry.kind.not_in(REQUESTS_BY_KIND),
+        "is a request's first entry, but not its revision 0": (entry.kind == "usage") & (entry.revision != 0),
+        "is booked before it started": entry.booked_at_ms < entry.started_at_ms,
+        "charges a negative count": entry.kind.in_(_CHARGES) & sa.or_(*(entry[name] < 0 for name in TOKEN_FIELDS)),
+        "names tags that are missing": entry.tag_set_id.is_not(None) & tag_sets.c.id.is_(None),
+        "names an end user who is missing": entry.end_user_id.is_not(None) & end_users.c.id.is_(None),
+        "is booked to a customer other than its key's": entry.customer_id != api_keys.c.customer_id,
+    }
+    joined = (
+        entries.outerjoin(tag_sets, tag_sets.c.id == entry.tag_set_id)
+        .outerjoin(end_users, end_users.c.id == entry.end_user_id)
+        .outerjoin(api_keys, api_keys.c.id == entry.key_id)
+    )
+    faulty = sa.select(entry.id, *faults.values()).select_from(joined).where(sa.or_(*faults.values()))
+    for entry_id, *found in streamed(connection, faulty):
+        yield from (f"Entry {entry_id} {fault}." for fault, is_found in zip(faults, found, strict=True) if is_found)
+
+
+@checks.add
+def tags(ledger: Ledger, connection: sa.Connection) -> Iterator[str]:
+    """The tags that reports filter on are the tags that entries show."""
+    first = query = tag_sets.select().order_by(tag_sets.c.id).limit(BATCH_ROWS)
+    while batch := connection.execute(query).all():
+        listed: dict[int, dict[str, str]] = defaultdict(dict)
+        within = tag_values.c.tag_set_id.between(batch[0].id, batch[-1].id)
+        for row in connection.execute(tag_values.select().where(within)):
+            listed[row.tag_set_id][row.name] = row.value
+        for row in batch:
+            if row.digest != digest(row.text):
+                yield f"Tag set {row.id} is not what it was when it was written."
+            elif msgspec.json.decode(row.text) != listed[row.id]:
+                yield f"Tag set {row.id} is {row.text}, but its rows in tag_values differ."
+        query = first.where(tag_sets.c.id > batch[-1].id)
+
+
+@checks.add
+def triggers(ledger: Ledger, connection: sa.Connection) -> Iterator[str]:
+    """The database refuses to change or delete append-only rows."""
+    if connection.dialect.name == "sqlite":
+        query, actions = "SELECT name FROM sqlite_master WHERE type = 'trigger'", ["update", "delete"]
+    else:
+        query = "SELECT tgname FROM pg_trigger WHERE tgenabled IN ('O', 'A') AND pg_table_is_visible(tgrelid)"
+        actions = ["change"]
+    present = set(connection.scalars(sa.text(query)))
+    for table in metadata.sorted_tables:
+        for name in (f"{table.name}_refuse_{action}" for action in actions):
+            if table.info.get("append_only") and name not in present:
+                yield f"The trigger {name} is missing or switched off, so rows of {table.name} can be altered."

@@ -1,0 +1,67 @@
+"""Runs every check in one snapshot."""
+
+import inspect
+from collections.abc import Callable
+
+import msgspec
+import sqlalchemy as sa
+
+from metering.db import DatabaseAway
+from metering.ledger.books import Ledger
+from metering.ledger.tables import books
+from metering.verify import billing, core, limits, rates, rollups
+from metering.verify.checks import Check
+
+ALL_CHECKS = [*core.checks, *rates.checks, *rollups.checks, *limits.checks, *billing.checks]
+EXAMPLES_KEPT = 20
+
+
+class Finding(msgspec.Struct, frozen=True):
+    check: str
+    proves: str
+    differences: int
+    examples: list[str]
+
+
+class Verdict(msgspec.Struct, frozen=True):
+    entries: int
+    differences: int
+    checks: list[Finding]
+
+    @property
+    def examples(self) -> list[str]:
+        return [example for finding in self.checks for example in finding.examples]
+
+
+def verify(ledger: Ledger, advance: Callable[[int], None] = lambda _: None) -> Verdict:
+    """`advance` is called with 1 after each check."""
+    with ledger.db.read() as connection:
+        if not ledger.db.is_sqlite:
+            # This transaction holds up no writer, so it may think for longer than theirs may.
+            connection.execute(sa.text("SET LOCAL idle_in_transaction_session_timeout = '10min'"))
+        return verify_within(ledger, connection, advance)
+
+
+def verify_within(ledger: Ledger, connection: sa.Connection, advance: Callable[[int], None]) -> Verdict:
+    entries = connection.execute(sa.select(books.c.last_entry_id)).scalar_one()
+    findings = []
+    for check in ALL_CHECKS:
+        findings.append(_run(check, ledger, connection))
+        advance(1)
+    return Verdict(entries, sum(finding.differences for finding in findings), findings)
+
+
+def _run(check: Check, ledger: Ledger, connection: sa.Connection) -> Finding:
+    count, examples = 0, []
+    try:
+        for difference in check(ledger, connection):
+            count += 1
+            if count <= EXAMPLES_KEPT:
+                examples.append(difference)
+    except (sa.exc.DBAPIError, DatabaseAway):
+        raise
+    except Exception as error:
+        # A row can be damaged past reading. That is a difference too, and the other checks may say where it is.
+        count += 1
+        examples.append(f"The check stopped at a row that it cannot read: {error!r}.")
+    return Finding(check.__name__, (inspect.getdoc(check) or "").partition("\n")[0], count, examples)
