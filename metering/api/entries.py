@@ -1,5 +1,80 @@
-"""Endpoints for entries."""
+"""Endpoints for entries, adjustments and end users."""
 
-from metering.api.routing import Endpoints
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta
+from msgspec.structs import replace
+
+from metering.api.routing import MAX_PAGE, Call, Created, Endpoints, Page, Paging
+from metering.billing.disputes import entries_of_line
+from metering.errors import NotFound
+from metering.ledger.adjustments import NewAdjustment, post_new_adjustment
+from metering.ledger.end_users import forget_end_user
+from metering.reports import listing
+from metering.reports.filters import Filters
+from metering.reports.query import FilterQuery
+from metering.reports.views import EntryView, entry_views
 
 endpoints = Endpoints()
+
+
+class EntryQuery(FilterQuery, frozen=True):
+    order: Literal["asc", "desc"] = "asc"
+    cursor: Annotated[str, Meta(description="The `next_cursor` of the page before.")] | None = None
+    limit: Annotated[int, Meta(ge=1, le=MAX_PAGE)] = 100
+
+
+class Forgotten(msgspec.Struct, frozen=True):
+    """`forgotten` is false if the name was not known, or was forgotten already."""
+
+    forgotten: bool
+
+
+def filters_of(call: Call, query: FilterQuery) -> Filters:
+    """What was asked for, within what the caller may see."""
+    customer_id, key_id = call.principal.narrow(query.customer_id, query.key_id)
+    filters = replace(query, customer_id=customer_id, key_id=key_id).filters(call.ledger.zone)
+    if query.invoice_line is None:
+        return filters
+    with call.ledger.db.read() as connection:
+        return replace(filters, extra=entries_of_line(connection, query.invoice_line, call.principal.customer_id))
+
+
+@endpoints.get("/entries", "any")
+def list_entries(call: Call, query: EntryQuery) -> Page[EntryView]:
+    """List entries, oldest first.
+
+    To follow the ledger, pass the last id that you have as `after`. No entry is ever skipped or repeated.
+    """
+    filters, cursor = filters_of(call, query), Paging(query.cursor).after_number
+    with call.ledger.db.read() as connection:
+        page = listing.list_entries(
+            connection, filters, limit=query.limit, cursor=cursor, descending=query.order == "desc"
+        )
+        views = entry_views(connection, page.entries, call.ledger.currency, costs=call.principal.sees_costs)
+    return Page(views, None if page.next_cursor is None else str(page.next_cursor))
+
+
+@endpoints.get("/entries/{id}", "any")
+def get_entry(call: Call, id: int) -> EntryView:
+    """Show an entry."""
+    with call.ledger.db.read() as connection:
+        entry = listing.get_entry(connection, id, filters_of(call, FilterQuery()))
+        if entry is None:
+            raise NotFound(f"There is no entry {id}.")
+        return entry_views(connection, [entry], call.ledger.currency, costs=call.principal.sees_costs)[0]
+
+
+@endpoints.post("/adjustments")
+def create_adjustment(call: Call, body: NewAdjustment) -> Created[EntryView]:
+    """Book a fee, goodwill or a true-up."""
+    with call.ledger.transaction() as books:
+        entry, is_new = post_new_adjustment(books, body)
+        return Created(entry_views(books.connection, [entry], call.ledger.currency, costs=True)[0], is_new)
+
+
+@endpoints.delete("/end-users/{name:path}")
+def delete_end_user(call: Call, name: str) -> Forgotten:
+    """Forget an end user's name. Entries keep their figures."""
+    return Forgotten(forget_end_user(call.ledger, name))

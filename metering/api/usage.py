@@ -1,5 +1,69 @@
-"""Endpoints for usage."""
+"""The endpoint for usage reports."""
 
-from metering.api.routing import Endpoints
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import UNSET, Meta, UnsetType
+from starlette.responses import Response
+
+from metering.api.downloads import download
+from metering.api.entries import filters_of
+from metering.api.routing import Call, Endpoints
+from metering.ledger.rollups.calendar import Bucket
+from metering.reports.query import FilterQuery
+from metering.reports.usage import GROUPS, parse_group_by, usage_report
+from metering.reports.usage_views import usage_csv, usage_json
+from metering.spreadsheet import CONTENT_TYPE
+
+# A report of this size is sent whole, so that it never waits its turn behind an export.
+_SMALL_ROWS = 10_000
 
 endpoints = Endpoints()
+
+
+class UsageQuery(FilterQuery, frozen=True):
+    group_by: Annotated[str, Meta(description=f"A comma list of {', '.join(GROUPS)} and tag:NAME.")] = ""
+    bucket: Bucket | None = None
+    format: Literal["json", "csv"] = "json"
+
+
+class UsageTotal(msgspec.Struct, frozen=True, kw_only=True):
+    """`cost` and `margin` are left out for those who may not see costs."""
+
+    requests: int
+    uncached_input_tokens: int
+    cache_read_tokens: int
+    cache_write_tokens: int
+    output_tokens: int
+    reasoning_tokens: int
+    cost: str | UnsetType = UNSET
+    amount: str
+    margin: str | UnsetType = UNSET
+    estimated_amount: str
+    unpriced_requests: int
+
+
+class UsageGroup(UsageTotal, frozen=True, kw_only=True):
+    """It also has a field for each name in `group_by`. `bucket` is the start of its hour, day, week or month."""
+
+    bucket: str | None
+
+
+class UsageAnswer(msgspec.Struct, frozen=True):
+    currency: str
+    data: list[UsageGroup]
+    total: UsageTotal
+
+
+@endpoints.get("/usage", "any", media=["text/csv"])
+def get_usage(call: Call, query: UsageQuery) -> UsageAnswer | Response:
+    """Sum entries by time and by any of their fields."""
+    ledger, costs = call.ledger, call.principal.sees_costs
+    group_by, zone = parse_group_by(query.group_by), query.zone(ledger.zone)
+    report = usage_report(ledger, filters_of(call, query), group_by, query.bucket, zone)
+    if query.format == "csv":
+        return download(usage_csv(report, ledger.currency, costs=costs), CONTENT_TYPE, "usage.csv")
+    pieces = usage_json(report, ledger.currency, costs=costs)
+    if len(report.rows) <= _SMALL_ROWS:
+        return Response(b"".join(pieces), media_type="application/json")
+    return download(pieces, "application/json")

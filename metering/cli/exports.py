@@ -1,1 +1,61 @@
-"""Commands for exports."""
+"""Commands that export entries."""
+
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from metering.cli.filtering import Selection, with_filters
+from metering.cli.shell import Shell, command
+from metering.errors import Invalid
+from metering.reports.exports import ExportName, export_entries
+
+Output = Annotated[Path | None, typer.Option("--output", "--out", "-o", metavar="FILE", help="By default stdout.")]
+
+
+@command("export entries.csv")
+@with_filters
+def as_csv(shell: Shell, selection: Selection, output: Output = None) -> None:
+    """Entries as CSV."""
+    _export(shell, "entries.csv", selection, output)
+
+
+@command("export entries.jsonl")
+@with_filters
+def as_json_lines(shell: Shell, selection: Selection, output: Output = None) -> None:
+    """Entries as JSON Lines."""
+    _export(shell, "entries.jsonl", selection, output)
+
+
+@command("export entries.parquet")
+@with_filters
+def as_parquet(shell: Shell, selection: Selection, output: Output = None) -> None:
+    """Entries as Parquet, which needs the `parquet` extra."""
+    if output is None and sys.stdout.isatty():
+        raise Invalid("Parquet is not text. Name a file with --output.")
+    _export(shell, "entries.parquet", selection, output)
+
+
+def _export(shell: Shell, name: ExportName, selection: Selection, output: Path | None) -> None:
+    pieces = export_entries(shell.ledger, name, selection.filters, costs=True)
+    if output is None:
+        sys.stdout.buffer.writelines(pieces)
+    else:
+        _write_whole(output, pieces)
+
+
+def _write_whole(path: Path, pieces: Iterable[bytes]) -> None:
+    """An export that fails leaves no file that could be taken for a complete one."""
+    if path.exists() and not path.is_file():
+        with path.open("wb") as device:
+            device.writelines(pieces)
+        return
+    partial = path.with_name(f"{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.writelines(pieces)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -27,8 +27,8 @@ CONTENT_TYPES: dict[str, str] = {
 _AMOUNTS = ("cost", "amount", "reported_cost")
 
 
-def export_entries(ledger: Ledger, name: str, filters: Filters, *, costs: bool) -> Iterator[bytes]:
-    """`name` is one of `CONTENT_TYPES`. If the format cannot be made, this call says so, before the first piece."""
+def export_entries(ledger: Ledger, name: ExportName, filters: Filters, *, costs: bool) -> Iterator[bytes]:
+    """If the format cannot be made, this call says so, before the first piece."""
     fields = [field for field in EntryView.__struct_fields__ if costs or field not in COST_FIELDS]
     pages = _view_pages(ledger, filters, costs)
     if name == "entries.jsonl":

@@ -65,9 +65,11 @@ def _first(
 ) -> list[Entry]:
     """The first `count` entries from one end of the ids `low` to `high`."""
     # Adding nothing keeps the indexes of times out of the plan: they would have the whole range sorted for each page.
+    # A key has fewer entries than its customer, which SQLite's planner has no way to know.
+    matching = filters.matching(entries, unindexed="customer_id" if filters.key_id else None)
     statement = (
         entries.select()
-        .where(*filters.in_range(entries.c.booked_at_ms + 0), *filters.matching(entries))
+        .where(*filters.in_range(entries.c.booked_at_ms + 0), *matching)
         .order_by(entries.c.id.desc() if descending else entries.c.id)
     )
     found: list[Entry] = []
