@@ -1,5 +1,82 @@
 """Endpoints for budgets."""
 
-from metering.api.routing import Endpoints
+import msgspec
+
+from metering.accounts import get_key
+from metering.accounts.keys import no_such_key
+from metering.api.routing import Call, Created, Endpoints, Page, Paging
+from metering.errors import Invalid
+from metering.ledger.limits import budgeting, budgets
+from metering.ledger.limits.allowance import Allowance, allowance_of
+from metering.ledger.limits.budgeting import BudgetChange, NewBudget
+from metering.ledger.limits.views import BudgetView, budget_view
 
 endpoints = Endpoints()
+
+
+class BudgetQuery(Paging, frozen=True):
+    """`customer_id` gives the budgets on a customer and those on its keys."""
+
+    key_id: str | None = None
+    customer_id: str | None = None
+
+
+class AllowanceQuery(msgspec.Struct, frozen=True):
+    """An API key need not name itself."""
+
+    key_id: str | None = None
+
+
+@endpoints.post("/budgets")
+def create_budget(call: Call, body: NewBudget) -> Created[BudgetView]:
+    """Create a budget. It starts from what the ledger already holds for its period."""
+    standing, is_new = budgeting.create_budget(call.ledger, body)
+    return Created(budget_view(standing, call.ledger.currency), is_new)
+
+
+@endpoints.get("/budgets", "any")
+def list_budgets(call: Call, query: BudgetQuery) -> Page[BudgetView]:
+    """List budgets, with what is spent, held and remaining."""
+    customer_id, key_id = call.principal.narrow(query.customer_id, query.key_id)
+    found = budgets.list_budgets(
+        call.ledger, key_id=key_id, customer_id=customer_id, after=query.cursor, limit=query.limit + 1
+    )
+    return query.page([budget_view(standing, call.ledger.currency) for standing in found], lambda budget: budget.id)
+
+
+@endpoints.get("/budgets/{id}", "any")
+def get_budget(call: Call, id: str) -> BudgetView:
+    """Show a budget."""
+    standing = budgets.get_budget(call.ledger, id)
+    customer_id, key_id = standing.budget.customer_id, standing.budget.key_id
+    if key_id is not None:
+        with call.ledger.db.read() as connection:
+            customer_id = get_key(connection, key_id).customer_id
+    if not call.principal.may_see(customer_id, key_id):
+        raise budgets.no_such_budget(id)
+    return budget_view(standing, call.ledger.currency)
+
+
+@endpoints.patch("/budgets/{id}")
+def update_budget(call: Call, id: str, body: BudgetChange) -> BudgetView:
+    """Change a budget."""
+    return budget_view(budgeting.update_budget(call.ledger, id, body), call.ledger.currency)
+
+
+@endpoints.delete("/budgets/{id}")
+def delete_budget(call: Call, id: str) -> BudgetView:
+    """Delete a budget."""
+    return budget_view(budgeting.delete_budget(call.ledger, id), call.ledger.currency)
+
+
+@endpoints.get("/allowance", "any")
+def get_allowance(call: Call, query: AllowanceQuery) -> Allowance:
+    """Show what a key has left, under its own limits and its customer's."""
+    _, key_id = call.principal.narrow(None, query.key_id)
+    if key_id is None:
+        raise Invalid("key_id is needed, unless the request is made with the key itself.")
+    with call.ledger.db.read() as connection:
+        key = get_key(connection, key_id)
+    if not call.principal.may_see(key.customer_id, key.id):
+        raise no_such_key()
+    return allowance_of(call.ledger, key.id)

@@ -1,5 +1,56 @@
-"""Endpoints for credits."""
+"""Endpoints for prepaid credit and balances."""
 
-from metering.api.routing import Endpoints
+from metering.accounts import Customer, get_customer
+from metering.api.routing import Call, Created, Endpoints, Page, Paging
+from metering.ledger.limits import balances, credits
+from metering.ledger.limits.credits import NewCredit
+from metering.ledger.limits.views import BalanceView, CreditView, RollView, balance_view, credit_view, roll_view
 
 endpoints = Endpoints()
+
+
+class CreditQuery(Paging, frozen=True):
+    """With `billed`, the list also shows what invoices and credit notes settled in money."""
+
+    billed: bool = False
+
+
+@endpoints.post("/customers/{id}/credits")
+def add_credit(call: Call, id: str, body: NewCredit) -> Created[CreditView]:
+    """Record a purchase, a grant or a refund of credit."""
+    credit, is_new = credits.add_credit(call.ledger, id, body)
+    return Created(credit_view(credit, call.ledger.currency), is_new)
+
+
+@endpoints.get("/customers/{id}/credits", "token")
+def list_credits(call: Call, id: str, query: CreditQuery) -> Page[CreditView]:
+    """List a customer's credits, oldest first."""
+    _visible(call, id)
+    with call.ledger.db.read() as connection:
+        found = credits.list_credits(
+            connection, id, billed=query.billed, after=query.after_number or 0, limit=query.limit + 1
+        )
+    page = query.page(found, lambda credit: credit.number)
+    return Page([credit_view(credit, call.ledger.currency) for credit in page.data], page.next_cursor)
+
+
+@endpoints.get("/customers/{id}/balance", "token")
+def get_balance(call: Call, id: str) -> BalanceView:
+    """Show a customer's balance as it stands now."""
+    customer = _visible(call, id)
+    with call.ledger.db.read() as connection:
+        return balance_view(balances.balance_of(connection, id), customer.prepaid, call.ledger.currency)
+
+
+@endpoints.get("/customers/{id}/roll-forward", "token")
+def get_roll_forward(call: Call, id: str, query: Paging) -> Page[RollView]:
+    """Show how a customer's balance moved in each month, oldest first."""
+    _visible(call, id)
+    rolls = [roll_view(roll) for roll in balances.roll_forward(call.ledger, id) if roll.period > (query.cursor or "")]
+    return query.page(rolls, lambda roll: roll.period)
+
+
+def _visible(call: Call, customer_id: str) -> Customer:
+    call.principal.narrow(customer_id)
+    with call.ledger.db.read() as connection:
+        return get_customer(connection, customer_id)

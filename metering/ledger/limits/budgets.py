@@ -3,11 +3,12 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from datetime import tzinfo
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 import msgspec
 import sqlalchemy as sa
 
+from metering.accounts.tables import api_keys
 from metering.db import Cached, Database, exact_sum
 from metering.errors import NotFound
 from metering.ledger.limits.holds import Held
@@ -100,7 +101,11 @@ def read_budgets(connection: sa.Connection, *where: sa.ColumnElement[bool], limi
 def read_budget(connection: sa.Connection, budget_id: str) -> Budget:
     for budget in read_budgets(connection, budgets.c.id == check_text(budget_id, "The budget's id")):
         return budget
-    raise NotFound(f'There is no budget "{budget_id}".')
+    raise no_such_budget(budget_id)
+
+
+def no_such_budget(budget_id: str) -> NotFound:
+    return NotFound(f'There is no budget "{budget_id}".')
 
 
 def read_totals(connection: sa.Connection, wanted: Collection[TotalId]) -> dict[TotalId, int]:
@@ -150,18 +155,19 @@ def get_budget(ledger: "Ledger", budget_id: str) -> Standing:
 
 def list_budgets(
     ledger: "Ledger",
-    *where: sa.ColumnElement[Any],
+    *,
     key_id: str | None = None,
     customer_id: str | None = None,
     after: str | None = None,
     limit: int | None = None,
 ) -> list[Standing]:
-    """In the order of their ids. `customer_id` gives the budgets on the customer itself, not those on its keys."""
-    conditions = list(where)
+    """In the order of their ids. `customer_id` gives the budgets on a customer and those on its keys."""
+    conditions = []
     if key_id is not None:
         conditions.append(budgets.c.key_id == check_text(key_id, "key_id"))
     if customer_id is not None:
-        conditions.append(budgets.c.customer_id == check_text(customer_id, "customer_id"))
+        its_keys = sa.select(api_keys.c.id).where(api_keys.c.customer_id == check_text(customer_id, "customer_id"))
+        conditions.append((budgets.c.customer_id == customer_id) | budgets.c.key_id.in_(its_keys))
     if after is not None:
         conditions.append(budgets.c.id > check_text(after, "cursor"))
     with ledger.db.read() as connection:

@@ -12,9 +12,9 @@ from metering.errors import Conflict, Invalid
 from metering.ledger.books import Books, Ledger
 from metering.ledger.limits import alerts, balances, owners
 from metering.ledger.limits.tables import credits
-from metering.money import format_nanos
+from metering.money import format_nanos, parse_amount
 from metering.text import check_text
-from metering.times import bounds, format_time, month_of, now_ms
+from metering.times import bounds, format_time, month_of, now_ms, parse_time
 
 CreditKind = Literal["purchase", "grant", "refund"]
 
@@ -46,19 +46,26 @@ class Credit(msgspec.Struct, frozen=True, kw_only=True):
     from_invoice: bool = False
 
 
-def add_credit(
-    ledger: Ledger,
-    customer_id: str,
-    kind: CreditKind,
-    amount_nanos: int,
-    *,
-    credit_id: str | None = None,
-    reason: str | None = None,
-    booked_at_ms: int | None = None,
-    alert_below_nanos: int | None = None,
-) -> tuple[Credit, bool]:
+class NewCredit(msgspec.Struct, frozen=True, kw_only=True):
+    """`amount` is positive and before tax. An `id`, unique within the customer, makes it safe to repeat.
+
+    `balance.low` is announced at `alert_below`, by default a fifth of the balance after this credit.
+    """
+
+    id: str | None = None
+    kind: CreditKind
+    amount: str
+    reason: str | None = None
+    booked_at: str | None = None
+    alert_below: str | None = None
+
+
+def add_credit(ledger: Ledger, customer_id: str, new: NewCredit) -> tuple[Credit, bool]:
     """The credit, and whether it is new. With an id it is safe to repeat, also after its month has closed."""
-    credit_id = f"crd_{secrets.token_hex(12)}" if credit_id is None else check_text(credit_id, "id")
+    credit_id = f"crd_{secrets.token_hex(12)}" if new.id is None else check_text(new.id, "id")
+    kind, reason, amount_nanos = new.kind, new.reason, parse_amount(new.amount, "amount")
+    booked_at_ms = None if new.booked_at is None else parse_time(new.booked_at, "booked_at", ledger.zone)
+    alert_below_nanos = None if new.alert_below is None else parse_amount(new.alert_below, "alert_below")
     if reason is not None:
         check_text(reason, "reason", max_chars=MAX_REASON_CHARS, may_be_empty=True)
     if amount_nanos <= 0:

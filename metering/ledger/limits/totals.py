@@ -59,9 +59,10 @@ def add(books: "Books", posted: Sequence[Entry]) -> None:
         if (left := balances.left_nanos(months)) <= marks[customer_id].nanos:
             alerts.announce_low_balance(connection, ledger, customer_id, left, marks[customer_id])
     if "model.unpriced" in wanted:
-        unpriced = {entry.model: entry for entry in posted if entry.kind == "usage" and "unpriced" in entry.flag_list}
-        for model, entry in unpriced.items():
-            alerts.announce_unpriced(connection, ledger, model or "", entry.upstream, entry.key_id, entry.settled_at_ms)
+        unpriced = {each.model or "": each for each in posted if each.kind == "usage" and "unpriced" in each.flag_list}
+        # In one order, as admission announces them too, and each waits for the other's repeat of an event.
+        for model, entry in sorted(unpriced.items()):
+            alerts.announce_unpriced(connection, ledger, model, entry.upstream, entry.key_id, entry.settled_at_ms)
 
 
 def _by_budget(

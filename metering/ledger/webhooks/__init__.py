@@ -4,7 +4,7 @@ What always holds:
 
 - An event is written in the transaction that causes it, so it exists if and only if its cause does.
 - An event is made once. It is delivered at least once, under the same id each time.
-- No transaction is open while an endpoint is called, and nothing that an endpoint answers is read or kept but its status.
+- No transaction is open while an endpoint is called, and only the status of its answer is read or kept.
 """
 
 from metering.ledger.webhooks.outbox import EVENT_TYPES, EventType, announce

@@ -1,0 +1,167 @@
+"""Decides a batch of claims in one transaction, and takes their holds."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from metering.db import upsert
+from metering.errors import Forbidden, OverBudget
+from metering.ledger.books import Ledger
+from metering.ledger.limits import alerts, owners, windows
+from metering.ledger.limits.claims import Claim, Quote, Verdict, too_many_at_once
+from metering.ledger.limits.funds import Fund, read_funds
+from metering.ledger.limits.holds import Held, release
+from metering.ledger.limits.tables import holds, rate_windows
+from metering.ledger.records import Request
+from metering.money import format_nanos
+from metering.times import now_ms
+
+_TAKE = holds.insert()
+_EXTEND = holds.update().where(holds.c.request_id == sa.bindparam("extended"))
+_AMOUNTS = sa.select(holds.c.request_id, holds.c.amount_nanos).where(
+    holds.c.request_id.in_(sa.bindparam("ids", expanding=True))
+)
+_WINDOWS = rate_windows.select().where(rate_windows.c.key_id.in_(sa.bindparam("ids", expanding=True)))
+
+
+def decide(ledger: Ledger, worker_id: str, claims: Sequence[Claim], given_up: Sequence[Request]) -> list[Verdict]:
+    """A verdict for each claim, in order. First the holds of the requests that were `given_up` are released."""
+    with ledger.db.write() as connection:
+        locked: list[owners.Owner] = [("key", request.key_id) for request in given_up]
+        locked += [("key", claim.key.id) for claim in claims]
+        locked += [("customer", claim.key.customer_id) for claim in claims if claim.spends]
+        owners.lock(connection, locked)
+        release(connection, [request.id for request in given_up])
+        batch = _Batch(connection, ledger, claims)
+        verdicts = [batch.extend(claim) if claim.extends else batch.admit(claim) for claim in claims]
+        batch.write(worker_id)
+    return verdicts
+
+
+class _Batch:
+    """The figures that a batch needs, read once under the locks and kept up as each claim is granted."""
+
+    def __init__(self, connection: sa.Connection, ledger: Ledger, claims: Sequence[Claim]) -> None:
+        self._connection = connection
+        self._ledger = ledger
+        self._at_ms = now_ms()
+        self._held = Held(connection)
+        self._funds = read_funds(connection, ledger, [claim.request for claim in claims if claim.spends], self._held)
+        self._windows = self._read(_WINDOWS, [claim.key.id for claim in claims if claim.key.requests_per_minute])
+        self._amounts = self._read(_AMOUNTS, [claim.request.id for claim in claims if claim.extends])
+        self._taken: list[tuple[Request, int]] = []
+        self._extended: list[Mapping[str, Any]] = []
+        self._counted: set[str] = set()
+        self._exhausted: dict[tuple[str, int], Fund] = {}
+        self._unpriced: dict[str, Request] = {}
+
+    def admit(self, claim: Claim) -> Verdict:
+        key, request, quote = claim.key, claim.request, claim.quote
+        funds = self._funds.get(request.id, [])
+        window = self._windows.get(key.id, [])
+        if funds and quote is None:
+            return self._refuse_unpriced(claim)
+        if key.requests_per_minute and (refusal := windows.refusal(window, key.requests_per_minute, self._at_ms)):
+            return Verdict(refusal=refusal)
+        tokens = claim.wanted_tokens
+        if funds and quote:
+            tokens = quote.tokens_within(min(fund.room_nanos for fund in funds), tokens)
+            if tokens < claim.least_tokens:
+                return self._refuse_spending(claim, quote, funds, tokens)
+        if key.max_concurrent and self._held.requests[key.id] >= key.max_concurrent:
+            return Verdict(refusal=too_many_at_once(key.max_concurrent), for_holds=True)
+
+        if key.requests_per_minute:
+            self._windows[key.id] = windows.counting(window, self._at_ms)
+            self._counted.add(key.id)
+        if claim.spends or key.max_concurrent:
+            nanos = quote.nanos(tokens) if funds and quote else 0
+            self._taken.append((request, nanos))
+            self._held.requests[key.id] += 1
+            for fund in funds:
+                fund.held_nanos += nanos
+        return Verdict(tokens)
+
+    def extend(self, claim: Claim) -> Verdict:
+        assert claim.quote
+        funds, quote = self._funds[claim.request.id], claim.quote
+        if not funds:
+            return Verdict(claim.wanted_tokens)
+        if (has_nanos := self._amounts.get(claim.request.id)) is None:
+            # The request has its entry, or its worker was taken for dead. Either way the hold must not come back.
+            return Verdict(refusal=OverBudget("This stream's hold was released while the proxy was stalled."))
+        tightest = min(funds, key=lambda fund: fund.room_nanos)
+        tokens = max(quote.tokens_within(has_nanos + max(tightest.room_nanos, 0), claim.wanted_tokens), 0)
+        if tokens and (more_nanos := quote.nanos(tokens) - has_nanos) > 0:
+            has_nanos += more_nanos
+            self._extended.append({"extended": claim.request.id, "amount_nanos": has_nanos})
+            for fund in funds:
+                fund.held_nanos += more_nanos
+        if tokens == claim.wanted_tokens:
+            return Verdict(tokens)
+        refusal = tightest.refusal(self._ledger.currency, "This stream has used up its part, so it was cut.")
+        return Verdict(tokens, refusal, for_holds=tightest.held_nanos > has_nanos)
+
+    def write(self, worker_id: str) -> None:
+        connection = self._connection
+        if self._taken:
+            rows = [
+                {
+                    "request_id": request.id,
+                    "worker_id": worker_id,
+                    "key_id": request.key_id,
+                    "customer_id": request.customer_id,
+                    "started_at_ms": request.started_at_ms,
+                    "amount_nanos": nanos,
+                }
+                for request, nanos in self._taken
+            ]
+            connection.execute(_TAKE, rows)
+        if self._extended:
+            connection.execute(_EXTEND, self._extended)
+        if self._counted:
+            insert = upsert(connection, rate_windows)
+            connection.execute(
+                insert.on_conflict_do_update(index_elements=["key_id"], set_={"seconds": insert.excluded.seconds}),
+                [{"key_id": key_id, "seconds": self._windows[key_id]} for key_id in self._counted],
+            )
+        for fund in self._exhausted.values():
+            assert fund.budget
+            spent_nanos = fund.budget.limit_nanos - fund.unspent_nanos
+            alerts.announce_budget(connection, self._ledger, fund.budget, fund.start_ms, spent_nanos, {None})
+        for model, request in sorted(self._unpriced.items()):
+            alerts.announce_unpriced(connection, self._ledger, model, request.upstream, request.key_id, self._at_ms)
+
+    def _read(self, query: sa.Executable, ids: list[str]) -> dict[str, Any]:
+        return {row[0]: row[1] for row in self._connection.execute(query, {"ids": list(set(ids))})} if ids else {}
+
+    def _refuse_unpriced(self, claim: Claim) -> Verdict:
+        if claim.announces_unpriced:
+            self._unpriced[claim.request.model] = claim.request
+        refusal = Forbidden(
+            f'The model "{claim.request.model}" has no price, so a hard budget or prepaid credit cannot limit it. '
+            "Ask the operator to add its price, which may be zero.",
+            "model_unpriced",
+        )
+        return Verdict(refusal=refusal)
+
+    def _refuse_spending(self, claim: Claim, quote: Quote, funds: list[Fund], fitting_tokens: int) -> Verdict:
+        needed_nanos = quote.nanos(claim.least_tokens)
+        spent_up = [fund for fund in funds if fund.unspent_nanos < needed_nanos]
+        for fund in spent_up:
+            # A hard budget stops short of its limit, so a refusal is how it ends. One that is mostly unspent, or that
+            # could never have paid for this request, has only met a request that is too large.
+            if (budget := fund.budget) and max(needed_nanos, 2 * fund.unspent_nanos) <= budget.limit_nanos:
+                self._exhausted[budget.id, fund.start_ms] = fund
+        advice = f"This request needs {format_nanos(needed_nanos)}"
+        if (each := fitting_tokens // claim.answers) > 0:
+            advice += f". It would fit with max_tokens {each} or less."
+        elif claim.least_tokens:
+            advice += (
+                f", of which its prompt is {format_nanos(quote.prompt_nanos)}. The max_tokens that would fit is 0."
+            )
+        else:
+            advice += " for its prompt."
+        tightest = min(spent_up or funds, key=lambda fund: fund.room_nanos)
+        return Verdict(refusal=tightest.refusal(self._ledger.currency, advice), for_holds=not spent_up)
