@@ -1,5 +1,54 @@
-"""Endpoints for reconcile."""
+"""Compares the ledger with a provider's files, and books the difference."""
 
-from metering.api.routing import Endpoints
+import msgspec
+
+from metering.accounts.customers import DEFAULT_CUSTOMER
+from metering.api.routing import Call, Endpoints
+from metering.handover.reconcile import (
+    CAUSES,
+    Cause,
+    Reconciliation,
+    ReconciliationView,
+    book,
+    reconcile_files,
+    view_of,
+)
 
 endpoints = Endpoints()
+
+
+class ProviderFile(msgspec.Struct, frozen=True):
+    name: str
+    text: str
+
+
+class ReconcileRequest(msgspec.Struct, frozen=True, kw_only=True):
+    files: list[ProviderFile]
+    period: str | None = None
+    upstream: str | None = None
+    provider: str | None = None
+    currency: str | None = None
+
+
+class BookDifference(ReconcileRequest, frozen=True, kw_only=True):
+    causes: tuple[Cause, ...] = CAUSES
+    customer_id: str = DEFAULT_CUSTOMER
+
+
+@endpoints.post("/reconciliations", "unbound")
+def reconcile_month(call: Call, body: ReconcileRequest) -> ReconciliationView:
+    """Compare a month with a provider's files, and split the gap by cause. It changes nothing."""
+    return view_of(_reconcile(call, body))
+
+
+@endpoints.post("/reconciliations/book")
+def book_difference(call: Call, body: BookDifference) -> ReconciliationView:
+    """Compare, then book what is still open as cost adjustments. It is safe to repeat."""
+    return view_of(book(call.ledger, _reconcile(call, body), body.causes, body.customer_id).result)
+
+
+def _reconcile(call: Call, body: ReconcileRequest) -> Reconciliation:
+    files = [(file.name, file.text.encode()) for file in body.files]
+    return reconcile_files(
+        call.ledger, files, period=body.period, upstream=body.upstream, provider=body.provider, currency=body.currency
+    )

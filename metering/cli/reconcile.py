@@ -1,1 +1,102 @@
-"""Commands for reconcile."""
+"""The command that compares the ledger with a provider's bill."""
+
+from decimal import Decimal
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from metering.accounts.customers import DEFAULT_CUSTOMER
+from metering.cli.shell import Shell, command
+from metering.errors import Invalid
+from metering.handover import reconcile
+from metering.handover.reconcile import CAUSES, LABELS, MAX_FILE_BYTES, REMEDIES, Cause, Reconciliation, Row
+from metering.handover.reconcile.admin_apis import ApiName, fetch_statements
+from metering.money import format_nanos
+
+
+@command("reconcile")
+def reconcile_month(
+    shell: Shell,
+    files: Annotated[list[Path] | None, typer.Argument(help="The provider's usage and cost files.")] = None,
+    period: Annotated[str | None, typer.Option(metavar="YYYY-MM", help="By default the files' month.")] = None,
+    upstream: Annotated[str | None, typer.Option(help="Compare this upstream's requests.")] = None,
+    provider: Annotated[str | None, typer.Option(help="Compare those of all of this provider's upstreams.")] = None,
+    currency: Annotated[str | None, typer.Option(help="That of a file that names none.")] = None,
+    api: Annotated[ApiName | None, typer.Option(help="Ask this admin API, in place of files.")] = None,
+    base_url: Annotated[str | None, typer.Option(help="Another address for the admin API.")] = None,
+    project: Annotated[list[str] | None, typer.Option(help="Ask only for this project or workspace id.")] = None,
+    days: Annotated[bool, typer.Option("--days", help="Show each day that differs.")] = False,
+    book: Annotated[bool, typer.Option("--book", help="Book what is still open as cost adjustments.")] = False,
+    cause: Annotated[list[str] | None, typer.Option(help=f"Book only this: {', '.join(CAUSES)}.")] = None,
+    customer: Annotated[str, typer.Option(help="Whose cost the difference becomes.")] = DEFAULT_CUSTOMER,
+) -> None:
+    """Compare the ledger with a provider's bill, and split the gap by cause."""
+    causes = _causes(cause, book)
+    if bool(files) == bool(api):
+        raise Invalid("Give the provider's files, or --api, but not both.")
+    if api:
+        if period is None:
+            raise Invalid("--api needs --period, such as 2026-11.")
+        statements = fetch_statements(api, period, base_url=base_url, projects=project or ())
+        result = reconcile.reconcile(
+            shell.ledger, statements, period=period, upstream=upstream, provider=provider, currency=currency
+        )
+    elif base_url or project:
+        raise Invalid("--base-url and --project go with --api.")
+    else:
+        contents = [(path.name, _read(path)) for path in files or ()]
+        result = reconcile.reconcile_files(
+            shell.ledger, contents, period=period, upstream=upstream, provider=provider, currency=currency
+        )
+    booking = reconcile.book(shell.ledger, result, causes, customer) if book else None
+    result = booking.result if booking else result
+    if shell.json:
+        shell.show(reconcile.view_of(result))
+    else:
+        _print(shell, result, days)
+    for entry in booking.entries if booking else ():
+        shell.say(f"Booked entry {entry.id}, {_short(entry.cost_nanos or 0)} {shell.ledger.currency}: {entry.reason}")
+    if booking and not booking.entries:
+        shell.say("Nothing is left to book.")
+
+
+def _causes(names: list[str] | None, book: bool) -> list[Cause]:
+    if names and not book:
+        raise Invalid("--cause goes with --book.")
+    if unknown := set(names or ()) - set(CAUSES):
+        raise Invalid(f'--cause: "{min(unknown)[:40]}" is not one of {", ".join(CAUSES)}.')
+    return [cause for cause in CAUSES if not names or cause in names]
+
+
+def _read(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(MAX_FILE_BYTES + 1)
+
+
+def _print(shell: Shell, result: Reconciliation, days: bool) -> None:
+    total, still_open = result.total, result.open
+    shell.say(f"{result.scope.name}, {result.days[0]} to {result.days[-1]} UTC, in {result.currency}")
+    rows = [row for row in result.rows if any(row.parts.values())] if days else result.by_model
+    table = [[f"{row.day or ''} {row.model or '(no model)'}".strip(), *_figures(row)] for row in rows]
+    print()
+    shell.table(["model", "provider", "ledger", "gap", *CAUSES], [*table, ["Whole period", *_figures(total)]])
+    causes = [[LABELS[c], *map(_short, (total.parts[c], result.booked[c], still_open[c]))] for c in CAUSES]
+    sums = map(_short, (total.gap_nanos, sum(result.booked.values()), sum(still_open.values())))
+    print()
+    shell.table(["cause", "amount", "booked", "open"], [*causes, ["Gap", *sums]])
+    print()
+    for cause in CAUSES:
+        if still_open[cause]:
+            shell.say(f"{LABELS[cause]}: {REMEDIES[cause]}")
+    for note in result.notes:
+        shell.say(f"Note: {note}")
+
+
+def _figures(row: Row) -> list[str]:
+    return [_short(nanos) for nanos in (row.provider_nanos, row.ledger_nanos, row.gap_nanos, *row.parts.values())]
+
+
+def _short(nanos: int) -> str:
+    """`--json` has all nine places."""
+    return f"{Decimal(format_nanos(nanos)):z,.4f}"

@@ -1,1 +1,73 @@
-"""Commands for stripe."""
+"""Commands that hand invoices to Stripe. The SDK is an extra, so it is imported only when one of them runs."""
+
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from metering.billing.currency import format_minor
+from metering.cli.shell import Shell, command
+from metering.errors import Conflict, Invalid
+
+if TYPE_CHECKING:
+    from metering.handover.stripe.account import Account
+
+BaseUrl = Annotated[str | None, typer.Option(envvar="STRIPE_API_BASE", help="Another address for Stripe's API.")]
+
+
+@command("stripe push")
+def push(
+    shell: Shell,
+    period: Annotated[str | None, typer.Option(metavar="YYYY-MM", help="By default every month.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List what would be sent.")] = False,
+    base_url: BaseUrl = None,
+) -> None:
+    """Send issued invoices and credit notes to the account of STRIPE_API_KEY. It is safe to repeat."""
+    account = _account(base_url)
+    from metering.handover.stripe import pushing
+
+    done: list[pushing.Pushed] = []
+    try:
+        with shell.progress(f"Sending to Stripe's {account.mode} mode") as advance:
+            for pushed in pushing.push(shell.ledger, account, period, dry_run=dry_run):
+                done.append(pushed)
+                advance(1)
+    finally:
+        if done:
+            shell.show(
+                [
+                    {
+                        "number": each.document.number,
+                        "customer_id": each.document.customer_id,
+                        "total": format_minor(each.document.total_nanos, each.document.currency),
+                        "result": each.result,
+                        "stripe_id": each.stripe_id,
+                        "problem": each.problem,
+                    }
+                    for each in done
+                ]
+            )
+    if not done:
+        raise Conflict(f"No invoice has been issued{f' for {period}' if period else ''}. Close a month and issue them.")
+    if failed := [each.document.number for each in done if each.problem]:
+        raise Conflict(
+            f"{len(failed)} of {len(done)} were not sent, starting with {failed[0]}. Mend that, and push again."
+        )
+
+
+@command("stripe link")
+def link(shell: Shell, customer_id: str, stripe_id: str, base_url: BaseUrl = None) -> None:
+    """Bill a customer that Stripe already has (cus_...), in place of making a new one."""
+    account = _account(base_url)
+    from metering.handover.stripe.customers import link_customer
+
+    link_customer(shell.ledger.db, account, customer_id, stripe_id)
+    shell.show({"customer_id": customer_id, "stripe_id": stripe_id, "mode": account.mode})
+
+
+def _account(base_url: str | None) -> "Account":
+    if find_spec("stripe") is None:
+        raise Invalid("This needs Stripe's SDK: pip install 'metering[stripe]'.")
+    from metering.handover.stripe.account import Account
+
+    return Account(base_url)

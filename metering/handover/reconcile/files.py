@@ -1,0 +1,200 @@
+"""Reads a provider's file: a CSV from OpenAI's or Anthropic's console, a plain CSV, or saved pages of their APIs."""
+
+import codecs
+import io
+import re
+from collections.abc import Callable, Iterator
+from datetime import date
+from decimal import Decimal
+from fractions import Fraction
+
+from metering.errors import Invalid, TooLarge
+from metering.handover.reconcile import vocabulary
+from metering.handover.reconcile.pages import decode_pages, read_pages
+from metering.handover.reconcile.statement import (
+    ALL_TOKENS,
+    TOKEN_UNITS,
+    Line,
+    Statement,
+    day_of_bucket,
+    one_currency,
+    span_of,
+)
+from metering.tabular import Row, Table
+from metering.text import check_text
+
+MAX_FILE_BYTES = 64 * 2**20
+
+_OPENAI = (
+    *("start_time", "end_time", "start_time_iso", "end_time_iso", "amount_value", "line_item", "quantity"),
+    *("quantity_unit", "num_model_requests", "input_cached_tokens", "input_cache_write_tokens"),
+)
+_ANTHROPIC_COUNTS = {
+    "usage_input_tokens_no_cache": "input",
+    "usage_input_tokens_cache_read": "cache_read",
+    "usage_input_tokens_cache_write": "cache_write",
+    "usage_input_tokens_cache_write_5m": "cache_write",
+    "usage_input_tokens_cache_write_1h": "cache_write",
+    "usage_output_tokens": "output",
+}
+_ANTHROPIC = ("usage_date_utc", "token_type", "cost_type", "web_search_count", *_ANTHROPIC_COUNTS)
+_CACHE_COLUMNS = {
+    "cache_read": ("cache_read_tokens", "input_cached_tokens", "cache_read_input_tokens"),
+    "cache_write": ("cache_write_tokens", "input_cache_write_tokens", "cache_creation_input_tokens"),
+}
+_PLAIN = (
+    *("date", "model", "tokens", "cost", "input_tokens", "output_tokens", "uncached_input_tokens", "requests"),
+    *("currency", "cost_usd", *_CACHE_COLUMNS["cache_read"], *_CACHE_COLUMNS["cache_write"]),
+)
+_ALIASES = {
+    "day": "date",
+    "usage_date": "date",
+    "date_utc": "date",
+    "model_version": "model",
+    "model_name": "model",
+    "total_tokens": "tokens",
+    "prompt_tokens": "input_tokens",
+    "completion_tokens": "output_tokens",
+    "cached_tokens": "cache_read_tokens",
+    "cached_input_tokens": "cache_read_tokens",
+    "amount": "cost",
+    "total_cost": "cost",
+    "amount_usd": "cost_usd",
+    "amount_currency": "currency",
+}
+_TIMES = (("start_time", "end_time"), ("start_time_iso", "end_time_iso"), ("usage_date_utc", ""), ("date", ""))
+
+_Reader = Callable[[Table, Row, date, str], Iterator[Line]]
+
+
+def read_statement(name: str, content: bytes, currency: str | None = None) -> Statement:
+    """The columns say which kind of file it is. `currency` is that of a plain file that names none."""
+    if len(content) > MAX_FILE_BYTES:
+        raise TooLarge(f"{name} is larger than {MAX_FILE_BYTES >> 20} MiB. Export it by day, not by hour or minute.")
+    if re.match(rb"\s*(?:\[\s*)?\{", text := content.removeprefix(codecs.BOM_UTF8)):
+        return read_pages(decode_pages(text, name), name)
+    table = Table(io.BytesIO(content), name, (), (*_PLAIN, *_OPENAI, *_ANTHROPIC), aliases=_ALIASES, ignore_others=True)
+    provider, reader = _kind(table)
+    start, end = next((pair for pair in _TIMES if pair[0] in table.columns), ("", ""))
+    if not start:
+        raise Invalid(f'{name} has no column "date".')
+    in_dollars = "USD" if provider or "cost_usd" in table.columns else None
+    lines: list[Line] = []
+    days, currencies = set(), set()
+    for row in table:
+        if (start_ms := row.time(start)) is None:
+            raise row.refusal(start, "the date is missing. Fill it in, or delete the row.")
+        day = day_of_bucket(start_ms, row.time(end), row.where())
+        stated = row.text("currency") or in_dollars
+        if stated and not re.fullmatch("[A-Za-z]{3}", stated):
+            raise row.refusal("currency", f'"{stated[:40]}" is not a currency code such as USD.')
+        found = list(reader(table, row, day, (stated or currency or "USD").upper()))
+        lines += found
+        days.add(day)
+        currencies.add(stated if found else None)
+    return Statement(
+        source=name,
+        lines=tuple(lines),
+        days=span_of(days, name),
+        provider=provider,
+        currency=one_currency(currencies, name),
+        units=_plain_units(table) if reader is _plain else TOKEN_UNITS,
+    )
+
+
+def _kind(table: Table) -> tuple[str | None, _Reader]:
+    columns = table.columns.keys()
+    if "amount_value" in columns:
+        return "openai", _openai_cost
+    if {"num_model_requests", "input_tokens"} <= columns:
+        return "openai", _openai_usage
+    if columns & _ANTHROPIC_COUNTS:
+        return "anthropic", _anthropic_usage
+    if {"usage_date_utc", "cost_usd", "token_type"} <= columns:
+        return "anthropic", _anthropic_cost
+    if not columns & {"cost", "cost_usd", "tokens", "input_tokens", "uncached_input_tokens"}:
+        raise Invalid(
+            f"{table.name} has neither costs nor tokens. A plain file has the columns date, model, "
+            "input_tokens, output_tokens and cost."
+        )
+    return None, _plain
+
+
+def _openai_cost(_: Table, row: Row, day: date, currency: str) -> Iterator[Line]:
+    # Zero comes as 0E-6176, which no spreadsheet writes. An idle day has no amount at all.
+    is_zero = re.fullmatch(r"0[eE]-\d+", row.text("amount_value") or "")
+    amount = Decimal(0) if is_zero else row.number("amount_value", currency=currency)
+    if amount is not None:
+        unit = row.text("quantity_unit") or ""
+        quantity = row.count("quantity") if unit.lower() == "tokens" else row.number("quantity")
+        quantity_or_none = None if quantity is None else Decimal(quantity)
+        yield vocabulary.openai_cost(day, _name(row, "line_item"), amount, quantity_or_none, unit)
+    elif row.text("line_item"):
+        raise row.refusal("amount_value", "the amount is missing.")
+
+
+def _openai_usage(_: Table, row: Row, day: date, __: str) -> Iterator[Line]:
+    if row.text("input_tokens") or row.text("model"):
+        requests = row.count("num_model_requests")
+        yield vocabulary.openai_usage(day, _name(row), lambda name: row.count(name) or 0, requests, row.where())
+
+
+def _anthropic_usage(_: Table, row: Row, day: date, __: str) -> Iterator[Line]:
+    counts = dict.fromkeys(TOKEN_UNITS, 0)
+    for column, unit in _ANTHROPIC_COUNTS.items():
+        counts[unit] += row.count(column) or 0
+    yield from vocabulary.anthropic_usage(day, _name(row), counts, row.count("web_search_count") or 0, None)
+
+
+def _anthropic_cost(_: Table, row: Row, day: date, currency: str) -> Iterator[Line]:
+    cost = _cost(row, "cost_usd", currency)
+    yield vocabulary.anthropic_cost(day, _name(row), _name(row, "cost_type"), _name(row, "token_type"), cost)
+
+
+def _plain(table: Table, row: Row, day: date, currency: str) -> Iterator[Line]:
+    counts = _plain_counts(table, row)
+    column = next((column for column in ("cost", "cost_usd") if column in table.columns), None)
+    if counts is not None or row.text("model") or (column and row.text(column)):
+        cost = _cost(row, column, currency) if column else None
+        requests = row.count("requests")
+        yield Line(day=day, model=_name(row), counts=counts, requests=requests, cost=cost)
+
+
+def _plain_units(table: Table) -> tuple[str, ...]:
+    columns = table.columns.keys()
+    if not columns & {"input_tokens", "uncached_input_tokens"}:
+        return (ALL_TOKENS,)
+    if not columns & {"output_tokens", "tokens"}:
+        raise Invalid(f'{table.name} has input tokens but no column "output_tokens".')
+    return ("input", "output", *(unit for unit, names in _CACHE_COLUMNS.items() if columns & names))
+
+
+def _plain_counts(table: Table, row: Row) -> dict[str, int] | None:
+    columns = table.columns.keys()
+    if not columns & {"input_tokens", "uncached_input_tokens"}:
+        return None if (tokens := row.count("tokens")) is None else {ALL_TOKENS: tokens}
+    given = "uncached_input_tokens" if "uncached_input_tokens" in columns else "input_tokens"
+    if not (row.text(given) or row.text("output_tokens")):
+        return None
+    read, written = (max(row.count(name) or 0 for name in names) for names in _CACHE_COLUMNS.values())
+    all_input = row.count(given) or 0
+    # Beside Anthropic's names for the cache, input_tokens has Anthropic's meaning too.
+    if given == "uncached_input_tokens" or columns & {"cache_read_input_tokens", "cache_creation_input_tokens"}:
+        all_input += read + written
+    output = (
+        row.count("output_tokens") if "output_tokens" in columns else max((row.count("tokens") or 0) - all_input, 0)
+    )
+    return vocabulary.disjoint_counts(all_input, read, written, output or 0, row.where())
+
+
+def _cost(row: Row, column: str, currency: str) -> Fraction:
+    cost = row.number(column, currency=currency)
+    if cost is None:
+        raise row.refusal(column, "the cost is missing. Write 0 if there was none.")
+    return Fraction(cost)
+
+
+def _name(row: Row, column: str = "model") -> str:
+    """Anthropic writes `--` where a column does not apply."""
+    text = row.text(column) or ""
+    return "" if text == "--" else check_text(text, row.where(column), may_be_empty=True)
