@@ -48,8 +48,6 @@ class Upstream(msgspec.Struct, frozen=True, kw_only=True):
             usable = False
         if not usable or url.fragment or url.username or re.search(r"[^!-~]", self.base_url):
             raise Invalid(f'Upstream "{self.name}": base_url must look like https://api.openai.com/v1.')
-        if self.forward_key and self.api_key_env:
-            raise Invalid(f'Upstream "{self.name}": set api_key_env or forward_key, not both.')
 
 
 class Seller(msgspec.Struct, frozen=True, kw_only=True):
@@ -67,6 +65,7 @@ class Invoices(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Limits(msgspec.Struct, frozen=True, kw_only=True):
+    header_bytes: Count = 64 * 2**10
     body_bytes: Count = 64 * 2**20
     event_bytes: Count = 32 * 2**20
     answer_bytes: Count = 512 * 2**20
@@ -110,13 +109,16 @@ def load_config(path: Path | None = None, *, upstream: str | None = None) -> Con
     if path is None and DEFAULT_FILE.is_file():
         path = DEFAULT_FILE
     config = _read(path) if path else Config()
-    # A relative folder in the file means the same place from whichever directory a command runs.
-    data_dir = (path.parent if path else Path()) / Path(config.data_dir).expanduser()
+    # A relative path in the file means the same place from whichever directory a command runs.
+    folder = (path.parent if path else Path()).absolute()
+    data_dir = folder / Path(config.data_dir).expanduser()
+    fonts = tuple(str(folder / Path(font).expanduser()) for font in config.invoices.fonts)
     return msgspec.structs.replace(
         config,
         data_dir=str(Path(os.environ.get("METERING_DATA_DIR") or data_dir).absolute()),
         database_url=os.environ.get("METERING_DATABASE_URL") or config.database_url,
         currency=_currency(config.currency),
+        invoices=msgspec.structs.replace(config.invoices, fonts=fonts),
         upstreams=(_only_upstream(upstream),) if upstream else config.upstreams,
     )
 

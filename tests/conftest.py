@@ -15,7 +15,7 @@ from metering.ledger.books import open_ledger
 from metering.times import parse_time
 from tests.support.postgres import Cluster, find_binaries
 
-pytest_plugins = ["tests.support.shells"]
+pytest_plugins = ["tests.support.shells", "tests.support.service"]
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(hypothesis.HealthCheck)

@@ -26,7 +26,7 @@ def changed(connection: sa.Connection, name: str) -> None:
 
 
 def read_versions(connection: sa.Connection) -> dict[str, int]:
-    return {name: number for name, number in connection.execute(_VERSIONS)}
+    return {row.name: row.number for row in connection.execute(_VERSIONS)}
 
 
 class Cached(Generic[T]):

@@ -39,10 +39,10 @@ def intern(
     for start in range(0, len(wanted), _LOOKUP_SIZE):
         digests = [digest(text) for text in wanted[start : start + _LOOKUP_SIZE]]
         found = connection.execute(sa.select(table.c.text, table.c.id).where(table.c.digest.in_(digests)))
-        ids.update({text: number for text, number in found})
+        ids.update({row.text: row.id for row in found})
     if missing := [{"digest": digest(text), "text": text} for text in sorted(wanted) if text not in ids]:
         added = connection.execute(table.insert().returning(table.c.text, table.c.id), missing)
-        new = {text: number for text, number in added}
+        new = {row.text: row.id for row in added}
         ids.update(new)
         if on_new:
             on_new(new)

@@ -1,0 +1,161 @@
+"""A worker's own journal: where a request is safe before the database has heard of it.
+
+An append is one plain `write`, which survives the death of the process. A thread calls `fsync` every 100 ms, which
+bounds what a power cut can take.
+"""
+
+import logging
+import os
+import secrets
+import threading
+import time
+from collections import deque
+from contextlib import suppress
+from pathlib import Path
+
+from metering.errors import Unavailable
+from metering.ledger import segments
+from metering.ledger.records import Record
+
+log = logging.getLogger(__name__)
+
+SYNC_EVERY_S = 0.1
+SEGMENT_BYTES = 4 * 2**20
+# Records hold end users' names, which should not outlive their stay here by long, even on a quiet server.
+SEGMENT_AGE_S = 60
+# One byte can fit where a record cannot, so it takes a long blank line to show that a full disk has room again.
+_PROBE = b" " * 65_535 + b"\n"
+
+
+class Journal:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.worker_id = f"worker_{secrets.token_hex(8)}"
+        self.failure: str | None = None
+        """Why the journal cannot be written. While this is set, no request is opened."""
+        self.owed: deque[bytes] = deque()
+        """Settlements that the disk refused. Whichever of the disk and the database works first takes them."""
+        self.admitting: dict[str, int] = {}
+        """When each request started that is waiting for its hold, and so is not yet opened."""
+
+        # The folder is locked under another name, so that nobody mistakes it for a dead worker's.
+        unnamed = root / f"new_{self.worker_id}"
+        unnamed.mkdir(mode=0o700, parents=True)
+        descriptor = segments.lock(unnamed)
+        assert descriptor is not None
+        self._folder = unnamed.rename(root / self.worker_id)
+        _sync_folder(root)
+        self.reader = segments.Reader(self._folder, descriptor)
+
+        self._writing = threading.Lock()
+        self._number = 0
+        self._file = self._size = self._synced_size = 0
+        self._start_segment()
+        self._closing = threading.Event()
+        self._syncer = threading.Thread(target=self._keep_synced, name="journal", daemon=True)
+        self._syncer.start()
+
+    def open(self, record: Record) -> None:
+        """A request that cannot be written down must not be forwarded."""
+        if self.failure or not self._append(segments.encode(record) + b"\n"):
+            raise Unavailable(
+                "Usage cannot be recorded just now, so the request was not forwarded.",
+                "journal_unavailable",
+                retry_after_s=5,
+            )
+
+    def progress(self, record: Record) -> None:
+        self._append(segments.encode(record) + b"\n")
+
+    def settle(self, record: Record) -> None:
+        line = segments.encode(record) + b"\n"
+        if not self._append(line):
+            self.owed.append(line)
+
+    def paid(self, lines: list[bytes]) -> None:
+        for line in lines:
+            with suppress(ValueError):  # The disk and the database both took it.
+                self.owed.remove(line)
+
+    def close(self) -> None:
+        self._closing.set()
+        self._syncer.join()
+        with self._writing:
+            os.close(self._file)
+            self._file, self.failure = -1, "the journal is closed"
+
+    def _append(self, line: bytes) -> bool:
+        with self._writing:
+            try:
+                # The size moves only when the whole line is written, so the next line overwrites a part of one.
+                written = os.pwrite(self._file, line, self._size)
+                while written < len(line):
+                    written += os.pwrite(self._file, line[written:], self._size + written)
+            except OSError as error:
+                self._fail(error)
+                return False
+            self._size += written
+        return True
+
+    def _fail(self, error: OSError) -> None:
+        if not self.failure:
+            log.error("The journal in %s cannot be written: %s. New requests get a 503.", self.root, error.strerror)
+        self.failure = error.strerror or "write error"
+
+    def _keep_synced(self) -> None:
+        closing = False
+        while not closing:
+            closing = self._closing.wait(SYNC_EVERY_S)
+            try:
+                if self.failure:
+                    self._recover()
+                if (size := self._size) != self._synced_size:
+                    os.fsync(self._file)
+                    self._synced_size = size
+                old = time.monotonic() - self._started > SEGMENT_AGE_S and size > len(segments.FORMAT_LINE)
+                if old or size > SEGMENT_BYTES:
+                    self._start_segment()
+            except OSError as error:
+                self._fail(error)
+
+    def _recover(self) -> None:
+        for line in list(self.owed):
+            if not self._append(line):
+                return
+            self.paid([line])
+        if self._append(_PROBE):
+            os.fsync(self._file)
+            if not self.owed:
+                self.failure = None
+                log.info("The journal can be written again.")
+
+    def _start_segment(self) -> None:
+        draft = self._folder / "next"
+        file = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+        try:
+            if os.write(file, segments.FORMAT_LINE) != len(segments.FORMAT_LINE):
+                raise OSError(0, "No room for a new segment")
+            # Readers take a later segment to mean that the one before is finished, so both happen under the lock.
+            with self._writing:
+                draft.rename(segments.segment_path(self._folder, self._number + 1))
+                previous, self._file, self._size = self._file, file, len(segments.FORMAT_LINE)
+        except OSError:
+            os.close(file)
+            draft.unlink()
+            raise
+        self._number += 1
+        self._synced_size, self._started = 0, time.monotonic()
+        if self._number > 1:
+            try:
+                os.fsync(previous)
+            finally:
+                os.close(previous)
+        _sync_folder(self._folder)
+
+
+def _sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

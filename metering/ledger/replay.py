@@ -1,0 +1,86 @@
+"""Moves one journal into the database, in batches. It can be stopped at any point and run again from the start."""
+
+import time
+from collections.abc import Callable, Sequence
+
+import msgspec
+
+from metering.db import upsert
+from metering.ledger import segments, settling, tables
+from metering.ledger.books import Ledger
+from metering.ledger.entries import Entry
+from metering.ledger.records import Record
+
+# Most requests settle sooner than this, and so are never written as open at all.
+STORE_OPEN_EVERY_S = 0.4
+
+
+class Replay:
+    def __init__(
+        self, ledger: Ledger, reader: segments.Reader, on_entered: Callable[[list[Entry]], None], *, live: bool
+    ) -> None:
+        self.reader = reader
+        self._ledger = ledger
+        self._on_entered = on_entered
+        self._live = live
+        self._unstored: dict[str, Record] = {}
+        """The latest record of each open request, where the database does not have it yet."""
+        self._stored: set[str] = set()
+        self._stored_at = 0.0
+
+    def step(self) -> bool:
+        """Enters the next batch. Returns whether more is waiting."""
+        lines, position = self.reader.peek()
+        self.enter(lines)
+        self.reader.advance(position)
+        if time.monotonic() - self._stored_at > STORE_OPEN_EVERY_S:
+            self.store_open()
+        return self.reader.backlog_bytes() > segments.BATCH_BYTES // 4 and bool(lines)
+
+    def finish(self) -> None:
+        """Enters all that the journal holds now."""
+        while self.step() or self.reader.peek(1)[0]:
+            pass
+        self.store_open()
+
+    def enter(self, lines: Sequence[bytes]) -> None:
+        settled: dict[str, Record] = {}
+        for line in lines:
+            try:
+                record = segments.decode(line)
+            except (msgspec.DecodeError, UnicodeDecodeError) as error:
+                # After a power cut a file can end in zeros.
+                if line.strip(b" \0\n"):
+                    settling.set_aside(self._ledger, line, error)
+                continue
+            if record.outcome:
+                settled[record.request.id] = record
+                self._unstored.pop(record.request.id, None)
+            else:
+                self._unstored[record.request.id] = record
+        if settled:
+            # What a dead worker stored before it died is not known here.
+            were_open = [request_id for request_id in settled if not self._live or request_id in self._stored]
+            self._on_entered(settling.enter(self._ledger, list(settled.values()), were_open))
+            self._stored.difference_update(were_open)
+
+    def store_open(self) -> None:
+        """Gives the database the open requests. It then has all that was read, so those segments can go."""
+        if self._unstored:
+            rows = [
+                {
+                    "request_id": request_id,
+                    "worker_id": self.reader.worker_id,
+                    "started_at_ms": record.request.started_at_ms,
+                    "record": segments.encode(record).decode(),
+                }
+                for request_id, record in self._unstored.items()
+            ]
+            self._stored.update(self._unstored)
+            with self._ledger.db.write() as connection:
+                insert = upsert(connection, tables.open_requests)
+                latest = {"record": insert.excluded.record}
+                connection.execute(insert.on_conflict_do_update(index_elements=["request_id"], set_=latest), rows)
+            self._unstored.clear()
+        self.reader.delete_read_segments()
+        self._stored_at = time.monotonic()

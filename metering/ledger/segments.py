@@ -1,0 +1,123 @@
+"""The journal on disk: one locked folder for each worker, holding numbered segments of JSON lines.
+
+A segment's first line names the format. Every other line is a `Record`, or blank. A last line with no line feed is a
+write that a crash tore, and is ignored: the request that it belongs to was not forwarded, or not answered to its end.
+"""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import takewhile
+from pathlib import Path
+
+import msgspec
+
+from metering.ledger.records import Record
+
+FORMAT_LINE = b'{"journal_format":1}\n'
+BATCH_BYTES = 256 * 1024
+
+encode = msgspec.json.Encoder().encode
+decode = msgspec.json.Decoder(Record).decode
+
+
+class UnknownFormat(Exception):
+    """A segment that a later release wrote."""
+
+
+def segment_path(folder: Path, number: int) -> Path:
+    return folder / f"{number:010d}.jsonl"
+
+
+def lock(folder: Path) -> int | None:
+    """A descriptor that holds the folder until it is closed or the process dies, or None if another has it."""
+    try:
+        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    except FileNotFoundError:
+        return None
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(descriptor)
+        return None
+    return descriptor
+
+
+class Reader:
+    """Follows one locked folder from its oldest record. The same code reads a live journal and a dead worker's."""
+
+    def __init__(self, folder: Path, descriptor: int) -> None:
+        self.folder = folder
+        self.worker_id = folder.name
+        self._descriptor = descriptor
+        self._position = (0, 0)
+        """The segment's number, and the offset in it, of the first record that the database may not have."""
+
+    def peek(self, size: int = BATCH_BYTES) -> tuple[list[bytes], tuple[int, int]]:
+        """The next whole lines, if there are any, and the position to `advance` to once they are safe."""
+        position = self._position
+        # The listing comes before the reading. A segment is finished before the next is made, so none is left early.
+        for path, offset in list(self._unread()):
+            with path.open("rb") as file:
+                first = file.readline(1024)
+                if first == FORMAT_LINE:
+                    offset = offset or len(first)
+                elif first.startswith(b'{"journal_format":') and first.endswith(b"\n"):
+                    raise UnknownFormat(f"{path} is from a newer release of metering, and is left as it is.")
+                file.seek(offset)
+                lines = list(takewhile(lambda line: line.endswith(b"\n"), file.readlines(size)))
+            position = (int(path.stem), offset + sum(map(len, lines)))
+            if lines:
+                break
+        else:
+            lines = []
+        return lines, position
+
+    def advance(self, position: tuple[int, int]) -> None:
+        self._position = position
+
+    def delete_read_segments(self) -> None:
+        for path in self._segments():
+            if int(path.stem) < self._position[0]:
+                path.unlink()
+
+    def backlog_bytes(self) -> int:
+        total = 0
+        for path, offset in self._unread():
+            with suppress(FileNotFoundError):
+                total += max(0, path.stat().st_size - (offset or len(FORMAT_LINE)))
+        return total
+
+    def oldest_at_ms(self) -> int | None:
+        with suppress(FileNotFoundError, msgspec.DecodeError, UnknownFormat):
+            for line in self.peek(1)[0]:
+                return decode(line).at_ms
+        return None
+
+    def remove(self) -> None:
+        # Oldest first: if this is cut short, no request's opening is left without its settlement.
+        for path in [*self._segments(), self.folder / "next"]:
+            path.unlink(missing_ok=True)
+        with suppress(FileNotFoundError):
+            self.folder.rmdir()
+        self.release()
+
+    def release(self) -> None:
+        os.close(self._descriptor)
+
+    def _segments(self) -> list[Path]:
+        return sorted(self.folder.glob("[0-9]*.jsonl"))
+
+    def _unread(self) -> Iterator[tuple[Path, int]]:
+        number, offset = self._position
+        for path in self._segments():
+            if int(path.stem) >= number:
+                yield path, offset if int(path.stem) == number else 0
+
+
+def abandoned(root: Path) -> Iterator[Reader]:
+    """Takes over each journal whose worker has died."""
+    for folder in sorted(root.glob("worker_*")):
+        if (descriptor := lock(folder)) is not None:
+            yield Reader(folder, descriptor)

@@ -1,0 +1,56 @@
+"""Who is calling, from memory, and the loop that keeps that memory fresh."""
+
+import asyncio
+import logging
+from concurrent.futures import ThreadPoolExecutor
+
+from metering.accounts.access import look_again
+from metering.accounts.keys import Key, keyring_of
+from metering.db import Database, DatabaseAway
+from metering.errors import Unauthorized
+from metering.times import now_ms
+
+log = logging.getLogger(__name__)
+
+REFRESH_EVERY_S = 0.25
+_LOOK_TIMEOUT_S = 2
+
+
+class Keys:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._keyring = keyring_of(db)
+        self._threads = ThreadPoolExecutor(2, thread_name_prefix="refresh")
+
+    async def keep_fresh(self) -> None:
+        """Reloads every cache whose tables have changed: keys, tokens, prices and budgets."""
+        while True:
+            await asyncio.sleep(REFRESH_EVERY_S)
+            try:
+                await asyncio.get_running_loop().run_in_executor(self._threads, self._db.refresh)
+            except DatabaseAway:
+                continue  # The writer reports outages.
+            except Exception:
+                log.exception("Keys, prices and budgets could not be reloaded.")
+
+    def known(self, secrets: list[str]) -> tuple[Key, str] | None:
+        """The key, and which of the secrets it is. Some clients send a placeholder in one header beside the key."""
+        for secret in secrets:
+            if key := self._keyring.value.find(secret):
+                if (status := key.status(now_ms())) != "active":
+                    raise Unauthorized(f"This API key is {status}.")
+                return key, secret
+        return None
+
+    async def look_up(self, secrets: list[str]) -> tuple[Key, str]:
+        """For a key that another worker may have made a moment ago."""
+        if not secrets:
+            raise Unauthorized('No API key was sent. Send it as "Authorization: Bearer KEY".')
+        looking = asyncio.get_running_loop().run_in_executor(self._threads, look_again, self._db)
+        try:
+            await asyncio.wait_for(looking, _LOOK_TIMEOUT_S)
+        except TimeoutError:
+            raise DatabaseAway("the database does not answer") from None
+        if found := self.known(secrets):
+            return found
+        raise Unauthorized("This API key is not known.")

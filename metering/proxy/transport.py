@@ -1,0 +1,97 @@
+"""HTTP towards an upstream: httpx's request and transport, on aiohttp's connections."""
+
+import urllib.request
+import zlib
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from typing import Any
+
+import aiohttp
+import httpx
+from aiohttp.http import HttpProcessingError
+from httpx_aiohttp import AiohttpTransport
+
+from metering.proxy.headers import Headers, returned
+
+BROKEN = (httpx.TransportError, aiohttp.ClientError, HttpProcessingError, OSError, zlib.error)
+"""What a call or a read raises when the upstream cannot be reached, drops the connection or talks nonsense."""
+
+on_connected: ContextVar[Callable[[], None] | None] = ContextVar("on_connected", default=None)
+"""Called when this task's request gets a connection. Until then the upstream cannot have done any work."""
+
+_PIECE_BYTES = 64 * 1024
+
+
+class _Connector(aiohttp.TCPConnector):
+    async def connect(self, *arguments: Any, **options: Any) -> aiohttp.connector.Connection:
+        connection = await super().connect(*arguments, **options)
+        if notify := on_connected.get():
+            on_connected.set(None)  # The connection outlives the request, and keeps this context alive.
+            notify()
+        return connection
+
+
+class Answer:
+    """An upstream's status and headers, and its body still to be read."""
+
+    __slots__ = ("_inflater", "_response", "content_type", "headers", "read", "status")
+
+    def __init__(self, response: aiohttp.ClientResponse) -> None:
+        self._response = response
+        self.status = response.status
+        self.headers, self.content_type, encoding = returned(response.raw_headers)
+        self._inflater = None
+        self.read: Callable[[], Awaitable[bytes]] = response.content.readany
+        """The next piece of the body, decompressed, or nothing at its end."""
+        if encoding not in (b"", b"identity"):
+            # Only gzip is asked for. Anything else but deflate fails on its first bytes, as a broken answer.
+            self._inflater = zlib.decompressobj(32 + zlib.MAX_WBITS)
+            self.read = self._read_compressed
+
+    def unread(self) -> bytes:
+        """What had arrived before the connection broke. aiohttp raises first, and these bytes may hold the usage."""
+        rest = self._response.content._read_nowait(-1)
+        if self._inflater is None:
+            return rest
+        try:
+            return self._inflater.decompress(self._inflater.unconsumed_tail + rest, 64 * _PIECE_BYTES)
+        except zlib.error:
+            return b""
+
+    def close(self) -> None:
+        """A connection that was read to its end has gone back to the pool. Any other closes, which stops generation."""
+        self._response.close()
+
+    async def _read_compressed(self) -> bytes:
+        inflater = self._inflater
+        assert inflater is not None
+        piece = inflater.decompress(inflater.unconsumed_tail, _PIECE_BYTES)
+        while not piece and (compressed := await self._response.content.readany()):
+            piece = inflater.decompress(compressed, _PIECE_BYTES)
+        return piece
+
+
+class Transport:
+    """The connections to one upstream. It has no cap of its own, and never repeats a POST."""
+
+    def __init__(self, url: httpx.URL, connect_timeout_s: float) -> None:
+        # A server that closes an idle connection just as we use it costs a 502. Local model servers close after 5 s.
+        self._keep_alive_s = 30 if url.scheme == "https" else 4
+        self._extensions = {"timeout": {"connect": connect_timeout_s}}
+        proxy = None if urllib.request.proxy_bypass(url.host) else urllib.request.getproxies().get(url.scheme)
+        self._transport = AiohttpTransport(client=self._session, proxy=httpx.Proxy(proxy) if proxy else None)
+
+    async def send(self, method: str, url: httpx.URL, headers: Headers, body: bytes) -> Answer:
+        request = httpx.Request(method, url, headers=headers, content=body, extensions=self._extensions)
+        response: Any = await self._transport.handle_async_request(request)
+        # The body is read from aiohttp itself: httpx's stream cannot give up what is buffered when a connection breaks.
+        return Answer(response.stream._aiohttp_response)
+
+    async def close(self) -> None:
+        await self._transport.aclose()
+
+    def _session(self) -> aiohttp.ClientSession:
+        connector = _Connector(limit=0, keepalive_timeout=self._keep_alive_s, ssl=self._transport.ssl_context)
+        return aiohttp.ClientSession(
+            connector=connector, cookie_jar=aiohttp.DummyCookieJar(), read_bufsize=_PIECE_BYTES
+        )

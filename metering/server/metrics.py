@@ -1,0 +1,108 @@
+"""Figures for Prometheus. Each worker keeps plain counts, and leaves them in a shared folder for the others to add."""
+
+import bisect
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import accumulate
+from pathlib import Path
+from typing import get_args
+
+import msgspec
+from prometheus_client import generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from metering.ledger.entries import Outcome
+from metering.ledger.records import Record
+
+FIRST_TOKEN_BUCKETS_MS = (25, 50, 100, 250, 500, 1_000, 2_500, 5_000, 10_000, 30_000, 60_000)
+TOKEN_TYPES = ("uncached_input", "cache_read", "cache_write", "output")
+_STALE_AFTER_S = 5
+
+
+class Gauges(msgspec.Struct, frozen=True):
+    open_requests: int
+    open_streams: int
+    backlog_bytes: int
+    backlog_age_s: float
+    set_aside: int
+    database_up: bool
+
+
+class Snapshot(msgspec.Struct, frozen=True):
+    at: float
+    counts: dict[str, int]
+    gauges: Gauges
+
+
+class Metrics:
+    def __init__(self, worker_id: str, shared_folder: Path | None) -> None:
+        self._counts: Counter[str] = Counter()
+        self._file = shared_folder / f"{worker_id}.json" if shared_folder else None
+        self.is_shared = shared_folder is not None
+
+    def count(self, record: Record) -> None:
+        assert record.reading and record.outcome
+        counts, usage = self._counts, record.reading.usage
+        counts[record.outcome] += 1
+        counts["uncached_input"] += usage.uncached_input_tokens
+        counts["cache_read"] += usage.cache_read_tokens
+        counts["cache_write"] += usage.cache_write_tokens
+        counts["output"] += usage.output_tokens
+        if record.first_token_ms is not None and record.request.stream:
+            counts[f"bucket {bisect.bisect_left(FIRST_TOKEN_BUCKETS_MS, record.first_token_ms)}"] += 1
+            counts["first_token_ms"] += record.first_token_ms
+
+    def share(self, gauges: Gauges) -> Snapshot:
+        snapshot = Snapshot(time.time(), dict(self._counts), gauges)
+        if self._file:
+            with suppress(OSError):  # On a full disk the others see this worker's last figures.
+                draft = self._file.with_suffix(".draft")
+                draft.write_bytes(msgspec.json.encode(snapshot))
+                draft.replace(self._file)
+        return snapshot
+
+    def render(self, gauges: Gauges) -> bytes:
+        snapshots = [self.share(gauges)]
+        if self._file:
+            others = set(self._file.parent.glob("*.json")) - {self._file}
+            snapshots += [msgspec.json.decode(file.read_bytes(), type=Snapshot) for file in others]
+        return generate_latest(_Sum(snapshots))
+
+
+class _Sum(Collector):
+    """A dead worker's counts stay in the sum, so that no counter falls. Its gauges do not."""
+
+    def __init__(self, snapshots: list[Snapshot]) -> None:
+        self._counts = sum((Counter(snapshot.counts) for snapshot in snapshots), Counter[str]())
+        self._live = [snapshot.gauges for snapshot in snapshots if time.time() - snapshot.at < _STALE_AFTER_S]
+
+    def collect(self) -> Iterator[Metric]:
+        counts, live = self._counts, self._live
+        for name, text, label, values in (
+            ("requests", "Settled requests.", "outcome", get_args(Outcome)),
+            ("tokens", "Tokens of settled requests.", "type", TOKEN_TYPES),
+        ):
+            family = CounterMetricFamily(f"metering_{name}", text, labels=[label])
+            for value in values:
+                family.add_metric([value], counts[value])
+            yield family
+        bounds = [*(str(bound / 1000) for bound in FIRST_TOKEN_BUCKETS_MS), "+Inf"]
+        totals = accumulate(counts[f"bucket {index}"] for index in range(len(bounds)))
+        yield HistogramMetricFamily(
+            "metering_first_token_seconds",
+            "From the start of a stream to its first output.",
+            buckets=list(zip(bounds, totals, strict=True)),
+            sum_value=counts["first_token_ms"] / 1000,
+        )
+        for name, text, figure in (
+            ("open_requests", "Requests being handled.", sum(one.open_requests for one in live)),
+            ("open_streams", "Streams that have not settled.", sum(one.open_streams for one in live)),
+            ("backlog_bytes", "Journal that waits for the database.", sum(one.backlog_bytes for one in live)),
+            ("backlog_age_seconds", "Age of the oldest record that waits.", max(one.backlog_age_s for one in live)),
+            ("records_set_aside", "Records that the database rejected.", max(one.set_aside for one in live)),
+            ("database_up", "1 if every worker can write entries.", min(one.database_up for one in live)),
+        ):
+            yield GaugeMetricFamily(f"metering_{name}", text, value=figure)

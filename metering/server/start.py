@@ -1,0 +1,49 @@
+"""From settings to a running server."""
+
+import logging
+import os
+import time
+
+from metering.accounts.access import ADMIN_TOKEN_ENV
+from metering.accounts.first_run import welcome
+from metering.config import Config
+from metering.db import DatabaseAway
+from metering.ledger.books import Ledger, open_ledger
+from metering.logs import log_to_stdout
+from metering.proxy.upstreams import api_key
+from metering.server.processes import listen, serve
+from metering.server.welcome import greeting, url_of
+
+log = logging.getLogger(__name__)
+
+_WAIT_FOR_DATABASE_S = 30
+
+
+def start(config: Config, host: str, port: int, workers: int) -> None:
+    """A wrong setting is refused before the first credentials are made, since those are shown only once."""
+    log_to_stdout(config)
+    for upstream in config.upstreams:
+        api_key(upstream)
+    with listen(host, port) as listener:
+        ledger = _wait_for_ledger(config)
+
+        def greet() -> None:
+            secrets = welcome(ledger.db, bool(os.environ.get(ADMIN_TOKEN_ENV, "").strip()))
+            print(greeting(config, url_of(listener), *secrets), flush=True)
+
+        serve(ledger, listener, workers, greet)
+
+
+def _wait_for_ledger(config: Config) -> Ledger:
+    """Without the database no key is known. It is often just starting too, so it is given a little while."""
+    give_up_at = time.monotonic() + _WAIT_FOR_DATABASE_S
+    said = None
+    while True:
+        try:
+            return open_ledger(config)
+        except DatabaseAway as away:
+            if time.monotonic() > give_up_at:
+                raise
+            if away.cause != said:
+                log.warning("Waiting up to %d s for the database: %s", _WAIT_FOR_DATABASE_S, said := away.cause)
+            time.sleep(0.5)

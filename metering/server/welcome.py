@@ -1,0 +1,77 @@
+"""What a start prints: where things are and, the first time, how to get in."""
+
+import json
+import shlex
+import socket
+from fnmatch import fnmatchcase
+
+import httpx
+import msgspec
+
+from metering.config import Config, Upstream
+from metering.proxy.upstreams import api_key
+
+
+def url_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def greeting(config: Config, url: str, admin_secret: str | None, key_secret: str | None) -> str:
+    if config.log_format == "json":
+        given = {"admin_token": admin_secret, "api_key": key_secret}
+        return json.dumps(
+            {"level": "info", "message": "Listening.", "url": url} | {n: s for n, s in given.items() if s}
+        )
+    lines = [f"metering is listening on {url}", f"  Dashboard    {url}/dashboard", f"  Data         {config.data_dir}"]
+    lines += [f"  Upstream     {one.name}: {one.base_url.partition('?')[0]}" for one in config.upstreams]
+    if not config.upstreams:
+        lines.append("  No upstream is set, so nothing can be proxied. Pass --upstream URL, or write metering.toml.")
+    if admin_secret or key_secret:
+        lines += ["", "Shown only this once, so keep them:"]
+        lines += [
+            f"  {name:12} {secret}"
+            for name, secret in (("Admin token", admin_secret), ("API key", key_secret))
+            if secret
+        ]
+    if key_secret and config.upstreams:
+        lines += ["", "Try it:", f"  {curl_line(url, key_secret, config.upstreams[0])}"]
+    return "\n".join([*lines, ""])
+
+
+def curl_line(url: str, key_secret: str, upstream: Upstream) -> str:
+    body = {"model": _a_model(upstream), "stream": True, "messages": [{"role": "user", "content": "Say hello"}]}
+    headers = f"-H 'Authorization: Bearer {key_secret}' -H 'Content-Type: application/json'"
+    return f"curl -N {url}/v1/chat/completions {headers} -d {shlex.quote(json.dumps(body))}"
+
+
+class _Model(msgspec.Struct):
+    id: str
+
+
+class _Listing(msgspec.Struct):
+    data: list[_Model]
+
+
+# Lists also hold models that cannot chat.
+_NOT_FOR_CHAT = ("embed", "whisper", "tts", "dall-e", "image", "audio", "realtime", "moderation", "rerank")
+
+
+def _a_model(upstream: Upstream) -> str:
+    """A name that the upstream serves: from its settings, else from its own list, else one to be filled in."""
+    for pattern in upstream.models:
+        if not set(pattern) & set("*?["):
+            return pattern
+    base, key = httpx.URL(upstream.base_url), api_key(upstream)
+    name = (upstream.auth_header or "authorization").lower()
+    headers = upstream.headers | ({name: f"Bearer {key}" if name == "authorization" else key} if key else {})
+    try:
+        answer = httpx.get(base.copy_with(path=f"{base.path.rstrip('/') or '/v1'}/models"), headers=headers, timeout=3)
+        listed = [model.id for model in msgspec.json.decode(answer.content, type=_Listing).data]
+    except (httpx.HTTPError, ValueError):
+        listed = []
+    served = [one for one in listed if any(fnmatchcase(one, pattern) for pattern in upstream.models)]
+    chatty = [one for one in served if not any(word in one.lower() for word in _NOT_FOR_CHAT)]
+    # A small model makes the first try a cheap one.
+    return min(chatty, key=lambda one: "mini" not in one.split("-"), default="YOUR_MODEL")

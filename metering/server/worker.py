@@ -1,0 +1,108 @@
+"""One worker's moving parts, from their start to an orderly stop, and what it says of its health."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
+from pathlib import Path
+
+from prometheus_client import CONTENT_TYPE_LATEST
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+
+from metering.api.answers import refuse
+from metering.api.app import demand
+from metering.errors import Invalid, Refusal
+from metering.ledger.books import Ledger
+from metering.ledger.journal import Journal
+from metering.ledger.webhooks.delivery import deliver_forever
+from metering.ledger.writer import Writer
+from metering.logs import log_entries
+from metering.proxy.front import Proxy
+from metering.proxy.upstreams import Target
+from metering.server.metrics import Gauges, Metrics
+
+log = logging.getLogger(__name__)
+
+_SETTLE_TIMEOUT_S = 20
+_LAST_EVENT_TIMEOUT_S = 1
+_FLUSH_TIMEOUT_S = 15
+
+
+class Worker:
+    def __init__(self, ledger: Ledger, metrics_folder: Path | None) -> None:
+        targets = [Target(settings) for settings in ledger.config.upstreams]
+        self._ledger = ledger
+        self._stopping = False
+        try:
+            self._journal = Journal(Path(ledger.config.data_dir, "journal"))
+        except OSError as error:
+            raise Invalid(f"data_dir: cannot start a journal in {ledger.config.data_dir}: {error.strerror}.") from None
+        self._writer = Writer(ledger, self._journal, partial(log_entries, ledger.config))
+        self._metrics = Metrics(self._journal.worker_id, metrics_folder)
+        self.proxy = Proxy(ledger, targets, self._journal, self._writer, self._metrics.count)
+        self.routes = [Route("/healthz", self._alive), Route("/readyz", self._ready), Route("/metrics", self._scrape)]
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        self._writer.start()
+        jobs = (self.proxy.keys.keep_fresh(), self.proxy.gate.run(), deliver_forever(self._ledger), self._share())
+        tasks = [asyncio.create_task(job) for job in jobs]
+        try:
+            yield
+        finally:
+            await self._stop(tasks)
+
+    async def _stop(self, tasks: list[asyncio.Task[None]]) -> None:
+        # uvicorn has cancelled the requests that outlasted the grace time, and does not wait for them.
+        self._stopping = True
+        started = time.monotonic()
+        while self.proxy.open_requests:
+            if time.monotonic() - started > (_SETTLE_TIMEOUT_S if self.proxy.unsettled else _LAST_EVENT_TIMEOUT_S):
+                break
+            await asyncio.sleep(0.01)
+        await self.proxy.gate.close()
+        for task in tasks:
+            task.cancel()
+        for target in self.proxy.targets:
+            await target.transport.close()
+        self._journal.close()
+        self._writer.stop(_FLUSH_TIMEOUT_S)
+        self._metrics.share(Gauges(0, 0, 0, 0, self._writer.set_aside, True))
+
+    async def _share(self) -> None:
+        while self._metrics.is_shared:
+            self._metrics.share(self._gauges())
+            await asyncio.sleep(0.5)
+
+    def _gauges(self) -> Gauges:
+        database_up = not (self._writer.trouble or self._ledger.db.away)
+        proxy, writer = self.proxy, self._writer
+        return Gauges(proxy.open_requests, proxy.open_streams, *writer.backlog(), writer.set_aside, database_up)
+
+    async def _alive(self, _: Request) -> Response:
+        return JSONResponse({"status": "ok"})
+
+    async def _ready(self, _: Request) -> Response:
+        reason = "The server is shutting down." if self._stopping else None
+        if self._journal.failure:
+            reason = f"The journal cannot be written: {self._journal.failure}."
+        gauges = self._gauges()
+        state = {
+            "ready": reason is None,
+            "reason": reason,
+            "database": "up" if gauges.database_up else "away",
+            "backlog_bytes": gauges.backlog_bytes,
+            "backlog_age_s": gauges.backlog_age_s,
+        }
+        return JSONResponse(state, 503 if reason else 200)
+
+    async def _scrape(self, request: Request) -> Response:
+        try:
+            await demand(self._ledger, request, "unbound")
+        except Refusal as refusal:
+            return refuse(refusal)
+        return Response(self._metrics.render(self._gauges()), media_type=CONTENT_TYPE_LATEST)
