@@ -103,7 +103,7 @@ def detail(connection: sa.Connection, name: str) -> sa.ColumnElement[int]:
 
 
 def _concerns(connection: sa.Connection, customer_id: str, start_ms: int, zone: tzinfo) -> sa.ColumnElement[Any]:
-    """The earlier month in which an entry started, or null. Such entries are all booked at the month's first instant."""
+    """The earlier month in which an entry started, or null. Such an entry is booked at this month's start."""
     started = entries.c.started_at_ms
     at_the_start = sa.select(sa.func.min(started)).filter_by(customer_id=customer_id, booked_at_ms=start_ms)
     earliest_ms = connection.scalar(at_the_start)

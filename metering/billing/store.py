@@ -64,4 +64,4 @@ def invoices_of(db: Database, period: str | None = None, kind: DocumentKind | No
 
 
 def _invoice_of(row: sa.Row[*tuple[Any, ...]]) -> Invoice:
-    return msgspec.convert(row._asdict(), Invoice)
+    return msgspec.convert(row, Invoice, from_attributes=True)

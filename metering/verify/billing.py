@@ -55,7 +55,7 @@ def invoiced_entries(ledger: Ledger, connection: sa.Connection) -> Iterator[str]
     for period in periods.values():
         by_customer = sa.select(entries.c.customer_id, exact_sum(entries.c.amount_nanos)).group_by("customer_id")
         booked = by_customer.where(booked_between(period.start_ms, period.end_ms), IS_INVOICED)
-        owed = {customer_id: nanos for customer_id, nanos in connection.execute(booked)}
+        owed = dict(connection.execute(booked).all())
         stated = sa.select(invoices.c.number, invoices.c.customer_id, invoices.c.exact_nanos)
         for number, customer_id, nanos in connection.execute(stated.where(is_invoice).filter_by(period=period.month)):
             if (found := owed.pop(customer_id, None)) != nanos:
@@ -118,7 +118,7 @@ def applied_credit(ledger: Ledger, connection: sa.Connection) -> Iterator[str]:
             end_ms = month_bounds(document.period, ledger.zone)[1]
             position = position_of(connection, customer_id, document.period, end_ms)
             if (excess := position.applied_nanos - position.credit_nanos) > 0:
-                yield f'With {number}, "{customer_id}" has used {format_minor(excess, currency)} more credit than it had.'
+                yield f'{number}: "{customer_id}" has used {format_minor(excess, currency)} more credit than it had.'
         notes = list_invoices(connection, corrects=number)
         if notes and -sum(note.subtotal_nanos for note in notes) > document.subtotal_nanos:
             yield f"The credit notes on {number} come to more than its subtotal."
