@@ -1,0 +1,118 @@
+"""A ledger with short verbs for month-end tests. Amounts are decimal text, and times are dates or RFC 3339."""
+
+import itertools
+from decimal import Decimal
+
+import msgspec
+
+from metering.accounts.customers import Customer, create_customer
+from metering.billing.closing import close_period
+from metering.billing.credit_notes import write_credit_note
+from metering.billing.issuing import issue_invoices
+from metering.billing.views import invoice_view
+from metering.ledger.adjustments import Adjustment, post_adjustment
+from metering.ledger.charging import priced
+from metering.ledger.entries import Entry, entry_of
+from metering.ledger.limits.balances import balance_of
+from metering.ledger.limits.credits import NewCredit, add_credit
+from metering.ledger.tables import entries
+from metering.money import format_nanos, parse_amount
+from metering.pricing import book_of
+from metering.pricing.forms import PriceForm
+from metering.pricing.prices import add_price
+from metering.times import parse_time
+from metering.verify.billing import checks
+
+SELLER = {
+    "name": "Example GmbH",
+    "address": "1 Example Street\n10115 Berlin\nGermany",
+    "tax_id": "DE000000000",
+    "email": "billing@example.com",
+    "payment_details": "Example Bank\nIBAN DE00 0000 0000 0000 0000 00",
+}
+
+
+class Office:
+    """It starts with the customer `acme`, and the model `m` at 2 for a million tokens in and 10 for a million out."""
+
+    def __init__(self, ledger, **acme):
+        self.ledger = ledger
+        self._requests = itertools.count(1)
+        self.customer("acme", **acme)
+        self.price("m", input="2", output="10")
+        book_of(ledger.db)
+
+    def customer(self, customer_id, **details):
+        create_customer(self.ledger.db, Customer(id=customer_id, **details))
+
+    def price(self, model, effective_from="2020-01-01", **form):
+        form = msgspec.convert({"model": model, "effective_from": effective_from, **form}, PriceForm)
+        return add_price(self.ledger.db, self.ledger.currency, self.ledger.zone, form)
+
+    def use(self, at, tokens_in=0, tokens_out=0, *, times=1, **fields):
+        at_ms = self._time(at)
+        fields = {"customer_id": "acme", "model": "m", "outcome": "completed", "usage_source": "provider", **fields}
+        counts = {"uncached_input_tokens": tokens_in, "output_tokens": tokens_out}
+        new = [
+            Entry(request_id=f"req_{number}", started_at_ms=at_ms, settled_at_ms=at_ms, **counts, **fields)
+            for number in itertools.islice(self._requests, times)
+        ]
+        with self.ledger.transaction() as books:
+            return books.post(priced(books, new))
+
+    def spend(self, at, amount, **fields):
+        """Usage of `m` that comes to exactly this much."""
+        return self.use(at, int(Decimal(amount) * 500_000), **fields)
+
+    def adjust(self, at, amount, reason="Agreed", customer_id="acme", **fields):
+        figures = {"amount_nanos": parse_amount(amount, "amount"), "booked_at_ms": self._time(at)}
+        with self.ledger.transaction() as books:
+            return post_adjustment(books, Adjustment(customer_id=customer_id, reason=reason, **figures, **fields))[0]
+
+    def credit(self, at, amount, kind="purchase", customer_id="acme"):
+        add_credit(self.ledger, customer_id, NewCredit(kind=kind, amount=amount, booked_at=at))
+
+    def invoice(self, month, **closing):
+        """Closes the month, issues it, and gives its one invoice."""
+        close_period(self.ledger, month, **closing)
+        (invoice,) = issue_invoices(self.ledger, month)
+        return invoice
+
+    def note(self, invoice, amount, reason="Outage", note_id=None):
+        return write_credit_note(self.ledger, invoice.number, parse_amount(amount, "amount"), reason, note_id)[0]
+
+    def available(self, customer_id="acme"):
+        with self.ledger.db.read() as connection:
+            return Decimal(format_nanos(balance_of(connection, customer_id).available_nanos))
+
+    def entries(self, *where):
+        with self.ledger.db.read() as connection:
+            return [entry_of(row) for row in connection.execute(entries.select().where(*where).order_by(entries.c.id))]
+
+    def differences(self):
+        with self.ledger.db.read() as connection:
+            return [difference for check in checks for difference in check(self.ledger, connection)]
+
+    def tamper(self, table, statement):
+        """Changes an append-only table, as only someone with the database's own keys could."""
+        with self.ledger.db.write() as connection:
+            if self.ledger.db.is_sqlite:
+                for action in ("update", "delete"):
+                    connection.exec_driver_sql(f"DROP TRIGGER IF EXISTS {table}_refuse_{action}")
+            else:
+                connection.exec_driver_sql(f"DROP TRIGGER IF EXISTS {table}_refuse_change ON {table}")
+            connection.exec_driver_sql(statement)
+
+    def _time(self, text):
+        return parse_time(text, "time", self.ledger.zone)
+
+
+def figures(document):
+    """Subtotal, credit applied, tax and total, as printed."""
+    view = invoice_view(document)
+    return view.subtotal, view.credit_applied, view.tax, view.total
+
+
+def rows(document):
+    """Each line's description, quantity, unit price and amount, as printed."""
+    return [(line.description, line.quantity, line.unit_price, line.amount) for line in invoice_view(document).lines]
