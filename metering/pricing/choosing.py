@@ -38,6 +38,7 @@ class Field:
         self.currency = currency
         self.subject = subject
         self.names = subject.names
+        self.tier = subject.service_tier and subject.service_tier.lower()
         self.prices = [
             price
             for customer_id in {None, subject.customer_id}
@@ -67,7 +68,7 @@ class Field:
             return "withdrawn"
         if price.upstream not in (None, self.subject.upstream):
             return "for another upstream"
-        if price.service_tier not in (None, self.subject.service_tier):
+        if price.service_tier is not None and price.service_tier.lower() != self.tier:
             return "for another service tier"
         if price.above_input_tokens is not None and input_tokens <= price.above_input_tokens:
             return "its threshold is not passed"
@@ -95,9 +96,7 @@ class Field:
             return _rates_of(price)
         if reported:
             return Rates(origin="reported", currency=catalogue.CURRENCY)
-        if self.listing and (
-            rates := self.listing.model.rates(self.subject.started_at_ms, self.subject.service_tier, input_tokens)
-        ):
+        if self.listing and (rates := self.listing.model.rates(self.subject.started_at_ms, self.tier, input_tokens)):
             return Rates(
                 origin="catalogue", listing=self.listing.name, quoted=quote(rates), currency=catalogue.CURRENCY
             )

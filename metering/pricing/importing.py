@@ -1,6 +1,5 @@
 """A CSV file of prices goes in whole or not at all, and the same file twice adds nothing."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import tzinfo
@@ -22,6 +21,8 @@ MAX_ROWS = 50_000
 _ALIASES = {"customer": "customer_id", "tier": "service_tier", "markup": "markup_percent", "from": "effective_from"}
 _REMARKS = ("note", "notes", "comment", "comments")
 
+_NO_DATE = -(2**62)
+
 _Slot = tuple[Any, ...]
 
 
@@ -42,17 +43,7 @@ def import_prices(
         for customer_id, row in {price.customer_id: row for row, price in reversed(rows)}.items():
             with _naming_cells(row):
                 check_customer(connection, customer_id)
-        slots: dict[_Slot, list[Price]] = defaultdict(list)
-        for price in list_prices(connection):
-            slots[_slot(price)].append(price)
-        now = now_ms()
-        dated = [price for row, price in rows if row.text("effective_from")]
-        # A row with no date is about the present, which the file's dated rows may have a say in too.
-        undated = [_from(now, price) for row, price in rows if not row.text("effective_from")]
-        added = [price for price in dated if not _says(slots[_slot(price)], price, same_start=True)]
-        for price in added:
-            slots[_slot(price)].append(price)
-        added += [price for price in undated if not _says(slots[_slot(price)], price, same_start=False)]
+        added = _missing_from(list_prices(connection), [price for _, price in rows])
         if not dry_run:
             insert_prices(connection, added)
     return Imported(added, count - len(added))
@@ -78,39 +69,46 @@ def _read(table: Table, currency: str, zone: tzinfo) -> tuple[list[tuple[Row, Pr
 def _price(row: Row, ledger_currency: str, zone: tzinfo) -> Price:
     currency = check_currency(row.text("currency") or ledger_currency)
     start = row.time("effective_from", zone)
-    tier = row.text("service_tier")
     price = Price(
         side=cast(Side, (row.text("side") or "cost").lower()),
         model=row.text("model") or "",
         customer_id=row.text("customer_id"),
         upstream=row.text("upstream"),
-        service_tier=tier and tier.lower(),
+        service_tier=row.text("service_tier"),
         above_input_tokens=row.count("above_input_tokens"),
         currency=currency,
         rates={unit: rate for unit in UNITS if (rate := row.number(unit, currency=currency)) is not None},
         markup_percent=row.number("markup_percent", percent=True),
-        effective_from_ms=-1 if start is None else start,
+        effective_from_ms=_NO_DATE if start is None else start,
         created_at_ms=now_ms(),
     )
     check_price(price)
     return price
 
 
-def _says(rivals: list[Price], price: Price, *, same_start: bool) -> bool:
-    """Whether the rival that wins at this price's start has its terms. Rivals are in the order they were added."""
-    in_force = [rival for rival in reversed(rivals) if rival.in_force(price.effective_from_ms)]
-    winner = max(in_force, key=lambda rival: rival.effective_from_ms, default=None)
-    if winner is None or (same_start and winner.effective_from_ms != price.effective_from_ms):
-        return False
-    return _terms(winner) == _terms(price)
-
-
-def _from(at_ms: int, price: Price) -> Price:
-    return msgspec.structs.replace(price, effective_from_ms=at_ms)
+def _missing_from(book: list[Price], wanted: list[Price]) -> list[Price]:
+    """Those whose terms are not already the winning ones at their start. `book` is in the order of adding."""
+    starting = {(_slot(p), p.effective_from_ms): _terms(p) for p in book if p.in_force(p.effective_from_ms)}
+    dated = [
+        price
+        for price in wanted
+        if price.effective_from_ms != _NO_DATE
+        and starting.get((_slot(price), price.effective_from_ms)) != _terms(price)
+    ]
+    # A row with no date is about the present, in which the file's dated rows have a say too.
+    now = now_ms()
+    by_start = sorted([*book, *dated], key=lambda price: price.effective_from_ms)
+    present = {_slot(price): _terms(price) for price in by_start if price.in_force(now)}
+    return dated + [
+        msgspec.structs.replace(price, effective_from_ms=now)
+        for price in wanted
+        if price.effective_from_ms == _NO_DATE and present.get(_slot(price)) != _terms(price)
+    ]
 
 
 def _slot(price: Price) -> _Slot:
-    return price.side, price.customer_id, price.model, price.upstream, price.service_tier, price.above_input_tokens
+    tier = price.service_tier and price.service_tier.lower()
+    return price.side, price.customer_id, price.model, price.upstream, tier, price.above_input_tokens
 
 
 def _terms(price: Price) -> tuple[Any, ...]:

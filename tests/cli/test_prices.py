@@ -1,0 +1,53 @@
+import pytest
+
+from tests.support.pricing import request, settle
+
+
+def words(text):
+    return " ".join(text.split())
+
+
+def test_a_request_is_priced_later_and_its_arithmetic_is_shown(ledger, cli):
+    settle(ledger, request(request_id="req_1", cache_read_tokens=500))
+    cli("prices", "add", "m", "--input", "2", "--output", "10", "--currency", "EUR", "--from", "2026-01-01")
+    cli("exchange-rates", "add", "--currency", "EUR", "--rate", "1.5", "--from", "2026-01-01")
+    cli("prices", "add", "--model", "*", "--side", "sell", "--markup", "-10", "--from", "2026-01-01")
+    assert cli.json("rerate", "--model", "other")["entries"] == 0
+    assert cli.json("rerate", "--dry-run", "--from", "2026-11-01")["amount_change"] == "0.005400000"
+    assert "entries 1" in words(cli("rerate", "--flag", "unpriced").out)
+
+    shown = words(cli("entries", "show", "req_1").out)
+    assert "Amount unknown" in shown
+    assert "Cost 0.006000000 USD, from price 1, at 1.5 USD for one EUR" in shown
+    assert "cache_read 500 2.7 1000000 0.00135 at the rate of input" in shown
+    assert [line["amount"] for line in cli.json("entries", "show", "req_1")[2]["cost_lines"]] == [
+        "0.003",
+        "0.0015",
+        "0.0015",
+    ]
+    assert "no entry" in cli("entries", "show", "req_2", code=1).err
+    assert cli.json("exchange-rates", "list")[0]["rate"] == "1.5"
+
+
+@pytest.mark.parametrize("database", ["sqlite"])
+def test_a_file_is_imported_once_and_a_price_withdrawn(cli, tmp_path):
+    (file := tmp_path / "prices.csv").write_text("Model;Input\nm;2,5\n")
+    assert [cli.json("prices", "import", file)["added"] for _ in range(2)] == [1, 0]
+    assert 'row 2, column "input"' in cli("prices", "import", "-", stdin="model,input\nm,-1\n", code=1).err
+    cli("prices", "withdraw", 1)
+    (price,) = cli.json("prices", "list")
+    assert (price["input"], price["withdrawn_from"]) == ("2.5", price["effective_from"])
+
+
+@pytest.mark.parametrize("database", ["sqlite"])
+def test_explain_says_which_price_wins_and_why(new_ledger, cli_for):
+    cli = cli_for(new_ledger(upstreams=[{"name": "u", "base_url": "http://127.0.0.1:1", "provider": "openbase"}]))
+    cli("prices", "add", "*", "--side", "sell", "--markup", "20", "--from", "2026-01-01")
+    cli("prices", "add", "*", "--side", "sell", "--markup", "10", "--from", "2026-01-01", "--customer", "default")
+    shown = words(cli("prices", "explain", "openai/gpt-4o", "--customer", "default").out)
+    assert "price 2, a markup of 10% on the list price of openai/gpt-4o" in shown
+    assert "Rates: input 2.75, output 11" in shown
+    assert "price 2 is the customer's own" in shown
+    early = cli.json("prices", "explain", "nobody/m", "--at", "2025-01-01")
+    assert "does not have the model" in early["cost"]["why"]
+    assert [candidate["why"] for candidate in early["sell"]["candidates"]] == ["not yet in force"]
