@@ -123,6 +123,6 @@ def _prove(copy: Ledger, source: sa.Connection, target: sa.Connection) -> None:
         totals = sa.select(sa.func.count(), *sums).select_from(table)
         if source.execute(totals).one() != target.execute(totals).one():
             raise Conflict(f"The totals of {table.name} differ in the copy, so nothing was copied.")
-    verdict = verify_within(copy, target, lambda _: None)
+    verdict = verify_within(copy, target)
     if verdict.differences:
         raise Conflict(f"The copy does not verify, so nothing was copied. {verdict.examples[0]} Run `metering verify`.")

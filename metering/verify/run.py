@@ -42,7 +42,9 @@ def verify(ledger: Ledger, advance: Callable[[int], None] = lambda _: None) -> V
         return verify_within(ledger, connection, advance)
 
 
-def verify_within(ledger: Ledger, connection: sa.Connection, advance: Callable[[int], None]) -> Verdict:
+def verify_within(
+    ledger: Ledger, connection: sa.Connection, advance: Callable[[int], None] = lambda _: None
+) -> Verdict:
     entries = connection.execute(sa.select(books.c.last_entry_id)).scalar_one()
     findings = []
     for check in ALL_CHECKS:

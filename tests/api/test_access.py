@@ -1,0 +1,165 @@
+"""Every declared route, with every kind of credential. A new route is walked as soon as it is declared."""
+
+import io
+import re
+
+import msgspec
+import pyarrow.parquet
+import pypdf
+import pytest
+
+from metering.api.app import all_endpoints
+from metering.api.routing import Nothing
+from metering.times import format_time, now_ms
+from tests.support.business import MONTH, seed, use
+
+# The cost, markup and margin of the seeded business, and the names of fields that would hold them.
+COSTS = re.compile(r'3\.1313|37\.37|1\.170166|markup|margin|price_id|cost_rates|reported_cost|\bcost[",\r\']')
+REQUIRED = {"period": MONTH, "start_time": 1_736_467_200}
+GROUPINGS = ["customer_id", "key_id,model,upstream", "end_user,tag:team", "project_id", "api_key_id", "user_id"]
+
+# Whoever opens one more route to customers has to say so here.
+OPEN_TO_KEYS = "keys entries usage exports/entries budgets allowance /v1/organization"
+OPEN_TO_BOUND_READERS = f"{OPEN_TO_KEYS} customers invoices exports"
+
+
+@pytest.fixture
+def business(api):
+    return seed(api)
+
+
+def names_of(customer):
+    """For each parameter that can name something of a customer's: that name, and one of nothing at all."""
+    names = {
+        "customer_id project_ids customers": (customer.id, "nobody"),
+        "key_id api_key_ids keys": (customer.key, "key_0"),
+        "request_id": (customer.request, "req_0"),
+        "model models": (f"{customer.id}-model", "nobody-model"),
+        "upstream": (f"{customer.id}-host", "nobody-host"),
+        "end_user user_ids": (f"{customer.id}-user", "nobody-user"),
+        "tag": (f"team:{customer.id}-team", "team:nobody-team"),
+        "invoice_line": (customer.line, "INV-999999.1"),
+        "invoices": (customer.invoice, "INV-999999"),
+        "entries": (str(customer.entry), "999999"),
+        "budgets": (str(customer.budget), "999999"),
+    }
+    return {parameter: pair for parameters, pair in names.items() for parameter in parameters.split()}
+
+
+def query_fields(endpoint):
+    return {field.encode_name: field for field in msgspec.structs.fields(endpoint.parameters.get("query", Nothing))}
+
+
+def noun_of(endpoint):
+    """The segment before the path's parameter, if it has one."""
+    match = re.search(r"([\w-]+)/{", endpoint.path)
+    return match and match[1]
+
+
+def ask(client, endpoint, in_path, **query):
+    required = {name: REQUIRED[name] for name, field in query_fields(endpoint).items() if field.required}
+    url = client.url + re.sub("{.*?}", in_path, endpoint.path)
+    return client.request(endpoint.method, url, params=required | query)
+
+
+def text_of(response):
+    content = io.BytesIO(response.content)
+    if response.content.startswith(b"%PDF"):
+        body = " ".join(page.extract_text() for page in pypdf.PdfReader(content).pages)
+    elif response.content.startswith(b"PAR1"):
+        table = pyarrow.parquet.read_table(content)
+        body = f"{table.column_names} {table.to_pylist()}"
+    else:
+        body = response.text
+    headers = [f"{name}: {value}" for name, value in response.headers.items() if name.startswith("x-")]
+    return f"{response.status_code} {headers} {body}"
+
+
+def reads(client, endpoints, customer):
+    """What the client is told about a customer by each route, in each of its formats and groupings."""
+    told = {}
+    for endpoint in endpoints:
+        fields = query_fields(endpoint)
+        queries = [{"key_id": customer.key} if endpoint.path.endswith("/allowance") else {}]
+        queries += [{"group_by": names} for names in GROUPINGS if "group_by" in fields]
+        queries += [{**query, "format": "csv"} for query in queries if "format" in fields]
+        in_path = names_of(customer)[noun][0] if (noun := noun_of(endpoint)) else ""
+        for query in queries:
+            told[endpoint.path, str(query)] = text_of(ask(client, endpoint, in_path, **query))
+    return told
+
+
+def open_to(*audiences):
+    return [endpoint for endpoint in all_endpoints() if endpoint.audience in audiences]
+
+
+def test_only_admins_change_anything_and_customers_reach_only_their_routes():
+    for endpoint in all_endpoints():
+        if endpoint.method != "GET" and endpoint.audience != "admin":
+            assert (endpoint.path, endpoint.audience) == ("/api/v1/reconciliations", "unbound")
+    for audience, starts in [("any", OPEN_TO_KEYS), ("token", OPEN_TO_BOUND_READERS)]:
+        for endpoint in open_to(audience):
+            assert endpoint.path.removeprefix("/api/v1/").startswith(tuple(starts.split())), endpoint.path
+
+
+@pytest.mark.parametrize("database", ["sqlite"])
+def test_each_route_admits_its_audience_and_nobody_else(api):
+    revoked = api.key()
+    api.delete(f"/keys/{revoked.key_id}")
+    strangers = [api.using(None), api.using("unknown"), revoked, api.key(expires_at="2020-01-01")]
+    callers = [api, api.reader(), api.reader("default"), api.key()]
+    for endpoint in all_endpoints():
+        admitted = ["admin", "unbound", "token", "any"].index(endpoint.audience) + 1
+        # The unknown parameter stops an admitted caller just short of the endpoint itself.
+        statuses = [ask(client, endpoint, "1", unknown="").status_code for client in callers + strangers]
+        assert statuses == [400] * admitted + [403] * (4 - admitted) + [401] * 4, endpoint.path
+
+
+def test_a_customer_is_told_no_cost_and_nothing_that_depends_on_another(api, business):
+    acme, globex = business.values()
+    bound, key = api.reader("acme"), api.using(acme.secret)
+    to_reader, to_key = reads(bound, open_to("token", "any"), acme), reads(key, open_to("any"), acme)
+    for where, text in [*to_reader.items(), *to_key.items()]:
+        assert text.startswith("200") or "group_by" in where[1], (where, text)
+        assert not COSTS.search(text), (where, text)
+        assert "globex" not in text, (where, text)
+        assert globex.key not in text, (where, text)
+    assert "4.301466810" in to_key["/api/v1/entries", "{}"]
+
+    # The same search does find what an unbound reader is told.
+    to_staff = reads(api.reader(), open_to("any"), acme)
+    for path in ["entries", "usage", "exports/entries.csv", "exports/entries.jsonl", "exports/entries.parquet"]:
+        assert COSTS.search(to_staff[f"/api/v1/{path}", "{}"]), path
+        assert "globex" in to_staff[f"/api/v1/{path}", "{}"] or path == "usage"
+
+    def busy(customer_id, key_id):
+        for started_at in (f"{MONTH}-10T12:00:00Z", format_time(now_ms())):
+            use(api, customer_id, key_id, started_at, started_at, output_tokens=777)
+        api.made("/budgets", key_id=key_id, limit="7", period="day")
+
+    busy("globex", api.key("globex").key_id)
+    api.made("/customers/globex/credits", id="more", kind="purchase", amount="70", reason="More")
+    assert reads(bound, open_to("token", "any"), acme) == to_reader
+    assert reads(key, open_to("any"), acme) == to_key
+
+    # To a key, even its own customer's other keys are strangers. They share only the customer's allowance.
+    busy("acme", api.key("acme").key_id)
+    moved = {where[0] for where, text in reads(key, open_to("any"), acme).items() if text != to_key[where]}
+    assert moved == {"/api/v1/allowance"}
+
+
+def test_another_customers_things_look_exactly_like_things_that_do_not_exist(api, business):
+    acme, globex = business.values()
+    own, others = names_of(acme), names_of(globex)
+    for client, audiences in [(api.reader("acme"), ["token", "any"]), (api.using(acme.secret), ["any"])]:
+        for endpoint in open_to(*audiences):
+            noun = noun_of(endpoint)
+            for parameter in filter(others.__contains__, [noun, *query_fields(endpoint)]):
+                told = []
+                for name in others[parameter]:
+                    if parameter == noun:
+                        response = ask(client, endpoint, name)
+                    else:
+                        response = ask(client, endpoint, own[noun][0] if noun else "", **{parameter: name})
+                    told.append(text_of(response).replace(name, "") if response.is_error else text_of(response))
+                assert told[0] == told[1], (endpoint.path, parameter)

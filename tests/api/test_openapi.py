@@ -1,0 +1,91 @@
+import re
+from pathlib import Path
+
+import jsonschema
+import pytest
+from starlette.routing import compile_path
+
+from metering.api.app import routes
+from tests.support.business import MONTH, seed
+
+pytestmark = pytest.mark.parametrize("database", ["sqlite"])
+
+MANUAL = Path(__file__).parents[2] / "docs" / "api.md"
+WHO = {
+    "Needs an admin token.": "admin",
+    "Needs an admin token, or a reader token that is not bound to a customer.": "reader",
+    "Needs an admin or reader token.": "bound reader",
+    "Needs a token or an API key.": "key",
+}
+
+
+def operations_of(description):
+    return {
+        (method.upper(), path): each for path, item in description["paths"].items() for method, each in item.items()
+    }
+
+
+def tour(api):
+    """Calls every route with success, and some without."""
+    acme = seed(api)["acme"]
+    token = api.made("/tokens", name="finance")["id"]
+    # Nothing is sent to it: only a whole server delivers webhooks.
+    webhook = "/webhooks/" + api.made("/webhooks", url=api.url)["id"]
+    delivery = api.made(f"{webhook}/test")["id"]
+    bill = {"files": [{"name": "bill.csv", "text": f"date,model,cost\n{MONTH}-10,acme-model,4"}], "period": MONTH}
+    for path in ["/reconciliations", "/reconciliations/book"]:
+        api.made(path, **bill)
+    for path in [f"/keys/{acme.key}/rotate", "/prices/1/withdraw", f"{webhook}/rotate"]:
+        api.made(path)
+    api.made(f"{webhook}/deliveries/{delivery}/retry")
+    for path in ["/customers/acme", f"/keys/{acme.key}", f"/budgets/{acme.budget}", webhook]:
+        api.get(path)
+        api.patch(path, json={})
+    lists = "customers keys tokens prices exchange-rates entries budgets webhooks periods invoices"
+    for path in [
+        *lists.split(),
+        *(f"customers/acme/{part}" for part in ["credits", "balance", "roll-forward", "draft-invoice"]),
+        *(f"invoices/{acme.invoice}{part}" for part in ["", "/pdf", "/credit-notes"]),
+        *(f"exports/entries.{kind}" for kind in ["csv", "jsonl", "parquet"]),
+        *(f"exports/{name}.csv?period={MONTH}" for name in ["focus", "xero", "quickbooks"]),
+        *(f"usage?{query}" for query in ["", "bucket=day&group_by=model,tag:team", "format=csv", "bucket=year"]),
+        *(f"entries/{acme.entry}", "entries/999", f"allowance?key_id={acme.key}"),
+        *(f"periods/{MONTH}", f"{webhook}/deliveries"),
+    ]:
+        api.get(path)
+    for path in ["usage/completions", "usage/embeddings", "costs"]:
+        api.get(f"{api.url}/v1/organization/{path}?start_time=1736467200&group_by[]=project_id&group_by[]=api_key_id")
+    for path in [f"/keys/{acme.key}", f"/tokens/{token}", f"/budgets/{acme.budget}", webhook, "/end-users/acme-user"]:
+        api.delete(path)
+
+
+def test_every_route_is_described_and_answers_as_described(api):
+    description = api.using(None).get("/openapi.json").json()
+    operations = operations_of(description)
+    served = {route.path.replace(":path", "") for route in routes(api.ledger)}
+    assert served - set(description["paths"]) == {"/api/v1/openapi.json", "/api/v1/{unknown}"}
+    assert len({operation["operationId"] for operation in operations.values()}) == len(operations)
+
+    responses = []
+    api.event_hooks["response"] = [responses.append]
+    tour(api)
+    succeeded = set()
+    for response in responses:
+        path = next(path for path in description["paths"] if compile_path(path)[0].match(response.url.path))
+        described = operations[response.request.method, path]["responses"]
+        content = described["4XX" if response.is_client_error else str(response.status_code)]["content"]
+        schema = content[response.headers["content-type"].partition(";")[0]].get("schema")
+        if schema:
+            validator = jsonschema.Draft202012Validator({**schema, "components": description["components"]})
+            validator.validate(response.json())
+        if response.is_success:
+            succeeded.add((response.request.method, path))
+    assert succeeded == set(operations)
+
+
+def test_the_manual_lists_every_route_and_who_may_call_it(api):
+    real = {
+        (method, path.removeprefix("/api/v1"), WHO[operation["description"].splitlines()[-1]])
+        for (method, path), operation in operations_of(api.get("/openapi.json").json()).items()
+    }
+    assert set(re.findall(r"^\| `([A-Z]+) (\S+)` \| ([a-z ]+) \|", MANUAL.read_text(), re.MULTILINE)) == real
