@@ -95,7 +95,7 @@ def period_of(period: Period, at_ms: int, zone: tzinfo) -> tuple[int, int | None
 
 def read_budgets(connection: sa.Connection, *where: sa.ColumnElement[bool], limit: int | None = None) -> list[Budget]:
     rows = connection.execute(budgets.select().where(*where).order_by(budgets.c.id).limit(limit))
-    return [msgspec.convert(dict(row), Budget) for row in rows.mappings()]
+    return [msgspec.convert(row, Budget, from_attributes=True) for row in rows]
 
 
 def read_budget(connection: sa.Connection, budget_id: str) -> Budget:

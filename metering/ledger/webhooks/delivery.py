@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import sqlalchemy as sa
 
-from metering.db import Database, DatabaseAway
+from metering.db import Cached, Database, DatabaseAway
 from metering.errors import NotFound
 from metering.ledger.books import Ledger
 from metering.ledger.limits.tables import webhook_deliveries as deliveries
@@ -34,7 +34,7 @@ async def deliver_forever(ledger: Ledger) -> None:
     """Runs until it is cancelled. With no enabled webhook it touches no database."""
     db = ledger.db
     sending: dict[asyncio.Task[None], str] = {}
-    wanted = None
+    wanted: Cached[frozenset[str]] | None = None
     try:
         while True:
             try:

@@ -72,16 +72,16 @@ def create_webhook(db: Database, new: NewWebhook) -> Webhook:
 
 def get_webhook(connection: sa.Connection, webhook_id: str, *, lock: bool = False) -> Webhook:
     query = webhooks.select().where(webhooks.c.id == check_text(webhook_id, "The webhook's id"))
-    row = connection.execute(query.with_for_update() if lock else query).mappings().first()
+    row = connection.execute(query.with_for_update() if lock else query).first()
     if row is None:
         raise NotFound(f'There is no webhook "{webhook_id}".')
-    return msgspec.convert(dict(row), Webhook)
+    return msgspec.convert(row, Webhook, from_attributes=True)
 
 
 def list_webhooks(connection: sa.Connection, *, after: str | None = None, limit: int | None = None) -> list[Webhook]:
     """Oldest first."""
     query = webhooks.select().where(webhooks.c.id > (after or "")).order_by(webhooks.c.id).limit(limit)
-    return [msgspec.convert(dict(row), Webhook) for row in connection.execute(query).mappings()]
+    return [msgspec.convert(row, Webhook, from_attributes=True) for row in connection.execute(query)]
 
 
 def update_webhook(db: Database, webhook_id: str, change: WebhookChange) -> Webhook:

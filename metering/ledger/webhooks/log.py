@@ -46,7 +46,7 @@ def read_deliveries(
 ) -> list[Delivery]:
     """Newest first."""
     rows = connection.execute(_DELIVERIES.where(*where).order_by(webhook_deliveries.c.id.desc()).limit(limit))
-    return [msgspec.convert(dict(row), Delivery) for row in rows.mappings()]
+    return [msgspec.convert(row, Delivery, from_attributes=True) for row in rows]
 
 
 def list_deliveries(

@@ -1,0 +1,99 @@
+"""Limits over real `metering serve` processes: two replicas on PostgreSQL, and two workers on SQLite."""
+
+import threading
+from collections import Counter
+from decimal import Decimal
+
+import pytest
+
+from tests.support.limits import STANDARD_PROMPT, at_once, differences, open_holds
+from tests.support.service import CHAT
+from tests.support.sockets import wait_for
+
+STANDARD = {"prompt": STANDARD_PROMPT, "max_tokens": 100}
+
+
+@pytest.fixture
+def servers(launch, database):
+    if database == "sqlite":
+        return [launch(workers=2)] * 2
+    first = launch()
+    return [first, launch(like=first)]
+
+
+def limited_key(servers, limit):
+    """A key with a budget, once every worker knows of both."""
+    api = servers[0].api
+    key = api.key()
+    budget_id = api.made("/budgets", key_id=key.key_id, limit=limit, period="total")["id"]
+    # A worker that knows a secret made after the budget knows the budget too.
+    return api.made(f"/keys/{key.key_id}/rotate") | {"budget_id": budget_id}
+
+
+def status_of(caller):
+    return int(caller.read_until(b"\r\n\r\n").split()[1])
+
+
+def race(servers, upstream, key, count, **fields):
+    """Sends the calls at once, each on its own connection, and ends none until all have a status."""
+    released, earlier = threading.Event(), len(upstream.calls)
+    upstream.sends([released, *CHAT.events([" word"], (1000, 100))])
+    callers = at_once(count, lambda number: servers[number % 2].open(key=key["secret"], **fields))
+    statuses = [status_of(caller) for caller in callers]
+    released.set()
+    for caller, status in zip(callers, statuses, strict=True):
+        caller.read_until(b"[DONE]" if status == 200 else key.get("budget_id", "error").encode())
+        caller.leave()
+    assert len(upstream.calls) - earlier == statuses.count(200)
+    wait_for(lambda: not open_holds(servers[0].ledger))
+    return Counter(statuses)
+
+
+def spent(servers, key):
+    wait_for(lambda: not open_holds(servers[0].ledger))
+    return Decimal(servers[0].api.get(f"/budgets/{key['budget_id']}").json()["spent"])
+
+
+def test_limits_hold_however_requests_are_spread_over_workers(servers, upstream):
+    # One test, since starting the processes takes longer than all of this. A budget of 0.03 pays for ten calls.
+    api = servers[0].api
+    key = limited_key(servers, "0.03")
+    statuses = race(servers, upstream, key, 200, **STANDARD)
+    assert statuses == {200: 8, 402: 192}
+    assert spent(servers, key) == Decimal("0.024")
+
+    rotated = key | api.made(f"/keys/{key['id']}/rotate")
+    assert race(servers, upstream, rotated, 50, **STANDARD) == {200: 1, 402: 49}
+
+    uncapped = limited_key(servers, "0.03")
+    assert race(servers, upstream, uncapped, 50, prompt=STANDARD_PROMPT) == {200: 1, 402: 49}
+
+    for limits in {"max_concurrent": 30}, {"requests_per_minute": 30}:
+        assert race(servers, upstream, api.made("/keys", name="rated", **limits), 50) == {200: 30, 429: 20}
+
+    # Each call holds 0.0125 and costs 0.003, so the last few fit only if the one before has let go, on any worker.
+    upstream.streams()
+    serial = limited_key(servers, "0.04")
+    statuses = []
+    for number in range(11):
+        caller = servers[number % 2].open(key=serial["secret"], prompt=STANDARD_PROMPT, max_tokens=1000)
+        statuses.append(status_of(caller))
+        caller.read_until(b"[DONE]" if statuses[-1] == 200 else b"max_tokens")
+        caller.leave()
+    assert statuses == [200] * 10 + [402]
+    assert differences(servers[0].ledger) == []
+
+
+def test_the_holds_of_a_killed_server_are_released_when_it_starts_again(launch, upstream):
+    server = launch()
+    key = limited_key([server], "1")
+    server.call(key=key["secret"], **STANDARD)
+    upstream.streams(words=1000, gap_s=0.05)
+    callers = [server.open(key=key["secret"], **STANDARD) for _ in range(10)]
+    for caller in callers:
+        caller.read_words(1)
+    server.kill()
+    assert len(open_holds(server.ledger)) >= 10
+    server.start()
+    assert spent([server], key) == sum(Decimal(entry.amount or 0) for entry in server.entries(11))
+    assert differences(server.ledger) == []

@@ -1,0 +1,111 @@
+"""Short verbs for tests of limits. Amounts are decimal text, and times are dates or RFC 3339."""
+
+import itertools
+import json
+from concurrent.futures import ThreadPoolExecutor
+from fractions import Fraction
+
+from metering.accounts.customers import Customer, create_customer
+from metering.accounts.keys import NewKey, create_key
+from metering.ledger.entries import Entry
+from metering.ledger.limits.balances import balance_of
+from metering.ledger.limits.budgeting import NewBudget, create_budget
+from metering.ledger.limits.budgets import get_budget
+from metering.ledger.limits.claims import Claim, Quote
+from metering.ledger.limits.credits import NewCredit, add_credit
+from metering.ledger.limits.deciding import decide
+from metering.ledger.limits.tables import holds
+from metering.ledger.records import Request
+from metering.ledger.webhooks.endpoints import NewWebhook, create_webhook
+from metering.ledger.webhooks.log import read_deliveries
+from metering.money import parse_amount
+from metering.times import now_ms, parse_time
+from metering.verify.limits import checks
+
+STANDARD_PROMPT = " word" * 993
+"""With a chat's framing it counts 1,000 tokens, as the mock upstream reports."""
+
+_numbers = itertools.count(1)
+
+
+def nanos(amount):
+    return parse_amount(amount, "amount")
+
+
+def differences(ledger):
+    with ledger.db.read() as connection:
+        return [line for check in checks for line in check(ledger, connection)]
+
+
+def open_holds(ledger):
+    with ledger.db.read() as connection:
+        return connection.execute(holds.select()).all()
+
+
+def at_once(count, call):
+    """`call(number)` from that many threads."""
+    with ThreadPoolExecutor(count) as threads:
+        return list(threads.map(call, range(count)))
+
+
+class Spender:
+    """The customer `acme` with one key. A claim's prompt costs 0.002 and each output token 0.00001."""
+
+    def __init__(self, ledger, prepaid=False, **key):
+        self.ledger = ledger
+        create_customer(ledger.db, Customer(id="acme", prepaid=prepaid))
+        self.key = self.new_key(**key)
+
+    def new_key(self, **settings):
+        return create_key(self.ledger.db, NewKey(name="key", customer_id="acme", **settings))[0]
+
+    def budget(self, limit, period="total", **settings):
+        owner = {} if "customer_id" in settings else {"key_id": self.key.id}
+        return create_budget(self.ledger, NewBudget(limit=limit, period=period, **owner | settings))[0].budget.id
+
+    def standing(self, budget_id):
+        return get_budget(self.ledger, budget_id)
+
+    def credit(self, amount, kind="purchase", **fields):
+        return add_credit(self.ledger, "acme", NewCredit(kind=kind, amount=amount, **fields))
+
+    def balance(self):
+        with self.ledger.db.read() as connection:
+            return balance_of(connection, "acme")
+
+    def spend(self, amount, at=None, **fields):
+        at_ms = self._time(at)
+        fields = {"request_id": f"req_{next(_numbers)}", "key_id": self.key.id, "customer_id": "acme", **fields}
+        entry = Entry(started_at_ms=at_ms, settled_at_ms=at_ms, amount_nanos=amount and nanos(amount), **fields)
+        return self.post(entry)[0]
+
+    def post(self, *entries):
+        with self.ledger.transaction() as books:
+            return books.post(entries)
+
+    def close_until(self, at):
+        with self.ledger.transaction() as books:
+            books.close_until(self._time(at))
+
+    def request(self, at=None, key=None):
+        key_id = (key or self.key).id
+        return Request(f"req_{next(_numbers)}", self._time(at), key_id, "acme", "mock", None, "", "m", True, {}, None)
+
+    def claim(self, tokens=100, at=None, key=None, **fields):
+        usual = {"spends": True, "quote": Quote(2_000_000, Fraction(10_000)), "least_tokens": tokens}
+        return Claim(key=key or self.key, request=self.request(at, key), wanted_tokens=tokens, **usual | fields)
+
+    def decide(self, *claims, worker_id="worker"):
+        return decide(self.ledger, worker_id, claims, [])
+
+    def listen(self, *events):
+        return create_webhook(self.ledger.db, NewWebhook(url="http://127.0.0.1/never-called", events=events))
+
+    def announced(self, field=None):
+        """The outbox, oldest first: each event's type, with one field of its data if that is named."""
+        with self.ledger.db.read() as connection:
+            events = [json.loads(delivery.body) for delivery in reversed(read_deliveries(connection))]
+        return [(event["type"], event["data"].get(field)) if field else event["type"] for event in events]
+
+    def _time(self, at):
+        return now_ms() if at is None else parse_time(at, "at", self.ledger.zone)
