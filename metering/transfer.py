@@ -56,7 +56,7 @@ def back_up(ledger: Ledger, path: Path) -> None:
 
 def count_rows(connection: sa.Connection) -> dict[str, int]:
     return {
-        table.name: connection.execute(sa.select(sa.func.count()).select_from(table)).scalar_one()
+        str(table.name): connection.execute(sa.select(sa.func.count()).select_from(table)).scalar_one()
         for table in metadata.sorted_tables
     }
 

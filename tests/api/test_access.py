@@ -16,7 +16,11 @@ from tests.support.business import MONTH, seed, use
 # The cost, markup and margin of the seeded business, and the names of fields that would hold them.
 COSTS = re.compile(r'3\.1313|37\.37|1\.170166|markup|margin|price_id|cost_rates|reported_cost|\bcost[",\r\']')
 REQUIRED = {"period": MONTH, "start_time": 1_736_467_200}
-GROUPINGS = ["customer_id", "key_id,model,upstream", "end_user,tag:team", "project_id", "api_key_id", "user_id"]
+GROUPINGS = {
+    "/api/v1/usage": ["customer_id,key_id,model,upstream", "end_user,tag:team"],
+    "/v1/organization/usage/completions": [["project_id", "api_key_id", "user_id", "model"]],
+    "/v1/organization/costs": [["project_id", "api_key_id", "line_item"]],
+}
 
 # Whoever opens one more route to customers has to say so here.
 OPEN_TO_KEYS = "keys entries usage exports/entries budgets allowance /v1/organization"
@@ -81,7 +85,7 @@ def reads(client, endpoints, customer):
     for endpoint in endpoints:
         fields = query_fields(endpoint)
         queries = [{"key_id": customer.key} if endpoint.path.endswith("/allowance") else {}]
-        queries += [{"group_by": names} for names in GROUPINGS if "group_by" in fields]
+        queries += [{"group_by": names} for names in GROUPINGS.get(endpoint.path, [])]
         queries += [{**query, "format": "csv"} for query in queries if "format" in fields]
         in_path = names_of(customer)[noun][0] if (noun := noun_of(endpoint)) else ""
         for query in queries:
@@ -120,7 +124,7 @@ def test_a_customer_is_told_no_cost_and_nothing_that_depends_on_another(api, bus
     bound, key = api.reader("acme"), api.using(acme.secret)
     to_reader, to_key = reads(bound, open_to("token", "any"), acme), reads(key, open_to("any"), acme)
     for where, text in [*to_reader.items(), *to_key.items()]:
-        assert text.startswith("200") or "group_by" in where[1], (where, text)
+        assert text.startswith("200"), (where, text)
         assert not COSTS.search(text), (where, text)
         assert "globex" not in text, (where, text)
         assert globex.key not in text, (where, text)
@@ -161,5 +165,6 @@ def test_another_customers_things_look_exactly_like_things_that_do_not_exist(api
                         response = ask(client, endpoint, name)
                     else:
                         response = ask(client, endpoint, own[noun][0] if noun else "", **{parameter: name})
-                    told.append(text_of(response).replace(name, "") if response.is_error else text_of(response))
+                    error = response.is_error and (response.status_code, response.text.replace(name, ""))
+                    told.append(error or text_of(response))
                 assert told[0] == told[1], (endpoint.path, parameter)

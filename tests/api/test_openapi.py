@@ -32,9 +32,9 @@ def tour(api):
     # Nothing is sent to it: only a whole server delivers webhooks.
     webhook = "/webhooks/" + api.made("/webhooks", url=api.url)["id"]
     delivery = api.made(f"{webhook}/test")["id"]
-    bill = {"files": [{"name": "bill.csv", "text": f"date,model,cost\n{MONTH}-10,acme-model,4"}], "period": MONTH}
+    bill = {"name": "bill.csv", "text": f"date,model,cost\n{MONTH}-10,acme-model,4\n{MONTH}-11,acme-model,1"}
     for path in ["/reconciliations", "/reconciliations/book"]:
-        api.made(path, **bill)
+        api.made(path, upstream="acme-host", period=MONTH, files=[bill])
     for path in [f"/keys/{acme.key}/rotate", "/prices/1/withdraw", f"{webhook}/rotate"]:
         api.made(path)
     api.made(f"{webhook}/deliveries/{delivery}/retry")

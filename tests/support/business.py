@@ -34,8 +34,8 @@ def use(api, customer_id, key_id, event_id, started_at, **counts):
 def _customer(api, name):
     api.made("/customers", id=name, name=f"{name} Ltd", tax_percent="19")
     key = api.made("/keys", name=f"{name}-key", customer_id=name)
-    budget = api.made("/budgets", customer_id=name, limit="1000", period="total")
-    api.made("/budgets", key_id=key["id"], limit="500", period="total")
+    api.made("/budgets", customer_id=name, limit="1000", period="total")
+    budget = api.made("/budgets", key_id=key["id"], limit="500", period="total")
     api.made(f"/customers/{name}/credits", id=f"{name}-grant", kind="grant", amount="2", reason=f"{name} trial")
     use(api, name, key["id"], "reads", f"{MONTH}-10T12:00:00Z", uncached_input_tokens=1_000_000)
     use(api, name, key["id"], "writes", f"{MONTH}-11T12:00:00Z", output_tokens=1_000)
