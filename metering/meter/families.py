@@ -1,4 +1,4 @@
-"""How families of models frame tools, where that differs from OpenAI's way. The figures are fitted to recorded traffic."""
+"""How families of models frame a prompt, where that is not GPT-4o's way. The figures are fitted to real traffic."""
 
 import re
 

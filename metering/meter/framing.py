@@ -3,7 +3,8 @@
 import re
 from collections.abc import Collection
 
-_LF, _CR = b"\n\r"
+_CR = ord("\r")
+_USUAL_EVENT = re.compile(rb"(?:event: (?!error)[a-z_.]++\n)?data: (.++)\n\n")
 _EVENT = re.compile(rb"(?:[^\r\n]++(?:\r\n?+|\n|\Z))*+(?:\r\n?+|\n|\Z)")
 _ERROR = b'{"error":true}'
 """Stands in for the name of an `event: error`, whose data need not look like an error."""
@@ -27,14 +28,11 @@ class SseFramer:
 
     def feed(self, chunk: bytes) -> tuple[bytes, list[bytes]]:
         """The bytes of the events that `chunk` completes, and the data of each."""
-        if (
-            not self._held
-            and chunk[-2:] == b"\n\n"
-            and _CR not in chunk
-            and self._last_byte == b"\n"
-            and len(chunk) <= self._max_event_bytes
-        ):
-            return chunk, _payloads(chunk[:-2])
+        if not self._held and self._last_byte == b"\n" and _CR not in chunk and len(chunk) <= self._max_event_bytes:
+            if usual := _USUAL_EVENT.fullmatch(chunk):
+                return chunk, [usual[1]]
+            if chunk.endswith(b"\n\n"):
+                return chunk, payloads_of(chunk)
         whole = self._take_whole(chunk) if chunk else b""
         return whole, payloads_of(whole) if whole else []
 
@@ -90,26 +88,21 @@ def payloads_of(events: bytes) -> list[bytes]:
     """The data of each server-sent event in `events`."""
     if _CR in events:
         events = events.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    return _payloads(events.removesuffix(b"\n\n"))
-
-
-def _payloads(events: bytes) -> list[bytes]:
-    if _LF not in events and events[:6] == b"data: ":
-        return [events[6:]]
     payloads = []
-    for event in events.split(b"\n\n"):
-        head, _, data = event.rpartition(b"\n")
-        if data[:6] == b"data: " and (
-            not head or (head[:7] == b"event: " and _LF not in head and head[7:] != b"error")
-        ):
-            payloads.append(data[6:])
+    start = 0
+    while start < len(events):
+        if usual := _USUAL_EVENT.match(events, start):
+            payloads.append(usual[1])
+            start = usual.end()
         else:
-            payloads += _unusual_payloads(event)
+            end = events.find(b"\n\n", start) + 1 or len(events)
+            payloads += _unusual_payloads(events[start:end])
+            start = end + 1
     return payloads
 
 
 def _unusual_payloads(event: bytes) -> list[bytes]:
-    event = event.removeprefix(b"\xef\xbb\xbf").lstrip(b"\n")
+    event = event.lstrip(b"\n").removeprefix(b"\xef\xbb\xbf")
     if event.startswith(b"{"):
         # Google ends a failed stream with bare JSON.
         return [event]

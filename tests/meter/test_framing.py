@@ -80,8 +80,9 @@ def test_an_object_of_an_array_goes_out_as_soon_as_it_is_whole():
     assert meter.feed(second[-1:]) == second
 
 
-def test_a_byte_order_mark_does_not_hide_the_first_event():
-    assert stream(CHAT, [b"\xef\xbb\xbf" + CHAT.delta("one")]).meter.produced
+@pytest.mark.parametrize("before", [b"", b"\n"])
+def test_a_byte_order_mark_does_not_hide_the_first_event(before):
+    assert stream(CHAT, [before + b"\xef\xbb\xbf" + CHAT.delta("one")]).meter.produced
 
 
 @each_wire

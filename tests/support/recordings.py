@@ -66,7 +66,9 @@ def load(name="cases"):
     return [_recording(json.loads(line)) for line in file.read_bytes().splitlines()] if file.exists() else []
 
 
-needs_recordings = pytest.mark.skipif(not FOLDER.is_dir(), reason="no recorded provider traffic in ../shared/recordings")
+needs_recordings = pytest.mark.skipif(
+    not FOLDER.is_dir(), reason="no recorded provider traffic in ../shared/recordings"
+)
 
 
 def each_recording(where=lambda case: True, name="cases"):

@@ -84,6 +84,8 @@ class ResponsesAnswer(Answer):
         self.web_searches = Figures().count(searches) or self.web_searches
         if usage := as_object(response.usage):
             self.take(openai.read_usage(usage))
+            # The image tool runs another model, whose tokens are not in the usage.
+            self.doubtful |= any(item.type == "image_generation_call" for item in response.output or ())
 
     def _read_call(self, item: _Item) -> None:
         if item.type in _CALLS:

@@ -176,6 +176,11 @@ def test_a_cut_response_keeps_its_searches_and_does_not_count_audio_as_text():
     assert (reading.usage.details, reading.usage.output_tokens, reading.service_tier) == ({"web_searches": 2}, 0, None)
 
 
+def test_a_response_that_ran_the_image_model_is_flagged():
+    body = encode({"output": [{"type": "image_generation_call"}], "usage": {"input_tokens": 9, "output_tokens": 5}})
+    assert plain(RESPONSES, body).reading.flags == ("doubtful_usage",)
+
+
 def test_embeddings_may_report_only_a_total():
     played = plain(WIRES["openai-embeddings"], b'{"usage":{"total_tokens":12}}')
     assert (played.tokens, played.reading.source, played.reading.flags) == ((12, 0), "provider", ())
