@@ -2,6 +2,7 @@
 
 import io
 from datetime import tzinfo
+from decimal import Decimal
 from typing import Any
 
 from reportlab.lib.colors import HexColor
@@ -27,14 +28,16 @@ from metering.billing.documents import Buyer, Invoice, Line
 from metering.billing.pdf.typeface import Typeface
 from metering.config import Seller
 from metering.money import format_decimal
+from metering.pricing.rates import EXACT
 from metering.times import month_bounds, to_datetime
 
 _MARGIN = 20 * mm
 _WIDTH = A4[0] - 2 * _MARGIN
+_FINEST_PRICE = Decimal("1e-12")
 _INK, _GREY, _RULE, _BAND = map(HexColor, ("#1a2233", "#5f6b7a", "#d9dee5", "#f1f4f8"))
 
 _TEXT = ParagraphStyle("text", fontName="Helvetica", fontSize=9, leading=12.5, textColor=_INK)
-_NOTE = ParagraphStyle("note", _TEXT, fontSize=8.5, leading=12, textColor=_GREY, spaceAfter=4)
+_NOTE = ParagraphStyle("note", _TEXT, fontSize=8.5, leading=12, textColor=_GREY, spaceAfter=2)
 _LABEL = ParagraphStyle("label", _TEXT, fontName="Helvetica-Bold", fontSize=7.5, textColor=_GREY, spaceAfter=2)
 _NAME = ParagraphStyle("name", _TEXT, fontName="Helvetica-Bold", fontSize=10.5, leading=14.5)
 _BRAND = ParagraphStyle("brand", _NAME, fontSize=13, leading=17, alignment=TA_RIGHT)
@@ -81,7 +84,9 @@ def lay_out(invoice: Invoice, zone: tzinfo, typeface: Typeface) -> bytes:
     brand = Paragraph(typeface.markup(invoice.seller.name if invoice.seller else ""), _BRAND)
     document.build(
         [
-            _table([[Paragraph(title, _TITLE), brand]], [_WIDTH / 2] * 2, _FLUSH),
+            _table(
+                [[Paragraph(title, _TITLE), brand]], [_WIDTH / 2] * 2, [*_FLUSH, ("TOPPADDING", (1, 0), (1, 0), 11)]
+            ),
             Spacer(0, 5 * mm),
             _facts(invoice, zone, typeface),
             Spacer(0, 7 * mm),
@@ -157,8 +162,9 @@ def _parties(invoice: Invoice, typeface: Typeface) -> Flowable:
 
 def _unit_price(line: Line, currency: str) -> str:
     if line.unit_price is None:
-        return ""
-    whole, _, places = format_decimal(line.unit_price).partition(".")
+        return "" if line.entry_id is None else format_minor(line.amount_nanos, currency, grouped=True)
+    # A markup on a price in another currency can have more places than a page has room for.
+    whole, _, places = format_decimal(EXACT.quantize(line.unit_price, _FINEST_PRICE)).partition(".")
     price = f"{int(whole):,}.{places.ljust(minor_digits(currency), '0')}".rstrip(".")
     return f"{price} / 1M" if line.per == 1_000_000 else price
 
@@ -167,7 +173,7 @@ def _lines(invoice: Invoice, typeface: Typeface) -> Flowable:
     figures = [["Quantity", "Unit price", "Tax", f"Amount ({invoice.currency})"]] + [
         [
             f"{line.quantity:,}" if line.kind != "rounding" else "",
-            _unit_price(line, invoice.currency) if line.unit else "",
+            _unit_price(line, invoice.currency),
             f"{format_decimal(invoice.tax_percent)}%",
             format_minor(line.amount_nanos, invoice.currency, grouped=True),
         ]
@@ -183,8 +189,8 @@ def _lines(invoice: Invoice, typeface: Typeface) -> Flowable:
     style = [
         *_PLAIN,
         ("ALIGN", (2, 0), (-1, -1), "RIGHT"),
-        ("TOPPADDING", (0, 0), (-1, -1), 4),
-        ("BOTTOMPADDING", (0, 0), (-1, -1), 4),
+        ("TOPPADDING", (0, 0), (-1, -1), 3.5),
+        ("BOTTOMPADDING", (0, 0), (-1, -1), 2.5),
         ("TEXTCOLOR", (0, 0), (0, -1), _GREY),
         ("FONT", (0, 0), (-1, 0), "Helvetica-Bold", 8, 11),
         ("BACKGROUND", (0, 0), (-1, 0), _BAND),
@@ -231,13 +237,12 @@ def _notes(invoice: Invoice, zone: tzinfo, typeface: Typeface) -> list[Flowable]
         small.append("This is a record of usage. It is not a tax invoice.")
     if any(line.unit for line in invoice.lines):
         small.append(
-            f"Of the subtotal, {money(invoice.estimated_nanos)} is estimated: its tokens were counted from the text, "
-            "because the provider reported none or not all of them."
+            f"Of the subtotal, {money(invoice.estimated_nanos)} is estimated, for want of the provider's token counts."
             if invoice.estimated_nanos
             else "No part of this amount is estimated."
         )
     if invoice.unpriced_requests > 0:
-        small.append("Requests that are not yet priced cost nothing here, and may be charged in a later month.")
+        small.append("Unpriced requests cost nothing here, and may be charged in a later month.")
     if grants := max(invoice.grants_applied_nanos, 0):
         small.append(f"Of the credit applied, {money(grants)} was granted free of charge.")
     if typeface.missing:

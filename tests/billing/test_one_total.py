@@ -1,0 +1,186 @@
+"""Random months of usage, prices, credit, corrections and closes, checked against plain decimal arithmetic."""
+
+import contextlib
+import csv
+import io
+import random
+from collections import Counter, defaultdict
+from decimal import ROUND_HALF_UP, Decimal
+
+import pytest
+
+from metering.billing.closing import close_period
+from metering.billing.disputes import entries_of_line
+from metering.billing.issuing import draft_invoices, issue_invoices
+from metering.billing.store import invoices_of
+from metering.errors import Conflict
+from metering.handover import accounting
+from metering.ledger.limits.credits import list_credits
+from metering.ledger.rerate import rerate
+from metering.times import month_of
+from tests.support.billing import Office, figures, rows
+
+MONTHS = ["2025-06", "2025-07", "2025-08", "2025-09", "2025-10"]
+CUSTOMERS = ["acme", "prepaid", "taxed"]
+MINOR_UNITS = {"USD": Decimal("0.01"), "JPY": Decimal(1), "KWD": Decimal("0.001")}
+
+
+class History:
+    def __init__(self, office, seed, clock):
+        self.office, self.ledger, self.random, self.clock = office, office.ledger, random.Random(seed), clock
+        self.months = []
+
+    def live_through(self, month):
+        self.months.append(month)
+        self.clock(f"{month}-28")
+        steps = {
+            self.use: 8,
+            self.reprice: 2,
+            self.adjust: 2,
+            self.credit: 3,
+            self.note: 3,
+            self.close: 1,
+            self.issue: 2,
+        }
+        for step in self.random.choices(list(steps), list(steps.values()), k=22):
+            with contextlib.suppress(Conflict):
+                step()
+
+    def amount(self, most, places):
+        return f"{Decimal(self.random.randint(1, most * 10**places)).scaleb(-places):f}"
+
+    def day(self):
+        return f"{self.random.choice(self.months + self.months[-1:] * 4)}-{self.random.randint(1, 27):02}"
+
+    def use(self):
+        choice, count = self.random.choice, self.random.randrange
+        self.office.use(
+            self.day(),
+            10 + count(3_000_000),
+            10 + count(500_000),
+            times=choice([1, 3]),
+            customer_id=choice(CUSTOMERS),
+            model=choice(["m", "m", "n", "o"]),
+            cache_read_tokens=choice([0, count(10**6)]),
+            details=choice([None, None, {"output_audio_tokens": 7, "input_audio_tokens": 3, "web_searches": 2}]),
+            usage_source=choice(["provider", "provider", "counted", "none"]),
+            reported_cost=choice([None, self.amount(2, 11)]),
+        )
+
+    def reprice(self):
+        units = ["input", "output", *self.random.sample(["cache_read", "output_audio", "web_search", "request"], 2)]
+        rates = {unit: self.amount(4, 5) for unit in units}
+        markup = {"side": "sell", "markup_percent": self.amount(60, 2), "customer_id": self.random.choice(CUSTOMERS)}
+        self.office.price(self.random.choice("mn"), self.day(), **self.random.choice([rates, rates, markup]))
+        rerate(self.ledger)
+
+    def adjust(self):
+        amount = self.random.choice(["", "-", "-"]) + self.amount(40, 4)
+        self.office.adjust(self.day(), amount, customer_id=self.random.choice(CUSTOMERS))
+
+    def credit(self):
+        kind = self.random.choice(["purchase", "purchase", "grant", "refund"])
+        amount = self.amount(5 if kind == "refund" else 50, 4)
+        self.office.credit(self.day(), amount, kind, self.random.choice(CUSTOMERS[1:]))
+
+    def note(self):
+        if invoices := list(invoices_of(self.ledger.db, kind="invoice")):
+            places = -MINOR_UNITS[self.ledger.currency].as_tuple().exponent
+            self.office.note(self.random.choice(invoices), self.amount(12, places))
+
+    def close(self):
+        close_period(self.ledger, self.random.choice(self.months), force=True)
+
+    def issue(self, month=None):
+        month = month or self.random.choice(self.months[-3:])
+        close_period(self.ledger, month, force=True)
+        drafts = [(figures(draft), rows(draft)) for draft in draft_invoices(self.ledger, month)]
+        assert [(figures(invoice), rows(invoice)) for invoice in issue_invoices(self.ledger, month)] == drafts
+
+
+def exact(nanos):
+    return Decimal(nanos or 0).scaleb(-9)
+
+
+@pytest.mark.parametrize(("seed", "currency"), list(enumerate(["USD", "JPY", "KWD", "USD"])))
+def test_entries_documents_balances_and_exports_come_to_one_total(new_ledger, clock, seed, currency):
+    office = Office(new_ledger(currency=currency, timezone="America/Los_Angeles"))
+    office.customer("prepaid", prepaid=True)
+    office.customer("taxed", tax_percent="7.7")
+    history = History(office, seed, clock)
+    for month in MONTHS:
+        history.live_through(month)
+    clock("2025-11-02")
+    history.issue(MONTHS[-1])
+    documents = list(invoices_of(office.ledger.db))
+    assert {document.kind for document in documents} == {"invoice", "credit_note"}
+
+    check_entries(office, documents)
+    for customer_id in CUSTOMERS:
+        check_credit(office, customer_id, [each for each in documents if each.customer_id == customer_id])
+    for month in MONTHS:
+        check_exports(office.ledger, month, [each for each in documents if each.period == month])
+    assert office.differences() == []
+
+
+def check_entries(office, documents):
+    ledger, unit = office.ledger, MINOR_UNITS[office.ledger.currency]
+    covered = defaultdict(list)
+    for entry in office.entries():
+        month = month_of(entry.booked_at_ms, ledger.zone)
+        covered[entry.id if entry.kind == "credit_note" else (entry.customer_id, month)].append(entry)
+    for document in documents:
+        own = covered.pop(document.lines[0].entry_id if document.corrects else (document.customer_id, document.period))
+        subtotal, credit, tax, total = map(Decimal, figures(document))
+        assert subtotal == sum(exact(entry.amount_nanos) for entry in own).quantize(unit, ROUND_HALF_UP)
+        assert subtotal == sum(Decimal(amount) for *_, amount in rows(document))
+        assert total == subtotal - credit + tax
+        for line, (_, quantity, price, amount) in zip(document.lines, rows(document), strict=True):
+            with ledger.db.read() as connection:
+                behind = office.entries(entries_of_line(connection, line.id))
+            assert all(entry in own for entry in behind)
+            assert bool(behind) == (line.kind != "rounding")
+            if price:
+                assert Decimal(amount) == (quantity * Decimal(price) / line.per).quantize(unit, ROUND_HALF_UP)
+            if line.unit == "cache_read":
+                assert quantity == sum(entry.cache_read_tokens for entry in behind)
+            if line.kind == "rounding":
+                assert abs(Decimal(amount)) <= unit * len(document.lines) / 2
+    assert not covered
+    for kind, count in Counter(document.kind for document in documents).items():
+        assert [int(each.number[-6:]) for each in documents if each.kind == kind] == list(range(1, count + 1))
+
+
+def check_credit(office, customer_id, documents):
+    ledger, unit = office.ledger, MINOR_UNITS[office.ledger.currency]
+    with ledger.db.read() as connection:
+        credits = list_credits(connection, customer_id)
+
+    def left_after(month):
+        given = (each for each in credits if month_of(each.booked_at_ms, ledger.zone) <= month)
+        applied = sum(exact(each.credit_applied_nanos) for each in documents if each.period <= month)
+        return sum(exact(each.amount_nanos) * (-1 if each.kind == "refund" else 1) for each in given) - applied
+
+    for invoice in (each for each in documents if each.kind == "invoice"):
+        assert left_after(invoice.period) > -unit
+        if invoice.net_nanos > 0:
+            assert left_after(invoice.period) < unit
+    # Where no money is billed, the balance keeps the fraction that the invoice rounded away.
+    fractions = sum(exact(each.subtotal_nanos - each.exact_nanos) for each in documents if not each.net_nanos)
+    assert office.available(customer_id) == left_after(MONTHS[-1]) + fractions
+
+
+def check_exports(ledger, month, documents):
+    def totals(content, number, *amounts):
+        found = Counter()
+        for row in csv.DictReader(io.StringIO(content.decode("utf-8-sig"), newline="")):
+            found[row[number]] += sum(Decimal(row[name]) for name in amounts)
+        return found
+
+    expected = Counter({document.number: exact(document.total_nanos) for document in documents})
+    focus = b"".join(accounting.focus_export(ledger, month, None).pieces)
+    xero = accounting.xero_export(ledger, month, accounting.XeroOptions())
+    quickbooks = accounting.quickbooks_export(ledger, month, accounting.QuickBooksOptions())
+    assert totals(focus, "InvoiceId", "BilledCost") == expected
+    assert totals(xero.file(xero.whole), "*InvoiceNumber", "*UnitAmount", "TaxAmount") == expected
+    assert totals(quickbooks.file(quickbooks.whole), "*InvoiceNo", "*ItemAmount") == expected
