@@ -1,7 +1,8 @@
 """The one reader of CSV files that users hand us. It streams, and every refusal names the file, row and column.
 
-with path.open("rb") as stream:
-    for row in Table(stream, path.name, required=["model"], optional=["cost", "day"]):
+It takes a binary stream:
+
+    for row in Table(stream, "costs.csv", required=["model"], optional=["cost", "day"]):
         row.text("model"), row.number("cost", currency="USD"), row.time("day", zone)
 """
 
@@ -88,11 +89,11 @@ class Table:
         try:
             while line := self._text.readline(MAX_LINE_CHARS + 1):
                 if "\0" in line:
-                    raise UnicodeError
+                    raise Invalid(f'{self.name} is not UTF-8 text: it holds a NUL. Save it as "CSV UTF-8".')
                 if len(line) > MAX_LINE_CHARS:
                     raise Invalid(f"{self.name} has a line of more than {MAX_LINE_CHARS:,} characters.")
                 yield line
-        except UnicodeError:
+        except UnicodeDecodeError:
             raise Invalid(f'{self.name} is not UTF-8 text. Save it as "CSV UTF-8".') from None
 
     def _records(self, lines: Iterator[str], position: int) -> Iterator[tuple[int, list[str]]]:

@@ -10,7 +10,7 @@ import typer
 
 from metering.cli.shell import Shell, command
 from metering.errors import Invalid
-from metering.pricing import UNITS, Subject, book_of, check_provider, prices, provider_for
+from metering.pricing import UNITS, Subject, book_of, check_provider, prices, provider_of
 from metering.pricing.explaining import Verdict, explain
 from metering.pricing.forms import PriceForm, PriceView, price_view
 from metering.pricing.importing import import_prices
@@ -123,7 +123,7 @@ def explain_choice(
         prices.check_customer(connection, customer_id)
     for each in ledger.config.upstreams:
         if each.name == upstream or (not upstream and any(fnmatchcase(model, pattern) for pattern in each.models)):
-            upstream, provider = each.name, provider or each.provider or provider_for(each.base_url)
+            upstream, provider = each.name, provider or provider_of(each)
             break
     at_ms = now_ms() if at is None else parse_time(at, "--at", ledger.zone)
     provider = check_provider(provider) if provider else None

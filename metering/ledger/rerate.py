@@ -16,7 +16,7 @@ from metering.ledger.charging import charge_for, flags_with, priced
 from metering.ledger.entries import Entry, correction, entry_of, is_live
 from metering.ledger.tables import entries
 from metering.money import format_nanos
-from metering.pricing import book_of, check_provider, provider_for, warm
+from metering.pricing import book_of, provider_of, warm
 from metering.text import check_text
 from metering.times import now_ms
 
@@ -65,10 +65,7 @@ def rerate(
         raise Invalid('"from" is later than "to". Swap them.')
     wanted = [entries.c.started_at_ms >= start, entries.c.started_at_ms < end, is_live()]
     wanted += [] if condition is None else [condition]
-    providers = {
-        upstream.name: check_provider(upstream.provider) if upstream.provider else provider_for(upstream.base_url)
-        for upstream in ledger.config.upstreams
-    }
+    providers = {upstream.name: provider_of(upstream) for upstream in ledger.config.upstreams}
     ids = _ids_to_scan(ledger, start, end)
     total = Rerated()
     for first in ids[::BATCH_IDS]:

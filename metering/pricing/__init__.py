@@ -7,7 +7,7 @@ the book or the catalogue later; and no price means no figure, never zero.
 
 from metering.pricing.arithmetic import Line, consistent, lines, total_nanos
 from metering.pricing.book import ExchangeRate, Price, PriceBook, book_of
-from metering.pricing.catalogue import check_provider, context_tokens, warm
+from metering.pricing.catalogue import check_provider, context_tokens, provider_of, warm
 from metering.pricing.ceilings import Ceiling, ceiling
 from metering.pricing.choosing import Subject
 from metering.pricing.hosts import provider_for
@@ -34,6 +34,7 @@ __all__ = [
     "lines",
     "load_rates",
     "provider_for",
+    "provider_of",
     "rate",
     "sell_rates_view",
     "store_rates",

@@ -11,8 +11,10 @@ from pathlib import Path
 
 import msgspec
 
+from metering.config import Upstream
 from metering.errors import Invalid, Unavailable
 from metering.pricing.book import undated
+from metering.pricing.hosts import provider_for
 
 CURRENCY = "USD"
 NO_PROVIDER = "none"
@@ -135,6 +137,11 @@ def check_provider(name: str) -> str | None:
             f'provider: the catalogue has no "{name[:40]}". The nearest is "{nearest}"; "none" turns list prices off.'
         )
     return provider
+
+
+def provider_of(upstream: Upstream) -> str | None:
+    """Whose list prices apply to an upstream: the one that it names, else the one known from its host."""
+    return check_provider(upstream.provider) if upstream.provider else provider_for(upstream.base_url)
 
 
 def warm(provider: str | None) -> None:

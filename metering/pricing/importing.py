@@ -19,7 +19,7 @@ from metering.times import now_ms
 MAX_ROWS = 50_000
 
 _ALIASES = {"customer": "customer_id", "tier": "service_tier", "markup": "markup_percent", "from": "effective_from"}
-_REMARKS = ("note", "notes", "comment", "comments")
+_REMARKS = ("note", "notes", "comment", "comments", "remark", "remarks", "description")
 
 _NO_DATE = -(2**62)
 
