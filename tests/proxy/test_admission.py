@@ -14,7 +14,7 @@ from tests.support.upstream import HANG, Upstream
 from tests.support.wire import STREAMING_WIRES
 
 STANDARD = {"prompt": STANDARD_PROMPT, "max_tokens": 100}
-on_sqlite = pytest.mark.parametrize("database", ["sqlite"])
+on_both = pytest.mark.parametrize("database", ["sqlite", "postgresql"])
 
 
 def budget(proxy, limit, period="total", key_id=None, **settings):
@@ -29,6 +29,7 @@ def settled(proxy, path):
     return proxy.api.get(path).json()
 
 
+@on_both
 def test_calls_made_back_to_back_use_a_budget_up(proxy):
     # Each call holds 0.0125 and costs 0.003, so the last few fit only if the one before has let go.
     path = budget(proxy, "0.04")
@@ -39,7 +40,6 @@ def test_calls_made_back_to_back_use_a_budget_up(proxy):
     assert settled(proxy, path)["spent"] == "0.033000000"
 
 
-@on_sqlite
 def test_a_provider_that_counts_a_tenth_more_than_we_do_stays_within_the_limit(proxy, upstream):
     proxy.api.made("/prices", model="plain", input="2", output="10", effective_from="2020-01-01")
     upstream.streams(usage=(1100, 100))
@@ -48,7 +48,6 @@ def test_a_provider_that_counts_a_tenth_more_than_we_do_stays_within_the_limit(p
     assert settled(proxy, path)["spent"] == "0.003200000"
 
 
-@on_sqlite
 def test_what_is_held_follows_what_the_request_allows(proxy, upstream):
     path = budget(proxy, "100")
     upstream.sends([HANG])
@@ -61,7 +60,6 @@ def test_what_is_held_follows_what_the_request_allows(proxy, upstream):
     assert held == ["0.003500000", "0.005500000", "0.043460000", "0.010500000"]
 
 
-@on_sqlite
 def test_a_plain_answer_with_no_maximum_holds_the_models_own_and_is_charged_in_full(serve, upstream):
     proxy, released = serve(provider="openai"), threading.Event()
     proxy.api.made("/prices", model="gpt-4", input="2", output="10", effective_from="2020-01-01")
@@ -77,6 +75,7 @@ def test_a_plain_answer_with_no_maximum_holds_the_models_own_and_is_charged_in_f
 
 
 @pytest.mark.parametrize("gap_s", [0, 0.0001])
+@on_both
 def test_an_uncapped_stream_is_cut_close_to_the_limit(proxy, upstream, gap_s):
     # Either budget needs the hold extended, and a mock that never pauses sends hundreds of events in one read.
     limit, word = ("0.05", " word") if gap_s == 0 else ("0.1", " word" * 20)
@@ -90,7 +89,6 @@ def test_an_uncapped_stream_is_cut_close_to_the_limit(proxy, upstream, gap_s):
     wait_for(lambda: upstream.calls[0].closed_at)
 
 
-@on_sqlite
 def test_streams_of_every_protocol_share_a_balance_and_are_cut_when_it_is_gone(proxy, upstream):
     proxy.api.made("/customers", id="acme", prepaid=True)
     key = proxy.api.key("acme").secret
@@ -103,7 +101,6 @@ def test_streams_of_every_protocol_share_a_balance_and_are_cut_when_it_is_gone(p
     assert abs(Decimal(settled(proxy, "/customers/acme/balance")["available"])) <= Decimal("0.006")
 
 
-@on_sqlite
 def test_a_stream_that_keeps_to_its_maximum_is_never_cut(proxy, upstream):
     upstream.streams(words=100, word=" internationally", usage=(8, 100))
     budget(proxy, "0.00104")
@@ -126,6 +123,7 @@ def test_a_model_with_no_price_is_refused_under_a_hard_limit_and_a_free_one_is_n
     assert settled(proxy, path)["spent"] == settled(proxy, soft_path)["spent"] == "0.003000000"
 
 
+@on_both
 def test_every_way_to_fail_gives_the_hold_back(serve, upstream):
     upstreams = [
         {"name": "closed", "base_url": f"http://127.0.0.1:{free_port()}/v1", "models": ["unreachable"]},
@@ -155,6 +153,7 @@ def test_every_way_to_fail_gives_the_hold_back(serve, upstream):
     assert Decimal(settled(proxy, path)["remaining"]) == 1 - total
 
 
+@on_both
 def test_a_daily_budget_starts_again_at_local_midnight(serve, upstream, clock):
     clock("2026-11-30T14:59:00Z")
     proxy, midnight = serve({"timezone": "Asia/Tokyo"}), threading.Event()
@@ -173,12 +172,11 @@ def test_a_daily_budget_starts_again_at_local_midnight(serve, upstream, clock):
     proxy.entries(2)
     assert settled(proxy, path)["spent"] == "0.003000000"
     assert [row["amount"] for row in proxy.api.get("/usage?bucket=day").json()["data"]] == ["0.003000000"] * 2
-    assert proxy.api.get("/customers/default/draft-invoice?period=2026-11").json()["lines"][0]["quantity"] in (
-        1000,
-        "1000",
-    )
+    november = proxy.api.get("/customers/default/draft-invoice?period=2026-11").json()
+    assert [line["quantity"] for line in november["lines"] if line["model"]] == [1000, 100]
 
 
+@on_both
 def test_a_key_is_held_to_its_concurrency_and_its_rate(proxy, upstream):
     key = proxy.api.key(max_concurrent=1, requests_per_minute=6).secret
     assert [proxy.call(key=key).status_code for _ in range(4)] == [200] * 4
@@ -195,7 +193,7 @@ def test_a_key_is_held_to_its_concurrency_and_its_rate(proxy, upstream):
     assert 1 < int(seventh.headers["retry-after"]) <= 60
 
 
-@on_sqlite
+@on_both
 def test_the_server_delivers_a_budgets_alerts(proxy, request):
     receiver = Upstream()
     request.addfinalizer(receiver.close)

@@ -10,6 +10,8 @@ from tests.support.limits import STANDARD_PROMPT, at_once, differences, open_hol
 from tests.support.service import CHAT
 from tests.support.sockets import wait_for
 
+pytestmark = pytest.mark.parametrize("database", ["sqlite", "postgresql"])
+
 STANDARD = {"prompt": STANDARD_PROMPT, "max_tokens": 100}
 
 

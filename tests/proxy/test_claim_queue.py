@@ -18,6 +18,8 @@ from tests.support.limits import Spender, nanos, open_holds
 from tests.support.service import CHAT
 from tests.support.sockets import until
 
+pytestmark = pytest.mark.parametrize("database", ["sqlite", "postgresql"])
+
 COUNTER = load_counter(None)
 
 

@@ -136,7 +136,7 @@ def _counted(ledger: Ledger, budget: Budget) -> Iterator[tuple[Books, dict[int, 
         last_entry_id = connection.execute(tables.books.select()).one().last_entry_id
         totals = ledger_totals(connection, budget, ledger.zone)
     with ledger.transaction() as books:
-        later = ledger_totals(books.connection, budget, ledger.zone, tables.entries.c.id > last_entry_id)
+        later = ledger_totals(books.connection, budget, ledger.zone, after_entry_id=last_entry_id)
         yield books, {start_ms: totals.get(start_ms, 0) + later.get(start_ms, 0) for start_ms in {*totals, *later}}
 
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from datetime import tzinfo
+from functools import lru_cache
 from typing import TYPE_CHECKING, Literal
 
 import msgspec
@@ -12,7 +13,7 @@ from metering.accounts.tables import api_keys
 from metering.db import Cached, Database, exact_sum
 from metering.errors import NotFound
 from metering.ledger.limits.holds import Held
-from metering.ledger.limits.owners import Owner, quarter_hour
+from metering.ledger.limits.owners import QUARTER_HOUR_MS, Owner, quarter_hour
 from metering.ledger.limits.tables import budget_totals, budgets
 from metering.ledger.tables import entries
 from metering.text import check_text
@@ -27,6 +28,7 @@ Period = Literal["day", "week", "month", "total"]
 TotalId = tuple[str, int]
 """A budget's id and the start of one of its periods."""
 
+_bounds = lru_cache(maxsize=256)(bounds)
 _LOOKUP_SIZE = 1_000
 _TOTALS = sa.select(budget_totals).where(
     budget_totals.c.budget_id.in_(sa.bindparam("ids", expanding=True)),
@@ -90,7 +92,8 @@ def _load(connection: sa.Connection) -> Budgets:
 
 
 def period_of(period: Period, at_ms: int, zone: tzinfo) -> tuple[int, int | None]:
-    return (0, None) if period == "total" else bounds(period, at_ms, zone)
+    """The start and the end of the period that holds an instant."""
+    return (0, None) if period == "total" else _bounds(period, at_ms - at_ms % QUARTER_HOUR_MS, zone)
 
 
 def read_budgets(connection: sa.Connection, *where: sa.ColumnElement[bool], limit: int | None = None) -> list[Budget]:
@@ -119,18 +122,18 @@ def read_totals(connection: sa.Connection, wanted: Collection[TotalId]) -> dict[
 
 
 def ledger_totals(
-    connection: sa.Connection, budget: Budget, zone: tzinfo, *where: sa.ColumnElement[bool]
+    connection: sa.Connection, budget: Budget, zone: tzinfo, *, after_entry_id: int | None = None
 ) -> dict[int, int]:
     """What the entries themselves add up to, by the start of each of the budget's periods."""
     kind, name = budget.owner
     quarter = quarter_hour(entries.c.started_at_ms)
     query = sa.select(quarter, exact_sum(entries.c.amount_nanos)).group_by(quarter)
-    query = query.where(
-        entries.c[f"{kind}_id"] == name,
-        entries.c.started_at_ms >= budget.counts_from_ms,
-        entries.c.booked_at_ms >= budget.counts_from_ms,  # Implied by the line above, but this column has the index.
-        *where,
-    )
+    query = query.where(entries.c[f"{kind}_id"] == name, entries.c.started_at_ms >= budget.counts_from_ms)
+    # An entry is never booked before it started, so the first condition only points the database to an index.
+    if after_entry_id is None:
+        query = query.where(entries.c.booked_at_ms >= budget.counts_from_ms)
+    else:
+        query = query.where(entries.c.id > after_entry_id)
     totals: defaultdict[int, int] = defaultdict(int)
     for quarter_ms, nanos in connection.execute(query):
         totals[period_of(budget.period, quarter_ms, zone)[0]] += nanos

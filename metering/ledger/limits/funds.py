@@ -80,9 +80,9 @@ def read_funds(
         customer_id = request.customer_id
         for owner in owners_of(request):
             for budget in hard.get(owner, ()):
-                start_ms, end_ms = period_of(budget.period, request.started_at_ms, ledger.zone)
-                if start_ms < budget.counts_from_ms:
+                if request.started_at_ms < budget.counts_from_ms:
                     continue
+                start_ms, end_ms = period_of(budget.period, request.started_at_ms, ledger.zone)
                 if (budget.id, start_ms) not in periods:
                     periods[budget.id, start_ms] = Fund(
                         customer_id=customer_id,

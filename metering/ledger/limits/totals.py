@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import tzinfo
-from functools import cache, lru_cache
+from functools import cache
 from typing import TYPE_CHECKING
 
 import sqlalchemy as sa
@@ -13,8 +13,8 @@ from metering.db import exact_add
 from metering.db.caches import read_versions
 from metering.ledger.entries import Entry
 from metering.ledger.limits import alerts, balances, owners
-from metering.ledger.limits.budgets import Budget, Budgets, Period, budgets_of, period_of
-from metering.ledger.limits.owners import QUARTER_HOUR_MS, owners_of
+from metering.ledger.limits.budgets import Budget, Budgets, budgets_of, period_of
+from metering.ledger.limits.owners import owners_of
 from metering.ledger.limits.tables import budget_totals, holds
 from metering.ledger.tables import entries
 from metering.ledger.webhooks.outbox import wanted_types_of
@@ -40,7 +40,7 @@ def add(books: "Books", posted: Sequence[Entry]) -> None:
     used: defaultdict[tuple[str, int], int] = defaultdict(int)
     for entry in posted:
         if entry.amount_nanos:
-            used[entry.customer_id, _start_of("month", entry.booked_at_ms, ledger.zone)] += entry.amount_nanos
+            used[entry.customer_id, period_of("month", entry.booked_at_ms, ledger.zone)[0]] += entry.amount_nanos
     wanted = wanted_types_of(ledger.db).current(connection, versions)
     marks = alerts.low_marks_of(ledger.db).current(connection, versions) if "balance.low" in wanted else {}
     falling = {customer_id for (customer_id, _), nanos in used.items() if nanos > 0 and customer_id in marks}
@@ -75,7 +75,7 @@ def _by_budget(
         for owner in owners_of(entry):
             for budget in budgets.every.get(owner, ()):
                 if entry.amount_nanos and entry.started_at_ms >= budget.counts_from_ms:
-                    total = budget, _start_of(budget.period, entry.started_at_ms, zone)
+                    total = budget, period_of(budget.period, entry.started_at_ms, zone)[0]
                     spending[total] += entry.amount_nanos
                     if budget.hard and entry.outcome == "budget_exhausted":
                         cut.add(total)
@@ -106,12 +106,3 @@ def _adding(dialect: str) -> sa.Executable:
     return insert.on_conflict_do_update(
         index_elements=["budget_id", "period_start_ms"], set_={"spent_nanos": total}
     ).returning(budget_totals)
-
-
-def _start_of(period: Period, at_ms: int, zone: tzinfo) -> int:
-    return _start_of_quarter(period, at_ms - at_ms % QUARTER_HOUR_MS, zone)
-
-
-@lru_cache(maxsize=256)
-def _start_of_quarter(period: Period, quarter_ms: int, zone: tzinfo) -> int:
-    return period_of(period, quarter_ms, zone)[0]
