@@ -42,8 +42,11 @@ def position_of(connection: sa.Connection, customer_id: str, month: str, end_ms:
     given = sa.select(credits.c.kind, exact_sum(credits.c.amount_nanos)).group_by(credits.c.kind)
     given = given.where(credits.c.customer_id == customer_id, credits.c.booked_at_ms < end_ms)
     by_kind = dict(connection.execute(given).all())
-    totals = (invoices.c.credit_applied_nanos, invoices.c.grants_applied_nanos, invoices.c.subtotal_nanos)
-    documents = sa.select(*map(exact_sum, totals)).where(invoices.c.customer_id == customer_id)
+    documents = sa.select(
+        exact_sum(invoices.c.credit_applied_nanos),
+        exact_sum(invoices.c.grants_applied_nanos),
+        exact_sum(invoices.c.subtotal_nanos),
+    ).where(invoices.c.customer_id == customer_id)
     applied, grants_applied, subtotals = connection.execute(documents.where(invoices.c.period <= month)).one()
     # Money that a later credit note has already paid back cannot be paid back again.
     later_applied, _, later_subtotals = connection.execute(documents.where(invoices.c.period > month)).one()

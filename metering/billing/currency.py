@@ -24,7 +24,7 @@ def minor_nanos(currency: str) -> int:
 def round_minor(nanos: int | Fraction, currency: str) -> int:
     """Halves go away from zero, so that a reversal is rounded to the negative of its charge."""
     unit = minor_nanos(currency)
-    rounded = (2 * abs(nanos) + unit) // (2 * unit) * unit
+    rounded = (2 * abs(Fraction(nanos)) + unit) // (2 * unit) * unit
     return -rounded if nanos < 0 else rounded
 
 

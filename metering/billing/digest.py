@@ -20,7 +20,7 @@ COLUMNS = (
     *("amount_nanos", "reported_cost", "cost_rates_id", "sell_rates_id", "tag_set_id", "end_user_id", "corrects"),
     *("reason", "category"),
 )
-_PAGE_IDS = 5_000
+_PAGE_IDS = 2_000
 
 
 def digest_of(read: Callable[[], AbstractContextManager[sa.Connection]], start_ms: int, end_ms: int) -> tuple[int, str]:

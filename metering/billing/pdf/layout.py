@@ -33,6 +33,7 @@ from metering.times import month_bounds, to_datetime
 
 _MARGIN = 20 * mm
 _WIDTH = A4[0] - 2 * _MARGIN
+_TABLE_ROWS = 500
 _FINEST_PRICE = Decimal("1e-12")
 _INK, _GREY, _RULE, _BAND = map(HexColor, ("#1a2233", "#5f6b7a", "#d9dee5", "#f1f4f8"))
 
@@ -54,8 +55,8 @@ _FLUSH: list[Any] = [*_PLAIN, ("LEFTPADDING", (0, 0), (-1, -1), 0), ("RIGHTPADDI
 def texts_of(invoice: Invoice) -> list[str]:
     """All of the document's text that users chose."""
     texts = [invoice.customer_id, invoice.tax_note, invoice.seller and invoice.seller.payment_details]
-    for party in filter(None, (invoice.seller, invoice.buyer)):
-        texts += [party.name, *_particulars(party)]
+    for party in (invoice.seller, invoice.buyer):
+        texts += [party.name, *_particulars(party)] if party else []
     return [text for text in (*texts, *(line.description for line in invoice.lines)) if text]
 
 
@@ -92,7 +93,7 @@ def lay_out(invoice: Invoice, zone: tzinfo, typeface: Typeface) -> bytes:
             Spacer(0, 7 * mm),
             _parties(invoice, typeface),
             Spacer(0, 8 * mm),
-            _lines(invoice, typeface),
+            *_lines(invoice, typeface),
             KeepTogether([Spacer(0, 3 * mm), _totals(invoice)]),
             Spacer(0, 8 * mm),
             *_notes(invoice, zone, typeface),
@@ -169,7 +170,7 @@ def _unit_price(line: Line, currency: str) -> str:
     return f"{price} / 1M" if line.per == 1_000_000 else price
 
 
-def _lines(invoice: Invoice, typeface: Typeface) -> Flowable:
+def _lines(invoice: Invoice, typeface: Typeface) -> list[Flowable]:
     figures = [["Quantity", "Unit price", "Tax", f"Amount ({invoice.currency})"]] + [
         [
             f"{line.quantity:,}" if line.kind != "rounding" else "",
@@ -196,7 +197,10 @@ def _lines(invoice: Invoice, typeface: Typeface) -> Flowable:
         ("BACKGROUND", (0, 0), (-1, 0), _BAND),
         ("LINEBELOW", (0, 0), (-1, -1), 0.4, _RULE),
     ]
-    return _table(rows, [place_width, _WIDTH - place_width - sum(widths), *widths], style, repeatRows=1)
+    widths = [place_width, _WIDTH - place_width - sum(widths), *widths]
+    # ReportLab measures the rest of a table again for each page, so a very long one is given to it in parts.
+    parts = (rows[at : at + _TABLE_ROWS] for at in range(1, len(rows), _TABLE_ROWS))
+    return [_table([rows[0], *part], widths, style, repeatRows=1) for part in parts]
 
 
 def _totals(invoice: Invoice) -> Flowable:
