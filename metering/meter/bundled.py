@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from functools import partial
 
 import toktok  # type: ignore[import-untyped]
@@ -40,7 +41,8 @@ class BundledCounter(Counter):
 
     def _count_slice(self, text: str, model: str) -> int:
         encoding = self._encoding_for(model)
-        tokens: int = toktok.batch_count([text], encoding, threads=1)[0]
+        # `truncate` also gives the whole count. `batch_count` takes far longer to start than a short text to count.
+        tokens: int = toktok.truncate(text, sys.maxsize, encoding)[1]
         _loaded.add(encoding)
         return tokens
 
