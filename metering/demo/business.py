@@ -1,0 +1,129 @@
+"""The made-up customers, with their keys, prices, credit and budgets."""
+
+import math
+
+import msgspec
+
+from metering.accounts.customers import DEFAULT_CUSTOMER, Customer, CustomerChange, create_customer, update_customer
+from metering.accounts.keys import Key, NewKey, add_key
+from metering.billing.closing import close_period
+from metering.billing.credit_notes import write_credit_note
+from metering.billing.issuing import issue_invoices
+from metering.ledger.adjustments import Adjustment, post_adjustments
+from metering.ledger.books import Ledger
+from metering.ledger.limits.budgeting import BudgetChange, NewBudget, create_budget, update_budget
+from metering.ledger.limits.budgets import Period
+from metering.ledger.limits.credits import NewCredit, add_credit
+from metering.money import NANOS
+from metering.pricing.forms import PriceForm
+from metering.pricing.prices import add_price
+from metering.times import format_time, month_of
+
+UNPRICED_MODEL = "example-finetune-v2"
+PREPAID = "demo-labs"
+
+
+class Workload(msgspec.Struct, frozen=True):
+    """A key, and what a weekday's traffic on it is like."""
+
+    customer_id: str
+    name: str
+    team: str
+    models: dict[str, int]
+    """With the weight of each."""
+    requests: int
+    prompt_tokens: int
+    output_tokens: int
+    cached_share: float = 0
+    end_users: int = 0
+    is_batch: bool = False
+
+
+WORKLOADS = (
+    Workload(
+        "example-corp", "Coding agent", "platform", {"claude-sonnet-4-5": 8, "gpt-5": 2}, 40, 95_000, 6000, 0.7, 14
+    ),
+    Workload(
+        "example-corp", "Support chat", "support", {"gpt-5-mini": 3, "claude-haiku-4-5": 2}, 24, 24_000, 1100, 0.6, 40
+    ),
+    Workload("sample-retail", "Shop assistant", "web", {"gpt-4.1": 3, "gpt-5-mini": 1}, 28, 60_000, 2200, 0.5, 60),
+    Workload("sample-retail", "Nightly catalogue", "data", {"gpt-5-mini": 1}, 1, 5_000_000, 700_000, is_batch=True),
+    Workload(
+        "placeholder-law", "Contract review", "legal", {"claude-sonnet-4-5": 1, "gpt-5": 2}, 14, 120_000, 9000, 0.2, 8
+    ),
+    Workload(PREPAID, "Research notebooks", "research", {"gpt-5": 3, "claude-haiku-4-5": 2}, 18, 50_000, 8000, 0.3, 5),
+    Workload(DEFAULT_CUSTOMER, "Evaluations", "quality", {"claude-haiku-4-5": 2, "gpt-4.1": 1}, 8, 40_000, 3000),
+)
+
+_CUSTOMERS = (
+    Customer(
+        id="example-corp",
+        name="Example Corp",
+        address="100 Example Avenue\nExample City, EX 00000",
+        email="billing@example.com",
+        tax_percent="8.5",
+    ),
+    Customer(
+        id="sample-retail",
+        name="Sample Retail GmbH",
+        address="Musterstraße 1\n00000 Musterstadt",
+        email="invoices@example.org",
+        tax_id="DE000000000",
+        tax_note="Reverse charge",
+        payment_days=14,
+    ),
+    Customer(
+        id="placeholder-law", name="Placeholder Law LLP", address="1 Placeholder Row\nExampleton", tax_percent="20"
+    ),
+    Customer(id=PREPAID, name="Demo Labs", email="accounts@example.net", prepaid=True),
+)
+
+_PRICES = (
+    PriceForm(side="sell", model="*", markup_percent="30"),
+    PriceForm(side="sell", model="*", customer_id="example-corp", markup_percent="22"),
+    PriceForm(side="sell", model="*", customer_id=DEFAULT_CUSTOMER, markup_percent="0"),
+    PriceForm(side="sell", model="gpt-4.1", customer_id="sample-retail", input="2.8", output="11", cache_read="0.7"),
+)
+
+
+def open_accounts(ledger: Ledger, at_ms: int) -> list[tuple[Workload, Key, str]]:
+    """Each workload with its key and the key's secret."""
+    db, since = ledger.db, format_time(at_ms)
+    update_customer(db, DEFAULT_CUSTOMER, CustomerChange(name="Internal use"))
+    for customer in _CUSTOMERS:
+        create_customer(db, customer)
+    for price in _PRICES:
+        add_price(db, ledger.currency, ledger.zone, msgspec.structs.replace(price, effective_from=since))
+    add_credit(ledger, PREPAID, NewCredit(kind="grant", amount="25", reason="Trial credit", booked_at=since))
+    add_credit(ledger, PREPAID, NewCredit(kind="purchase", amount="300", reason="Order 1001", booked_at=since))
+    with db.write() as connection:
+        return [
+            (each, *add_key(connection, NewKey(name=each.name, customer_id=each.customer_id, tags={"team": each.team})))
+            for each in WORKLOADS
+        ]
+
+
+def end_first_month(ledger: Ledger, first_ms: int, second_ms: int) -> None:
+    """Invoices the first month, and leaves the second, with a fee and some goodwill in it, for the user to close."""
+    month, at_ms = month_of(first_ms, ledger.zone), second_ms + 10 * 86_400_000
+    close_period(ledger, month)
+    invoices = {invoice.customer_id: invoice for invoice in issue_invoices(ledger, month)}
+    write_credit_note(ledger, invoices["placeholder-law"].number, 2 * NANOS, "Answers cut short during an outage")
+    fee = Adjustment(customer_id="example-corp", amount_nanos=10 * NANOS, reason="Priority support", category="fee")
+    gift = Adjustment(customer_id="sample-retail", amount_nanos=-2 * NANOS, reason="Slow answers", category="goodwill")
+    with ledger.transaction() as books:
+        post_adjustments(books, [msgspec.structs.replace(each, booked_at_ms=at_ms) for each in (fee, gift)])
+
+
+def set_budgets(ledger: Ledger, keys: dict[str, Key]) -> None:
+    """Each limit is fitted to what has been spent, so that one is nearly reached on whichever day the demo runs."""
+    wanted: list[tuple[str, str | None, str | None, Period, bool, int]] = [
+        ("Agent pilot", keys["Coding agent"].id, None, "total", True, 92),
+        ("Monthly plan", None, "sample-retail", "month", False, 61),
+        ("Evaluation runs", keys["Evaluations"].id, None, "month", True, 35),
+    ]
+    for name, key_id, customer_id, period, hard, percent in wanted:
+        new = NewBudget(name=name, key_id=key_id, customer_id=customer_id, limit="10000", period=period, hard=hard)
+        standing, _ = create_budget(ledger, new)
+        limit = max(10, math.ceil(standing.spent_nanos * 10 / percent / NANOS) * 10)
+        update_budget(ledger, standing.budget.id, BudgetChange(limit=str(limit), alert_percents=(80, 100)))
