@@ -23,6 +23,9 @@ class Verbatim(str):
     __slots__ = ()
 
 
+_AS_THEY_ARE = {int, type(None), Verbatim}
+
+
 def neutralised(text: str) -> str:
     """With an apostrophe before it if a spreadsheet would take it for a formula."""
     return f"'{text}" if _FORMULA.match(text) else text
@@ -31,7 +34,14 @@ def neutralised(text: str) -> str:
 def csv_lines(rows: Iterable[Sequence[Cell]]) -> bytes:
     """UTF-8 with CRLF line ends. None is an empty cell."""
     text = io.StringIO()
-    csv.writer(text).writerows([_written(cell) for cell in row] for row in rows)
+    # An export has millions of cells, nearly all plain, and those are spared the call.
+    csv.writer(text).writerows(
+        [
+            cell if type(cell) in _AS_THEY_ARE or (type(cell) is str and cell[:1].isalnum()) else _written(cell)
+            for cell in row
+        ]
+        for row in rows
+    )
     return text.getvalue().encode()
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from metering.cli.exports import Output, _write_whole
+from metering.cli.exports import Output, write_whole
 from metering.cli.shell import Shell, command
 from metering.errors import Invalid
 from metering.handover import accounting
@@ -27,7 +27,7 @@ def focus(shell: Shell, period: Period, customer_id: CustomerId = None, output: 
     if output is None:
         sys.stdout.buffer.writelines(export.pieces)
     else:
-        _write_whole(output, export.pieces)
+        write_whole(output, export.pieces)
     _report(shell, [{"file": output and str(output), "control_total": format_nanos(export.total_nanos)}], export.final)
 
 
@@ -85,7 +85,7 @@ def _write_parts(shell: Shell, export: SalesExport, output: Path | None) -> None
         if path is None:
             sys.stdout.buffer.write(export.file(part))
         else:
-            _write_whole(path, [export.file(part)])
+            write_whole(path, [export.file(part)])
         total = format_nanos(part.total_nanos)
         files.append(
             {"file": path and str(path), "documents": part.documents, "rows": part.rows, "control_total": total}

@@ -43,10 +43,10 @@ def _export(shell: Shell, name: ExportName, selection: Selection, output: Path |
     if output is None:
         sys.stdout.buffer.writelines(pieces)
     else:
-        _write_whole(output, pieces)
+        write_whole(output, pieces)
 
 
-def _write_whole(path: Path, pieces: Iterable[bytes]) -> None:
+def write_whole(path: Path, pieces: Iterable[bytes]) -> None:
     """An export that fails leaves no file that could be taken for a complete one."""
     if path.exists() and not path.is_file():
         with path.open("wb") as device:

@@ -1,5 +1,6 @@
 """Forgetting an end user. Entries hold only a reference to the name, so they stay as they are."""
 
+from metering.db import Database
 from metering.db.interning import digest
 from metering.ledger.books import Ledger
 from metering.ledger.tables import end_users
@@ -14,7 +15,16 @@ def forget_end_user(ledger: Ledger, name: str) -> bool:
         erase = end_users.update().where(end_users.c.digest == digest(name)).values(digest=None, text=None)
         known = books.connection.execute(erase).rowcount > 0
     if known and ledger.db.is_sqlite:
-        # Until a checkpoint, the file itself still holds the page with the name.
-        with ledger.db.engine.connect() as connection:
-            connection.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)")
+        _empty_log(ledger.db)
     return known
+
+
+def _empty_log(db: Database) -> None:
+    """SQLite's file and its log hold the old pages until a checkpoint. If readers stand in its way, a later one does."""
+    with db.engine.connect() as connection:
+        # Writers wait while the checkpoint waits, so it gives up soon.
+        connection.exec_driver_sql("PRAGMA busy_timeout = 500")
+        try:
+            connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").all()
+        finally:
+            connection.invalidate()

@@ -26,7 +26,7 @@ _decode = msgspec.msgpack.Decoder(Checked).decode
 
 
 class Staged:
-    """Checked events that the ledger lacks. They wait in a temporary file, so memory does not grow with their number."""
+    """Checked events that the ledger lacks. They wait in a temporary file, so that memory stays bounded."""
 
     def __init__(self, ledger: Ledger, waiting: sqlite3.Connection) -> None:
         self._ledger = ledger

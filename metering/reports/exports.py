@@ -1,10 +1,11 @@
 """Entries as a file of any size, made as it is read.
 
-An export holds the entries that were in the ledger when it began. Between two pieces it holds no connection and no
-file, so a reader that stalls or leaves costs nothing.
+An export holds the entries that were in the ledger when it began. Between two pieces it holds no connection, so a
+reader that stalls or leaves stands in nobody's way.
 """
 
 from collections.abc import Iterable, Iterator
+from operator import attrgetter
 from typing import Any, Literal
 
 import msgspec
@@ -24,6 +25,7 @@ CONTENT_TYPES: dict[str, str] = {
     "entries.parquet": "application/vnd.apache.parquet",
 }
 
+_OBJECTS = ("details", "cost_rates", "sell_rates", "tags")
 _AMOUNTS = ("cost", "amount", "reported_cost")
 
 
@@ -34,8 +36,8 @@ def export_entries(ledger: Ledger, name: ExportName, filters: Filters, *, costs:
     if name == "entries.jsonl":
         return map(msgspec.json.Encoder().encode_lines, pages)
     if name == "entries.parquet":
-        return parquet_pieces(fields, ([_flat(view, fields) for view in page] for page in pages))
-    return csv_pieces(fields, _csv_rows(pages, fields))
+        return parquet_pieces(fields, _flat_pages(pages, fields))
+    return csv_pieces(fields, _csv_rows(_flat_pages(pages, fields), fields))
 
 
 def _view_pages(ledger: Ledger, filters: Filters, costs: bool) -> Iterator[list[EntryView]]:
@@ -45,24 +47,23 @@ def _view_pages(ledger: Ledger, filters: Filters, costs: bool) -> Iterator[list[
         yield views
 
 
-def _flat(view: EntryView, fields: list[str]) -> list[Any]:
+def _flat_pages(pages: Iterable[list[EntryView]], fields: list[str]) -> Iterator[list[list[Any]]]:
     """One plain value to a column: flags with commas between them, and objects as JSON."""
-    values = [getattr(view, field) for field in fields]
-    return [
-        msgspec.json.encode(value).decode()
-        if type(value) is dict
-        else ",".join(value)
-        if type(value) is list
-        else value
-        for value in values
-    ]
+    values_of, flags = attrgetter(*fields), fields.index("flags")
+    objects = [place for place, field in enumerate(fields) if field in _OBJECTS]
+    for page in pages:
+        rows = [list(values_of(view)) for view in page]
+        for row in rows:
+            row[flags] = ",".join(row[flags])
+            for place in objects:
+                row[place] = None if row[place] is None else msgspec.json.encode(row[place]).decode()
+        yield rows
 
 
-def _csv_rows(pages: Iterable[list[EntryView]], fields: list[str]) -> Iterator[list[Cell]]:
+def _csv_rows(pages: Iterable[list[list[Any]]], fields: list[str]) -> Iterator[list[Cell]]:
     amounts = [place for place, field in enumerate(fields) if field in _AMOUNTS]
     for page in pages:
-        for view in page:
-            cells = _flat(view, fields)
+        for row in page:
             for place in amounts:
-                cells[place] = cells[place] and Verbatim(cells[place])
-            yield cells
+                row[place] = row[place] and Verbatim(row[place])
+            yield row

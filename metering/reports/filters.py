@@ -25,7 +25,7 @@ _COLUMNS = {
     "flag": "flags",
     "end_user": "end_user_id",
 }
-_CHOICES = {"outcome": get_args(Outcome), "usage_source": get_args(UsageSource), "kind": get_args(Kind)}
+_CHOICES = {"outcome": get_args(Outcome), "usage_source": get_args(UsageSource), "kind": get_args(Kind), "flag": FLAGS}
 
 
 class Filters(msgspec.Struct, frozen=True, kw_only=True):
@@ -87,7 +87,7 @@ class Filters(msgspec.Struct, frozen=True, kw_only=True):
         ]
 
     def matching(self, source: sa.Table, *, unindexed: str | None = None) -> list[sa.ColumnElement[bool]]:
-        """All but the range, on `entries` or on a rollup. The index on the column `unindexed` is kept out of the plan."""
+        """All but the range, on `entries` or on a rollup. No index on the column `unindexed` is used."""
         conditions = []
         for name, values in self._wanted().items():
             column: sa.ColumnElement[Any] = source.c[_COLUMNS[name]]
@@ -122,9 +122,7 @@ def parse_tag_filters(texts: Iterable[str]) -> tuple[tuple[str, str], ...]:
 
 def _is_among(name: str, column: sa.ColumnElement[Any], values: tuple[str, ...]) -> sa.ColumnElement[bool]:
     if name == "flag":
-        # LIKE would ignore letter case on SQLite alone.
-        listed = "," + column + ","
-        return sa.or_(sa.false(), *(sa.func.replace(listed, f",{flag},", "") != listed for flag in values))
+        return sa.or_(sa.false(), *(("," + column + ",").contains(f",{flag},", autoescape=True) for flag in values))
     if name == "end_user":
         named = end_users.alias()
         return column.in_(sa.select(named.c.id).where(named.c.digest.in_([digest(value) for value in values])))

@@ -1,81 +1,67 @@
-"""Entries as Parquet, sent on a row group at a time. It needs the `parquet` extra."""
+"""Entries as Parquet. It needs the `parquet` extra.
+
+Arrow runs in a child process. Loading it here would stall live streams, and leave the server 45 MB larger for good.
+"""
 
 import importlib.util
-import io
-from collections.abc import Iterable, Iterator
-from datetime import datetime
-from decimal import Decimal
-from typing import Any
+import subprocess
+import sys
+import threading
+from collections.abc import Generator, Iterable
+from contextlib import suppress
+from pathlib import Path
 
-from metering.errors import Invalid
+import msgspec
 
-# The writer keeps about 30 kB for each row group until the footer, and a group is held whole until it is written.
-_ROWS_IN_A_GROUP = 16_000
+from metering.errors import Invalid, TooMany, Unavailable
+from metering.reports.parquet_writer import receive, send
 
-_WHOLE_NUMBERS = ("id", "status", "first_token_ms", "requests", "corrects")
+MAX_AT_ONCE = 4
 
+_PROGRAM = Path(__file__).with_name("parquet_writer.py")
 
-class _Outlet(io.RawIOBase):
-    """A file that is emptied as it is written."""
-
-    def __init__(self) -> None:
-        self._written: list[bytes] = []
-
-    def writable(self) -> bool:
-        return True
-
-    def write(self, data: Any) -> int:
-        self._written.append(bytes(data))
-        return len(data)
-
-    def take(self) -> bytes:
-        taken, self._written = b"".join(self._written), []
-        return taken
+_children: list[subprocess.Popen[bytes]] = []
+_starting = threading.Lock()
 
 
-def parquet_pieces(fields: list[str], pages: Iterable[list[list[Any]]]) -> Iterator[bytes]:
+def parquet_pieces(fields: list[str], pages: Iterable[list[list[object]]]) -> Generator[bytes, None, None]:
     """`pages` hold rows of flat values, with times and amounts as the text that the API gives."""
     if importlib.util.find_spec("pyarrow") is None:
         raise Invalid('Parquet needs an extra: pip install "metering[parquet]". CSV and JSON Lines need none.')
-    return _pieces(fields, pages)
+    pieces = _pieces(fields, pages)
+    # The child starts now, so that a refusal comes before the answer begins, and so that closing always ends it.
+    next(pieces)
+    return pieces
 
 
-def _pieces(fields: list[str], pages: Iterable[list[list[Any]]]) -> Iterator[bytes]:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    # Arrow's own allocator keeps what it frees, which a server would then hold for good.
-    pool = pa.system_memory_pool()
-    schema = pa.schema([(field, _type_of(pa, field)) for field in fields])
-    outlet = _Outlet()
-    batches: list[Any] = []
-    with pq.ParquetWriter(outlet, schema, compression="zstd", memory_pool=pool) as writer:
+def _pieces(fields: list[str], pages: Iterable[list[list[object]]]) -> Generator[bytes, None, None]:
+    child = _start(fields)
+    try:
+        yield b""
         for page in pages:
-            columns = zip(schema.types, zip(*page, strict=True), strict=True)
-            batches.append(pa.record_batch([_array(pa, kind, values, pool) for kind, values in columns], schema=schema))
-            if sum(map(len, batches)) >= _ROWS_IN_A_GROUP:
-                writer.write_table(pa.Table.from_batches(batches))
-                batches.clear()
-            # Mostly empty. Each piece is a moment at which a reader that has left is noticed.
-            yield outlet.take()
-        if batches:
-            writer.write_table(pa.Table.from_batches(batches))
-    yield outlet.take()
+            yield _exchange(child, msgspec.json.encode(page))
+        yield _exchange(child, b"")
+    finally:
+        child.kill()
+        with suppress(BrokenPipeError):
+            child.__exit__(None, None, None)
+        child.wait()
 
 
-def _type_of(pa: Any, field: str) -> Any:
-    if field in ("cost", "amount"):
-        return pa.decimal128(38, 9)
-    if field.endswith("_at"):
-        return pa.timestamp("ms", tz="UTC")
-    if field in _WHOLE_NUMBERS or field.endswith("_tokens"):
-        return pa.int64()
-    return pa.bool_() if field == "stream" else pa.string()
+def _start(fields: list[str]) -> subprocess.Popen[bytes]:
+    with _starting:
+        _children[:] = [child for child in _children if child.poll() is None]
+        if len(_children) >= MAX_AT_ONCE:
+            raise TooMany(f"{MAX_AT_ONCE} Parquet exports are running. Try again when one has ended.", retry_after_s=10)
+        command = [sys.executable, "-P", str(_PROGRAM), *fields]
+        _children.append(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE))
+        return _children[-1]
 
 
-def _array(pa: Any, kind: Any, values: tuple[Any, ...], pool: Any) -> Any:
-    if pa.types.is_decimal(kind):
-        values = tuple(value and Decimal(value) for value in values)
-    elif pa.types.is_timestamp(kind):
-        values = tuple(map(datetime.fromisoformat, values))
-    return pa.array(values, kind, memory_pool=pool)
+def _exchange(child: subprocess.Popen[bytes], message: bytes) -> bytes:
+    assert child.stdin and child.stdout
+    try:
+        send(child.stdin, message)
+        return receive(child.stdout)
+    except (BrokenPipeError, EOFError):
+        raise Unavailable("The Parquet writer stopped, so the file is not complete. Export it again.") from None

@@ -134,9 +134,10 @@ class _Reader:
             as_stored = span.source is key_days and span.end_ms - span.start_ms <= 25 * HOUR_MS
             statement = self._statement(span.source, as_stored and "key_id" in self._group_by)
             with self._connection.execute(statement, {"start": span.start_ms, "end": span.end_ms}) as result:
-                for piece in result.partitions(_PIECE):
+                # The driver's own tuples: wrapping and converting each row would be a third of the report's time.
+                while piece := result.cursor.fetchmany(_PIECE):
                     for row in piece:
-                        group, figures = row[:width], Figures(*row[width:])
+                        group, figures = row[:width], Figures(*row[width:-3], int(row[-3]), int(row[-2]), int(row[-1]))
                         found[group] = found[group] + figures if group in found else figures
                     if len(found) > room:
                         raise Invalid(
@@ -188,5 +189,6 @@ def _in_order(groups: list[Group]) -> Iterator[Group]:
     def rank(group: Group) -> list[tuple[bool, Any]]:
         return [(value is not None, value) for value in group]
 
-    pieces = [sorted(groups[at : at + _PIECE], key=rank) for at in range(0, len(groups), _PIECE)]
-    return iter(pieces[0]) if len(pieces) == 1 else heapq.merge(*pieces, key=rank)
+    key = rank if any(None in group for group in groups) else None
+    pieces = [sorted(groups[at : at + _PIECE], key=key) for at in range(0, len(groups), _PIECE)]
+    return iter(pieces[0]) if len(pieces) == 1 else heapq.merge(*pieces, key=key)

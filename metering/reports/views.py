@@ -83,9 +83,9 @@ def entry_views(connection: sa.Connection, entries: Sequence[Entry], currency: s
             upstream_response_id=entry.upstream_response_id,
             status=entry.status,
             stream=entry.stream,
-            started_at=format_time(entry.started_at_ms),
+            started_at=(started_at := format_time(entry.started_at_ms)),
             settled_at=format_time(entry.settled_at_ms),
-            booked_at=format_time(entry.booked_at_ms),
+            booked_at=started_at if entry.booked_at_ms == entry.started_at_ms else format_time(entry.booked_at_ms),
             first_token_ms=entry.first_token_ms,
             outcome=entry.outcome,
             usage_source=entry.usage_source,
@@ -121,4 +121,4 @@ def _is_about_cost(entry: Entry) -> bool:
 def _texts(connection: sa.Connection, table: sa.Table, ids: Iterable[int | None]) -> dict[int, str]:
     wanted = {number for number in ids if number is not None}
     query = sa.select(table.c.id, table.c.text).where(table.c.id.in_(wanted), table.c.text.is_not(None))
-    return {number: text for number, text in connection.execute(query)} if wanted else {}
+    return {row.id: row.text for row in connection.execute(query)} if wanted else {}

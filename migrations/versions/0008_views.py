@@ -52,8 +52,8 @@ def upgrade() -> None:
                 {TOKENS}, {money}, {tags}, corrects, reason, category
             FROM entries r {joins}""",
         "report_daily_usage": f"""
-            SELECT {day}, {named("model", "upstream", "protocol", "service_tier", "outcome")}, kind, usage_source, flags,
-                {sums}
+            SELECT {day}, {named("model", "upstream", "protocol", "service_tier", "outcome")}, kind, usage_source,
+                flags, {sums}
             FROM rollup_model_days r""",
         "report_daily_tags": f"SELECT {day}, {tags}, {sums} FROM rollup_tag_days r {joins}",
     }

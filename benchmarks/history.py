@@ -1,0 +1,108 @@
+"""Fills an empty ledger with millions of made-up entries, in SQL, as the writer would have left them.
+
+There are 200 keys of 40 customers, and 20 models, evenly over 90 days. Every key uses every model.
+"""
+
+from decimal import Decimal
+
+import sqlalchemy as sa
+
+from metering.accounts.customers import Customer, create_customer
+from metering.accounts.tables import api_keys
+from metering.ledger import tables
+from metering.ledger.rollups.calendar import HOUR_MS
+from metering.ledger.rollups.figures import rows_from_entries, sums
+from metering.ledger.rollups.tables import BLOCK_SIZE, entry_blocks, key_days, key_hours, model_days, tag_days
+from metering.pricing import Rates, store_rates
+from metering.times import parse_time
+
+KEYS, CUSTOMERS, MODELS, TEAMS, DAYS = 200, 40, 20, 8, 90
+DAY_MS = 24 * HOUR_MS
+START_MS = parse_time("2026-01-01", "start")
+
+# A token of model m costs 250 (m + 1) billionths in, a tenth of that from the cache, and four times that out.
+_UNITS = {"input": 250, "output": 1000, "cache_read": 25}
+
+_INSERT = f"""
+INSERT INTO entries (id, kind, request_id, revision, key_id, customer_id, upstream, protocol, requested_model, model,
+    upstream_response_id, status, stream, started_at_ms, settled_at_ms, booked_at_ms, first_token_ms, outcome,
+    usage_source, flags, uncached_input_tokens, cache_read_tokens, cache_write_tokens, output_tokens, reasoning_tokens,
+    cost_nanos, amount_nanos, cost_rates_id, sell_rates_id, tag_set_id)
+SELECT n, 'usage', 'req_' || (1000000000000000 + n), 0, 'key_' || k, 'customer-' || (k % {CUSTOMERS}), 'mock',
+    'openai-chat', 'model-' || m, 'model-' || m, 'chatcmpl-' || h, 200, true, t, t + 2000, t, 300,
+    CASE WHEN h % 53 = 0 THEN 'client_disconnected' ELSE 'completed' END,
+    CASE WHEN h % 53 = 0 THEN 'counted' ELSE 'provider' END, '', i, c, 0, o, 0,
+    (m + 1) * (250 * i + 25 * c + 1000 * o), (m + 1) * (300 * i + 30 * c + 1200 * o),
+    2 * m + 1, 2 * m + 2, k % {TEAMS} + 1
+FROM (
+    SELECT n, h, h % {KEYS} AS k, h / {KEYS} % {MODELS} AS m, h % 3001 AS i, h % 1999 AS c, h % 701 AS o,
+        {START_MS} + (n - 1) * {DAYS * DAY_MS} / :size AS t
+    FROM (SELECT n, (n * n % 2147483647 + n) * 48271 % 2147483647 AS h FROM numbers) AS hashed
+) AS drawn
+"""
+_NUMBERS = {
+    "sqlite": "WITH RECURSIVE numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < :size)",
+    "postgresql": "WITH numbers(n) AS (SELECT generate_series(1, CAST(:size AS BIGINT)))",
+}
+
+
+def load(ledger, size):
+    """The ledger must be empty, and kept in UTC."""
+    _add_what_entries_point_to(ledger)
+    entries = tables.entries
+    with ledger.db.engine.connect() as connection:
+        sqlite = ["PRAGMA synchronous=OFF", "PRAGMA journal_mode=OFF", "PRAGMA cache_size=-1000000", "BEGIN"]
+        for statement in sqlite if ledger.db.is_sqlite else ["SET idle_in_transaction_session_timeout = 0"]:
+            connection.exec_driver_sql(statement)
+        for index in entries.indexes:
+            index.drop(connection)
+        connection.execute(sa.text(_NUMBERS[connection.dialect.name] + _INSERT), {"size": size})
+        for index in entries.indexes:
+            index.create(connection)
+        connection.execute(tables.books.update().values(last_entry_id=size))
+        _analyze(connection)
+        _add_rollups(connection)
+        _analyze(connection)
+        connection.commit()
+    # New connections have the usual settings again.
+    ledger.db.close()
+
+
+def _add_what_entries_point_to(ledger):
+    for number in range(CUSTOMERS):
+        create_customer(ledger.db, Customer(id=f"customer-{number}", name=f"Customer {number}"))
+    with ledger.transaction() as books:
+        keys = [
+            {"id": f"key_{k}", "name": f"Key {k}", "customer_id": f"customer-{k % CUSTOMERS}", "digest": b"%d" % k}
+            for k in range(KEYS)
+        ]
+        blank = {"hint": "", "adopted": False, "tags": {}, "models": [], "upstreams": [], "created_at_ms": START_MS}
+        books.connection.execute(api_keys.insert(), [blank | key for key in keys])
+        for team in range(TEAMS):
+            assert books.tag_set_ids([{"team": f"team-{team}"}]) == [team + 1]
+        for model in range(MODELS):
+            quoted = tuple((unit, Decimal(nanos * (model + 1)) / 1000) for unit, nanos in _UNITS.items())
+            for side, markup in enumerate((None, Decimal(20)), 1):
+                rates = Rates(origin="catalogue", quoted=quoted, currency="USD", markup_percent=markup)
+                assert store_rates(books.connection, [rates]) == {rates: 2 * model + side}
+
+
+def _add_rollups(connection):
+    def fill(table, rows):
+        connection.execute(table.insert().from_select(list(table.c), rows))
+
+    booked = tables.entries.c.booked_at_ms
+    for day_ms in range(START_MS, START_MS + DAYS * DAY_MS, DAY_MS):
+        day, hour = sa.cast(day_ms, sa.BigInteger), booked - booked % HOUR_MS
+        for tier, start in ((model_days, day), (tag_days, day), (key_hours, hour)):
+            fill(tier, rows_from_entries(tier, start).where(booked >= day_ms, booked < day_ms + DAY_MS))
+    apart = [tag_days.c[column.name] for column in key_days.primary_key]
+    fill(key_days, sa.select(*apart, *sums(tag_days)).group_by(*apart))
+    block = tables.entries.c.id // sa.literal_column(str(BLOCK_SIZE), sa.Integer)
+    fill(entry_blocks, sa.select(block, sa.func.min(booked), sa.func.max(booked)).group_by(block))
+
+
+def _analyze(connection):
+    """PostgreSQL gathers statistics by itself in time. SQLite never does, so it gets none here either."""
+    if connection.dialect.name == "postgresql":
+        connection.exec_driver_sql("ANALYZE")

@@ -1,0 +1,46 @@
+import json
+import sqlite3
+from contextlib import closing
+from datetime import datetime
+from decimal import Decimal
+
+import psycopg
+
+from metering.ledger.entries import reversal_of
+from tests.support.entries import book
+
+AMOUNTS = ["0.000000007", "-0.500000000", "0.000000000", "-123456789012345678.900000001", "12.000000000"]
+
+
+def query(ledger, text):
+    """On a connection that has none of this program's functions."""
+    url = ledger.config.database
+    with closing(sqlite3.connect(url.partition(":///")[2]) if ledger.db.is_sqlite else psycopg.connect(url)) as plain:
+        return plain.execute(text).fetchall()
+
+
+def test_amounts_are_exact_decimals(ledger):
+    book(ledger, *({"amount": amount, "model": f"m{n}"} for n, amount in enumerate([*AMOUNTS, None])))
+    expected = list(map(Decimal, AMOUNTS))
+    *priced, unpriced = query(ledger, "SELECT amount FROM report_entries ORDER BY id")
+    assert ([Decimal(amount) for (amount,) in priced], unpriced) == (expected, (None,))
+    daily = query(ledger, "SELECT amount FROM report_daily_usage ORDER BY model")
+    assert [Decimal(amount) for (amount,) in daily] == [*expected, 0]
+    assert Decimal(query(ledger, "SELECT amount FROM report_daily_tags")[0][0]) == sum(expected)
+
+
+def test_times_tags_and_names_are_readable(new_ledger):
+    ledger = new_ledger(timezone="Asia/Kolkata", currency="INR")
+    (entry,) = book(
+        ledger, {"at": "2026-03-10T12:00:00.123Z", "tags": {"team": "x"}, "end_user": "ann", "upstream": None}
+    )
+    with ledger.transaction() as books:
+        books.post([reversal_of(entry)])
+    columns = "booked_at, tags, tags ->> 'team', end_user, currency, requests"
+    at, tags, *rest = query(ledger, f"SELECT {columns} FROM report_entries WHERE id = 2")[0]
+    assert datetime.fromisoformat(str(at)) == datetime.fromisoformat("2026-03-10T12:00:00.123Z")
+    assert (json.loads(tags) if ledger.db.is_sqlite else tags, rest) == ({"team": "x"}, ["x", "ann", "INR", -1])
+    ((at, *rest),) = query(
+        ledger, "SELECT day_starts_at, upstream, SUM(requests) FROM report_daily_usage GROUP BY 1, 2"
+    )
+    assert (datetime.fromisoformat(str(at)), rest) == (datetime.fromisoformat("2026-03-10T00:00+05:30"), [None, 0])
