@@ -15,6 +15,7 @@ from metering.errors import Invalid
 from metering.ledger import rollups, tables
 from metering.ledger.entries import Entry
 from metering.ledger.limits import totals
+from metering.ledger.limits.tables import credits
 
 _LOCK = sa.select(tables.books.c.last_entry_id, tables.books.c.closed_until_ms).with_for_update()
 _ADVANCE = tables.books.update().values(last_entry_id=sa.bindparam("last"))
@@ -105,11 +106,14 @@ def open_ledger(config: Config) -> Ledger:
         first = upsert(connection, tables.books).values(id=1, last_entry_id=0, closed_until_ms=0, **units)
         connection.execute(first.on_conflict_do_nothing())
         kept = connection.execute(sa.select(tables.books).with_for_update()).mappings().one()
+        in_use = (
+            kept["last_entry_id"] or kept["closed_until_ms"] or connection.execute(credits.select().limit(1)).first()
+        )
         for setting, wanted in units.items():
-            if kept[setting] != wanted and (kept["last_entry_id"] or kept["closed_until_ms"]):
+            if kept[setting] != wanted and in_use:
                 raise Invalid(
                     f'{setting} is set to "{wanted}", but this ledger is kept in "{kept[setting]}", which is fixed '
-                    f'once it has an entry. Set {setting} = "{kept[setting]}", or pass the server\'s --config.'
+                    f'once it has an entry or credit. Set {setting} = "{kept[setting]}", or pass the server\'s --config.'
                 )
         connection.execute(tables.books.update().values(**units))
     return ledger

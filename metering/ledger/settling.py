@@ -17,6 +17,7 @@ from metering.ledger import segments, tables
 from metering.ledger.books import Books, Ledger
 from metering.ledger.charging import priced
 from metering.ledger.entries import Entry, correction, entry_of, join_flags
+from metering.ledger.limits import holds
 from metering.ledger.records import Record
 from metering.meter.usage import Reading
 from metering.money import format_decimal
@@ -63,6 +64,7 @@ def set_aside(ledger: Ledger, line: bytes, error: Exception, record: Record | No
         if record:
             row |= {"request_id": record.request.id, "started_at_ms": record.request.started_at_ms}
             connection.execute(_CLOSE, {"ids": [record.request.id]})
+            holds.release(connection, [record.request.id])
         connection.execute(upsert(connection, tables.set_aside).values(row).on_conflict_do_nothing())
     log.error("Journal record %s was set aside (%s). See `metering set-aside list`.", row["id"], reason)
 

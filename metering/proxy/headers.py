@@ -77,7 +77,7 @@ def check_gemini_query(query: str) -> None:
     """Google's APIs can be asked for another encoding, or for some fields only. Neither answer could be metered."""
     for pair in query.split("&"):
         name, _, value = unquote_plus(pair).lstrip("$").partition("=")
-        if name in ("fields", "callback") or (name == "alt" and value not in ("sse", "json")):
+        if name in ("fields", "callback") or (name == "alt" and value.partition(";")[0] not in ("sse", "json")):
             raise Invalid(f'The query parameter "{name}" would hide the usage. Leave it out, or use alt=sse.')
 
 

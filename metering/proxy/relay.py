@@ -119,7 +119,8 @@ class Relay:
         self._connected = True
 
     async def _relay_stream(self, answer: Answer) -> Ending:
-        meter, send, permit, account, read = self._meter, self._send, self._permit, self._account, answer.read
+        meter, send, permit, account = self._meter, self._send, self._permit, self._account
+        read = self._within_the_hold(answer, permit) if permit else answer.read
         headers = [*answer.headers, self._id_header, (b"x-accel-buffering", b"no")]
         await send({"type": "http.response.start", "status": answer.status, "headers": headers})
         message = {"type": "http.response.body", "body": b"", "more_body": True}
@@ -160,6 +161,19 @@ class Relay:
             await self._account.settle(self._outcome(_COMPLETED))
         elif reading := meter.reported():
             self._account.note(reading)
+
+    def _within_the_hold(self, answer: Answer, permit: Permit) -> Callable[[], Awaitable[bytes]]:
+        """One read can bring hundreds of events. Slices stop at the mark: the ceiling needs 3 bytes for each token."""
+        rest = b""
+
+        async def read_slice() -> bytes:
+            nonlocal rest
+            piece = rest or await answer.read()
+            room = max(64, 3 * (permit.mark - self._meter.output_ceiling()))
+            rest = piece[room:]
+            return piece[:room]
+
+        return read_slice
 
     async def _extend(self, permit: Permit) -> bool:
         if await permit.extend(self._meter.output_ceiling()):

@@ -85,7 +85,11 @@ class Transport:
         request = httpx.Request(method, url, headers=headers, content=body, extensions=self._extensions)
         response: Any = await self._transport.handle_async_request(request)
         # The body is read from aiohttp itself: httpx's stream cannot give up what is buffered when a connection breaks.
-        return Answer(response.stream._aiohttp_response)
+        answer = Answer(response.stream._aiohttp_response)
+        if not 200 <= answer.status < 600:
+            answer.close()
+            raise httpx.RemoteProtocolError(f"{answer.status} is not the status of an answer")
+        return answer
 
     async def close(self) -> None:
         await self._transport.aclose()

@@ -15,7 +15,7 @@ from metering import pricing
 from metering.accounts.keys import Key
 from metering.config import Upstream
 from metering.errors import Forbidden, Invalid, NotFound
-from metering.meter import load_counter
+from metering.meter import Counter, load_counter
 from metering.proxy.headers import Headers, Incoming
 from metering.proxy.transport import Answer, Transport
 
@@ -34,6 +34,18 @@ def api_key(settings: Upstream) -> str | None:
     return key
 
 
+def check(settings: Upstream) -> None:
+    """Refuses the settings that can only be judged by trying them."""
+    api_key(settings), pricing.provider_of(settings), _counter(settings)
+
+
+def _counter(settings: Upstream) -> Counter:
+    try:
+        return load_counter(settings.tokenizer)
+    except ValueError as error:
+        raise Invalid(f'Upstream "{settings.name}": tokenizer: {error}') from None
+
+
 class Target:
     """Making one loads its tokenizer and list prices, so that no request waits for them."""
 
@@ -48,14 +60,8 @@ class Target:
         self._url = lru_cache(maxsize=256)(self._build_url)
         self._warn_after = 0.0
         self.transport = Transport(self._base, settings.connect_timeout_s)
-        self.provider = (
-            pricing.check_provider(settings.provider) if settings.provider else pricing.provider_for(settings.base_url)
-        )
+        self.provider, self.counter = pricing.provider_of(settings), _counter(settings)
         pricing.warm(self.provider)
-        try:
-            self.counter = load_counter(settings.tokenizer)
-        except ValueError as error:
-            raise Invalid(f'Upstream "{self.name}": tokenizer: {error}') from None
         self.counter.warm()
 
     def serves(self, model: str) -> bool:

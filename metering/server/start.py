@@ -10,7 +10,7 @@ from metering.config import Config
 from metering.db import DatabaseAway
 from metering.ledger.books import Ledger, open_ledger
 from metering.logs import log_to_stdout
-from metering.proxy.upstreams import api_key
+from metering.proxy.upstreams import check
 from metering.server.processes import listen, serve
 from metering.server.welcome import greeting, url_of
 
@@ -22,8 +22,9 @@ _WAIT_FOR_DATABASE_S = 30
 def start(config: Config, host: str, port: int, workers: int) -> None:
     """A wrong setting is refused before the first credentials are made, since those are shown only once."""
     log_to_stdout(config)
-    for upstream in config.upstreams:
-        api_key(upstream)
+    if workers > 1:  # They start after the greeting, whereas a lone worker starts before it.
+        for upstream in config.upstreams:
+            check(upstream)
     with listen(host, port) as listener:
         ledger = _wait_for_ledger(config)
 

@@ -204,3 +204,12 @@ def test_connections_to_the_upstream_are_used_again(proxy, upstream):
     for stream in (True, False, True, False):
         proxy.call(stream=stream)
     assert upstream.connections == 1
+
+
+def test_anthropics_fast_mode_is_priced_as_a_tier(proxy, upstream):
+    wire = WIRES["anthropic-messages"]
+    proxy.api.made("/prices", model="m", service_tier="fast", input="12", output="60", effective_from="2020-01-01")
+    answer = json.loads(wire.plain("text", usage=(1000, 100)))
+    answer["usage"] |= {"service_tier": "standard", "speed": "fast"}
+    upstream.answers(encode(answer))
+    assert proxy.call(wire, stream=False).headers["x-metering-amount"] == "0.018000000"

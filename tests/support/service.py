@@ -5,8 +5,8 @@
     launch(workers=2, settings={}, ...)     `metering serve` as a process; `launch(like=other)` shares its database,
                                             and its folder too with `same_folder=True`. `.kill()`, `.stop()`, `.log`
 
-Each is a `Service`. It has a key (`.key`, `.key_id`), the test prices for the model "m", `.api` (an admin's client, as in
-shells.py), `.ledger`, and `.call(...)`, `.read_then_leave(...)` and `.entries(count)`. A standard call costs 0.003.
+Each is a `Service`. It has a key (`.key`, `.key_id`), the test prices for the model "m", `.api` (an admin's client),
+`.ledger`, and `.call(...)`, `.read_then_leave(...)` and `.entries(count)`. A standard call costs 0.003.
 """
 
 import contextlib
@@ -17,6 +17,7 @@ import struct
 import subprocess
 import sys
 import threading
+from pathlib import Path
 from types import SimpleNamespace
 
 import httpx
@@ -130,7 +131,7 @@ class Caller:
 
 class Process(Service):
     def __init__(self, ledger, folder, stack, workers=1, like=None, env=()):
-        self.port, self.folder = free_port(), folder
+        self.port, self.folder, self.data_dir = free_port(), folder, Path(ledger.config.data_dir)
         self.config_path = folder / f"metering-{self.port}.toml"
         self.config_path.write_text("\n".join(_toml_pairs(msgspec.to_builtins(ledger.config))))
         self._command = [

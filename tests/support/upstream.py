@@ -97,7 +97,8 @@ class Upstream:
         self._loop = asyncio.new_event_loop()
         starting = asyncio.start_server(self._serve, "127.0.0.1", 0, backlog=2048, limit=2**20)
         self._server = self._loop.run_until_complete(starting)
-        self.url = f"http://127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
+        self.port = self._server.sockets[0].getsockname()[1]
+        self.url = f"http://127.0.0.1:{self.port}"
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
 
@@ -109,6 +110,9 @@ class Upstream:
         """`wait_s` passes before the headers. With `then`, the stream ends that way in place of its closing events."""
 
         async def script(call):
+            if call.method == "GET":
+                self.calls.remove(call)
+                return await call.answer(b'{"data": [{"id": "m"}]}')
             wire, model = call.wire, call.model
             await asyncio.sleep(wait_s)
             if not call.stream:

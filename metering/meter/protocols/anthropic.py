@@ -98,7 +98,8 @@ class MessagesAnswer(Answer):
 
     def _read_usage(self, usage: dict[str, Any]) -> None:
         self._usage = overwritten(self._usage, usage)
-        self.service_tier = self._usage.get("service_tier")
+        # Fast mode is reported apart from the tier, and has prices of its own as a tier does.
+        self.service_tier = "fast" if self._usage.get("speed") == "fast" else self._usage.get("service_tier")
         self.take(_report(self._usage))
 
 

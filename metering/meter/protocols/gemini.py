@@ -202,9 +202,10 @@ def _envelope(status: int, code: str, message: str) -> dict[str, Any]:
 PROTOCOL = Protocol(
     name="gemini",
     key_header="x-goog-api-key",
+    # Google's SDKs call /v1beta or /v1, by their version.
     # The model's name goes into the upstream's path, so it has no character that means something in a URL.
     path=re.compile(
-        r"/v1beta/models/(?!.*\.\.)(?P<model>[A-Za-z0-9][A-Za-z0-9._@-]{0,255})"
+        r"/v1(?:beta)?/models/(?!.*\.\.)(?P<model>[A-Za-z0-9][A-Za-z0-9._@-]{0,255})"
         r":(?:generateContent|(?P<stream>streamGenerateContent)|(?P<free>countTokens))"
     ),
     fields=(

@@ -1,0 +1,207 @@
+"""Drives traffic at real processes while things break, then holds the ledger against the upstream's own account.
+
+`python -m tests.faults.simulation --requests 100000 --kills 100 [--seed N]` is the long run, `make soak`.
+"""
+
+import argparse
+import asyncio
+import contextlib
+import random
+import shutil
+import signal
+import tempfile
+import threading
+import time
+from collections import Counter, defaultdict
+from pathlib import Path
+
+import httpx
+import msgspec
+import psutil
+import sqlalchemy as sa
+
+from metering.config import Config
+from metering.ledger import tables
+from metering.ledger.books import open_ledger
+from metering.ledger.entries import entry_of, is_live
+from metering.ledger.limits.tables import holds
+from metering.verify.run import verify
+from tests.faults.traffic import REPORTED_INPUT, Traffic
+from tests.support.postgres import Cluster
+from tests.support.service import Process
+from tests.support.sockets import wait_for
+from tests.support.upstream import Upstream
+
+LEASE_S = 3
+EXCUSED_S = 1
+KILLS = ("kill a worker", "kill a replica", "lose a disk")
+ROUND = (*KILLS, "kill a worker", "kill a replica", "stop the database", "freeze a replica")
+
+
+class World:
+    """One PostgreSQL, a replica of two workers and a replica of one, with plain, budgeted and prepaid keys."""
+
+    def __init__(self, stack, folder):
+        self.cluster, self.upstream = Cluster(), Upstream()
+        stack.callback(self.cluster.remove)
+        stack.callback(self.upstream.close)
+        settings = {
+            "database_url": self.cluster.create_database(),
+            "lease_s": LEASE_S,
+            "log_format": "off",
+            "upstreams": [{"name": "mock", "base_url": self.upstream.url}],
+        }
+        self.replicas = []
+        for number, workers in enumerate([2, 1]):
+            self.ledger = open_ledger(msgspec.convert({**settings, "data_dir": str(folder / str(number))}, Config))
+            stack.callback(self.ledger.db.close)
+            like = self.replicas[0] if self.replicas else None
+            self.replicas.append(Process(self.ledger, folder, stack, workers, like).prepare())
+        api = self.replicas[0].api
+        api.made("/customers", id="prepaid", name="Prepaid", prepaid=True)
+        api.made("/customers/prepaid/credits", id="first", kind="purchase", amount="100000", reason="Top-up")
+        plain, budgeted, tight = (api.made("/keys", name=name) for name in ("plain", "budgeted", "tight"))
+        prepaid = api.made("/keys", name="prepaid", customer_id="prepaid", max_concurrent=1_000)
+        api.made("/budgets", key_id=budgeted["id"], limit="100000", period="month")
+        api.made("/budgets", key_id=tight["id"], limit="0.5", period="total")
+        self.keys = [key["secret"] for key in (*[plain] * 12, *[budgeted, prepaid] * 3, tight)]
+        self.lost_disks = []
+        self.faults = Counter()
+
+    def strike(self, fault, chance):
+        number = 0 if fault == "kill a worker" else chance.randrange(2)
+        replica = self.replicas[number]
+        self.faults[fault] += 1
+        if fault == "kill a worker":
+            chance.choice(wait_for(lambda: len(found := replica.workers()) == 2 and found, 90)).kill()
+        elif fault == "kill a replica":
+            replica.kill()
+            replica.start()
+        elif fault == "lose a disk":
+            # A disk that goes while it holds a backlog takes the backlog with it, which is a second fault.
+            wait_for(lambda: self._is_caught_up(replica), 90)
+            replica.kill()
+            self.lost_disks.append((number, time.time()))
+            shutil.rmtree(replica.data_dir)
+            replica.start()
+        elif fault == "freeze a replica":
+            replica.signal(signal.SIGSTOP)
+            time.sleep(2 * LEASE_S + 1)
+            replica.signal(signal.SIGCONT)
+        else:
+            self.cluster.stop()
+            time.sleep(chance.uniform(1, LEASE_S + 1))
+            if chance.random() < 0.5:
+                self.faults["kill a worker"] += 1
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    self.replicas[0].workers()[0].kill()
+            self.cluster.start()
+
+    def _is_caught_up(self, replica):
+        """Every journal on its disk has a live worker, whose entries are in the database but for a moment's worth."""
+        journals = {folder.name for folder in replica.data_dir.glob("journal/worker_*")}
+        with contextlib.suppress(Exception), self.ledger.db.read() as connection:
+            recent = tables.workers.c.caught_up_to_ms > (time.time() - 0.75) * 1000
+            return journals and journals <= set(connection.scalars(sa.select(tables.workers.c.id).where(recent)))
+
+    def is_at_rest(self):
+        with contextlib.suppress(httpx.TransportError), self.ledger.db.read() as connection:
+            count = [
+                connection.scalar(sa.select(sa.func.count()).select_from(t))
+                for t in (tables.open_requests, holds, tables.workers)
+            ]
+            return count == [0, 0, 3] and all(self._is_caught_up(replica) for replica in self.replicas)
+
+
+def simulate(seed, requests, kills, callers=24):
+    """Returns what happened, and a list of everything that is wrong."""
+    print(f"seed {seed}", flush=True)
+    chance = random.Random(seed)
+    with contextlib.ExitStack() as stack:
+        world = World(stack, Path(stack.enter_context(tempfile.TemporaryDirectory())))
+        traffic = Traffic(seed, world.upstream, [replica.url for replica in world.replicas], world.keys)
+        enough = threading.Event()
+        calling = threading.Thread(target=asyncio.run, args=[traffic.run(callers, lambda: not enough.is_set())])
+        calling.start()
+        try:
+            while traffic.forwarded < requests or sum(world.faults[kill] for kill in KILLS) < kills:
+                for fault in chance.sample(ROUND, len(ROUND)):
+                    due = traffic.forwarded + requests * 5 // (kills * len(ROUND))
+                    wait_for(lambda due=due: traffic.forwarded >= due, 120)
+                    world.strike(fault, chance)
+        finally:
+            enough.set()
+            calling.join()
+        ended_at = time.time()
+        wrong = []
+        try:
+            wait_for(lambda: time.time() > ended_at + 1 and world.is_at_rest(), 60)
+        except AssertionError:
+            wrong.append("Open requests, holds or dead workers are left.")
+        figures, differences = audit(world, traffic.plans)
+        wrong += differences + verify(world.ledger).examples
+        wrong += [
+            f"{replica.url} logged a traceback:\n{replica.log[replica.log.find('Traceback') :][:3000]}"
+            for replica in world.replicas
+            if "Traceback" in replica.log
+        ]
+        return {"forwarded": traffic.forwarded, **world.faults, **figures}, wrong
+
+
+def audit(world, plans):
+    charges, figures, wrong = defaultdict(list), Counter(), []
+    live = sa.select(tables.entries, tables.end_users.c.text).join(
+        tables.end_users, tables.end_users.c.id == tables.entries.c.end_user_id
+    )
+    with world.ledger.db.read() as connection:
+        for row in connection.execute(live.where(is_live())):
+            charges[int(row.text)].append(entry := entry_of(row))
+            figures[entry.outcome] += 1
+            figures["replaced"] += entry.kind == "replacement"
+        if connection.scalar(sa.select(sa.func.count()).select_from(tables.set_aside)):
+            wrong.append("Records were set aside.")
+    for one in plans:
+        figures["seen to finish"] += one.seen_to_finish
+        if problem := judge(one, charges[one.number], world.lost_disks):
+            if problem == "excused":
+                figures["excused"] += 1
+            else:
+                wrong.append(f"{problem}: {one} {charges[one.number]}")
+    return figures, wrong
+
+
+def judge(one, charges, lost_disks):
+    def in_a_lost_second(moment):
+        return any(
+            number == one.replica and moment > at - EXCUSED_S and one.started_at < at for number, at in lost_disks
+        )
+
+    if one.forwarded > 1 or len(charges) > 1:
+        return "Sent or charged twice"
+    if not charges:
+        return one.forwarded and ("excused" if in_a_lost_second(one.started_at) else "Never charged")
+    usage = charges[0].usage
+    # A plain answer that was counted here includes the end-of-message token, which the upstream's words do not.
+    framing = int(charges[0].usage_source in ("counted", "mixed"))
+    if usage.output_tokens > one.produced + framing or usage.input_tokens > REPORTED_INPUT * one.forwarded:
+        return "Charged for more than was produced"
+    if one.seen_to_finish:
+        exact = 0 <= usage.output_tokens - one.words <= framing
+        if one.reports_usage:
+            exact = charges[0].amount_nanos == REPORTED_INPUT * 2_000 + one.words * 10_000
+        if not exact:
+            return "excused" if in_a_lost_second(one.ended_at) else "Seen to finish but not charged exactly"
+    return None
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--requests", type=int, default=100_000)
+    parser.add_argument("--kills", type=int, default=100)
+    parser.add_argument("--seed", type=int, default=random.randrange(10**6))
+    options = parser.parse_args()
+    began = time.monotonic()
+    happened, problems = simulate(options.seed, options.requests, options.kills)
+    print(*(f"{name:22}{count:>9,}" for name, count in happened.items()), sep="\n")
+    print(*problems[:20], f"{len(problems)} problems, in {time.monotonic() - began:.0f} s", sep="\n")
+    raise SystemExit(bool(problems))

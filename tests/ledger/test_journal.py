@@ -1,0 +1,167 @@
+"""The journal and its replay, without a server around them."""
+
+import msgspec
+import pytest
+import sqlalchemy as sa
+
+from metering.ledger import journal as journal_module
+from metering.ledger import recovery, segments, settling, tables, workers
+from metering.ledger.entries import entry_of
+from metering.ledger.journal import Journal
+from metering.ledger.records import Record, Request
+from metering.ledger.replay import Replay
+from metering.ledger.writer import Writer
+from metering.meter import Reading, Usage
+from tests.support.sockets import wait_for
+
+
+def record(name, output=None, outcome=None, at_ms=2_000, model="m"):
+    request = Request(name, 1_000, "key_1", "default", "mock", None, "openai-chat", model, True, {"a": "b"}, "someone")
+    reading = None if output is None else Reading(Usage(10, output_tokens=output), "counted")
+    return Record(request, at_ms, reading, outcome=outcome)
+
+
+def lines(*records):
+    return b"".join(segments.encode(one) + b"\n" for one in records)
+
+
+def dead_journal(root, *contents):
+    folder = root / "worker_dead"
+    folder.mkdir(parents=True)
+    for number, content in enumerate(contents, 1):
+        segments.segment_path(folder, number).write_bytes(content)
+    return folder
+
+
+def recover(ledger, root, until):
+    journal = Journal(root)
+    writer = Writer(ledger, journal, lambda entries: None)
+    writer.start()
+    wait_for(until)
+    journal.close()
+    writer.stop(30)
+
+
+def charges(ledger):
+    with ledger.db.read() as connection:
+        found = map(entry_of, connection.execute(tables.entries.select().order_by(tables.entries.c.id)))
+        return [(entry.request_id, entry.kind, entry.outcome, entry.output_tokens) for entry in found]
+
+
+def test_a_journal_of_format_1_is_read_as_it_was_written(ledger, tmp_path):
+    request = b'["req_%d",1000,"key_1","acme","openai","none","openai-chat","m",true,{"team":"search"},"someone"]'
+    settled = (
+        b'[%s,3000,{"usage":{"uncached_input_tokens":5,"output_tokens":7,"details":{"web_searches":1}},'
+        b'"source":"provider","model":"m-1","response_id":"r","reported_cost":"0.25"},200,40,"completed"]\n'
+    )
+    folder = dead_journal(
+        tmp_path, b'{"journal_format":1}\n' + settled % (request % 1) + b"[%s,1000]\n" % (request % 2)
+    )
+    recover(ledger, tmp_path, lambda: not folder.exists())
+    assert charges(ledger) == [("req_1", "usage", "completed", 7), ("req_2", "usage", "interrupted", 0)]
+    with ledger.db.read() as connection:
+        first, second = map(entry_of, connection.execute(tables.entries.select().order_by(tables.entries.c.id)))
+    assert (first.model, first.first_token_ms, first.amount_nanos) == ("m-1", 40, 250_000_000)
+    assert (second.flags, second.amount_nanos) == ("usage_unknown", 0)
+
+
+@pytest.mark.parametrize("tail", [lines(record("open", 9, "completed"))[:-20], b"\0" * 100, b"\0" * 50 + b"\n"])
+def test_an_open_request_is_settled_from_its_last_whole_record(ledger, tmp_path, tail):
+    first = segments.FORMAT_LINE + lines(record("open"), record("done"), record("open", 3))
+    folder = dead_journal(
+        tmp_path, first, segments.FORMAT_LINE + lines(record("open", 6), record("done", 4, "completed")) + tail
+    )
+    recover(ledger, tmp_path, lambda: not folder.exists())
+    assert charges(ledger) == [("done", "usage", "completed", 4), ("open", "usage", "interrupted", 6)]
+    assert recovery.list_set_aside(ledger) == [] and list(tmp_path.iterdir()) == []
+
+
+def test_a_replay_may_be_cut_short_anywhere_and_run_again(ledger, tmp_path):
+    records = [
+        record("a"),
+        record("b"),
+        record("a", 1),
+        record("c"),
+        record("b", 2, "completed"),
+        record("c", 3, "completed"),
+    ]
+    folder = dead_journal(tmp_path, *(segments.FORMAT_LINE + lines(one) for one in records))
+    for steps in range(1, 4):
+        (reader,) = segments.abandoned(tmp_path)
+        replay = Replay(ledger, reader, lambda entries: None, live=False)
+        for _ in range(steps):
+            replay.step()
+        reader.release()
+    recover(ledger, tmp_path, lambda: not folder.exists())
+    assert sorted(charges(ledger)) == [
+        ("a", "usage", "interrupted", 1),
+        ("b", "usage", "completed", 2),
+        ("c", "usage", "completed", 3),
+    ]
+
+
+def test_better_evidence_replaces_a_guess_once_and_nothing_replaces_the_truth(ledger):
+    for one in (
+        record("r", 3, at_ms=2_000),
+        record("r", 2, at_ms=1_500),
+        record("r", 5, at_ms=3_000),
+        record("r", 5, at_ms=3_000),
+        record("r", 8, "completed", at_ms=4_000),
+        record("r", 8, "completed", at_ms=4_000),
+        record("r", 9, at_ms=5_000),
+    ):
+        settling.enter(ledger, [one], [])
+    assert [(kind, tokens) for _, kind, _, tokens in charges(ledger)] == [
+        ("usage", 3),
+        ("reversal", -3),
+        ("replacement", 5),
+        ("reversal", -5),
+        ("replacement", 8),
+    ]
+
+
+def test_a_rejected_record_is_set_aside_and_blocks_no_other(ledger, tmp_path, cli):
+    huge = record("huge", 2**63, "completed")
+    content = lines(record("a", 1, "completed"), huge) + b"not json\n" + lines(record("b", 2, "completed"))
+    folder = dead_journal(tmp_path, segments.FORMAT_LINE + content)
+    recover(ledger, tmp_path, lambda: not folder.exists())
+    assert [name for name, *_ in charges(ledger)] == ["a", "b"]
+    aside = {one["request_id"]: one["id"] for one in cli.json("set-aside", "list")}
+    assert aside.keys() == {"huge", None}
+    assert "still rejected" in cli("set-aside", "retry", aside["huge"], code=1).err
+    with ledger.db.write() as connection:
+        assert workers.unsettled(connection, 5_000).set_aside == 2
+        mended = segments.encode(record("huge", 7, "completed"))
+        connection.execute(tables.set_aside.update().filter_by(request_id="huge").values(record=mended))
+    cli("set-aside", "retry", aside["huge"])
+    cli("set-aside", "drop", aside[None])
+    assert charges(ledger)[-1] == ("huge", "usage", "completed", 7) and cli.json("set-aside", "list") == []
+
+
+@pytest.mark.parametrize("database", ["sqlite"])
+def test_a_journal_from_a_newer_release_is_left_as_it_is(ledger, tmp_path, caplog):
+    folder = dead_journal(tmp_path, content := b'{"journal_format":2}\n["who knows"]\n')
+    recover(ledger, tmp_path, lambda: "newer release" in caplog.text)
+    assert segments.segment_path(folder, 1).read_bytes() == content and recovery.list_set_aside(ledger) == []
+
+
+@pytest.mark.parametrize("database", ["sqlite"])
+def test_a_live_journal_is_not_taken_over_and_sheds_what_the_database_has(ledger, tmp_path, monkeypatch):
+    monkeypatch.setattr(journal_module, "SEGMENT_BYTES", 1_000)
+    journal = Journal(tmp_path)
+    writer = Writer(ledger, journal, lambda entries: None)
+    writer.start()
+    journal.open(record("lasting"))
+    for number in range(50):
+        journal.settle(record(f"r{number}", 1, "completed"))
+    assert list(segments.abandoned(tmp_path)) == []
+    wait_for(lambda: not segments.segment_path(journal.reader.folder, 1).exists())
+    with ledger.db.read() as connection:
+        assert workers.unsettled(connection, 5_000).open_request_ids == ["lasting"]
+    journal.settle(msgspec.structs.replace(record("lasting", 2), outcome="completed"))
+    writer.flush().result()
+    with ledger.db.read() as connection:
+        assert connection.scalar(sa.select(sa.func.count()).select_from(tables.open_requests)) == 0
+    journal.close()
+    writer.stop(30)
+    assert len(charges(ledger)) == 51
