@@ -1,7 +1,7 @@
 """Closing and invoicing a large month: `python -m benchmarks.month_end [--size 3000000]`.
 
 The ledger holds three months, and the first is closed and invoiced for 40 customers. Each step is set against one plain
-GROUP BY over the same entries. Meanwhile a thread takes the books as the proxy's writer does, and notes its longest wait.
+GROUP BY over the same entries. Meanwhile a thread takes the books as the writer does, and notes its longest wait.
 """
 
 import argparse

@@ -47,12 +47,12 @@ def position_of(connection: sa.Connection, customer_id: str, month: str, end_ms:
         exact_sum(invoices.c.grants_applied_nanos),
         exact_sum(invoices.c.subtotal_nanos),
     ).where(invoices.c.customer_id == customer_id)
-    applied, grants_applied, subtotals = connection.execute(documents.where(invoices.c.period <= month)).one()
-    # Money that a later credit note has already paid back cannot be paid back again.
-    later_applied, _, later_subtotals = connection.execute(documents.where(invoices.c.period > month)).one()
+    applied, _, _ = connection.execute(documents.where(invoices.c.period <= month)).one()
+    # Money or a grant that a later credit note has already given back cannot be given back again.
+    ever_applied, grants_applied, subtotals = connection.execute(documents).one()
     grants = by_kind.get("grant", 0)
     credit = by_kind.get("purchase", 0) + grants - by_kind.get("refund", 0)
-    return Position(credit, grants, applied, grants_applied, subtotals - applied + later_subtotals - later_applied)
+    return Position(credit, grants, applied, grants_applied, subtotals - ever_applied)
 
 
 def applied_to_month(position: Position, subtotal_nanos: int, currency: str) -> Applied:
@@ -78,7 +78,8 @@ def applied_to_credit_note(position: Position, documents: list[Invoice], amount_
     # A negative month may already have paid back some of the money that this invoice billed.
     beyond_all_money = min(amount_nanos - max(position.billed_nanos, 0), credit_left)
     credit = max(amount_nanos - money_left, beyond_all_money, 0)
-    return _given_back(credit, credit_left, sum(document.grants_applied_nanos for document in documents))
+    grants_left = min(sum(document.grants_applied_nanos for document in documents), position.grants_applied_nanos)
+    return _given_back(credit, credit_left, max(grants_left, 0))
 
 
 def _given_back(nanos: int, applied_nanos: int, grants_applied_nanos: int) -> Applied:
