@@ -204,3 +204,21 @@ def test_the_server_delivers_a_budgets_alerts(proxy, request):
     wait_for(lambda: len(receiver.calls) == 2)
     types = {verifier.verify(call.body, call.headers)["type"] for call in receiver.calls}
     assert types == {"budget.threshold_reached", "budget.exhausted"}
+
+
+@pytest.mark.parametrize("database", ["postgresql"])
+def test_without_a_database_spending_stops_and_rates_hold_and_all_of_it_resumes(proxy, upstream, postgres):
+    path, rated = budget(proxy, "1"), proxy.api.key(requests_per_minute=2).secret
+    webhook = proxy.api.made("/webhooks", url=f"{upstream.url}/hook")
+    assert proxy.call(key=rated).is_success
+    postgres.stop()
+    try:
+        assert [proxy.call(key=key).status_code for key in (proxy.key, rated, rated)] == [503, 200, 429]
+    finally:
+        postgres.start()
+    wait_for(lambda: proxy.call(**STANDARD).is_success)
+    proxy.entries(3)
+    assert settled(proxy, path)["spent"] == "0.003000000"
+    upstream.answers(b"")
+    wait_for(lambda: proxy.api.post(f"/webhooks/{webhook['id']}/test").is_success)
+    wait_for(lambda: upstream.calls[-1].path == "/hook")
