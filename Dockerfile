@@ -10,9 +10,9 @@ COPY migrations migrations
 RUN /opt/metering/bin/pip install --no-cache-dir --no-deps . && /opt/metering/bin/pip check
 
 FROM python:3.11-slim
-# The fonts let an invoice show names in any script.
+# The fonts are for invoices with names outside Western European scripts. List them in invoices.fonts to use them.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends fonts-noto-core fonts-noto-cjk \
+    && apt-get install --yes --no-install-recommends fonts-dejavu-core fonts-noto-cjk \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --no-create-home --home-dir /data metering \
     && install --directory --owner metering --group metering --mode 700 /data

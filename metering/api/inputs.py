@@ -62,13 +62,17 @@ def _read_query(query: bytes, expected: type[msgspec.Struct]) -> Any:
         read = msgspec.convert(values, expected, strict=False)
     except msgspec.ValidationError as error:
         raise _misfit(error) from None
-    _check(msgspec.to_builtins(read), inspect.AnyType(), "")
+    plain = msgspec.to_builtins(read)
+    _check(plain, inspect.AnyType(), "")
+    # msgspec reads the word as "left out", which would turn a client's slip into a request for everything.
+    if nulls := [name for name in values if plain[name] is None]:
+        raise Invalid(f"{nulls[0]} cannot be null. Give it a value, or leave it out.")
     return read
 
 
 def _read_body(body: bytes, expected: Any) -> Any:
     try:
-        text = body.decode("utf-8-sig").strip() or "{}"
+        text = body.decode("utf-8-sig") or "{}"
         # msgspec keeps the last of two equal keys, so the standard library looks first.
         _check(json.loads(text, object_pairs_hook=_without_repeats), _type_info(expected), "")
         return msgspec.json.decode(text, type=expected)
