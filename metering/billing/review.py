@@ -48,7 +48,7 @@ def review(ledger: Ledger, month: str) -> Review:
         blockers = () if period.is_closed else blockers_of(connection, period, unpriced_of(ledger, connection, period))
 
     def where(place: int, value: str) -> Figures:
-        return total_of(row.figures for row in report.rows if row.group[place] == value)
+        return total_of([row.figures for row in report.rows if row.group[place] == value])
 
     outcomes = sorted({row.group[2] for row in report.rows} - {None})
     return Review(
