@@ -18,6 +18,8 @@ CRITERIA = (
 )
 # The validator applies both without their conditions: one fails any filled InvoiceId, and the other any empty one.
 WRONG_RULES = {"InvoiceId-C-004-C", "InvoiceId-C-005-C"}
+# An open month with a credit note has both kinds of row. Both then fail, and with them the two rules that join them.
+THEIR_PARENTS = {"InvoiceId-C-000-O", "InvoiceId-C-003-C"}
 
 
 def sample_files(folder: Path) -> list[Path]:
@@ -46,10 +48,11 @@ def passes(validator: Path, path: Path, folder: Path) -> bool:
         print(f"{path.name}: the validator gave no report.\n{run.stdout[-2000:]}{run.stderr[-2000:]}")
         return False
     failed = dict(re.findall(r"(\S+): FAIL(.*)", run.stdout))
+    excused = WRONG_RULES | THEIR_PARENTS if failed.keys() >= WRONG_RULES else WRONG_RULES
     print(f"{path.name}: {summary[0]}")
     for rule, detail in failed.items():
-        print(f"  {rule}: {'a known fault of the validator' if rule in WRONG_RULES else detail.strip()}")
-    return len(failed) == int(summary[1]) and failed.keys() <= WRONG_RULES
+        print(f"  {rule}: {'a known fault of the validator' if rule in excused else detail.strip()}")
+    return len(failed) == int(summary[1]) and failed.keys() <= excused
 
 
 def main() -> int:

@@ -47,8 +47,10 @@ def push(
                     for each in done
                 ]
             )
+    if not done and period:
+        raise Conflict(f"No invoice has been issued for {period}. Close it and issue them first.")
     if not done:
-        raise Conflict(f"No invoice has been issued{f' for {period}' if period else ''}. Close a month and issue them.")
+        shell.show([])
     if failed := [each.document.number for each in done if each.problem]:
         raise Conflict(
             f"{len(failed)} of {len(done)} were not sent, starting with {failed[0]}. Mend that, and push again."

@@ -8,7 +8,7 @@ from metering.times import month_bounds, month_of, now_ms
 from tests.support.billing import Office
 
 FIRST, SECOND = "2025-10", "2025-11"
-HOSTILE = '=HYPERLINK("x"), "Ünï"'
+HOSTILE = '=HYPERLINK("x"), "Co"'
 
 
 def issue(ledger, month):

@@ -18,7 +18,6 @@ from metering.ledger.tables import books, entries
 from metering.money import format_decimal
 from metering.pricing.rates import EXACT
 from metering.spreadsheet import Cell, Verbatim, csv_pieces
-from metering.text import check_text
 from metering.times import to_datetime
 
 _COSTS = ("BilledCost", "EffectiveCost", "ListCost", "ContractedCost", "PricingCurrencyEffectiveCost")
@@ -54,7 +53,7 @@ def focus_export(ledger: Ledger, month: str, customer_id: str | None = None) -> 
     """The file is made as it is read, a customer at a time, from the entries that there were at this call."""
     uninvoiced: list[tuple[_Account, int]] = []
     with ledger.db.read() as connection:
-        period = exportable(ledger, connection, month)
+        period = exportable(ledger, connection, month, customer_id)
         last_entry_id = connection.execute(sa.select(books.c.last_entry_id)).scalar_one()
         if not period.is_closed:
             issuer = ledger.config.seller.name if ledger.config.seller else NO_SELLER
@@ -62,11 +61,7 @@ def focus_export(ledger: Ledger, month: str, customer_id: str | None = None) -> 
                 sa.select(entries.c.customer_id, customers.c.name, exact_sum(entries.c.amount_nanos))
                 .outerjoin(customers, customers.c.id == entries.c.customer_id)
                 .where(booked_between(period.start_ms, period.end_ms), entries.c.kind != "credit_note")
-                .where(
-                    sa.true()
-                    if customer_id is None
-                    else entries.c.customer_id == check_text(customer_id, "customer_id")
-                )
+                .where(sa.true() if customer_id is None else entries.c.customer_id == customer_id)
                 .group_by(entries.c.customer_id, customers.c.name)
             )
             for owner, name, nanos in sorted(connection.execute(sums)):

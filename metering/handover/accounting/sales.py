@@ -63,7 +63,7 @@ class SalesExport(msgspec.Struct, frozen=True):
 def documents_of(ledger: Ledger, month: str, customer_id: str | None) -> tuple[list[Invoice], bool]:
     """The month's invoices and credit notes, and whether it can get no more."""
     with ledger.db.read() as connection:
-        period = exportable(ledger, connection, month)
+        period = exportable(ledger, connection, month, customer_id)
     found = [each for each in invoices_of(ledger.db, month) if customer_id in (None, each.customer_id)]
     if not found and not period.is_closed:
         raise Conflict(f"{month} is open, so it has no invoices yet. Close it and issue them.", "invoices_not_issued")

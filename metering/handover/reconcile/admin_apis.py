@@ -40,7 +40,7 @@ _APIS: dict[ApiName, _Api] = {
         "https://api.openai.com",
         {},
         {
-            "/v1/organization/usage/completions": {**_BY_DAY, "group_by[]": ["model"]},
+            "/v1/organization/usage/completions": {**_BY_DAY, "group_by[]": ["model", "batch"]},
             "/v1/organization/usage/embeddings": {**_BY_DAY, "group_by[]": ["model"]},
             "/v1/organization/costs": {**_BY_DAY, "group_by[]": ["line_item"]},
         },
@@ -51,10 +51,13 @@ _APIS: dict[ApiName, _Api] = {
         "https://api.anthropic.com",
         {**_VERSION, "anthropic-beta": "analytics-usage-cost-2026-08-24"},
         {
-            "/v1/organizations/analytics/usage": {**_ROWS_BY_DAY, "group_by[]": ["model", "workspace_id"]},
+            "/v1/organizations/analytics/usage": {
+                **_ROWS_BY_DAY,
+                "group_by[]": ["model", "service_tier", "workspace_id"],
+            },
             "/v1/organizations/analytics/cost": {
                 **_ROWS_BY_DAY,
-                "group_by[]": ["model", "workspace_id", "cost_type", "token_type"],
+                "group_by[]": ["model", "service_tier", "workspace_id", "cost_type", "token_type"],
             },
         },
     ),
@@ -64,7 +67,10 @@ _APIS: dict[ApiName, _Api] = {
         "https://api.anthropic.com",
         _VERSION,
         {
-            "/v1/organizations/usage_report/messages": {**_BY_DAY, "group_by[]": ["model", "workspace_id"]},
+            "/v1/organizations/usage_report/messages": {
+                **_BY_DAY,
+                "group_by[]": ["model", "service_tier", "workspace_id"],
+            },
             "/v1/organizations/cost_report": {**_BY_DAY, "group_by[]": ["description", "workspace_id"]},
         },
     ),

@@ -9,7 +9,7 @@ import msgspec
 
 from metering.errors import Invalid
 from metering.handover.reconcile.gap import Billed
-from metering.handover.reconcile.statement import TOKEN_UNITS, Line, Statement, family, fold, one_currency
+from metering.handover.reconcile.statement import BATCH, TOKEN_UNITS, Line, Statement, family, fold, one_currency
 
 _HALF_CENT = Fraction(1, 200)
 
@@ -41,12 +41,17 @@ def join(statements: Sequence[Statement], month_days: frozenset[date]) -> Provid
     cells: dict[tuple[date, str], Billed] = defaultdict(lambda: Billed(cost=Fraction(0) if costed else None))
     rows: dict[tuple[date, str], list[Line]] = defaultdict(list)
     names: dict[str, str] = {}
+    # Only where every kind of figure is given for the batch alone; otherwise it stays with the rest of its model.
+    batches = [_batches(group) for group in (costed, counted) if group]
+    apart = set.intersection(*batches) if batches else set()
     for statement in statements:
         in_cents = all(line.cost is None or (line.cost * 100).denominator == 1 for line in statement.lines)
         for line in statement.lines:
             if line.day not in days:
                 continue
             key = line.day, family(line.model)
+            if line.batch and key in apart:
+                key = line.day, key[1] + BATCH
             names[key[1]] = max(names.get(key[1], ""), line.model.lower())
             rows[key].append(line)
             cell = cells[key]
@@ -65,6 +70,10 @@ def join(statements: Sequence[Statement], month_days: frozenset[date]) -> Provid
 
 def _days(statements: Iterable[Statement]) -> frozenset[date]:
     return frozenset().union(*(statement.days for statement in statements))
+
+
+def _batches(statements: Iterable[Statement]) -> set[tuple[date, str]]:
+    return {(line.day, family(line.model)) for statement in statements for line in statement.lines if line.batch}
 
 
 def _count(cell: Billed, rows: list[Line], units: Sequence[str]) -> None:

@@ -15,7 +15,7 @@ from metering.handover.reconcile.gap import CAUSES, Billed, Cause, Recorded, Spl
 from metering.handover.reconcile.recorded import LedgerSide
 from metering.handover.reconcile.results import Reconciliation, Row
 from metering.handover.reconcile.scope import choose_scope
-from metering.handover.reconcile.statement import SEARCH_MODEL, Statement, days_between
+from metering.handover.reconcile.statement import BATCH, SEARCH_MODEL, Statement, days_between
 from metering.ledger.books import Ledger
 from metering.money import NANOS, format_nanos, to_nanos
 from metering.times import month_bounds, to_datetime
@@ -43,7 +43,7 @@ def reconcile(
         raise Invalid(f"The statement has no day in {period}. It covers {_ranges(stated_days) or 'none'}.")
     scope = choose_scope(ledger, period, upstream, provider, theirs.provider)
     currency = _currency(ledger, theirs.currency, currency)
-    ours = LedgerSide(ledger, scope, currency, theirs.units, SEARCH_MODEL in theirs.names)
+    ours = LedgerSide(ledger, scope, currency, theirs.units, SEARCH_MODEL in theirs.names, theirs.cells)
     recorded = ours.by_day_and_model(period)
 
     models: dict[date, set[str]] = defaultdict(set)
@@ -113,7 +113,8 @@ def _split_day(
         if lumped:
             billed = Billed(counts=billed.counts, requests=billed.requests, cost=mine.cost if not named else None)
         needs_rates = billed.counts and any(n and not mine.unit_costs.get(unit) for unit, n in billed.counts.items())
-        splits[model] = split(billed, mine, ours.list_rates(theirs.names[model], day) if needs_rates else {})
+        list_rates = ours.list_rates(theirs.names[model], model.endswith(BATCH), day) if needs_rates else {}
+        splits[model] = split(billed, mine, list_rates)
     if lumped and lump:
         rest = to_nanos(lump.cost or Fraction(0)) - sum(found.billed_nanos for found in splits.values())
         cause: Cause = "unexplained"

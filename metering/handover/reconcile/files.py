@@ -27,7 +27,7 @@ MAX_FILE_BYTES = 64 * 2**20
 
 _OPENAI = (
     *("start_time", "end_time", "start_time_iso", "end_time_iso", "amount_value", "line_item", "quantity"),
-    *("quantity_unit", "num_model_requests", "input_cached_tokens", "input_cache_write_tokens"),
+    *("quantity_unit", "num_model_requests", "batch", "input_cached_tokens", "input_cache_write_tokens"),
 )
 _ANTHROPIC_COUNTS = {
     "usage_input_tokens_no_cache": "input",
@@ -37,7 +37,7 @@ _ANTHROPIC_COUNTS = {
     "usage_input_tokens_cache_write_1h": "cache_write",
     "usage_output_tokens": "output",
 }
-_ANTHROPIC = ("usage_date_utc", "token_type", "cost_type", "web_search_count", *_ANTHROPIC_COUNTS)
+_ANTHROPIC = ("usage_date_utc", "usage_type", "token_type", "cost_type", "web_search_count", *_ANTHROPIC_COUNTS)
 _CACHE_COLUMNS = {
     "cache_read": ("cache_read_tokens", "input_cached_tokens", "cache_read_input_tokens"),
     "cache_write": ("cache_write_tokens", "input_cache_write_tokens", "cache_creation_input_tokens"),
@@ -86,9 +86,7 @@ def read_statement(name: str, content: bytes, currency: str | None = None) -> St
             raise row.refusal(start, "the date is missing. Fill it in, or delete the row.")
         day = day_of_bucket(start_ms, row.time(end), row.where())
         stated = row.text("currency") or in_dollars
-        if stated and not re.fullmatch("[A-Za-z]{3}", stated):
-            raise row.refusal("currency", f'"{stated[:40]}" is not a currency code such as USD.')
-        found = list(reader(table, row, day, (stated or currency or "USD").upper()))
+        found = list(reader(table, row, day, one_currency([stated or currency], row.where()) or "USD"))
         lines += found
         days.add(day)
         currencies.add(stated if found else None)
@@ -135,20 +133,26 @@ def _openai_cost(_: Table, row: Row, day: date, currency: str) -> Iterator[Line]
 
 def _openai_usage(_: Table, row: Row, day: date, __: str) -> Iterator[Line]:
     if row.text("input_tokens") or row.text("model"):
-        requests = row.count("num_model_requests")
-        yield vocabulary.openai_usage(day, _name(row), lambda name: row.count(name) or 0, requests, row.where())
+        _require(row, "input_tokens", "the count")
+        requests, batch = row.count("num_model_requests"), _name(row, "batch").lower() in ("true", "1", "yes")
+        yield vocabulary.openai_usage(day, _name(row), batch, lambda name: row.count(name) or 0, requests, row.where())
 
 
 def _anthropic_usage(_: Table, row: Row, day: date, __: str) -> Iterator[Line]:
+    _require(row, "usage_input_tokens_no_cache", "the count")
     counts = dict.fromkeys(TOKEN_UNITS, 0)
     for column, unit in _ANTHROPIC_COUNTS.items():
         counts[unit] += row.count(column) or 0
-    yield from vocabulary.anthropic_usage(day, _name(row), counts, row.count("web_search_count") or 0, None)
+    searches = row.count("web_search_count") or 0
+    yield from vocabulary.anthropic_usage(day, _name(row), _name(row, "usage_type"), counts, searches, None)
 
 
 def _anthropic_cost(_: Table, row: Row, day: date, currency: str) -> Iterator[Line]:
     cost = _cost(row, "cost_usd", currency)
-    yield vocabulary.anthropic_cost(day, _name(row), _name(row, "cost_type"), _name(row, "token_type"), cost)
+    model, tier, cost_type, token_type = (
+        _name(row, name) for name in ("model", "usage_type", "cost_type", "token_type")
+    )
+    yield vocabulary.anthropic_cost(day, model, tier, cost_type, token_type, cost)
 
 
 def _plain(table: Table, row: Row, day: date, currency: str) -> Iterator[Line]:
@@ -176,6 +180,7 @@ def _plain_counts(table: Table, row: Row) -> dict[str, int] | None:
     given = "uncached_input_tokens" if "uncached_input_tokens" in columns else "input_tokens"
     if not (row.text(given) or row.text("output_tokens")):
         return None
+    _require(row, given, "the count")
     read, written = (max(row.count(name) or 0 for name in names) for names in _CACHE_COLUMNS.values())
     all_input = row.count(given) or 0
     # Beside Anthropic's names for the cache, input_tokens has Anthropic's meaning too.
@@ -188,10 +193,13 @@ def _plain_counts(table: Table, row: Row) -> dict[str, int] | None:
 
 
 def _cost(row: Row, column: str, currency: str) -> Fraction:
-    cost = row.number(column, currency=currency)
-    if cost is None:
-        raise row.refusal(column, "the cost is missing. Write 0 if there was none.")
-    return Fraction(cost)
+    _require(row, column, "the cost")
+    return Fraction(row.number(column, currency=currency) or 0)
+
+
+def _require(row: Row, column: str, what: str) -> None:
+    if row.text(column) is None:
+        raise row.refusal(column, f"{what} is missing. Write 0 if there was none.")
 
 
 def _name(row: Row, column: str = "model") -> str:

@@ -33,6 +33,7 @@ class _Tools(msgspec.Struct):
 class _Labels(msgspec.Struct):
     model: str | None = None
     workspace_id: str | None = None
+    service_tier: str | None = None
     cost_type: str | None = None
     token_type: str | None = None
 
@@ -45,6 +46,7 @@ class _Result(_Labels):
     line_item: str | None = None
     quantity: Decimal | None = None
     quantity_unit: str | None = None
+    batch: bool | None = None
     input_tokens: Count | None = None
     input_cached_tokens: Count | None = None
     input_cache_write_tokens: Count | None = None
@@ -137,20 +139,26 @@ def _openai(day: date, result: _Result, where: str) -> Iterator[Line]:
         yield vocabulary.openai_cost(day, result.line_item or "", dollars, quantity, result.quantity_unit or "")
     elif result.input_tokens is not None:
         yield vocabulary.openai_usage(
-            day, result.model or "", lambda name: getattr(result, name) or 0, result.num_model_requests, where
+            day,
+            result.model or "",
+            bool(result.batch),
+            lambda name: getattr(result, name) or 0,
+            result.num_model_requests,
+            where,
         )
     elif isinstance(result.amount, str):
         raise Invalid(f"{where}: amount has no value and currency, as OpenAI's has.")
 
 
 def _anthropic(day: date, labels: _Labels, result: _Result, where: str) -> Iterator[Line]:
+    model, tier = labels.model or "", labels.service_tier or ""
     if isinstance(result.amount, str):
         try:
             cents = _bounded(msgspec.convert(result.amount, Decimal), where)
         except msgspec.ValidationError:
             raise Invalid(f'{where}: the amount "{result.amount[:40]}" is not a number.') from None
         cost_type, token_type = labels.cost_type or "", labels.token_type or ""
-        yield vocabulary.anthropic_cost(day, labels.model or "", cost_type, token_type, Fraction(cents) / 100)
+        yield vocabulary.anthropic_cost(day, model, tier, cost_type, token_type, Fraction(cents) / 100)
     elif result.uncached_input_tokens is not None:
         writes = result.cache_creation or _CacheWrites()
         counts = {
@@ -160,7 +168,7 @@ def _anthropic(day: date, labels: _Labels, result: _Result, where: str) -> Itera
             "output": result.output_tokens or 0,
         }
         searches = (result.server_tool_use or _Tools()).web_search_requests or 0
-        yield from vocabulary.anthropic_usage(day, labels.model or "", counts, searches, result.requests)
+        yield from vocabulary.anthropic_usage(day, model, tier, counts, searches, result.requests)
     else:
         raise Invalid(f"{where} has neither an amount nor token counts.")
 

@@ -1,7 +1,7 @@
 """The ledger's side of a comparison: requests by the UTC day on which they started, in the provider's currency."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from datetime import UTC, date
 from fractions import Fraction
 
@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from metering.errors import Invalid
 from metering.handover.reconcile.gap import Recorded
 from metering.handover.reconcile.scope import NO_UPSTREAM, Scope, started_in
-from metering.handover.reconcile.statement import SEARCH_MODEL, SEARCHES, TOKEN_UNITS, family, fold
+from metering.handover.reconcile.statement import BATCH, SEARCH_MODEL, SEARCHES, TOKEN_UNITS, family, fold
 from metering.handover.sums import DAY_MS, UTC_DAY, Sum, sum_requests
 from metering.ledger.books import Ledger
 from metering.ledger.entries import has_flag
@@ -30,6 +30,7 @@ _ESTIMATED = sa.or_(
     has_flag("usage_unknown"),
     has_flag("doubtful_usage"),
 )
+_BATCH = entries.c.service_tier.is_not_distinct_from("batch")
 _EMPTY = sa.and_(
     *(entries.c[f"{name}_tokens"] == 0 for name in ("uncached_input", "cache_read", "cache_write", "output"))
 )
@@ -43,12 +44,14 @@ class LedgerSide(msgspec.Struct, frozen=True):
     currency: str
     units: Sequence[str]
     searches_apart: bool
+    listed: Container[tuple[date, str]]
+    """The days and models that the statement has."""
 
     def by_day_and_model(self, period: str) -> dict[tuple[date, str], Recorded]:
         model = sa.func.coalesce(entries.c.model, entries.c.requested_model, "")
         sums = sum_requests(
             self.ledger.db,
-            [UTC_DAY, model, entries.c.cost_rates_id, entries.c.cost_nanos.is_(None), _ESTIMATED, _EMPTY],
+            [UTC_DAY, model, entries.c.cost_rates_id, entries.c.cost_nanos.is_(None), _ESTIMATED, _EMPTY, _BATCH],
             entries.c.cost_nanos,
             started_in(period),
             sa.func.coalesce(entries.c.upstream, NO_UPSTREAM).in_(self.scope.upstreams),
@@ -56,12 +59,13 @@ class LedgerSide(msgspec.Struct, frozen=True):
         with self.ledger.db.read() as connection:
             rates = load_rates(connection, (key[2] for key in sums))
         cells: dict[tuple[date, str], Recorded] = defaultdict(Recorded)
-        for (number, name, rates_id, unpriced, estimated, empty), total in sums.items():
+        for (number, name, rates_id, unpriced, estimated, empty, batch), total in sums.items():
             # A call that the provider refused is in none of its figures.
             if not total.nanos and (not total.requests or (empty and not estimated)):
                 continue
             day = to_datetime(number * DAY_MS).date()
-            cell = cells[day, family(name)]
+            name = family(name)
+            cell = cells[day, name + BATCH if batch and (day, name + BATCH) in self.listed else name]
             cell.requests += total.requests
             cell.estimated_requests += total.requests * estimated
             cell.unknown_requests += total.requests * empty * estimated
@@ -83,9 +87,10 @@ class LedgerSide(msgspec.Struct, frozen=True):
                 target.unpriced_counts[counted_as] += count * (unpriced or (unit == SEARCHES and not shares[unit]))
         return cells
 
-    def list_rates(self, model: str, day: date) -> dict[str, Fraction]:
+    def list_rates(self, model: str, batch: bool, day: date) -> dict[str, Fraction]:
         """What one of each unit would have cost at the end of that day."""
-        subject = Subject(None, self.scope.upstreams[0], self.scope.provider, model, model, None, _last_ms(day))
+        tier = "batch" if batch else None
+        subject = Subject(None, self.scope.upstreams[0], self.scope.provider, model, model, tier, _last_ms(day))
         rates = rate(book_of(self.ledger.db).value, self.ledger.currency, subject, _ONE_OF_EACH).cost_rates
         if rates is None:
             return {}

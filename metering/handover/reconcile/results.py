@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 from datetime import date
+from itertools import groupby
+from operator import attrgetter
 
 import msgspec
 
@@ -63,8 +65,8 @@ class Reconciliation(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def by_model(self) -> list[Row]:
-        models = sorted({row.model for row in self.rows})
-        return [sum_rows((row for row in self.rows if row.model == model), model) for model in models]
+        model_of = attrgetter("model")
+        return [sum_rows(rows, model) for model, rows in groupby(sorted(self.rows, key=model_of), model_of)]
 
     @property
     def open(self) -> dict[Cause, int]:

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from metering.errors import Invalid
 from metering.ledger.books import Ledger
 from metering.ledger.tables import entries
-from metering.pricing import provider_for
+from metering.pricing import check_provider, provider_of
 from metering.times import month_bounds
 
 NO_UPSTREAM = ""
@@ -37,7 +37,7 @@ def choose_scope(ledger: Ledger, period: str, upstream: str | None, provider: st
     )
     with ledger.db.read() as connection:
         used = {(name or NO_UPSTREAM, owner) for name, owner in connection.execute(query.distinct())}
-    known = {each.name: each.provider or provider_for(each.base_url) for each in ledger.config.upstreams}
+    known = {each.name: provider_of(each) for each in ledger.config.upstreams}
     for name, owner in sorted(used, key=str):
         known[name] = known.get(name) or owner
     names = sorted({name for name, _ in used})
@@ -47,12 +47,12 @@ def choose_scope(ledger: Ledger, period: str, upstream: str | None, provider: st
             return Scope(f"upstream {upstream}", (upstream,), known[upstream] or issuer)
         trouble = f'There is no upstream "{upstream[:80]}".'
     else:
-        wanted = (provider or issuer or "").lower()
+        wanted = (check_provider(provider) if provider else issuer) or ""
         if wanted and (theirs := sorted(name for name, owner in known.items() if (owner or name) == wanted)):
             return Scope(f"provider {wanted}", tuple(theirs), wanted)
         if not provider and len(names) == 1 and not (issuer and known[names[0]]):
             return Scope(f"upstream {names[0] or '(none)'}", (names[0],), known[names[0]] or issuer)
-        trouble = f'No upstream has the provider "{wanted[:80]}".' if wanted else "The file does not say whose it is."
+        trouble = f'No upstream has the provider "{wanted}".' if wanted else "The file does not say whose it is."
     if not names:
         raise Invalid(f"{trouble} The ledger has no requests in {period}.")
     listed = ", ".join(name or "(none)" for name in names)

@@ -18,6 +18,10 @@ ALL_TOKENS = "tokens"
 SEARCHES = "web_search"
 SEARCH_MODEL = "web search"
 """Providers charge for searches under no model, so they are compared as a model of their own."""
+BATCH = " (batch)"
+"""Batch jobs have prices of their own, which would blur a model's rate. They are compared under its name plus this."""
+
+MAX_SPAN_DAYS = 3_660
 
 _SNAPSHOT = re.compile(r"[-@ ](?:20\d\d-?\d\d-?\d\d|latest)$")
 _CLAUDE = re.compile(r"claude(?:[- .](?:[a-z]+|\d{1,2}))+")
@@ -32,6 +36,7 @@ class Line(msgspec.Struct, frozen=True, kw_only=True):
     counts: dict[str, int] | None = None
     """By disjoint unit."""
     requests: int | None = None
+    batch: bool = False
     cost: Fraction | None = None
     unit: str | None = None
     """The one unit that `cost` pays for, if the row says."""
@@ -64,7 +69,10 @@ def span_of(days: Iterable[date], source: str) -> frozenset[date]:
     found = set(days)
     if not found:
         raise Invalid(f"{source} has no rows.")
-    return days_between(min(found), max(found))
+    first, last = min(found), max(found)
+    if (last - first).days > MAX_SPAN_DAYS:
+        raise Invalid(f"{source} runs from {first} to {last}, which is more than ten years. Check its dates.")
+    return days_between(first, last)
 
 
 def day_of_bucket(start_ms: int, end_ms: int | None, where: str) -> date:
@@ -77,6 +85,9 @@ def day_of_bucket(start_ms: int, end_ms: int | None, where: str) -> date:
 
 def one_currency(codes: Iterable[str | None], source: str) -> str | None:
     found = sorted({code.upper() for code in codes if code})
+    for code in found:
+        if not re.fullmatch("[A-Z]{3}", code):
+            raise Invalid(f'{source}: "{code[:40]}" is not a currency code such as USD.')
     if len(found) > 1:
         raise Invalid(f"{source}: the costs are in {' and '.join(found)}. Reconcile one currency at a time.")
     return found[0] if found else None

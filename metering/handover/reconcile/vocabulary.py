@@ -36,11 +36,13 @@ def disjoint_counts(all_input: int, cache_read: int, cache_write: int, output: i
     return {"input": uncached, "cache_read": cache_read, "cache_write": cache_write, "output": output}
 
 
-def openai_usage(day: date, model: str, count: Callable[[str], int], requests: int | None, where: str) -> Line:
+def openai_usage(
+    day: date, model: str, batch: bool, count: Callable[[str], int], requests: int | None, where: str
+) -> Line:
     names = ("input_tokens", "input_cached_tokens", "input_cache_write_tokens", "output_tokens")
     all_input, cache_read, cache_write, output = map(count, names)
     counts = disjoint_counts(all_input, cache_read, cache_write, output, where)
-    return Line(day=day, model=model, counts=counts, requests=requests)
+    return Line(day=day, model=model, batch=batch, counts=counts, requests=requests)
 
 
 def openai_cost(day: date, line_item: str, dollars: Decimal, quantity: Decimal | None, quantity_unit: str) -> Line:
@@ -56,23 +58,27 @@ def openai_cost(day: date, line_item: str, dollars: Decimal, quantity: Decimal |
     return Line(
         day=day,
         model=re.sub(r" (?:text|audio|image)$", "", product.strip()),
+        batch=text.startswith("batch"),
         cost=Fraction(dollars),
         unit=unit,
         quantity=round(quantity * scale) if unit and scale and quantity is not None else None,
     )
 
 
-def anthropic_usage(day: date, model: str, counts: dict[str, int], searches: int, requests: int | None) -> list[Line]:
-    lines = [Line(day=day, model=model, counts=counts, requests=requests)]
+def anthropic_usage(
+    day: date, model: str, tier: str, counts: dict[str, int], searches: int, requests: int | None
+) -> list[Line]:
+    lines = [Line(day=day, model=model, batch="batch" in tier.lower(), counts=counts, requests=requests)]
     if searches:
         lines.append(Line(day=day, model=SEARCH_MODEL, counts={SEARCHES: searches}))
     return lines
 
 
-def anthropic_cost(day: date, model: str, cost_type: str, token_type: str, dollars: Fraction) -> Line:
+def anthropic_cost(day: date, model: str, tier: str, cost_type: str, token_type: str, dollars: Fraction) -> Line:
     cost_type = cost_type.lower()
     if cost_type == "web_search":
         return Line(day=day, model=SEARCH_MODEL, cost=dollars, unit=SEARCHES)
     if cost_type not in ("", "token", "tokens"):
         model = cost_type.replace("_", " ")
-    return Line(day=day, model=model, cost=dollars, unit=_ANTHROPIC_UNITS.get(token_type.lower()))
+    unit = _ANTHROPIC_UNITS.get(token_type.lower())
+    return Line(day=day, model=model, batch="batch" in tier.lower(), cost=dollars, unit=unit)

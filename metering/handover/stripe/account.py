@@ -30,6 +30,8 @@ class Account:
             raise Invalid(f"Set {KEY_ENV} to a secret or restricted key, which starts with sk_ or rk_.")
         self.mode = "test" if self._key[3:].startswith("test_") else "live"
         addresses: Any = {"api": base_url.rstrip("/").removesuffix("/v1")} if base_url else {}
+        # Otherwise the SDK writes an id of this machine into the home directory, and sends it along.
+        stripe.enable_telemetry = False
         self.api = stripe.StripeClient(self._key, base_addresses=addresses, max_network_retries=0).v1
 
     def call(self, request: Callable[[], T]) -> T:

@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import random
 import re
 from collections import defaultdict
 from decimal import Decimal
@@ -13,6 +14,7 @@ from hypothesis import strategies as st
 from metering.accounts.customers import CustomerChange, update_customer
 from metering.billing.closing import close_period
 from metering.billing.store import invoices_of
+from metering.handover.accounting import QuickBooksOptions, XeroOptions, focus_export, quickbooks_export, xero_export
 from metering.handover.accounting.sales import tax_shares
 from metering.ledger.adjustments import Adjustment, post_adjustments
 from metering.ledger.rerate import rerate
@@ -47,7 +49,10 @@ def totals(name, text):
     return found
 
 
-@pytest.mark.parametrize(("currency", "zone"), [("USD", "UTC"), ("JPY", "Asia/Tokyo"), ("KWD", "America/Los_Angeles")])
+@pytest.mark.parametrize(
+    ("database", "currency", "zone"),
+    [("postgresql", "USD", "America/Los_Angeles"), ("sqlite", "JPY", "Asia/Tokyo"), ("sqlite", "KWD", "UTC")],
+)
 def test_every_export_carries_each_documents_total(new_ledger, api_for, currency, zone):
     ledger = new_ledger(currency=currency, timezone=zone, seller=SELLER)
     office, open_month = busy_months(ledger)
@@ -62,6 +67,32 @@ def test_every_export_carries_each_documents_total(new_ledger, api_for, currency
             assert totals(name, response.text) == expected
             assert Fraction(response.headers["X-Metering-Control-Total"]) == sum(expected.values())
             assert response.headers["X-Metering-Final"] == str(month != open_month).lower()
+
+
+@sqlite_only
+@pytest.mark.parametrize("seed", range(4))
+def test_random_months_export_to_their_invoices_totals(new_ledger, seed):
+    dice = random.Random(seed)
+    ledger = new_ledger(currency=dice.choice(["USD", "JPY", "KWD"]))
+    office = Office(ledger, name="Müller 株式会社", tax_percent=dice.choice(["0", "7.7", "19"]))
+    for number in range(1, 7):
+        month = f"2025-{number:02}"
+        for _ in range(5):
+            office.use(f"2025-{dice.randint(1, number):02}-15", dice.randrange(10**7), dice.randrange(10**6))
+        office.price("m", input=f"{dice.uniform(0, 9):.7f}", output=f"{dice.uniform(0, 30):.7f}")
+        if dice.random() < 0.5:
+            rerate(ledger)
+        office.credit(f"{month}-01", f"{dice.uniform(1, 90):.0f}")
+        office.adjust(f"{month}-02", f"{dice.uniform(-60, 20):.4f}")
+        invoice = office.invoice(month)
+        xero, quickbooks = (
+            xero_export(ledger, month, XeroOptions()),
+            quickbooks_export(ledger, month, QuickBooksOptions()),
+        )
+        files = b"".join(focus_export(ledger, month).pieces), xero.file(xero.whole), quickbooks.file(quickbooks.whole)
+        for name, content in zip(COLUMNS, files, strict=True):
+            assert totals(name, content.decode()) == {invoice.number: Fraction(invoice.total_nanos, NANOS)}
+            assert "Müller 株式会社" in content.decode()
 
 
 @sqlite_only
@@ -138,6 +169,7 @@ def test_an_export_before_its_time_says_what_to_do(ledger, api):
         refused = api.get(f"/exports/{name}.csv?period=2025-11")
         assert (refused.status_code, refused.json()["error"]["code"]) == (409, "invoices_not_issued")
         assert api.get(f"/exports/{name}.csv", params={"period": 'x"\r\n'}).status_code == 400
+        assert api.get(f"/exports/{name}.csv?period=2025-01&customer_id=nobody").status_code == 404
         assert table(fetch(api, name, "2025-01").text) == []
 
 

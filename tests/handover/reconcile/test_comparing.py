@@ -1,3 +1,4 @@
+import random
 from decimal import Decimal
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from metering.ledger.rerate import rerate
 from metering.ledger.tables import entries
 from metering.pricing.exchange import ExchangeRateForm, add_exchange_rate
 from tests.support.billing import Office
+from tests.support.wire import WIRES
 
 FILES = Path(__file__).with_name("files")
 HEADER = "date,model,input_tokens,output_tokens,cost\n"
@@ -52,6 +54,49 @@ def test_each_planted_difference_is_found_under_its_cause(ledger, office):
     assert amounts(result.total.parts) == {"rate": "0.75", "estimated": "0.4", "unpriced": "0.7", "bypass": "1.52"}
     assert (result.total.provider_nanos, result.total.ledger_nanos) == (15_391_000_000, 12_021_000_000)
     assert (result.complete, result.notes, result.scope.name) == (True, (), "upstream u")
+
+
+@sqlite_only
+@pytest.mark.parametrize("seed", range(3))
+def test_no_money_is_lost_on_either_side_whatever_the_files_hold(ledger, office, seed):
+    dice = random.Random(seed)
+    office.price("s", input="0.7", output="3", web_search="0.01", request="0.001")
+    kinds = [{}, CANCELLED, {"details": {"web_searches": 2}}, {"reported_cost": "0.0123"}, {"flags": "usage_unknown"}]
+    for _ in range(25):
+        tokens = [dice.choice([0, dice.randrange(10**6)]) for _ in range(2)]
+        office.use(f"2025-11-0{dice.randint(1, 3)}", *tokens, model=dice.choice("msx"), **dice.choice(kinds))
+    recorded = sum(entry.cost_nanos or 0 for entry in office.entries())
+
+    def file(*columns):
+        columns = [*dice.choice([["model"], ["model"], []]), *columns]
+        rows = [
+            {"date": f"2025-11-0{day}", "model": dice.choice(["m", "s", "x", "y", "web search", ""])}
+            | {name: dice.choice([0, dice.randrange(9), dice.randrange(10**6)]) for name in columns if name != "model"}
+            for day in (1, 3, *dice.choices((1, 2, 3), k=6))
+        ]
+        lines = [["date", *columns], *([str(row[name]) for name in ("date", *columns)] for row in rows)]
+        return "\n".join(map(",".join, lines)), sum(row.get("cost", 0) for row in rows)
+
+    for _ in range(30):
+        counts = dice.choice(
+            [["tokens"], ["input_tokens", "output_tokens"], ["requests", "input_tokens", "output_tokens"]]
+        )
+        files = dice.choice([[file(*counts, "cost")], [file(*counts), file("cost")], [file("cost")]])
+        total = compare(ledger, *(text for text, _ in files)).total
+        assert total.provider_nanos == sum(cost for _, cost in files) * 10**9
+        assert abs(total.ledger_nanos - recorded) <= 3  # A day's searches and tokens are rounded apart.
+        assert sum(total.parts.values()) == total.gap_nanos
+
+
+@sqlite_only
+def test_a_stream_that_its_client_left_explains_the_providers_extra_tokens(proxy, upstream, clock):
+    clock("2031-01-15T12:00Z")
+    upstream.streams(words=2_000, gap_s=0.02, usage=None)
+    proxy.read_then_leave(WIRES["openai-chat"], words=5)
+    entry = proxy.entry()
+    cost = Decimal(entry.cost) + Decimal("0.0003")
+    row = f"2031-01-15,{entry.model},{entry.uncached_input_tokens},{entry.output_tokens + 30},{cost}"
+    assert amounts(compare(proxy.ledger, HEADER + row).total.parts) == {"estimated": "0.0003"}
 
 
 @sqlite_only
@@ -130,6 +175,21 @@ def test_the_providers_own_files_choose_their_upstream(ledger, office, names, up
     office.use("2025-11-13", 1_000_000, 100_000, cache_read_tokens=500_000, model=model, upstream=upstream)
     office.use("2025-11-13", 1_000_000, upstream="elsewhere")
     assert amounts(compare(ledger, *names).total.parts) == {"rate": "0.2", "bypass": bypass}
+
+
+@sqlite_only
+def test_batch_jobs_at_half_price_are_bypass_traffic_and_not_another_rate(ledger, office):
+    office.use("2025-11-13", 1_000_000, upstream="openai")
+    usage = "start_time,model,batch,num_model_requests,input_tokens\n1762992000,m,False,1,1000000\n"
+    usage += "1762992000,m,True,9,4000000"
+    cost = 'start_time,amount_value,line_item\n1762992000,2,"m, input"\n1762992000,4,"batch api | m, input"'
+    assert [(row.model, amounts(row.parts)) for row in compare(ledger, usage, cost).rows] == [
+        ("m", {}),
+        ("m (batch)", {"bypass": "4"}),
+    ]
+    office.price("m", service_tier="batch", input="1")
+    office.use("2025-11-13", 4_000_000, upstream="openai", service_tier="batch", usage_source="imported")
+    assert amounts(compare(ledger, usage, cost).total.parts) == {}
 
 
 @sqlite_only
@@ -239,12 +299,12 @@ def test_a_booking_is_taken_back_once_rerating_has_closed_the_gap(ledger, office
 
 @sqlite_only
 def test_a_month_is_not_booked_both_for_a_provider_and_for_one_of_its_upstreams(new_ledger):
-    upstreams = [{"name": name, "base_url": "http://127.0.0.1/v1", "provider": "openai"} for name in "uv"]
+    upstreams = [{"name": name, "base_url": "http://127.0.0.1/v1", "provider": "xai"} for name in "uv"]
     office = Office(new_ledger(upstreams=upstreams))
     office.spend("2025-11-01", "2", upstream="u")
     text = HEADER + "2025-11-01,m,1000000,0,3"
-    book(office.ledger, compare(office.ledger, text, provider="openai"))
-    with pytest.raises(Conflict, match="was booked for provider openai"):
+    book(office.ledger, compare(office.ledger, text, provider="xAI"))
+    with pytest.raises(Conflict, match="was booked for provider x-ai"):
         book(office.ledger, compare(office.ledger, text, upstream="u"))
 
 
