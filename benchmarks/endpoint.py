@@ -11,7 +11,8 @@ import sys
 import httptools
 import uvloop
 
-WORDS = ["The", "quick", "brown", "fox", "jumps", "over", "a", "lazy", "dog", "while", "seven", "tall", "ships", "sail", "past", "the", "old", "harbour"]
+SENTENCE = "The quick brown fox jumps over a lazy dog while seven tall ships sail past the old harbour"
+WORDS = SENTENCE.split()
 HEAD = {"id": "chatcmpl-9x8y7z6w5v4u3t2s1r0qponmlk", "created": 1_790_000_000, "model": "gpt-4o-2024-08-06"}
 
 

@@ -29,7 +29,8 @@ http {{
     upstream endpoint {{ server 127.0.0.1:{upstream}; keepalive 512; keepalive_requests 10000000; }}
     server {{
         listen 127.0.0.1:{port};
-        location / {{ proxy_pass http://endpoint; proxy_http_version 1.1; proxy_set_header Connection ""; proxy_buffering off; }}
+        proxy_http_version 1.1; proxy_set_header Connection ""; proxy_buffering off;
+        location / {{ proxy_pass http://endpoint; }}
     }}
 }}
 """

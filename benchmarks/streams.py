@@ -1,4 +1,4 @@
-"""One worker under many streams, long streams, and clients that leave or stall: `python -m benchmarks.streams [NAME...]`."""
+"""Many streams, long ones, and clients that leave or stall: `python -m benchmarks.streams [NAME...]`."""
 
 import asyncio
 import contextlib

@@ -113,7 +113,7 @@ def open_ledger(config: Config) -> Ledger:
             if kept[setting] != wanted and in_use:
                 raise Invalid(
                     f'{setting} is set to "{wanted}", but this ledger is kept in "{kept[setting]}", which is fixed '
-                    f'once it has an entry or credit. Set {setting} = "{kept[setting]}", or pass the server\'s --config.'
+                    f'once it has an entry or credit. Set {setting} = "{kept[setting]}", or pass the right --config.'
                 )
         connection.execute(tables.books.update().values(**units))
     return ledger

@@ -12,7 +12,7 @@ from metering.ledger.entries import Entry
 from metering.ledger.records import Record
 
 # Most requests settle sooner than this, and so are never written as open at all.
-STORE_OPEN_EVERY_S = 0.4
+STORE_OPEN_EVERY_S = 0.3
 
 
 class Replay:

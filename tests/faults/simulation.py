@@ -15,12 +15,12 @@ import time
 from collections import Counter, defaultdict
 from pathlib import Path
 
-import httpx
 import msgspec
 import psutil
 import sqlalchemy as sa
 
 from metering.config import Config
+from metering.db import DatabaseAway
 from metering.ledger import tables
 from metering.ledger.books import open_ledger
 from metering.ledger.entries import entry_of, is_live
@@ -33,7 +33,6 @@ from tests.support.sockets import wait_for
 from tests.support.upstream import Upstream
 
 LEASE_S = 3
-EXCUSED_S = 1
 KILLS = ("kill a worker", "kill a replica", "lose a disk")
 ROUND = (*KILLS, "kill a worker", "kill a replica", "stop the database", "freeze a replica")
 
@@ -100,12 +99,13 @@ class World:
     def _is_caught_up(self, replica):
         """Every journal on its disk has a live worker, whose entries are in the database but for a moment's worth."""
         journals = {folder.name for folder in replica.data_dir.glob("journal/worker_*")}
-        with contextlib.suppress(Exception), self.ledger.db.read() as connection:
-            recent = tables.workers.c.caught_up_to_ms > (time.time() - 0.75) * 1000
+        with contextlib.suppress(DatabaseAway), self.ledger.db.read() as connection:
+            renewed = tables.workers.c.lease_until_ms > (time.time() + LEASE_S - 1) * 1000
+            recent = renewed & (tables.workers.c.backlog_bytes < 20_000)
             return journals and journals <= set(connection.scalars(sa.select(tables.workers.c.id).where(recent)))
 
     def is_at_rest(self):
-        with contextlib.suppress(httpx.TransportError), self.ledger.db.read() as connection:
+        with contextlib.suppress(DatabaseAway), self.ledger.db.read() as connection:
             count = [
                 connection.scalar(sa.select(sa.func.count()).select_from(t))
                 for t in (tables.open_requests, holds, tables.workers)
@@ -113,8 +113,8 @@ class World:
             return count == [0, 0, 3] and all(self._is_caught_up(replica) for replica in self.replicas)
 
 
-def simulate(seed, requests, kills, callers=24):
-    """Returns what happened, and a list of everything that is wrong."""
+def simulate(seed, requests, kills, excused_s=1, callers=24):
+    """Returns what happened, and all that is wrong. Only the last `excused_s` of a deleted disk may be lost."""
     print(f"seed {seed}", flush=True)
     chance = random.Random(seed)
     with contextlib.ExitStack() as stack:
@@ -138,7 +138,7 @@ def simulate(seed, requests, kills, callers=24):
             wait_for(lambda: time.time() > ended_at + 1 and world.is_at_rest(), 60)
         except AssertionError:
             wrong.append("Open requests, holds or dead workers are left.")
-        figures, differences = audit(world, traffic.plans)
+        figures, differences = audit(world, traffic.plans, excused_s)
         wrong += differences + verify(world.ledger).examples
         wrong += [
             f"{replica.url} logged a traceback:\n{replica.log[replica.log.find('Traceback') :][:3000]}"
@@ -148,7 +148,7 @@ def simulate(seed, requests, kills, callers=24):
         return {"forwarded": traffic.forwarded, **world.faults, **figures}, wrong
 
 
-def audit(world, plans):
+def audit(world, plans, excused_s):
     charges, figures, wrong = defaultdict(list), Counter(), []
     live = sa.select(tables.entries, tables.end_users.c.text).join(
         tables.end_users, tables.end_users.c.id == tables.entries.c.end_user_id
@@ -162,18 +162,18 @@ def audit(world, plans):
             wrong.append("Records were set aside.")
     for one in plans:
         figures["seen to finish"] += one.seen_to_finish
-        if problem := judge(one, charges[one.number], world.lost_disks):
+        if problem := judge(one, charges[one.number], world.lost_disks, excused_s):
             if problem == "excused":
                 figures["excused"] += 1
             else:
-                wrong.append(f"{problem}: {one} {charges[one.number]}")
+                wrong.append(f"{problem}: {one} {charges[one.number]}; disks lost: {world.lost_disks}")
     return figures, wrong
 
 
-def judge(one, charges, lost_disks):
+def judge(one, charges, lost_disks, excused_s):
     def in_a_lost_second(moment):
         return any(
-            number == one.replica and moment > at - EXCUSED_S and one.started_at < at for number, at in lost_disks
+            number == one.replica and moment > at - excused_s and one.started_at < at for number, at in lost_disks
         )
 
     if one.forwarded > 1 or len(charges) > 1:
