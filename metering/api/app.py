@@ -120,7 +120,7 @@ class _Resource:
         ledger = self._ledger
         call = Call(ledger, await demand(ledger, request, endpoint.audience))
         _refuse_if_away(ledger.db)
-        body = b"" if request.method == "GET" else await _read_body(request, ledger.config.limits)
+        body = b"" if request.method == "GET" else await read_body(request, ledger.config.limits)
 
         def run() -> Response:
             arguments = arguments_of(endpoint, request.path_params, request.scope["query_string"], body)
@@ -134,7 +134,7 @@ def _refuse_if_away(db: Database) -> None:
         raise DatabaseAway("the database does not answer")
 
 
-async def _read_body(request: Request, limits: Limits) -> bytes:
+async def read_body(request: Request, limits: Limits) -> bytes:
     too_large = TooLarge(f"The body is over {limits.api_body_bytes:,} bytes, which limits.api_body_bytes allows.")
     if int(request.headers.get("content-length", 0)) > limits.api_body_bytes:
         raise too_large

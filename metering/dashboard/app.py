@@ -1,7 +1,208 @@
-from starlette.routing import BaseRoute
+"""Serves the declared screens: sign in, check the audience and the CSRF token, run the function in a thread."""
 
+import importlib
+import logging
+from collections.abc import Awaitable, Callable
+from functools import partial
+from pathlib import Path
+from urllib.parse import urlencode
+
+import anyio
+import msgspec
+from starlette.datastructures import QueryParams
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import RedirectResponse, Response
+from starlette.routing import BaseRoute, Mount, Route
+from starlette.staticfiles import StaticFiles
+
+from metering.accounts.access import authenticate
+from metering.accounts.sign_ins import SignIns
+from metering.api.app import Fault, in_thread, read_body
+from metering.dashboard.blocks import Notice, Page
+from metering.dashboard.posted import Posted, parse
+from metering.dashboard.rendering import Refused, render, render_page
+from metering.dashboard.routing import Done, Screen, declared
+from metering.dashboard.session import ROOT, Session, keep, news_of, session_of, tell
+from metering.dashboard.visit import Visit, url
+from metering.errors import Forbidden, Invalid, NotFound, Refusal, TooLarge, Unauthorized
 from metering.ledger.books import Ledger
+
+MODULES = (
+    *("overview", "usage", "requests", "entry"),
+    *("customers", "keys", "tokens", "prices", "budgets"),
+    *("periods", "reconcile", "exports", "invoices"),
+)
+# With the API's, still fewer than the pool has connections.
+THREADS = 3
+
+_SMALL_FORM_BYTES = 32 * 2**10
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; base-uri 'none'; "
+        "frame-ancestors 'none'"
+    ),
+    "Cache-Control": "no-store",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+_HEADINGS = {403: "Not allowed", 404: "Not found", 500: "Something went wrong", 503: "Not available just now"}
+
+Handler = Callable[[Request], Awaitable[Response]]
+log = logging.getLogger(__name__)
+
+
+def all_screens() -> list[Screen]:
+    for name in MODULES:
+        importlib.import_module(f"metering.dashboard.pages.{name}")
+    return list(declared.values())
 
 
 def routes(ledger: Ledger) -> list[BaseRoute]:
-    return []
+    site = _Site(ledger)
+    screens = [*all_screens(), Screen("/{unknown:path}", "any", _unknown)]
+    return [
+        *(Route(path, lambda _: RedirectResponse(ROOT)) for path in ("/", f"{ROOT}/")),
+        Mount(f"{ROOT}/static", StaticFiles(directory=Path(__file__).with_name("static"))),
+        site.route("/sign-in", site.sign_in, "GET", "POST"),
+        site.route("/sign-out", site.sign_out, "POST"),
+        *(site.route(screen.path, partial(site.visit, screen), "GET", "POST") for screen in screens),
+    ]
+
+
+def _unknown(_: Visit, unknown: str) -> Page:
+    raise NotFound("There is no such page.")
+
+
+class _Site:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._threads = anyio.CapacityLimiter(THREADS)
+        self._sign_ins = SignIns(ledger.config.limits.failed_sign_ins_per_minute)
+
+    def route(self, path: str, handler: Handler, *methods: str) -> Route:
+        async def respond(request: Request) -> Response:
+            try:
+                response = await handler(request)
+            except Refusal as refusal:
+                response = await self._failure(refusal)
+            except ClientDisconnect:
+                response = Response(status_code=400)
+            except Exception:
+                log.exception("%s %r failed", request.method, request.scope["path"])
+                response = await self._failure(Fault("The server failed. Its log has the details."))
+            response.headers.update(_HEADERS)
+            return response
+
+        return Route(ROOT + path, respond, methods=methods)
+
+    async def visit(self, screen: Screen, request: Request) -> Response:
+        ledger, session, query = self._ledger, session_of(request), request.query_params
+        try:
+            if not session.secret:
+                raise Unauthorized("")
+            principal = await in_thread(ledger.db, lambda: authenticate(ledger.db, session.secret))
+        except Unauthorized as refusal:
+            wanted = request.scope["raw_path"].decode("latin-1") + (f"?{query}" if query else "")
+            response = RedirectResponse(url("sign-in", next=None if wanted == ROOT else wanted), 303)
+            return keep(Session(), request, tell(refusal.message, request, response)) if session.secret else response
+        visit = Visit(ledger, principal, request.scope["path"], query)
+        if request.method == "POST":
+            # Only a visitor who could act is given room for an upload.
+            body = await self._body(request, small=not principal.is_among("unbound"))
+        elif "" in query.values():  # A form sends its empty fields too, which would clutter a URL that people share.
+            given = urlencode([pair for pair in query.multi_items() if pair[1]], safe=":")
+            return RedirectResponse(f"{visit.path}?{given}".rstrip("?"), 303)
+        else:
+            body = None
+        return await in_thread(ledger.db, partial(_answer, screen, visit, session, request, body), self._threads)
+
+    async def sign_in(self, request: Request) -> Response:
+        ledger, session = self._ledger, session_of(request)
+        body = await self._body(request, small=True) if request.method == "POST" else None
+
+        def form(status: int, message: str) -> Response:
+            page = render(ledger, "sign_in.html", status, csrf_token=session.csrf_token, message=message)
+            return keep(session, request, tell("", request, page))
+
+        def answer() -> Response:
+            if body is None:
+                return form(200, news_of(request))
+            try:
+                secret = _genuine(session, request, body).text("secret")
+                self._sign_ins.authenticate(ledger.db, secret, request.client.host if request.client else "")
+                wanted = request.query_params.get("next", "")
+                is_ours = wanted.startswith((f"{ROOT}/", f"{ROOT}?"))
+                return keep(Session(secret), request, RedirectResponse(wanted if is_ours else ROOT, 303))
+            except Refusal as refusal:
+                return _with_wait(refusal, form(refusal.status, refusal.message))
+
+        return await in_thread(ledger.db, answer)
+
+    async def sign_out(self, request: Request) -> Response:
+        _genuine(session_of(request), request, await self._body(request, small=True))
+        return keep(Session(), request, RedirectResponse(url("sign-in"), 303))
+
+    async def _body(self, request: Request, *, small: bool) -> bytes:
+        limits = self._ledger.config.limits
+        if not small:
+            return await read_body(request, limits)
+        try:
+            return await read_body(request, msgspec.structs.replace(limits, api_body_bytes=_SMALL_FORM_BYTES))
+        except TooLarge:
+            raise TooLarge(f"The form is over {_SMALL_FORM_BYTES:,} bytes.") from None
+
+    async def _failure(self, refusal: Refusal) -> Response:
+        values = {"heading": _heading(refusal), "message": refusal.message}
+        draw = partial(render, self._ledger, "failure.html", refusal.status, **values)
+        return _with_wait(refusal, await anyio.to_thread.run_sync(draw))
+
+
+def _answer(screen: Screen, visit: Visit, session: Session, request: Request, body: bytes | None) -> Response:
+    try:
+        visit.principal.require(screen.audience)
+        if body is not None:
+            return _act(screen, visit, session, request, _genuine(session, request, body))
+        shown = screen.show(visit, **request.path_params)
+        if isinstance(shown, Response):
+            return shown
+        response = render_page(screen, visit, session, shown, news := news_of(request))
+        return tell("", request, response) if news else response
+    except Refusal as refusal:
+        plain = Visit(visit.ledger, visit.principal, request.scope["path"], QueryParams())
+        response = render_page(screen, plain, session, Page(_heading(refusal), [Notice(refusal.message, "bad")]))
+        response.status_code = refusal.status
+        return _with_wait(refusal, response)
+
+
+def _act(screen: Screen, visit: Visit, session: Session, request: Request, posted: Posted) -> Response:
+    if posted.text("do") not in screen.actions:
+        raise Invalid("This page has no such form.")
+    audience, act = screen.actions[posted.text("do")]
+    visit.principal.require(audience)
+    try:
+        result = act(visit, posted, **request.path_params)
+    except Refusal as refusal:
+        page = screen.page(visit, **request.path_params)
+        return render_page(screen, visit, session, page, refused=Refused(posted, refusal))
+    if isinstance(result, Done):
+        return tell(result.news, request, RedirectResponse(result.then or visit.here(), 303))
+    return render_page(screen, visit, session, result)
+
+
+def _genuine(session: Session, request: Request, body: bytes) -> Posted:
+    """The form, if it comes from one of our own pages."""
+    posted = parse(request.headers.get("content-type", ""), body)
+    is_foreign = request.headers.get("sec-fetch-site", "same-origin") not in ("same-origin", "none")
+    if is_foreign or not session.accepts(posted.text("csrf_token")):
+        raise Forbidden("The form is out of date, or came from another site. Load the page again, and resend it.")
+    return posted
+
+
+def _heading(refusal: Refusal) -> str:
+    return _HEADINGS.get(refusal.status, "That did not work")
+
+
+def _with_wait(refusal: Refusal, response: Response) -> Response:
+    if refusal.retry_after_s is not None:
+        response.headers["Retry-After"] = str(refusal.retry_after_s)
+    return response
