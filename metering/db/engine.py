@@ -103,7 +103,8 @@ class Database:
         with self.read() as connection:
             known_versions = read_versions(connection)
             self._unanswered_since = None
-            for cache in list(self._caches.values()):
+            # Keys come last, so that no key is ever known without the budget and the prices that were made with it.
+            for cache in sorted(self._caches.values(), key=lambda cache: cache.name == "accounts"):
                 cache.current(connection, known_versions)
 
     @property
@@ -183,18 +184,26 @@ def _postgresql_url(text: str) -> sa.URL:
 
 
 def _prepare_sqlite(connection: sqlite3.Connection, _: object) -> None:
+    _use_write_ahead_log(connection)
     # FULL, because a journal segment is deleted on the strength of a commit. Without recursive triggers, REPLACE would
     # pass the triggers that keep entries unchanged. Secure deletion takes a forgotten name out of the file too.
-    for pragma in (
-        "journal_mode=WAL",
-        "synchronous=FULL",
-        "recursive_triggers=ON",
-        "foreign_keys=ON",
-        "secure_delete=FAST",
-    ):
+    for pragma in ("synchronous=FULL", "recursive_triggers=ON", "foreign_keys=ON", "secure_delete=FAST"):
         connection.execute(f"PRAGMA {pragma}")
     for name, function in SQLITE_FUNCTIONS.items():
         connection.create_function(name, 2, function, deterministic=True)
+
+
+def _use_write_ahead_log(connection: sqlite3.Connection) -> None:
+    # SQLite does not wait for its lock here, and processes that open a new file together would fail.
+    give_up_at = time.monotonic() + LOCK_WAIT_S
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode=WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > give_up_at:
+                raise
+            time.sleep(0.01)
 
 
 def _prepare_postgresql(connection: Any, _: object) -> None:

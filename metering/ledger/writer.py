@@ -21,6 +21,8 @@ from metering.times import now_ms
 log = logging.getLogger(__name__)
 
 BATCH_EVERY_S = 0.2
+# A batch costs a few milliseconds however small it is, so even a busy budgeted key gets them no faster than this.
+HURRIED_EVERY_S = 0.05
 RETRY_EVERY_S = 0.5
 
 
@@ -38,7 +40,8 @@ class Writer:
         self._leases = workers.LeaseWatch(ledger.config.lease_s)
         self._caught_up_to_ms = now_ms()
         self._next_round = 0.0
-        self._wake = threading.Event()
+        self._hurried = threading.Event()
+        self._wanted_now = threading.Event()
         self._waiting: SimpleQueue[Future[None]] = SimpleQueue()
         self._stopping = False
         self._thread = threading.Thread(target=self._run, name="writer", daemon=True)
@@ -47,20 +50,21 @@ class Writer:
         self._thread.start()
 
     def hurry(self) -> None:
-        """Asks for a batch now, because a hold is waiting to be released."""
-        self._wake.set()
+        """Asks for a batch soon, because a hold is waiting to be released."""
+        if not self._hurried.is_set():
+            self._hurried.set()
 
     def flush(self) -> Future[None]:
         """Done when what is now in the journal has been entered, or has been tried and could not be."""
         done: Future[None] = Future()
         self._waiting.put(done)
-        self._wake.set()
+        self._interrupt_wait()
         return done
 
     def stop(self, timeout_s: float) -> None:
         """Call it once the journal is closed. What cannot be entered in time stays on disk for the next start."""
         self._stopping = True
-        self._wake.set()
+        self._interrupt_wait()
         self._thread.join(timeout_s)
 
     def backlog(self) -> tuple[int, float]:
@@ -70,9 +74,14 @@ class Writer:
         oldest = min(filter(None, (reader.oldest_at_ms() for reader in readers)), default=None)
         return size, max(0, now_ms() - oldest) / 1000 if oldest else 0
 
+    def _interrupt_wait(self) -> None:
+        self._wanted_now.set()
+        self._hurried.set()
+
     def _run(self) -> None:
         while not self._stopping:
-            self._wake.clear()
+            self._wanted_now.clear()
+            self._hurried.clear()
             waiting = [self._waiting.get() for _ in range(self._waiting.qsize())]
             more = self._attempt(self._work)
             for done in waiting:
@@ -80,8 +89,8 @@ class Writer:
                     done.set_result(None)
             if self.trouble:
                 time.sleep(RETRY_EVERY_S)
-            elif not more:
-                self._wake.wait(BATCH_EVERY_S)
+            elif not (more or self._wanted_now.wait(HURRIED_EVERY_S)):
+                self._hurried.wait(BATCH_EVERY_S - HURRIED_EVERY_S)
         self._attempt(self._leave)
         if self.trouble:
             log.warning("Some usage is still in %s. It is entered at the next start.", self._journal.root)

@@ -11,6 +11,7 @@ from tests.support.service import CHAT
 from tests.support.sockets import free_port, wait_for
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+ASKING = {"stream_options": {"include_usage": True}}
 CONVERSATIONS = [
     [{"role": "user", "content": "Name three colours."}],
     [{"role": "system", "content": "Answer briefly."}, {"role": "user", "content": "What is the capital of France?"}],
@@ -46,7 +47,7 @@ def model_url():
 
 def ask(proxy, messages, stream):
     """The server's own counts, as the client sees them."""
-    response = proxy.call(model=MODEL, stream=stream, messages=messages, max_tokens=40)
+    response = proxy.call(model=MODEL, stream=stream, messages=messages, max_tokens=40, **(ASKING if stream else {}))
     pieces = [piece.removeprefix("data: ") for piece in response.text.split("\n\n") if piece]
     usage = json.loads(pieces[-1])["usage"]
     return usage["prompt_tokens"], usage["completion_tokens"]
@@ -61,13 +62,13 @@ def test_the_ledgers_counts_are_the_servers(serve, model_url):
 
 
 def test_counting_with_the_models_tokenizer_gives_the_servers_counts(serve, upstream, model_url):
-    """This server reports usage whether asked or not, so a go-between takes it out, and keeps it to compare."""
+    """A go-between asks for the usage of the very same answer, and keeps it from the proxy to compare."""
     said = []
 
     async def without_usage(call):
         await call.begin()
         async with httpx.AsyncClient(timeout=600) as client:
-            answer = await client.post(model_url + CHAT.route.removeprefix("/v1"), json=call.json)
+            answer = await client.post(model_url + CHAT.route.removeprefix("/v1"), json=call.json | ASKING)
         for piece in filter(None, answer.text.split("\n\n")):
             chunk = json.loads(piece.removeprefix("data: "))
             if usage := chunk.pop("usage", None):
