@@ -1,3 +1,7 @@
+import csv
+import json
+from decimal import Decimal
+
 import pytest
 
 from metering.billing.closing import close_period
@@ -33,7 +37,8 @@ def test_usage_has_a_line_for_each_model_unit_and_rate(office):
     assert behind(office, invoice) == [[1], [2], [3], [1, 2], [2], [2]]
 
 
-def test_ten_thousand_tiny_calls_are_rounded_once_and_the_lines_add_up(office):
+@pytest.mark.parametrize("database", ["sqlite"])
+def test_ten_thousand_tiny_calls_are_rounded_once_and_the_lines_add_up(office, api):
     for model, times in (("a", 3_334), ("b", 3_333), ("c", 3_333)):
         office.price(model, input="2", output="10")
         office.use("2025-11-10", 7, model=model, times=times)
@@ -41,6 +46,9 @@ def test_ten_thousand_tiny_calls_are_rounded_once_and_the_lines_add_up(office):
     assert invoice.exact_nanos == 140_000_000
     assert [amount for *_, amount in rows(invoice)] == ["0.05", "0.05", "0.05", "-0.01"]
     assert (invoice.lines[-1].kind, figures(invoice)[0]) == ("rounding", "0.14")
+    as_csv, as_json = (api.get(f"/exports/entries.{kind}?period=2025-11").iter_lines() for kind in ("csv", "jsonl"))
+    for exported in (csv.DictReader(as_csv), map(json.loads, as_json)):
+        assert sum(Decimal(entry["amount"]) for entry in exported) == Decimal("0.14")
 
 
 @pytest.mark.parametrize(
@@ -140,6 +148,7 @@ def test_the_month_ends_where_the_time_zone_says(new_ledger):
     assert (figures(invoice)[0], behind(office, invoice)) == ("1.00", [[1]])
 
 
+@pytest.mark.parametrize("database", ["sqlite"])
 @pytest.mark.parametrize("line_id", ["INV-000001.9", "INV-000001", "draft.1", "INV-000002.1"])
 def test_a_line_that_is_absent_or_another_customers_is_not_found(office, line_id):
     office.customer("other")

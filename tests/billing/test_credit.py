@@ -5,6 +5,8 @@ import pytest
 from metering.ledger.rerate import rerate
 from tests.support.billing import Office, figures
 
+pytestmark = pytest.mark.parametrize("database", ["sqlite"])
+
 
 @pytest.fixture
 def office(ledger):

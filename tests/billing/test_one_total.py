@@ -14,7 +14,6 @@ from metering.billing.disputes import entries_of_line
 from metering.billing.issuing import draft_invoices, issue_invoices
 from metering.billing.store import invoices_of
 from metering.errors import Conflict
-from metering.handover import accounting
 from metering.ledger.limits.credits import list_credits
 from metering.ledger.rerate import rerate
 from metering.times import month_of
@@ -103,7 +102,7 @@ def exact(nanos):
 
 
 @pytest.mark.parametrize(("seed", "currency"), [(31, "USD"), (1, "JPY"), (2, "KWD")])
-def test_entries_documents_balances_and_exports_come_to_one_total(new_ledger, clock, seed, currency):
+def test_entries_documents_balances_and_exports_come_to_one_total(new_ledger, api_for, clock, seed, currency):
     office = Office(new_ledger(currency=currency, timezone="America/Los_Angeles"))
     office.customer("prepaid", prepaid=True)
     office.customer("taxed", tax_percent="7.7")
@@ -118,8 +117,9 @@ def test_entries_documents_balances_and_exports_come_to_one_total(new_ledger, cl
     check_entries(office, documents)
     for customer_id in CUSTOMERS:
         check_credit(office, customer_id, [each for each in documents if each.customer_id == customer_id])
+    api = api_for(office.ledger)
     for month in MONTHS:
-        check_exports(office.ledger, month, [each for each in documents if each.period == month])
+        check_exports(api, month, [each for each in documents if each.period == month])
     assert office.differences() == []
 
 
@@ -172,17 +172,16 @@ def check_credit(office, customer_id, documents):
     assert office.available(customer_id) == left_after(MONTHS[-1]) + fractions
 
 
-def check_exports(ledger, month, documents):
-    def totals(content, number, *amounts):
+def check_exports(api, month, documents):
+    def totals(name, by, *amounts):
+        content = api.get(f"/exports/{name}.csv", params={"period": month}).raise_for_status().content
         found = Counter()
         for row in csv.DictReader(io.StringIO(content.decode("utf-8-sig"), newline="")):
-            found[row[number]] += sum(Decimal(row[name]) for name in amounts)
+            found[row[by]] += sum(Decimal(row[column] or 0) for column in amounts)
         return found
 
     expected = Counter({document.number: exact(document.total_nanos) for document in documents})
-    focus = b"".join(accounting.focus_export(ledger, month, None).pieces)
-    xero = accounting.xero_export(ledger, month, accounting.XeroOptions())
-    quickbooks = accounting.quickbooks_export(ledger, month, accounting.QuickBooksOptions())
-    assert totals(focus, "InvoiceId", "BilledCost") == expected
-    assert totals(xero.file(xero.whole), "*InvoiceNumber", "*UnitAmount", "TaxAmount") == expected
-    assert totals(quickbooks.file(quickbooks.whole), "*InvoiceNo", "*ItemAmount") == expected
+    assert totals("focus", "InvoiceId", "BilledCost") == expected
+    assert totals("xero", "*InvoiceNumber", "*UnitAmount", "TaxAmount") == expected
+    assert totals("quickbooks", "*InvoiceNo", "*ItemAmount") == expected
+    assert totals("entries", "currency", "amount").total() == sum(exact(each.exact_nanos) for each in documents)

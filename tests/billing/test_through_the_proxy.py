@@ -66,12 +66,10 @@ def test_a_server_killed_amid_an_invoice_run_bills_each_entry_once_when_run_agai
     office.credit("2025-11-01", "0.10", customer_id="default")
     succeed = upstream.script
     upstream.script = lambda call: call.answer(b"{}", 500) if len(upstream.calls) % 2 else succeed(call)
-    for number in range(200):
-        if number == 100:
-            with proxy.ledger.transaction():
-                proxy.call()
-        else:
-            proxy.call()
+    with proxy.ledger.transaction():
+        statuses = [proxy.call().status_code for _ in range(4)]
+    statuses += [proxy.call().status_code for _ in range(196)]
+    assert statuses == [500, 200] * 100
     proxy.entries(200)
     assert office.available("default") == Decimal("-0.2")
     for number in range(60):
