@@ -1,0 +1,157 @@
+"""What pages are made of. Each block is drawn by the template of its name in `templates/blocks`."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Literal
+
+import msgspec
+
+from metering import spreadsheet
+from metering.spreadsheet import csv_pieces
+
+Tone = Literal["", "good", "warn", "bad", "info", "quiet"]
+Span = Literal["full", "wide", "half", "narrow"]
+
+
+class Cell(msgspec.Struct, frozen=True):
+    """A value as it is shown. A file gets `exact` in its place, if there is one."""
+
+    text: str
+    href: str | None = None
+    exact: spreadsheet.Cell | msgspec.UnsetType = msgspec.UNSET
+    note: str = ""
+    """A second line, in smaller type."""
+    tone: Tone = ""
+    """Makes it a badge, or colours its bar."""
+    bar: float | None = None
+    """A share, from 0 to 1."""
+    code: bool = False
+
+
+class Link(msgspec.Struct, frozen=True):
+    text: str
+    href: str
+    is_current: bool = False
+
+
+class Block(msgspec.Struct, frozen=True, kw_only=True):
+    span: Span = "full"
+
+
+class Notice(Block, frozen=True):
+    text: str
+    tone: Tone = "info"
+    secret: str = ""
+
+
+class Stat(msgspec.Struct, frozen=True):
+    label: str
+    value: str
+    note: str = ""
+    href: str | None = None
+    change: str = ""
+    tone: Tone = "quiet"
+
+
+class Stats(Block, frozen=True):
+    items: Sequence[Stat]
+
+
+class Facts(Block, frozen=True):
+    title: str
+    rows: Mapping[str, Cell | str | None]
+    """Those with no value are left out."""
+
+
+class Item(msgspec.Struct, frozen=True):
+    title: str
+    text: str
+    tone: Tone = "warn"
+    link: Link | None = None
+
+
+class Items(Block, frozen=True):
+    title: str
+    items: Sequence[Item]
+    empty: str = ""
+
+
+class Steps(Block, frozen=True):
+    steps: Sequence[tuple[str, bool]]
+    """Each with whether it is done."""
+
+
+class Field(msgspec.Struct, frozen=True):
+    name: str
+    label: str = ""
+    value: str = ""
+    kind: Literal["text", "decimal", "date", "area", "check", "files", "hidden"] = "text"
+    choices: Mapping[str, str] | None = None
+    """Makes it a list to choose from: labels by value."""
+    hint: str = ""
+    required: bool = False
+
+
+class Form(Block, frozen=True):
+    """It posts to the page that it is on. `buttons` gives the label for each action's name."""
+
+    title: str
+    fields: Sequence[Field]
+    buttons: Mapping[str, str]
+    note: str = ""
+    folded: bool = True
+    is_final: bool = False
+    """Whether it cannot be undone."""
+
+
+class Search(Block, frozen=True):
+    """A form whose values go in the URL."""
+
+    fields: Sequence[Field]
+    presets: Sequence[Link] = ()
+    chips: Sequence[Link] = ()
+    """Further filters in force, each linking to the page without it."""
+    button: str = "Apply"
+    action: str | None = None
+    title: str = ""
+
+
+class Table(Block, frozen=True):
+    """`?csv=NAME` downloads all its rows. A heading that begins with `#` is that of a column of figures."""
+
+    name: str
+    title: str
+    headings: Sequence[str]
+    rows: Sequence[Sequence[Cell | str]]
+    empty: str = "There are none."
+    totals: Sequence[Sequence[Cell | str]] = ()
+    """Not in the file, where a spreadsheet would add them to the rest."""
+    note: str = ""
+    links: Sequence[Link] = ()
+    most_rows: int = 100
+    csv_form: str | None = None
+    """For a table that only a POST can make: the action that makes it, and so the form to send again."""
+
+    def window(self, page: str | None) -> range:
+        """The rows to show. A page that does not exist is the first."""
+        starts = {str(place): at for place, at in enumerate(range(0, len(self.rows), self.most_rows), 1)}
+        start = starts.get(page or "", 0)
+        return range(start, min(start + self.most_rows, len(self.rows)))
+
+    def csv(self) -> Iterator[bytes]:
+        header = [heading.removeprefix("#") for heading in self.headings]
+        return csv_pieces(header, ([_exact(cell) for cell in row] for row in self.rows))
+
+
+class Page(msgspec.Struct, frozen=True):
+    title: str
+    blocks: Sequence[Block | None]
+    subtitle: str = ""
+    links: Sequence[Link] = ()
+    parent: Link | None = None
+    badge: Cell | None = None
+
+
+def _exact(cell: Cell | str) -> spreadsheet.Cell:
+    if isinstance(cell, str):
+        return cell
+    return cell.text if cell.exact is msgspec.UNSET else cell.exact

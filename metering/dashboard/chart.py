@@ -1,0 +1,137 @@
+"""Amounts over time as stacked bars. Places are percentages, so a chart fills any width while its text keeps its size."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from decimal import Decimal
+
+import msgspec
+
+from metering.dashboard import wording
+from metering.dashboard.blocks import Block, Link
+from metering.dashboard.selection import Selection
+from metering.dashboard.visit import Visit
+from metering.ledger.rollups.calendar import HOUR_MS, Bucket, span_of
+from metering.money import format_decimal
+from metering.reports.usage import usage_report
+from metering.times import now_ms, to_datetime
+
+MAX_SERIES = 7
+MAX_BARS = 200
+
+_WIDTHS: dict[Bucket, int] = {"hour": HOUR_MS, "day": 24 * HOUR_MS, "week": 168 * HOUR_MS, "month": 730 * HOUR_MS}
+_TICK_FORMATS = {"hour": "%H:%M", "month": "%b %Y"}
+
+
+class Segment(msgspec.Struct, frozen=True):
+    series: int
+    x: float
+    y: float
+    height: float
+    title: str
+    href: str
+
+
+class Series(msgspec.Struct, frozen=True):
+    colour: int
+    """0 is that of the smallest groups, taken together."""
+    name: str
+    total: str
+    href: str | None
+
+
+class Chart(Block, frozen=True):
+    title: str
+    tabs: Sequence[Link]
+    legend: Sequence[Series] = ()
+    segments: Sequence[Segment] = ()
+    bar_width: float = 0
+    levels: Sequence[tuple[float, str]] = ()
+    ticks: Sequence[tuple[float, str]] = ()
+
+
+def spending_chart(
+    visit: Visit, selection: Selection, field: str, width: Bucket | None = None, tabs: Sequence[Link] = ()
+) -> Chart:
+    """Stacked by `field`. The bars are as wide as asked, or wider if there would be too many to tell apart."""
+    filters, zone, noun = selection.filters, visit.zone, "Revenue" if visit.principal.sees_costs else "Spending"
+    months = usage_report(visit.ledger, filters, (), "month").rows
+    if not months:
+        return Chart(noun, tabs)
+    from_ms = (months[0].bucket_ms or 0) if filters.from_ms is None else filters.from_ms
+    to_ms = max(now_ms(), (months[-1].bucket_ms or 0) + 1) if filters.to_ms is None else filters.to_ms
+    least = _WIDTHS[width or ("hour" if to_ms - from_ms <= 50 * HOUR_MS else "day")]
+    width = next((name for name, ms in _WIDTHS.items() if ms >= least and to_ms - from_ms <= ms * MAX_BARS), "month")
+    rows = usage_report(visit.ledger, filters, (field,), width).rows
+    totals: Counter[str | None] = Counter()
+    for row in rows:
+        totals[row.group[0]] += row.figures.amount_nanos
+    ranked = sorted(totals, key=lambda group: -abs(totals[group]))
+    named = [group for group in ranked if totals[group]][:MAX_SERIES]
+    colours = {group: place for place, group in enumerate(named, 1)}
+    stacks: defaultdict[int, Counter[int]] = defaultdict(Counter)
+    for row in rows:
+        stacks[row.bucket_ms or 0][colours.get(row.group[0], 0)] += row.figures.amount_nanos
+    narrowings = {colour: selection.narrowed(field, group) for group, colour in colours.items()}
+    legend = [
+        Series(
+            colour,
+            visit.name_of(field, group) if group or field not in ("model", "key_id") else "Adjustments",
+            visit.money(totals[group]),
+            selection.url("requests", **changes) if (changes := narrowings[colour]) else None,
+        )
+        for group, colour in colours.items()
+    ]
+    if any(stack[0] for stack in stacks.values()):
+        legend.append(Series(0, "Other", visit.money(sum(stack[0] for stack in stacks.values())), None))
+
+    spans = [span_of(width, from_ms, zone)]
+    while spans[-1][1] < max(to_ms, max(stacks, default=0) + 1):
+        spans.append(span_of(width, spans[-1][1], zone))
+    highest = max((sum(n for n in stack.values() if n > 0) for stack in stacks.values()), default=0)
+    lowest = min((sum(n for n in stack.values() if n < 0) for stack in stacks.values()), default=0)
+    if highest == lowest:
+        return Chart(noun, tabs)
+    levels = _levels(lowest, highest)
+    slot, scale = 100 / len(spans), 100 / (levels[-1] - levels[0])
+    bar_width = min(slot * 0.72, 7)
+    segments = []
+    for place, (start_ms, end_ms) in enumerate(spans):
+        if start_ms not in stacks:
+            continue
+        stack, up, down = stacks[start_ms], 0, 0
+        when = f"{wording.bucket(width, start_ms, zone)}: {visit.money(stack.total())}"
+        for series in legend:
+            if nanos := stack[series.colour]:
+                top, up, down = (up + nanos, up + nanos, down) if nanos > 0 else (down, up, down + nanos)
+                changes = selection.within(start_ms, end_ms) | (narrowings.get(series.colour) or {})
+                x, y = place * slot + (slot - bar_width) / 2, (levels[-1] - top) * scale
+                title, href = f"{when}\n{series.name}: {visit.money(nanos)}", selection.url("requests", **changes)
+                segments.append(Segment(series.colour, x, y, abs(nanos) * scale, title, href))
+    ticks = [
+        ((place + 0.5) * slot, _tick(visit, width, spans[place][0]))
+        for place in range(0, len(spans), math.ceil(len(spans) / 8))
+    ]
+    marks = [((levels[-1] - level) * scale, _level(level, visit.currency)) for level in levels]
+    return Chart(f"{noun} by {width}", tabs, legend, segments, bar_width, marks, ticks)
+
+
+def _levels(lowest: int, highest: int) -> list[int]:
+    """Round amounts, zero among them, that enclose both."""
+    rough = max((highest - lowest) // 5, 1)
+    step = next(size for digit in (1, 2, 5, 10) if (size := digit * 10 ** (len(str(rough)) - 1)) >= rough)
+    return list(range(lowest // step * step, highest + step, step))
+
+
+def _level(nanos: int, currency: str) -> str:
+    amount = Decimal(nanos).scaleb(-9)
+    for digits, letter in ((12, "T"), (9, "B"), (6, "M"), (3, "K")):
+        if abs(amount) >= 10**digits:
+            return wording.with_currency(format_decimal(amount.scaleb(-digits)) + letter, currency)
+    return wording.exact_money(amount, currency) if amount % 1 else wording.with_currency(f"{amount:.0f}", currency)
+
+
+def _tick(visit: Visit, width: Bucket, at_ms: int) -> str:
+    if width in _TICK_FORMATS:
+        return to_datetime(at_ms, visit.zone).strftime(_TICK_FORMATS[width])
+    return wording.day(at_ms, visit.zone, year=False)

@@ -1,0 +1,1 @@
+"""One module to a noun. Each declares its screens with `routing.screen`."""

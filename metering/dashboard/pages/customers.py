@@ -1,0 +1,174 @@
+"""Customers, with their balance and credit."""
+
+from metering.accounts.customers import Customer, CustomerChange, create_customer, get_customer, update_customer
+from metering.dashboard import wording
+from metering.dashboard.blocks import Cell, Facts, Field, Form, Link, Page, Stat, Stats, Table
+from metering.dashboard.pages.budgets import budget_table
+from metering.dashboard.pages.invoices import invoice_table
+from metering.dashboard.pages.keys import key_table
+from metering.dashboard.posted import Posted
+from metering.dashboard.routing import Done, screen
+from metering.dashboard.visit import BLANK, Visit, number, once, url
+from metering.ledger.adjustments import NewAdjustment, post_new_adjustment
+from metering.ledger.limits.balances import balance_of, roll_forward
+from metering.ledger.limits.credits import NewCredit, add_credit, list_credits
+from metering.ledger.rollups.figures import Figures
+
+_CLEARABLE = ("address", "email", "tax_id", "tax_note")
+
+
+@screen("/customers", "token")
+def customers(visit: Visit) -> Page:
+    month, costs = visit.this_month, visit.principal.sees_costs
+    spent = visit.this_month_by("customer_id")
+    with visit.ledger.db.read() as connection:
+        credit = {id: balance_of(connection, id) for id, customer in visit.customers.items() if customer.prepaid}
+    rows = []
+    for id, name in visit.customer_choices.items():
+        figures, href = spent.get(id, Figures()), url("requests", customer_id=id, period=month)
+        rows.append(
+            [
+                Cell(name, url("customers", id)),
+                Cell(id, code=True),
+                Cell("Prepaid", tone="info") if id in credit else Cell("Invoiced", tone="quiet"),
+                visit.amount(credit[id].available_nanos) if id in credit else BLANK,
+                number(figures.requests, href),
+                *([visit.amount(figures.margin_nanos, href)] if costs else []),
+                visit.amount(figures.amount_nanos, href),
+            ]
+        )
+    headings = ["Customer", "Id", "Billing", "#Credit left", "#Requests"]
+    headings += ["#Margin", "#Revenue"] if costs else ["#Spending"]
+    fields = [Field("id", "Id", hint="Short, and never changed.", required=True), *_fields(Customer(id=""))]
+    new = Form("New customer", fields, {"create": "Create customer"})
+    return Page("Customers", [new, Table("customers", "This month", headings, rows)])
+
+
+@customers.action("create")
+def create(visit: Visit, posted: Posted) -> Done:
+    made, _ = create_customer(visit.ledger.db, posted.read(Customer))
+    return Done(f"Created {made.name}.", url("customers", made.id))
+
+
+@screen("/customers/{id}", "token")
+def customer(visit: Visit, id: str) -> Page:
+    visit.principal.narrow(id)
+    with visit.ledger.db.read() as connection:
+        found = get_customer(connection, id)
+        balance, credits = balance_of(connection, id), list_credits(connection, id)
+    figures = visit.this_month_by("customer_id").get(id, Figures())
+    note = "Requests are refused at zero" if found.prepaid else "Credit, less uninvoiced usage"
+    requests = url("requests", customer_id=id, period=visit.this_month)
+    stats = [
+        Stat("This month", visit.money(figures.amount_nanos), wording.counted(figures.requests, "request"), requests),
+        Stat("Credit available" if found.prepaid else "Balance", visit.money(balance.available_nanos), note),
+        Stat("Credited", visit.money(balance.credited_nanos), "Bought and granted, less refunds"),
+        Stat("Held", visit.money(balance.held_nanos), "For requests under way"),
+    ]
+    details = {
+        "Address": found.address,
+        "Email": found.email,
+        "Tax id": found.tax_id,
+        "Tax": " · ".join(filter(None, (f"{found.tax_percent}%", found.tax_note))),
+        "Payment due": f"In {wording.counted(found.payment_days, 'day')}",
+    }
+    credit_rows = [
+        [
+            visit.day(each.booked_at_ms),
+            Cell(wording.label(each.kind)),
+            Cell(each.reason or ""),
+            visit.amount(each.amount_nanos),
+        ]
+        for each in reversed(credits)
+    ]
+    blocks = [
+        Stats(stats),
+        Facts("Details", details, span="half"),
+        Table("credit", "Credit", ["Booked", "Kind", "Reason", "#Amount"], credit_rows, "No credit yet.", span="half"),
+        Form("Edit details", _fields(found), {"update": "Save"}),
+        _credit_form(visit),
+        _adjustment_form(visit),
+        _months(visit, id),
+        invoice_table(visit, "Invoices", customer_id=id),
+        key_table(visit, "Keys", id),
+        budget_table(visit, "Budgets", customer_id=id),
+    ]
+    links = [
+        Link("Usage", url(customer_id=id)),
+        Link("Draft invoice", url("customers", id, "drafts", visit.this_month)),
+    ]
+    badge = Cell("Prepaid", tone="info") if found.prepaid else None
+    return Page(found.name, blocks, found.id, links, Link("Customers", url("customers")), badge)
+
+
+@customer.action("update")
+def update(visit: Visit, posted: Posted, id: str) -> Done:
+    change = posted.read(CustomerChange, *_CLEARABLE, prepaid=bool(posted.text("prepaid")))
+    update_customer(visit.ledger.db, id, change)
+    return Done("Saved. Invoices that are issued already stay as they are.")
+
+
+@customer.action("credit")
+def credit(visit: Visit, posted: Posted, id: str) -> Done:
+    added, _ = add_credit(visit.ledger, id, posted.read(NewCredit))
+    return Done(f"Booked a {added.kind} of {visit.money(added.amount_nanos)}.")
+
+
+@customer.action("adjust")
+def adjust(visit: Visit, posted: Posted, id: str) -> Done:
+    new = posted.read(NewAdjustment, customer_id=id)
+    with visit.ledger.transaction() as books:
+        entry, _ = post_new_adjustment(books, new)
+    return Done(f"Booked an adjustment of {visit.money(entry.amount_nanos or 0)} as entry {entry.id}.")
+
+
+def _fields(customer: Customer) -> list[Field]:
+    return [
+        Field("name", "Name", customer.name),
+        Field("email", "Email", customer.email or ""),
+        Field("address", "Address", customer.address or "", "area"),
+        Field("tax_id", "Tax id", customer.tax_id or ""),
+        Field("tax_percent", "Tax percent", customer.tax_percent, "decimal", required=True),
+        Field("tax_note", "Tax note", customer.tax_note or "", hint="Such as “Reverse charge”."),
+        Field("payment_days", "Days to pay", str(customer.payment_days), "decimal", required=True),
+        Field("prepaid", "Prepaid", "true" * customer.prepaid, "check", hint="Requests are refused without credit."),
+    ]
+
+
+def _credit_form(visit: Visit) -> Form:
+    fields = [
+        once(),
+        Field("kind", "Kind", choices={kind: wording.label(kind) for kind in ("purchase", "grant", "refund")}),
+        Field("amount", "Amount", kind="decimal", hint=f"In {visit.currency}, before tax.", required=True),
+        Field("reason", "Reason"),
+        Field("booked_at", "Booked on", kind="date", hint="Leave it empty for now."),
+    ]
+    return Form("Add or refund credit", fields, {"credit": "Book credit"}, span="half")
+
+
+def _adjustment_form(visit: Visit) -> Form:
+    fields = [
+        once(),
+        Field("category", "Category", choices={name: wording.label(name) for name in ("fee", "goodwill", "true_up")}),
+        Field("amount", "Amount", hint=f"In {visit.currency}. A negative one gives back.", required=True),
+        Field("reason", "Reason", hint="It is printed on the invoice.", required=True),
+        Field("booked_at", "Booked on", kind="date", hint="Leave it empty for now."),
+    ]
+    return Form("Book a fee or goodwill", fields, {"adjust": "Book adjustment"}, span="half")
+
+
+def _months(visit: Visit, customer_id: str) -> Table:
+    rows = []
+    for roll in reversed(roll_forward(visit.ledger, customer_id)):
+        month, href = roll.month, url("requests", customer_id=customer_id, period=roll.period)
+        added = roll.opening_nanos, month.bought_nanos, month.granted_nanos, -month.refunded_nanos
+        rows.append(
+            [
+                Cell(wording.month(month.start_ms, visit.zone), href, roll.period),
+                *map(visit.amount, added),
+                visit.amount(-month.used_nanos, href),
+                *map(visit.amount, (month.billed_nanos, roll.closing_nanos)),
+            ]
+        )
+    headings = ["Month", "#Opening", "#Bought", "#Granted", "#Refunded", "#Used", "#Invoiced", "#Closing"]
+    return Table("balance", "Balance by month", headings, rows, most_rows=12)

@@ -1,0 +1,109 @@
+"""One entry, and the arithmetic of its figures."""
+
+from decimal import Decimal
+
+from metering import pricing
+from metering.dashboard import wording
+from metering.dashboard.blocks import Block, Cell, Facts, Link, Notice, Page, Span, Table
+from metering.dashboard.pages.requests import entry_table, status_of
+from metering.dashboard.routing import screen
+from metering.dashboard.visit import Visit, number, url
+from metering.errors import NotFound
+from metering.ledger.charging import is_free, reported_cost_of
+from metering.ledger.entries import Entry
+from metering.ledger.rollups.figures import figures_of
+from metering.pricing.explaining import describe
+from metering.reports.filters import Filters
+from metering.reports.listing import get_entry, list_entries
+from metering.reports.views import EntryView, entry_views
+
+_FLAGS = {
+    "unpriced": "No price applied to this request, so it has no amount yet.",
+    "partly_priced": "It used a unit that has no rate of its own.",
+    "doubtful_usage": "The upstream's counts made no sense, so they were counted or clamped here.",
+    "hidden_usage": "Its tokens were counted here, and it may have used reasoning or tools that could not be seen.",
+    "usage_unknown": "The upstream may have done the work, but nothing shows it, so nothing is charged.",
+}
+
+
+@screen("/requests/{id}", "any")
+def entry(visit: Visit, id: str) -> Page:
+    customer_id, key_id = visit.principal.narrow()
+    costs = visit.principal.sees_costs
+    with visit.ledger.db.read() as connection:
+        wanted = int(id) if id.isdecimal() and len(id) < 19 else 0
+        found = get_entry(connection, wanted, Filters(customer_id=customer_id, key_id=key_id))
+        if found is None:
+            raise NotFound("There is no such entry.")
+        (view,) = entry_views(connection, [found], visit.currency, costs=costs)
+        rates = pricing.load_rates(connection, (found.cost_rates_id, found.sell_rates_id))
+        same = Filters(customer_id=customer_id, key_id=key_id, request_id=found.request_id)
+        history = list_entries(connection, same).entries if found.request_id else []
+    blocks: list[Block] = [Notice(_FLAGS.get(flag, flag), "warn") for flag in found.flag_list]
+    blocks.append(_arithmetic(visit, found, "Amount", found.amount_nanos, rates.get(found.sell_rates_id or 0)))
+    if costs:
+        blocks.append(_arithmetic(visit, found, "Cost", found.cost_nanos, rates.get(found.cost_rates_id or 0)))
+    blocks += _facts(visit, found, view)
+    if len(history) > 1:
+        blocks.append(entry_table(visit, "This request's corrections", history, []))
+    title = f"Entry {found.id}"
+    return Page(title, blocks, found.request_id or "", parent=Link("Requests", url("requests")), badge=status_of(found))
+
+
+def _arithmetic(visit: Visit, entry: Entry, name: str, nanos: int | None, rates: pricing.Rates | None) -> Table:
+    lines = pricing.lines(rates, entry.usage, entry.requests, reported_cost_of(entry)) if rates else []
+    rows: list[list[Cell | str]] = [
+        [
+            Cell(
+                wording.label(line.unit), note=f"at the {line.rate_of.replace('_', ' ')} rate" if line.rate_of else ""
+            ),
+            number(line.quantity),
+            visit.exact(line.unit_price, note="" if line.per == 1 else "per million"),
+            visit.exact(line.amount),
+        ]
+        for line in lines
+    ]
+    total = visit.exact(None if nanos is None else Decimal(f"{nanos}e-9"))
+    if entry.request_id is None:
+        rows = [[wording.label(entry.category or entry.kind), "", "", total]]
+    empty = "It is free: it failed, or nothing is known of its usage." if is_free(entry) else "No price applied."
+    # Where a rate comes from can show a markup.
+    source = f"From {describe(rates, visit.currency)}." if rates and visit.principal.sees_costs else ""
+    headings = ["Unit", "#Quantity", "#Rate", f"#{name}"]
+    span: Span = "half" if visit.principal.sees_costs else "full"
+    return Table(name.lower(), name, headings, rows, empty, [["Total", "", "", total]], source, span=span)
+
+
+def _facts(visit: Visit, entry: Entry, view: EntryView) -> list[Facts]:
+    def filtered(name: str, value: str | None) -> Cell | None:
+        return Cell(value, url("requests", **{name: value})) if value else None
+
+    is_request = entry.request_id is not None
+    who: dict[str, Cell | str | None] = {
+        "Customer": visit.customer(entry.customer_id),
+        "Key": visit.key(entry.key_id) if entry.key_id else None,
+        "End user": filtered("end_user", view.end_user),
+        **{f"Tag {name}": Cell(value, url("requests", tag=f"{name}:{value}")) for name, value in view.tags.items()},
+        "Started": wording.moment(entry.started_at_ms, visit.zone),
+        "Booked": wording.moment(entry.booked_at_ms, visit.zone),
+        "Corrects": Cell(f"Entry {entry.corrects}", url("requests", entry.corrects)) if entry.corrects else None,
+        "Reason": view.reason,
+    }
+    took_ms = entry.settled_at_ms - entry.started_at_ms if entry.kind == "usage" and entry.status else None
+    what: dict[str, Cell | str | None] = {
+        "Model": filtered("model", entry.model),
+        "Asked for": entry.requested_model if entry.requested_model != entry.model else None,
+        "Upstream": entry.upstream,
+        "Protocol": entry.protocol and f"{entry.protocol}{', streamed' if entry.stream else ''}",
+        "Service tier": entry.service_tier,
+        "HTTP status": str(entry.status or ""),
+        "Upstream's id": entry.upstream_response_id,
+        "Counts from": wording.label(entry.usage_source),
+        "Tokens": f"{figures_of(entry).input_tokens:,} in, {entry.output_tokens:,} out",
+        "Of which reasoning": f"{entry.reasoning_tokens:,}" if entry.reasoning_tokens else None,
+        "First token after": None if entry.first_token_ms is None else f"{entry.first_token_ms:,} ms",
+        "Took": None if took_ms is None else f"{took_ms / 1000:,.1f} s",
+    }
+    if not is_request:
+        return [Facts("Booking", who)]
+    return [Facts("Booking", who, span="half"), Facts("Request", what, span="half")]

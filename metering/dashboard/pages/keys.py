@@ -1,0 +1,132 @@
+"""API keys. A secret is shown once, in the answer to the form that made it."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from metering.accounts.keys import Key, KeyChange, NewKey, create_key, no_such_key, revoke_key, rotate_key, update_key
+from metering.dashboard import wording
+from metering.dashboard.blocks import Cell, Facts, Field, Form, Link, Notice, Page, Table
+from metering.dashboard.pages.budgets import budget_table
+from metering.dashboard.posted import Posted
+from metering.dashboard.routing import Done, screen
+from metering.dashboard.visit import Visit, number, url
+from metering.ledger.rollups.figures import Figures
+from metering.text import parse_tags
+from metering.times import format_time, now_ms
+
+_CLEARABLE = ("expires_at", "requests_per_minute", "max_concurrent")
+
+
+@screen("/keys", "token")
+def keys(visit: Visit) -> Page:
+    name, *rest = _fields(Key(id="", name=""))
+    owner = Field("customer_id", "Customer", "default", choices=visit.customer_choices)
+    new = Form("New key", [name, owner, *rest], {"create": "Create key"})
+    return Page("Keys", [new, key_table(visit, "All keys")])
+
+
+@keys.action("create")
+def create(visit: Visit, posted: Posted) -> Page:
+    made, secret = create_key(visit.ledger.db, posted.read(NewKey, **_lists(posted)), visit.zone)
+    return with_secret(keys.page(visit), f"Created the key “{made.name}”.", secret)
+
+
+@screen("/keys/{id}", "any")
+def key(visit: Visit, id: str) -> Page:
+    if (found := visit.keys.get(id)) is None:
+        raise no_such_key()
+    facts: dict[str, Cell | str | None] = {
+        "Customer": visit.customer(found.customer_id),
+        "Secret": Cell(found.hint, code=True),
+        "Tags": _tags(found),
+        "Created": visit.day(found.created_at_ms),
+        "Revoked": None if found.revoked_at_ms is None else visit.day(found.revoked_at_ms),
+    }
+    limits = {
+        "Models": ", ".join(found.models) or "All",
+        "Upstreams": ", ".join(found.upstreams) or "All",
+        "Requests a minute": wording.count(found.requests_per_minute) if found.requests_per_minute else "No limit",
+        "Requests at once": wording.count(found.max_concurrent) if found.max_concurrent else "No limit",
+        "Expires": "Never" if found.expires_at_ms is None else wording.moment(found.expires_at_ms, visit.zone),
+    }
+    rotation = "The old secret stops working at once. The key keeps its history and its budgets."
+    revocation = "It stops working at once and for good. Its history stays."
+    forms = [
+        Form("Edit key", _fields(found), {"update": "Save"}),
+        Form("Replace the secret", [], {"rotate": "Replace the secret"}, rotation, is_final=True, span="half"),
+        Form("Revoke", [], {"revoke": "Revoke this key"}, revocation, is_final=True, span="half"),
+    ]
+    blocks = [
+        Facts("Details", facts, span="half"),
+        Facts("Limits", limits, span="half"),
+        budget_table(visit, "Budgets", key_id=id),
+        *(forms if found.revoked_at_ms is None else []),
+    ]
+    links = [Link("Usage", url(key_id=id)), Link("Requests", url("requests", key_id=id))]
+    parent = Link("Keys", url("keys")) if visit.principal.is_among(keys.audience) else None
+    return Page(found.name, blocks, found.id, links, parent, _status(found))
+
+
+@key.action("update")
+def update(visit: Visit, posted: Posted, id: str) -> Done:
+    update_key(visit.ledger.db, id, posted.read(KeyChange, *_CLEARABLE, **_lists(posted)), visit.zone)
+    return Done("Saved. Past requests keep the tags that they had.")
+
+
+@key.action("rotate")
+def rotate(visit: Visit, _: Posted, id: str) -> Page:
+    secret = rotate_key(visit.ledger.db, id)[1]
+    return with_secret(key.page(visit, id=id), "The key has a new secret.", secret)
+
+
+@key.action("revoke")
+def revoke(visit: Visit, _: Posted, id: str) -> Done:
+    return Done(f"Revoked the key “{revoke_key(visit.ledger.db, id).name}”.")
+
+
+def with_secret(page: Page, news: str, secret: str) -> Page:
+    notice = Notice(f"{news} Copy its secret now, since it is never shown again.", "good", secret)
+    return replace(page, blocks=[notice, *page.blocks])
+
+
+def key_table(visit: Visit, title: str, customer_id: str | None = None) -> Table:
+    spent, rows = visit.this_month_by("key_id"), []
+    for each in reversed(visit.keys.values()):
+        if customer_id in (None, each.customer_id):
+            figures, href = spent.get(each.id, Figures()), url("requests", key_id=each.id, period=visit.this_month)
+            names = visit.key(each.id), visit.customer(each.customer_id), Cell(each.hint, code=True), Cell(_tags(each))
+            rows.append(
+                [*names, _status(each), number(figures.requests, href), visit.amount(figures.amount_nanos, href)]
+            )
+    headings = ["Key", "Customer", "Secret", "Tags", "Status", "#Requests", "#This month"]
+    return Table("keys", title, headings, rows, "No keys yet.")
+
+
+def _status(key: Key) -> Cell:
+    status = key.status(now_ms())
+    return Cell(wording.label(status), tone="good" if status == "active" else "quiet")
+
+
+def _tags(key: Key) -> str:
+    return ", ".join(f"{name}={value}" for name, value in key.tags.items())
+
+
+def _fields(key: Key) -> list[Field]:
+    expiry = "" if key.expires_at_ms is None else format_time(key.expires_at_ms)
+    return [
+        Field("name", "Name", key.name, required=True),
+        Field("tags", "Tags", _tags(key), hint="Such as team=search, env=prod."),
+        Field("models", "Models", ", ".join(key.models), hint="Such as gpt-5*, o3. Empty allows all."),
+        Field("upstreams", "Upstreams", ", ".join(key.upstreams), hint="Empty allows all."),
+        Field("expires_at", "Expires", expiry, hint="As 2030-01-31, or a time. Empty is never."),
+        Field("requests_per_minute", "Requests a minute", str(key.requests_per_minute or ""), "decimal"),
+        Field("max_concurrent", "Requests at once", str(key.max_concurrent or ""), "decimal"),
+    ]
+
+
+def _lists(posted: Posted) -> dict[str, Any]:
+    return {
+        "tags": parse_tags(posted.text("tags"), "tags"),
+        **{name: posted.listed(name) for name in ("models", "upstreams")},
+    }

@@ -1,0 +1,133 @@
+"""Compares a month with a provider's files, and books the difference.
+
+Nothing is stored between the two steps: the page that shows a comparison carries its files, for the form that books it.
+"""
+
+import base64
+import zlib
+from decimal import Decimal
+
+import msgspec
+from msgspec.structs import replace
+
+from metering.dashboard import wording
+from metering.dashboard.blocks import Block, Cell, Field, Form, Link, Notice, Page, Stat, Stats, Table
+from metering.dashboard.posted import Posted
+from metering.dashboard.routing import screen
+from metering.dashboard.visit import Visit, url
+from metering.errors import Invalid
+from metering.handover.reconcile import CAUSES, LABELS, REMEDIES, Reconciliation, Row, book, reconcile_files
+from metering.money import format_nanos
+from metering.times import month_bounds
+
+Files = list[tuple[str, bytes]]
+
+_OPTIONS = ("upstream", "currency")
+_SHORT = {"rate": "Rate", "estimated": "Estimated", "unpriced": "Unpriced", "bypass": "Bypass"}
+
+
+@screen("/periods/{month}/reconcile", "unbound")
+def reconcile(visit: Visit, month: str) -> Page:
+    title = wording.month(month_bounds(month, visit.zone)[0], visit.zone)
+    upstreams = {"": "As the file says"} | {each.name: each.name for each in visit.ledger.config.upstreams}
+    kinds = (
+        "OpenAI's or Anthropic's usage and cost files, or a CSV of date, model, input_tokens, output_tokens and cost."
+    )
+    fields = [
+        Field("file", "The provider's files", kind="files", hint=kinds, required=True),
+        Field("upstream", "Upstream", choices=upstreams),
+        Field("currency", "Currency", hint="If the file does not name it."),
+    ]
+    form = Form("Compare with a provider", fields, {"compare": "Compare"}, "Comparing changes nothing.", folded=False)
+    return Page(
+        "Reconcile",
+        [form],
+        f"The ledger against a provider's bill for {title}",
+        parent=Link(title, url("periods", month)),
+    )
+
+
+@reconcile.action("compare", "unbound")
+@reconcile.action("again", "unbound")
+def compare(visit: Visit, posted: Posted, month: str) -> Page:
+    return _shown(visit, posted, _compared(visit, posted, month), [])
+
+
+@reconcile.action("book")
+def book_difference(visit: Visit, posted: Posted, month: str) -> Page:
+    causes = [cause for cause in CAUSES if posted.text(cause)]
+    booking = book(visit.ledger, _compared(visit, posted, month), causes)
+    news = f"Booked {wording.counted(len(booking.entries), 'cost adjustment')}. No customer's bill changes."
+    return _shown(visit, posted, booking.result, [Notice(news, "good")])
+
+
+def _compared(visit: Visit, posted: Posted, month: str) -> Reconciliation:
+    upstream, currency = (posted.text(name) or None for name in _OPTIONS)
+    return reconcile_files(visit.ledger, _files(visit, posted), period=month, upstream=upstream, currency=currency)
+
+
+def _files(visit: Visit, posted: Posted) -> Files:
+    if not posted.text("carried"):
+        return posted.files
+    try:
+        packed = base64.urlsafe_b64decode(posted.text("carried"))
+        most_bytes = visit.ledger.config.limits.api_body_bytes
+        return msgspec.msgpack.decode(zlib.decompressobj().decompress(packed, most_bytes), type=Files)
+    except (ValueError, zlib.error, msgspec.DecodeError):
+        raise Invalid("The files did not come back whole. Upload them again.") from None
+
+
+def _shown(visit: Visit, posted: Posted, result: Reconciliation, blocks: list[Block]) -> Page:
+    def amount(nanos: int) -> Cell:
+        return Cell(wording.money(nanos, result.currency), exact=Decimal(format_nanos(nanos)))
+
+    def figures(row: Row) -> list[Cell]:
+        return [
+            amount(n)
+            for n in (row.provider_nanos, row.ledger_nanos, row.gap_nanos, *map(row.parts.__getitem__, CAUSES))
+        ]
+
+    total, left = result.total, result.open
+    days = f"{result.days[0]} to {result.days[-1]}, UTC"
+    stats = [
+        Stat("Provider", amount(total.provider_nanos).text, days),
+        Stat("Ledger", amount(total.ledger_nanos).text, f"Cost of {result.scope.name}"),
+        Stat("Gap", amount(total.gap_nanos).text, "Provider less ledger"),
+        Stat("Still open", amount(sum(left.values())).text, "Not yet booked"),
+    ]
+    causes = [
+        [
+            Cell(LABELS[cause], note=REMEDIES[cause] if left[cause] else ""),
+            *map(amount, (total.parts[cause], result.booked[cause], left[cause])),
+        ]
+        for cause in CAUSES
+    ]
+    columns = ["#Provider", "#Ledger", "#Gap", *(f"#{_SHORT.get(cause, LABELS[cause])}" for cause in CAUSES)]
+    models = [[Cell(row.model or "(no model)"), *figures(row)] for row in result.by_model]
+    differing = [[Cell(str(row.day)), Cell(row.model), *figures(row)] for row in result.rows if any(row.parts.values())]
+    tables = [
+        Table("causes", "The gap by cause", ["Cause", "#Amount", "#Booked", "#Open"], causes),
+        Table("models", "By model", ["Model", *columns], models, totals=[[Cell("Total"), *figures(total)]]),
+        Table("days", "Days that differ", ["Day", "Model", *columns], differing, "Every day agrees."),
+    ]
+    tables = [replace(table, csv_form="again", most_rows=max(len(table.rows), 1)) for table in tables]
+    packed = base64.urlsafe_b64encode(zlib.compress(msgspec.msgpack.encode(_files(visit, posted)))).decode()
+    carried = [Field(name, value=posted.text(name), kind="hidden") for name in _OPTIONS]
+    carried.append(Field("carried", value=packed, kind="hidden"))
+    accepted = [
+        Field(cause, f"{LABELS[cause]}: {amount(left[cause]).text}", "true", "check") for cause in CAUSES if left[cause]
+    ]
+    buttons = {"again": "Compare again"} | ({"book": "Book as cost adjustments"} if accepted else {})
+    note = (
+        "What you accept changes cost and margin, and no customer's bill." if accepted else "Nothing is left to book."
+    )
+    form = Form(
+        "Accept the difference",
+        [*carried, *(accepted if visit.principal.is_admin else [])],
+        buttons,
+        note,
+        folded=False,
+    )
+    blocks += [*(Notice(note, "warn") for note in result.notes), Stats(stats), tables[0], form, *tables[1:]]
+    page = reconcile.page(visit, month=result.period)
+    return replace(page, blocks=blocks, links=[Link("Other files", visit.path)])

@@ -1,0 +1,52 @@
+"""Tokens, by which people sign in."""
+
+from metering.accounts.tokens import NewToken, create_token, list_tokens, revoke_token
+from metering.dashboard import wording
+from metering.dashboard.blocks import Cell, Field, Form, Page, Table
+from metering.dashboard.pages.keys import with_secret
+from metering.dashboard.posted import Posted
+from metering.dashboard.routing import Done, screen
+from metering.dashboard.visit import Visit
+
+
+@screen("/tokens", "admin")
+def tokens(visit: Visit) -> Page:
+    with visit.ledger.db.read() as connection:
+        found = list_tokens(connection)[::-1]
+    rows = [
+        [
+            Cell(each.name),
+            Cell(wording.label(each.role)),
+            visit.customer(each.customer_id) if each.customer_id else Cell("All customers"),
+            Cell(each.hint, code=True),
+            visit.day(each.created_at_ms),
+            Cell("Active", tone="good") if each.revoked_at_ms is None else Cell("Revoked", tone="quiet"),
+        ]
+        for each in found
+    ]
+    fields = [
+        Field("name", "Name", required=True),
+        Field("role", "Role", choices={"reader": "Reader", "admin": "Admin"}),
+        Field("customer_id", "Sees", choices={"": "All customers", **visit.customer_choices}),
+    ]
+    active = {"": "Choose one"} | {
+        each.id: f"{each.name} ({each.hint})" for each in found if each.revoked_at_ms is None
+    }
+    which = Field("token_id", "Token", choices=active, required=True)
+    blocks = [
+        Form("New token", fields, {"create": "Create token"}, "A reader of one customer sees no cost or margin."),
+        Table("tokens", "All tokens", ["Token", "Role", "Sees", "Secret", "Created", "Status"], rows, "No tokens yet."),
+        Form("Revoke a token", [which], {"revoke": "Revoke"}, "Whoever uses it is signed out.", is_final=True),
+    ]
+    return Page("Tokens", blocks, "For the dashboard and the API. The proxy takes keys only.")
+
+
+@tokens.action("create")
+def create(visit: Visit, posted: Posted) -> Page:
+    made, secret = create_token(visit.ledger.db, posted.read(NewToken))
+    return with_secret(tokens.page(visit), f"Created the token “{made.name}”.", secret)
+
+
+@tokens.action("revoke")
+def revoke(visit: Visit, posted: Posted) -> Done:
+    return Done(f"Revoked the token “{revoke_token(visit.ledger.db, posted.text('token_id')).name}”.")

@@ -1,0 +1,115 @@
+"""From a page to HTML, or to one of its tables as CSV."""
+
+import re
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+from msgspec.structs import replace
+from starlette.responses import HTMLResponse, Response
+
+from metering.api.downloads import download
+from metering.dashboard import MADE_UP_MARKER
+from metering.dashboard.blocks import Block, Form, Link, Page, Table
+from metering.dashboard.posted import Posted
+from metering.dashboard.routing import Screen, declared
+from metering.dashboard.session import ROOT, Session
+from metering.dashboard.visit import Visit
+from metering.errors import NotFound, Refusal
+from metering.ledger.books import Ledger
+from metering.spreadsheet import CONTENT_TYPE
+
+if TYPE_CHECKING:
+    import jinja2
+
+_MENU = {
+    "Reports": {"": "Overview", "/usage": "Usage", "/requests": "Requests"},
+    "Billing": {"/periods": "Month end", "/invoices": "Invoices", "/prices": "Prices"},
+    "Accounts": {"/customers": "Customers", "/keys": "Keys", "/budgets": "Budgets", "/tokens": "Tokens"},
+}
+
+
+class Refused(msgspec.Struct, frozen=True):
+    """A form that was sent and turned down."""
+
+    posted: Posted
+    refusal: Refusal
+
+    def is_of(self, form: Form) -> bool:
+        return self.posted.text("do") in form.buttons
+
+    @property
+    def field(self) -> str:
+        """Messages begin with the name of the field that they are about."""
+        return re.split(r"[ :]", self.refusal.message)[0]
+
+    def message_in(self, form: Form) -> str:
+        label = next((field.label for field in form.fields if field.name == self.field), "")
+        return label + self.refusal.message.removeprefix(self.field) if label else self.refusal.message
+
+
+def render_page(
+    screen: Screen, visit: Visit, session: Session, page: Page, news: str = "", refused: Refused | None = None
+) -> Response:
+    if name := visit.get("csv"):
+        for block in page.blocks:
+            if isinstance(block, Table) and block.name == name:
+                return download(block.csv(), CONTENT_TYPE, f"{block.name}.csv")
+        raise NotFound(f'This page has no table "{name[:40]}".')
+    page = replace(page, blocks=list(_offered(screen, visit, page)))
+    has_its_form = refused and any(isinstance(block, Form) and refused.is_of(block) for block in page.blocks)
+    return render(
+        visit.ledger,
+        "page.html",
+        refused.refusal.status if refused else 200,
+        visit=visit,
+        page=page,
+        menu=_menu(visit),
+        csrf_token=session.csrf_token,
+        news=news,
+        refused=refused,
+        problem=refused.refusal.message if refused and not has_its_form else "",
+    )
+
+
+def render(ledger: Ledger, template: str, status: int, **values: Any) -> Response:
+    made_up = Path(ledger.config.data_dir, MADE_UP_MARKER).exists()
+    return HTMLResponse(_templates().get_template(template).render(root=ROOT, made_up=made_up, **values), status)
+
+
+def _offered(screen: Screen, visit: Visit, page: Page) -> Iterator[Block]:
+    """Without the buttons that the visitor may not press, and the forms that this leaves with none."""
+    allowed = {name for name, (audience, _) in screen.actions.items() if visit.principal.is_among(audience)}
+    for block in filter(None, page.blocks):
+        if not isinstance(block, Form):
+            yield block
+        elif buttons := {name: text for name, text in block.buttons.items() if name in allowed}:
+            yield replace(block, buttons=buttons)
+
+
+def _menu(visit: Visit) -> dict[str, list[Link]]:
+    section = "".join(re.findall(r"/[^/]*", visit.path)[1:2]).replace("/exports", "/periods")
+    return {
+        group: [
+            Link(text, ROOT + path, path == section)
+            for path, text in items.items()
+            if visit.principal.is_among(declared[path].audience)
+        ]
+        for group, items in _MENU.items()
+    }
+
+
+@cache
+def _templates() -> "jinja2.Environment":
+    import jinja2
+
+    return jinja2.Environment(
+        loader=jinja2.PackageLoader("metering.dashboard"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        auto_reload=False,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )

@@ -1,0 +1,171 @@
+"""The entries that a report is about, as its URL names them and within what the visitor may see."""
+
+from datetime import timedelta
+
+from msgspec.structs import replace
+
+from metering.billing.disputes import entries_of_line
+from metering.dashboard import wording
+from metering.dashboard.blocks import Field, Link, Search
+from metering.dashboard.visit import Parameter, Visit, url
+from metering.errors import Invalid
+from metering.reports.filters import Filters
+from metering.reports.query import FilterQuery
+from metering.reports.usage import usage_report
+from metering.times import bounds, format_time, month_bounds, month_of, now_ms, parse_time, to_datetime
+
+_SEVERAL = ("model", "upstream", "outcome", "usage_source", "kind", "flag", "end_user", "request_id")
+_NAMES = ("customer_id", "key_id", *_SEVERAL, "tag", "invoice_line")
+_NO_RANGE: dict[str, Parameter] = dict.fromkeys(("from", "to", "through", "period", "cursor"))
+
+
+class Selection:
+    """It takes the API's filters, and also `through`: the last day included, which is how people give a range."""
+
+    def __init__(self, visit: Visit, *, all_time: bool = False) -> None:
+        """With no range in the URL it is the present month, or with `all_time` the whole ledger."""
+        self._visit, self._all_time = visit, all_time
+        zone, to = visit.zone, visit.get("to")
+        if through := visit.get("through"):
+            to = format_time(bounds("day", parse_time(through, "through", zone), zone)[1])
+        self._period = visit.get("period")
+        if not (all_time or self._period or visit.get("from") or to):
+            self._period = month_of(now_ms(), zone)
+        customer_id, key_id = visit.principal.narrow(visit.get("customer_id"), visit.get("key_id"))
+        tags = tuple(visit.query.getlist("tag"))
+        query = FilterQuery(
+            start=visit.get("from"), to=to, period=self._period, customer_id=customer_id, key_id=key_id, tag=tags
+        )
+        several = {name: tuple(visit.query.getlist(name)) or None for name in _SEVERAL}
+        self.filters = replace(query.filters(zone), **several)
+        if line := visit.get("invoice_line"):
+            with visit.ledger.db.read() as connection:
+                self.filters = replace(
+                    self.filters, extra=entries_of_line(connection, line, visit.principal.customer_id)
+                )
+        if through and self.filters.from_ms == self.filters.to_ms:
+            raise Invalid("The first day is later than the last. Swap them.")
+
+    def url(self, page: str, **changes: Parameter) -> str:
+        """Another report's page, about the same entries but for `changes`. A new range replaces the whole range."""
+        query: dict[str, Parameter] = {name: self._visit.query.getlist(name) for name in _NAMES}
+        if not changes.keys() & _NO_RANGE.keys():
+            query |= {"period": self._period} if self._period else self._range(self.filters.from_ms, self.filters.to_ms)
+        return url(page, **query | changes)
+
+    def within(self, start_ms: int, end_ms: int) -> dict[str, Parameter]:
+        """The changes that narrow the range to a bucket, of which a first or a last one may be only partly in it."""
+        return self._range(max(start_ms, self.filters.from_ms or 0), min(end_ms, self.filters.to_ms or end_ms))
+
+    def narrowed(
+        self, field: str, value: str | None, so_far: dict[str, Parameter] | None = None
+    ) -> dict[str, Parameter] | None:
+        """The changes that select one group, or None: no filter selects those with no key, user or tag."""
+        if value is None:
+            return {"kind": ["adjustment", "credit_note"]} if field in ("model", "outcome") else None
+        if field.startswith("tag:"):
+            tags = (so_far or {}).get("tag") or self._visit.query.getlist("tag")
+            assert isinstance(tags, list)
+            return {"tag": [*tags, f"{field.removeprefix('tag:')}:{value}"]}
+        return {field: value} if field in _NAMES else None
+
+    def before(self) -> Filters | None:
+        """The range before, for as long as this one has run so far. For a month it begins on the 1st."""
+        from_ms, to_ms, zone = self.filters.from_ms, self.filters.to_ms, self._visit.zone
+        if from_ms is None or to_ms is None or from_ms >= now_ms():
+            return None
+        start_ms = bounds("month", from_ms - 1, zone)[0] if self.is_month else 2 * from_ms - to_ms
+        end_ms = from_ms if to_ms <= now_ms() else min(from_ms, start_ms + now_ms() - from_ms)
+        return replace(self.filters, from_ms=start_ms, to_ms=end_ms) if start_ms >= 0 else None
+
+    @property
+    def is_month(self) -> bool:
+        from_ms = self.filters.from_ms
+        return from_ms is not None and bounds("month", from_ms, self._visit.zone) == (from_ms, self.filters.to_ms)
+
+    def describe(self) -> str:
+        from_ms, to_ms, zone = self.filters.from_ms, self.filters.to_ms, self._visit.zone
+        if from_ms is not None and self.is_month:
+            return wording.month(from_ms, zone)
+        if from_ms is None and to_ms is None:
+            return "All time"
+        whole_days = all(at_ms is None or self._date(at_ms) for at_ms in (from_ms, to_ms))
+        say = wording.day if whole_days else wording.moment
+        first = "The start" if from_ms is None else say(from_ms, zone)
+        last = "now" if to_ms is None else say(to_ms - whole_days, zone)
+        return first if first == last else f"{first} to {last}"
+
+    def search(self, *more: Field) -> Search:
+        """The filter bar. Filters that it has no field for are shown beneath it, and are kept when it is sent."""
+        visit, filters = self._visit, self.filters
+        fields = [
+            Field("from", "From", self._day_of(filters.from_ms), "date"),
+            Field("through", "Through", self._day_of(filters.to_ms and filters.to_ms - 1), "date"),
+        ]
+        lists = {"model": self._models()}
+        if visit.principal.key_id is None:
+            lists = {"key_id": visit.key_choices, **lists}
+        if visit.principal.customer_id is None:
+            lists = {"customer_id": visit.customer_choices, **lists}
+        for name, choices in lists.items():
+            value, title = visit.get(name) or "", wording.label(name)
+            fields.append(Field(name, title, value, choices={"": f"All {title.lower()}s", **choices}))
+        fields += more
+        fields = [field for field in fields if field.name not in _NAMES or len(visit.query.getlist(field.name)) <= 1]
+        shown = {field.name for field in fields}
+        rest = [(name, value) for name in _NAMES if name not in shown for value in visit.query.getlist(name)]
+        chips = [
+            Link(
+                f"{wording.label(name)}: {visit.name_of(name, value)}",
+                visit.here(**{name: [other for other in visit.query.getlist(name) if other != value], "cursor": None}),
+            )
+            for name, value in rest
+        ]
+        return Search(
+            [*fields, *(Field(name, value=value, kind="hidden") for name, value in rest)], self._presets(), chips
+        )
+
+    def keeping(self, name: str) -> list[Field]:
+        """A field that carries one of the page's own parameters through the filter bar."""
+        return [Field(name, value=value, kind="hidden") for value in self._visit.query.getlist(name)]
+
+    def _presets(self) -> list[Link]:
+        zone, now = self._visit.zone, now_ms()
+        today, this_ms = to_datetime(now, zone).date(), bounds("month", now, zone)[0]
+        ranges: dict[str, dict[str, Parameter]] = {"All time": {}} if self._all_time else {}
+        for text, days in (("Today", 1), ("7 days", 7), ("30 days", 30), ("90 days", 90)):
+            ranges[text] = {"from": str(today - timedelta(days=days - 1)), "through": str(today)}
+        ranges |= {"This month": {"period": month_of(now, zone)}, "Last month": {"period": month_of(this_ms - 1, zone)}}
+        current = self._range(self.filters.from_ms, self.filters.to_ms)
+
+        def is_current(wanted: dict[str, Parameter]) -> bool:
+            period = wanted.get("period")
+            return current == (self._range(*month_bounds(period, zone)) if isinstance(period, str) else wanted)
+
+        return [Link(text, self._visit.here(**_NO_RANGE | each), is_current(each)) for text, each in ranges.items()]
+
+    def _models(self) -> dict[str, str]:
+        filters = self.filters
+        mine = Filters(
+            from_ms=filters.from_ms, to_ms=filters.to_ms, customer_id=filters.customer_id, key_id=filters.key_id
+        )
+        return {
+            row.group[0]: row.group[0]
+            for row in usage_report(self._visit.ledger, mine, ("model",)).rows
+            if row.group[0]
+        }
+
+    def _range(self, from_ms: int | None, to_ms: int | None) -> dict[str, Parameter]:
+        query: dict[str, Parameter] = {}
+        if from_ms is not None:
+            query["from"] = self._date(from_ms) or format_time(from_ms)
+        if to_ms is not None:
+            query |= {"through": self._day_of(to_ms - 1)} if self._date(to_ms) else {"to": format_time(to_ms)}
+        return query
+
+    def _date(self, at_ms: int) -> str:
+        """Empty unless a day begins at that instant."""
+        return self._day_of(at_ms) if bounds("day", at_ms, self._visit.zone)[0] == at_ms else ""
+
+    def _day_of(self, at_ms: int | None) -> str:
+        return "" if at_ms is None else str(to_datetime(at_ms, self._visit.zone).date())

@@ -1,0 +1,66 @@
+"""The session cookie. It carries the credential itself, so any replica can check it and a revocation ends it."""
+
+import base64
+import hmac
+import secrets
+from urllib.parse import quote, unquote
+
+import msgspec
+from starlette.requests import Request
+from starlette.responses import Response
+
+from metering.errors import Invalid
+
+ROOT = "/dashboard"
+LIFETIME_S = 12 * 3600
+# Browsers drop a cookie of over 4,096 bytes without a word.
+MAX_SECRET_BYTES = 2900
+
+_SESSION = "metering_session"
+_NEWS = "metering_news"
+
+
+class Session(msgspec.Struct, frozen=True):
+    secret: str = ""
+    """Empty until sign-in. The sign-in form has a CSRF token too, so that no other site can sign a visitor in."""
+    nonce: str = msgspec.field(default_factory=lambda: secrets.token_hex(16))
+
+    @property
+    def csrf_token(self) -> str:
+        return hmac.new(self.secret.encode(), self.nonce.encode(), "sha256").hexdigest()
+
+    def accepts(self, csrf_token: str) -> bool:
+        return hmac.compare_digest(csrf_token.encode(), self.csrf_token.encode())
+
+
+def session_of(request: Request) -> Session:
+    """A new one if the cookie is missing or unreadable."""
+    nonce, _, secret = request.cookies.get(_SESSION, "").partition(".")
+    try:
+        return Session(base64.urlsafe_b64decode(f"{secret}==").decode(), bytes.fromhex(nonce).hex() or Session().nonce)
+    except ValueError:
+        return Session()
+
+
+def keep(session: Session, request: Request, response: Response) -> Response:
+    if len(session.secret.encode()) > MAX_SECRET_BYTES:
+        raise Invalid(f"A secret of over {MAX_SECRET_BYTES:,} characters does not fit in a cookie. Use a token.")
+    secret = base64.urlsafe_b64encode(session.secret.encode()).decode().rstrip("=")
+    return _set(request, response, _SESSION, f"{session.nonce}.{secret}", LIFETIME_S)
+
+
+def news_of(request: Request) -> str:
+    """What the form that led here did."""
+    return unquote(request.cookies.get(_NEWS, ""))
+
+
+def tell(news: str, request: Request, response: Response) -> Response:
+    """For the next page to show. Empty news clears it."""
+    return _set(request, response, _NEWS, quote(news[:300], safe=""), 60 if news else 0)
+
+
+def _set(request: Request, response: Response, name: str, value: str, max_age_s: int) -> Response:
+    # The header is believed from anyone, since all that it can do is make the cookie stricter.
+    secure = request.scope["scheme"] == "https" or request.headers.get("x-forwarded-proto", "").startswith("https")
+    response.set_cookie(name, value, max_age_s, path=ROOT, secure=secure, httponly=True, samesite="lax")
+    return response
