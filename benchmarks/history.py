@@ -3,6 +3,7 @@
 There are 200 keys of 40 customers, and 20 models, evenly over 90 days. Every key uses every model.
 """
 
+from datetime import UTC
 from decimal import Decimal
 
 import sqlalchemy as sa
@@ -11,14 +12,14 @@ from metering.accounts.customers import Customer, create_customer
 from metering.accounts.tables import api_keys
 from metering.ledger import tables
 from metering.ledger.rollups.calendar import HOUR_MS
-from metering.ledger.rollups.figures import rows_from_entries, sums
-from metering.ledger.rollups.tables import BLOCK_SIZE, entry_blocks, key_days, key_hours, model_days, tag_days
+from metering.ledger.rollups.tables import BLOCK_SIZE, MEASURES
 from metering.pricing import Rates, store_rates
-from metering.times import parse_time
+from metering.times import month_bounds
 
 KEYS, CUSTOMERS, MODELS, TEAMS, DAYS = 200, 40, 20, 8, 90
 DAY_MS = 24 * HOUR_MS
-START_MS = parse_time("2026-01-01", "start")
+MONTHS = ("2026-01", "2026-02", "2026-03")
+START_MS = month_bounds(MONTHS[0], UTC)[0]
 
 # A token of model m costs 250 (m + 1) billionths in, a tenth of that from the cache, and four times that out.
 _UNITS = {"input": 250, "output": 1000, "cache_read": 25}
@@ -44,6 +45,39 @@ _NUMBERS = {
     "sqlite": "WITH RECURSIVE numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < :size)",
     "postgresql": "WITH numbers(n) AS (SELECT generate_series(1, CAST(:size AS BIGINT)))",
 }
+
+# These lean on what is true of the made-up entries, for speed. A test holds them to the checks of `metering verify`.
+_SUMS_OF_A_DAY = """COUNT(*), SUM(uncached_input_tokens), SUM(cache_read_tokens), 0, SUM(output_tokens), 0, 0,
+    SUM(cost_nanos), SUM(amount_nanos), SUM(CASE usage_source WHEN 'counted' THEN amount_nanos ELSE 0 END)
+FROM entries WHERE booked_at_ms >= :start AND booked_at_ms < :end"""
+_MODEL_DAYS = f"""
+INSERT INTO rollup_model_days
+SELECT :start, key_id, MIN(customer_id), model, 'mock', 'openai-chat', '', 'usage', MIN(outcome), usage_source, '',
+    MIN(cost_rates_id), MIN(sell_rates_id), {_SUMS_OF_A_DAY} GROUP BY key_id, model, usage_source
+"""
+_KEY_HOURS = f"""
+INSERT INTO rollup_key_hours
+SELECT booked_at_ms - booked_at_ms % {HOUR_MS}, key_id, MIN(customer_id), {_SUMS_OF_A_DAY} GROUP BY 1, 2
+"""
+_KEY_DAYS = f"""
+INSERT INTO rollup_key_days
+SELECT start_ms, key_id, customer_id, {", ".join(f"SUM({name})" for name in MEASURES)}
+FROM rollup_model_days GROUP BY 1, 2, 3 ORDER BY 1, 2
+"""
+_TAG_DAYS = f"""
+INSERT INTO rollup_tag_days
+SELECT start_ms, key_id, customer_id, CAST(substr(key_id, 5) AS INTEGER) % {TEAMS} + 1, 0, {", ".join(MEASURES)}
+FROM rollup_key_days
+"""
+_BALANCES = """
+INSERT INTO balance_months
+    (customer_id, start_ms, used_nanos, bought_nanos, granted_nanos, refunded_nanos, billed_nanos)
+SELECT customer_id, :start, SUM(amount_nanos), 0, 0, 0, 0
+FROM rollup_key_days WHERE start_ms >= :start AND start_ms < :end GROUP BY customer_id
+"""
+_BLOCKS = f"""
+INSERT INTO entry_blocks SELECT id / {BLOCK_SIZE}, MIN(booked_at_ms), MAX(booked_at_ms) FROM entries GROUP BY 1
+"""
 
 
 def load(ledger, size):
@@ -88,18 +122,15 @@ def _add_what_entries_point_to(ledger):
 
 
 def _add_rollups(connection):
-    def fill(table, rows):
-        connection.execute(table.insert().from_select(list(table.c), rows))
-
-    booked = tables.entries.c.booked_at_ms
+    """A day at a time, so that sorting fits in memory."""
     for day_ms in range(START_MS, START_MS + DAYS * DAY_MS, DAY_MS):
-        day, hour = sa.cast(day_ms, sa.BigInteger), booked - booked % HOUR_MS
-        for tier, start in ((model_days, day), (tag_days, day), (key_hours, hour)):
-            fill(tier, rows_from_entries(tier, start).where(booked >= day_ms, booked < day_ms + DAY_MS))
-    apart = [tag_days.c[column.name] for column in key_days.primary_key]
-    fill(key_days, sa.select(*apart, *sums(tag_days)).group_by(*apart))
-    block = tables.entries.c.id // sa.literal_column(str(BLOCK_SIZE), sa.Integer)
-    fill(entry_blocks, sa.select(block, sa.func.min(booked), sa.func.max(booked)).group_by(block))
+        for statement in (_MODEL_DAYS, _KEY_HOURS):
+            connection.execute(sa.text(statement), {"start": day_ms, "end": day_ms + DAY_MS})
+    for statement in (_KEY_DAYS, _TAG_DAYS, _BLOCKS):
+        connection.execute(sa.text(statement))
+    for month in MONTHS:
+        start_ms, end_ms = month_bounds(month, UTC)
+        connection.execute(sa.text(_BALANCES), {"start": start_ms, "end": end_ms})
 
 
 def _analyze(connection):

@@ -1,11 +1,12 @@
 """Reports, paging and exports on a large ledger: `python -m benchmarks.reports [--sizes 1000000,10000000]`.
 
-Each time is the median of several runs with warm caches. The two databases are loaded side by side and measured in turn.
+Each time is the median of several runs with warm caches. The databases are loaded side by side, and timed in turn.
 """
 
 import argparse
 import asyncio
 import contextlib
+import gc
 import json
 import re
 import statistics
@@ -61,6 +62,12 @@ def timed(work, runs):
     return statistics.median(times), result
 
 
+def side_by_side(work, calls):
+    with ThreadPoolExecutor() as pool:
+        for call in [pool.submit(work, *arguments) for arguments in calls]:
+            call.result()
+
+
 def show(name, figure, target=""):
     print(f"  {name:58} {figure:>24}  {target}", flush=True)
 
@@ -104,7 +111,7 @@ def measure_pages(ledger, size):
         show(f"deep page / first page of 100, {name}", f"{deep_ms:.1f} / {first_ms:.1f} ms = {deep_ms / first_ms:.2f}")
 
 
-def measure_export(server, name):
+def measure_export(database, server, name):
     """The whole ledger, read as fast as it comes. Memory is that of the server and any children."""
     process = psutil.Process(server.process.pid)
 
@@ -124,7 +131,7 @@ def measure_export(server, name):
             if time.monotonic() > look_at:
                 peak_mb, look_at = max(peak_mb, memory_mb()), time.monotonic() + 0.1
     work = f"{size / 1e6:,.0f} MB in {time.monotonic() - started:.0f} s"
-    show(f"memory over idle, all of {name} ({work})", f"{peak_mb - idle_mb:.0f} MB", "at most 50 MB")
+    show(f"{database}, {name} ({work})", f"{peak_mb - idle_mb:.0f} MB", "at most 50 MB")
 
 
 def stamped_stream(seconds):
@@ -175,14 +182,19 @@ def measure_streams(server, upstream, seconds, name, paths):
     show(f"p99 / worst delay of {STREAMS} streams, {name}", figure, "at most 50 ms" if paths else "")
 
 
-def measure_server(ledger, upstream, exports, seconds):
+def measure_exports(database, ledger, names):
+    with contextlib.ExitStack() as stack:
+        server = Process(ledger, Path(ledger.config.data_dir), stack)
+        for name in names:
+            measure_export(database, server, name)
+
+
+def measure_server(ledger, upstream, seconds):
     with contextlib.ExitStack() as stack:
         server = Process(ledger, Path(ledger.config.data_dir), stack).prepare()
         by_day_and_key = f"/usage?period={MONTH}&bucket=day&group_by=key_id"
         api_ms, _ = timed(lambda: server.api.get(by_day_and_key).raise_for_status(), 5)
         show("a month by day and key, as JSON over HTTP", f"{api_ms:.0f} ms")
-        for name in exports:
-            measure_export(server, name)
         measure_streams(server, upstream, seconds / 2, "alone", [])
         beside = [by_day_and_key, "/entries?limit=1000", "/exports/entries.csv", "/exports/entries.parquet"]
         measure_streams(server, upstream, seconds, "beside reports and exports", beside)
@@ -197,14 +209,18 @@ def main():
     options = parser.parse_args()
     sizes, databases = [int(size) for size in options.sizes.split(",")], options.databases.split(",")
     first_ms = {}
+    gc.freeze()  # As the server does.
     for size in sizes:
         with contextlib.ExitStack() as stack:
             upstream = mock.Upstream()
             stack.callback(upstream.close)
             ledgers = {database: _empty_ledger(database, upstream, stack) for database in databases}
-            with ThreadPoolExecutor() as pool:
-                load_ms, _ = timed(lambda: list(pool.map(history.load, ledgers.values(), [size] * len(ledgers))), 1)  # noqa: B023
-            print(f"Loaded {size:,} entries in {load_ms / 1000:.0f} s.")
+            started = time.monotonic()
+            side_by_side(history.load, [(ledger, size) for ledger in ledgers.values()])
+            print(f"Loaded {size:,} entries in {time.monotonic() - started:.0f} s.")
+            if size == sizes[0] and options.exports:
+                print("Memory over idle during a full export")
+                side_by_side(measure_exports, [(*pair, options.exports.split(",")) for pair in ledgers.items()])
             for database, ledger in ledgers.items():
                 print(f"{database}, {size:,} entries")
                 report_ms = measure_reports(ledger)
@@ -212,8 +228,7 @@ def main():
                     show(f"report / report at {sizes[0]:,}", f"{report_ms / first_ms[database]:.2f}", "at most 2")
                 first_ms.setdefault(database, report_ms)
                 measure_pages(ledger, size)
-                exports = options.exports.split(",") if size == sizes[0] else []
-                measure_server(ledger, upstream, exports, options.seconds)
+                measure_server(ledger, upstream, options.seconds)
 
 
 def _empty_ledger(database, upstream, stack):

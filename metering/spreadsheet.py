@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 from itertools import chain, islice
 
+from metering.pacing import paced
+
 CONTENT_TYPE = "text/csv; charset=utf-8"
 
 Cell = str | int | Decimal | None
@@ -34,14 +36,8 @@ def neutralised(text: str) -> str:
 def csv_lines(rows: Iterable[Sequence[Cell]]) -> bytes:
     """UTF-8 with CRLF line ends. None is an empty cell."""
     text = io.StringIO()
-    # An export has millions of cells, nearly all plain, and those are spared the call.
-    csv.writer(text).writerows(
-        [
-            cell if type(cell) in _AS_THEY_ARE or (type(cell) is str and cell[:1].isalnum()) else _written(cell)
-            for cell in row
-        ]
-        for row in rows
-    )
+    writer = csv.writer(text)
+    paced(lambda row: writer.writerow(_cells(row)), list(rows), 100)
     return text.getvalue().encode()
 
 
@@ -50,6 +46,14 @@ def csv_pieces(header: Sequence[str], rows: Iterable[Sequence[Cell]]) -> Iterato
     lines = chain([header], rows)
     while piece := csv_lines(islice(lines, _ROWS_IN_A_PIECE)):
         yield piece
+
+
+def _cells(row: Sequence[Cell]) -> list[Cell]:
+    # An export has millions of cells, nearly all plain, and those are spared the call.
+    return [
+        cell if type(cell) in _AS_THEY_ARE or (type(cell) is str and cell[:1].isalnum()) else _written(cell)
+        for cell in row
+    ]
 
 
 def _written(cell: Cell) -> str | int | None:

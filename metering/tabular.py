@@ -61,6 +61,7 @@ class Table:
         records = self._records(chain(top[skipped:], lines), skipped)
         position, self._header = next(records)
         self.columns = self._read_header(position, ignore_others)
+        self.ignored = [heading for heading in self._header if heading and _squeezed(heading) not in self._known]
         self._unnamed = [index for index, heading in enumerate(self._header) if not heading]
         sample = list(islice(records, _SAMPLE_ROWS))
         self._rows = chain(sample, records)

@@ -24,7 +24,7 @@ def import_events(
     """Load history or batch usage. The whole file is checked first, and it is safe to run again."""
     with file.open("rb") as stream, staging(shell.ledger) as staged:
         with shell.progress(f"Checking {file.name}", file.stat().st_size or None) as advance:
-            staged.check(_followed(read_events(stream, file.name, shell.ledger.zone), stream, advance))
+            staged.check(_followed(read_events(stream, file.name, shell.ledger.zone, shell.say), stream, advance))
         receipt = Receipt(staged.new if dry_run else 0, staged.duplicates)
         with shell.progress("Entering", staged.new) as advance:
             for batch in [] if dry_run else staged.post():

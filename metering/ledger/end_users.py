@@ -20,7 +20,7 @@ def forget_end_user(ledger: Ledger, name: str) -> bool:
 
 
 def _empty_log(db: Database) -> None:
-    """SQLite's file and its log hold the old pages until a checkpoint. If readers stand in its way, a later one does."""
+    """SQLite's file and its log hold the old pages until a checkpoint. Readers can put it off."""
     with db.engine.connect() as connection:
         # Writers wait while the checkpoint waits, so it gives up soon.
         connection.exec_driver_sql("PRAGMA busy_timeout = 500")

@@ -4,7 +4,7 @@ import difflib
 import io
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import tzinfo
 from itertools import count
 from typing import Any
@@ -14,27 +14,46 @@ import msgspec
 from metering.errors import Invalid
 from metering.ledger.entries import TOKEN_FIELDS
 from metering.ledger.events import AMBIGUOUS_INPUT, DETAILS, UsageEvent
-from metering.tabular import MAX_LINE_CHARS, Row, Table
+from metering.tabular import MAX_LINE_CHARS, Row, Table, column_name
 from metering.text import parse_tags
 from metering.times import format_time
 
 _REQUIRED = ("id", "key_id", "model", "started_at")
 _TEXTS = ("upstream", "protocol", "service_tier", "end_user")
+_OPTIONAL = (*TOKEN_FIELDS, *DETAILS, *_TEXTS, "tags")
 _AMBIGUOUS = ("input_tokens", "prompt_tokens")
 _ALIASES = {"event_id": "id", "timestamp": "started_at", "completion_tokens": "output_tokens"}
 
 
-def read_events(stream: io.BufferedReader, name: str, zone: tzinfo) -> Iterator[tuple[str, UsageEvent]]:
-    """Each event with its place in the file. The first character says which format it is."""
+def read_events(
+    stream: io.BufferedReader, name: str, zone: tzinfo, note: Callable[[str], None]
+) -> Iterator[tuple[str, UsageEvent]]:
+    """Each event with its place in the file. The first character says which format it is.
+
+    `note` is told of any column that is skipped.
+    """
     start = stream.peek().removeprefix(b"\xef\xbb\xbf").lstrip()
+    if not stream.peek():
+        raise Invalid(f"{name} is empty.")
     if re.match(rb"\[\s*[{\]]", start):
         raise Invalid(f"{name} is one JSON array. Write an event to a line, as `jq -c '.[]'` does.")
     is_json = start.startswith(b"{") or name.lower().endswith((".jsonl", ".ndjson"))
-    return _json_lines(stream, name) if is_json else _csv(stream, name, zone)
+    return _json_lines(stream, name) if is_json else _csv(stream, name, zone, note)
 
 
-def _csv(stream: io.BufferedReader, name: str, zone: tzinfo) -> Iterator[tuple[str, UsageEvent]]:
-    table = Table(stream, name, _REQUIRED, (*TOKEN_FIELDS, *DETAILS, *_TEXTS, "tags", *_AMBIGUOUS), aliases=_ALIASES)
+def _csv(
+    stream: io.BufferedReader, name: str, zone: tzinfo, note: Callable[[str], None]
+) -> Iterator[tuple[str, UsageEvent]]:
+    table = Table(stream, name, _REQUIRED, (*_OPTIONAL, *_AMBIGUOUS), aliases=_ALIASES, ignore_others=True)
+    for heading in table.ignored:
+        # Usage under a wrong heading would be lost for good, since the events could not be sent again with it.
+        likeness = 0 if re.search("token|cache|input|output", heading, re.IGNORECASE) else 0.7
+        missing = [column for column in _OPTIONAL if column not in table.columns]
+        for nearest in difflib.get_close_matches(column_name(heading[:60]), missing or _OPTIONAL, 1, likeness):
+            raise Invalid(
+                f'{name}: "{heading[:60]}" is not a known column. The nearest is "{nearest}". Rename or delete it.'
+            )
+        note(f'The column "{heading[:60]}" is no part of an event, and is skipped.')
     for column in table.columns.keys() & _AMBIGUOUS:
         raise Invalid(f'{name}: the column "{column}" {AMBIGUOUS_INPUT}')
     if not table.columns.keys() & TOKEN_FIELDS:
@@ -45,7 +64,7 @@ def _csv(stream: io.BufferedReader, name: str, zone: tzinfo) -> Iterator[tuple[s
                 raise row.refusal(column, "the cell is empty.")
         if re.fullmatch(r"[0-9][.,][0-9]+E\+[0-9]+", row.text("id") or ""):
             raise row.refusal("id", "a spreadsheet has rounded it. Format the column as text, and save the file again.")
-        fields: dict[str, Any] = {column: row.text(column) for column in (*_REQUIRED, *_TEXTS)}
+        fields: dict[str, Any] = {column: _text(row, column) for column in (*_REQUIRED, *_TEXTS)}
         fields |= {column: row.count(column) for column in TOKEN_FIELDS}
         fields["started_at"] = format_time(row.time("started_at", zone) or 0)
         fields["details"] = {column: row.count(column) or 0 for column in DETAILS if column in table.columns}
@@ -53,8 +72,14 @@ def _csv(stream: io.BufferedReader, name: str, zone: tzinfo) -> Iterator[tuple[s
         yield row.where(), _event(fields, row.where())
 
 
+def _text(row: Row, column: str) -> str | None:
+    """Text that was pasted into a spreadsheet often has no-break spaces, which nobody could type in a filter."""
+    text = row.text(column)
+    return text and text.replace("\xa0", " ")
+
+
 def _tags(row: Row) -> Any:
-    text, where = row.text("tags") or "", row.where("tags")
+    text, where = _text(row, "tags") or "", row.where("tags")
     return _decoded(text, where) if text.startswith("{") else parse_tags(text, where)
 
 

@@ -18,7 +18,7 @@ from metering.ledger.charging import priced
 from metering.ledger.entries import TOKEN_FIELDS, Entry
 from metering.ledger.tables import end_users, entries
 from metering.meter.usage import Usage
-from metering.pricing import book_of, check_provider, consistent, provider_for, warm
+from metering.pricing import book_of, check_provider, consistent, provider_of, warm
 from metering.text import check_tags, check_text
 from metering.times import now_ms, parse_time
 
@@ -205,7 +205,7 @@ def _provider(config: Config, key: Key, event: UsageEvent) -> str | None:
         else:
             chosen = upstream.name == event.upstream
         if chosen:
-            return check_provider(upstream.provider) if upstream.provider else provider_for(upstream.base_url)
+            return provider_of(upstream)
     return event.upstream and _provider_named(event.upstream)
 
 

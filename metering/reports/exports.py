@@ -11,6 +11,7 @@ from typing import Any, Literal
 import msgspec
 
 from metering.ledger.books import Ledger
+from metering.pacing import paced
 from metering.reports.filters import Filters
 from metering.reports.listing import entry_pages
 from metering.reports.parquet import parquet_pieces
@@ -51,13 +52,15 @@ def _flat_pages(pages: Iterable[list[EntryView]], fields: list[str]) -> Iterator
     """One plain value to a column: flags with commas between them, and objects as JSON."""
     values_of, flags = attrgetter(*fields), fields.index("flags")
     objects = [place for place, field in enumerate(fields) if field in _OBJECTS]
-    for page in pages:
-        rows = [list(values_of(view)) for view in page]
-        for row in rows:
-            row[flags] = ",".join(row[flags])
-            for place in objects:
-                row[place] = None if row[place] is None else msgspec.json.encode(row[place]).decode()
-        yield rows
+
+    def flat(view: EntryView) -> list[Any]:
+        row = list(values_of(view))
+        row[flags] = ",".join(row[flags])
+        for place in objects:
+            row[place] = None if row[place] is None else msgspec.json.encode(row[place]).decode()
+        return row
+
+    return (paced(flat, page) for page in pages)
 
 
 def _csv_rows(pages: Iterable[list[list[Any]]], fields: list[str]) -> Iterator[list[Cell]]:

@@ -9,6 +9,7 @@ from metering.db import Database
 from metering.ledger.entries import Entry, entry_of
 from metering.ledger.rollups.tables import BLOCK_SIZE, entry_blocks
 from metering.ledger.tables import books, entries
+from metering.pacing import paced
 from metering.reports.filters import Filters
 
 _MOST_BLOCKS = 32
@@ -75,7 +76,7 @@ def _first(
     found: list[Entry] = []
     for first, last in _windows(connection, filters, low, high, descending):
         rows = connection.execute(statement.where(entries.c.id.between(first, last)).limit(count - len(found)))
-        found += [entry_of(row) for piece in rows.partitions(_ROWS_IN_A_FETCH) for row in piece]
+        found += paced(entry_of, [row for piece in rows.partitions(_ROWS_IN_A_FETCH) for row in piece])
         if len(found) == count:
             break
     return found

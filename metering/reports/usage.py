@@ -1,8 +1,9 @@
 """The usage report: entries summed by any of their fields and by time."""
 
 import heapq
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from datetime import tzinfo
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -12,8 +13,9 @@ from metering.errors import Invalid
 from metering.ledger.books import Ledger
 from metering.ledger.rollups.calendar import HOUR_MS, Width, span_of
 from metering.ledger.rollups.figures import Figures, sums, total_of
-from metering.ledger.rollups.tables import MEASURES, key_days
+from metering.ledger.rollups.tables import AMOUNTS, COUNTS, key_days, key_hours
 from metering.ledger.tables import end_users, entries, tag_values
+from metering.pacing import paced, turn
 from metering.reports.filters import Filters
 from metering.reports.spans import Span, cover, tiers_with
 from metering.text import MAX_TAG_CHARS, check_text
@@ -28,6 +30,9 @@ MAX_GROUPS = 12
 
 # Fetching, sorting and summing each hold the interpreter's lock to their end, so they are given this much at a time.
 _PIECE = 2_000
+_SORTED_PIECE = 8_000
+# PostgreSQL's driver takes a whole result into memory before the row limit can be checked.
+_BUCKETS_AT_ONCE = 32
 
 Group = tuple[Any, ...]
 
@@ -76,12 +81,12 @@ def usage_report(
             return usage_report(ledger, filters, group_by, bucket, zone, connection=own)
     zone = zone or ledger.zone
     rows = _Reader(ledger, connection, filters, tuple(group_by)).rows(bucket, zone)
-    total = total_of(total_of(row.figures for row in rows[at : at + _PIECE]) for at in range(0, len(rows), _PIECE))
-    return UsageReport(tuple(group_by), bucket, zone, rows, total)
+    totals = paced(lambda at: total_of([row.figures for row in rows[at : at + _PIECE]]), range(0, len(rows), _PIECE), 1)
+    return UsageReport(tuple(group_by), bucket, zone, rows, total_of(totals))
 
 
 class _Reader:
-    """One report's reading. Each bucket is asked for by its own bounds, so SQL needs to know no calendar."""
+    """One report's reading. Buckets are asked for by their bounds, so SQL needs to know no calendar."""
 
     def __init__(self, ledger: Ledger, connection: sa.Connection, filters: Filters, group_by: tuple[str, ...]) -> None:
         self._connection = connection
@@ -91,28 +96,50 @@ class _Reader:
         self._limit = ledger.config.limits.report_rows
         self._tiers = tiers_with(filters.columns() | set(map(_column_of, group_by)), ledger.zone)
         self._statements: dict[tuple[sa.Table, bool], sa.Select[*tuple[Any, ...]]] = {}
+        self._rows: list[UsageRow] = []
 
     def rows(self, bucket: Width | None, zone: tzinfo) -> list[UsageRow]:
         earliest_ms, latest_ms = self._extent()
         if earliest_ms is None:
             return []
-        from_ms, to_ms = self._filters.from_ms, self._filters.to_ms
-        at_ms = earliest_ms if from_ms is None else max(from_ms, earliest_ms)
-        stop_ms = latest_ms + 1 if to_ms is None else min(to_ms, latest_ms + 1)
-        rows: list[UsageRow] = []
-        while at_ms < stop_ms:
-            start_ms, end_ms = span_of(bucket, at_ms, zone) if bucket else (at_ms, stop_ms)
-            low_ms, high_ms = start_ms if from_ms is None else max(start_ms, from_ms), min(end_ms, stop_ms)
-            # Nothing is booked beyond the extent, so an edge there can move out to a whole day, as for "until now".
-            if low_ms <= earliest_ms:
-                low_ms = span_of("day", earliest_ms, self._ledger_zone)[0]
-            if high_ms > latest_ms:
-                high_ms = span_of("day", latest_ms, self._ledger_zone)[1]
-            found = self._sum(cover(low_ms, high_ms, self._tiers), self._limit - len(rows))
-            label = start_ms if bucket else None
-            rows += [UsageRow(label, group, found[group]) for group in _in_order(list(found))]
-            at_ms = end_ms if found or end_ms >= stop_ms else self._next_booked(end_ms)
-        return rows
+        # Nothing is booked beyond the extent, so an edge there moves to a whole day. "Until now" needs no entries.
+        start_ms, end_ms = self._filters.from_ms, self._filters.to_ms
+        if start_ms is None or start_ms <= earliest_ms:
+            start_ms = span_of("day", earliest_ms, self._ledger_zone)[0]
+        if end_ms is None or end_ms > latest_ms:
+            end_ms = span_of("day", latest_ms, self._ledger_zone)[1]
+        if bucket is None:
+            self._add_bucket(None, start_ms, end_ms)
+            return self._rows
+        in_step = [tier for tier in self._tiers if (tier.unit, str(tier.zone)) == (bucket, str(zone))]
+        for span in cover(start_ms, end_ms, in_step):
+            if span.source is entries:
+                self._add_one_by_one(span, bucket, zone)
+            else:
+                self._add_at_once(span)
+        return self._rows
+
+    def _add_at_once(self, span: Span) -> None:
+        """Where the buckets are a tier's own days or hours, one statement reads many of them."""
+        at_ms: int | None = span.start_ms
+        while at_ms is not None and at_ms < span.end_ms:
+            end_ms = min(at_ms + _BUCKETS_AT_ONCE * (1 if span.source is key_hours else 24) * HOUR_MS, span.end_ms)
+            found = self._sum([Span(span.source, at_ms, end_ms)], by_start=True)
+            self._rows += _rows_by_start(found)
+            start = span.source.c.start_ms
+            at_ms = end_ms if found else self._connection.scalar(sa.select(sa.func.min(start)).where(start >= end_ms))
+
+    def _add_one_by_one(self, span: Span, bucket: Width, zone: tzinfo) -> None:
+        at_ms: int | None = span.start_ms
+        while at_ms is not None and at_ms < span.end_ms:
+            start_ms, end_ms = span_of(bucket, at_ms, zone)
+            had_rows = self._add_bucket(start_ms, max(start_ms, span.start_ms), min(end_ms, span.end_ms))
+            at_ms = end_ms if had_rows else self._next_booked(end_ms)
+
+    def _add_bucket(self, bucket_ms: int | None, start_ms: int, end_ms: int) -> bool:
+        found = self._sum(cover(start_ms, end_ms, self._tiers), by_start=False)
+        self._rows += paced(lambda group: UsageRow(bucket_ms, group, found[group]), _in_order(found), _PIECE)
+        return bool(found)
 
     def _extent(self) -> sa.Row[Any, Any]:
         """The first and the last time at which an entry that matters may be booked."""
@@ -122,24 +149,23 @@ class _Reader:
         ends = (sa.select(end(booked)).where(*about).scalar_subquery() for end in (sa.func.min, sa.func.max))
         return self._connection.execute(sa.select(*ends)).one()
 
-    def _next_booked(self, at_ms: int) -> int:
+    def _next_booked(self, at_ms: int) -> int | None:
         booked = entries.c.booked_at_ms
-        return int(self._connection.execute(sa.select(sa.func.min(booked)).where(booked >= at_ms)).scalar_one())
+        return self._connection.scalar(sa.select(sa.func.min(booked)).where(booked >= at_ms))
 
-    def _sum(self, spans: Iterable[Span], room: int) -> dict[Group, Figures]:
+    def _sum(self, spans: Iterable[Span], by_start: bool) -> dict[Group, Figures]:
         found: dict[Group, Figures] = {}
-        width = len(self._group_by)
+        width = by_start + len(self._group_by)
         for span in spans:
-            # A day of this tier has about one row to a key, so there is nothing for the database to add up.
-            as_stored = span.source is key_days and span.end_ms - span.start_ms <= 25 * HOUR_MS
-            statement = self._statement(span.source, as_stored and "key_id" in self._group_by)
+            if (span.source, by_start) not in self._statements:
+                self._statements[span.source, by_start] = self._statement(span.source, by_start)
+            statement = self._statements[span.source, by_start]
             with self._connection.execute(statement, {"start": span.start_ms, "end": span.end_ms}) as result:
-                # The driver's own tuples: wrapping and converting each row would be a third of the report's time.
+                # The driver's own tuples, which spares wrapping every row and a call for every amount.
                 while piece := result.cursor.fetchmany(_PIECE):
-                    for row in piece:
-                        group, figures = row[:width], Figures(*row[width:-3], int(row[-3]), int(row[-2]), int(row[-1]))
-                        found[group] = found[group] + figures if group in found else figures
-                    if len(found) > room:
+                    with turn():
+                        _add_up(found, piece, width)
+                    if len(self._rows) + len(found) > self._limit:
                         raise Invalid(
                             f"The report would have more than {self._limit:,} rows. Ask for a shorter range, a longer "
                             "bucket or fewer groups, or export the entries.",
@@ -147,19 +173,33 @@ class _Reader:
                         )
         return found
 
-    def _statement(self, source: sa.Table, as_stored: bool) -> sa.Select[*tuple[Any, ...]]:
-        if (source, as_stored) not in self._statements:
-            joined, groups = _groups(source, self._group_by)
-            time = source.c.booked_at_ms if source is entries else source.c.start_ms
-            figures = [source.c[name] for name in MEASURES] if as_stored else sums(source)
-            # The index by key is in id order, and would lead through the key's whole history for every span.
-            matching = self._filters.matching(source, unindexed="key_id" if source is entries else None)
-            statement = sa.select(*groups, *figures).select_from(joined)
-            statement = statement.where(time >= sa.bindparam("start"), time < sa.bindparam("end"), *matching)
-            if not as_stored:
-                statement = statement.group_by(*groups).having(sa.func.count() > 0).limit(self._limit + 1)
-            self._statements[source, as_stored] = statement
-        return self._statements[source, as_stored]
+    def _statement(self, source: sa.Table, by_start: bool) -> sa.Select[*tuple[Any, ...]]:
+        joined, groups = _groups(source, self._group_by)
+        time = source.c.booked_at_ms if source is entries else source.c.start_ms
+        groups = [time, *groups] if by_start else groups
+        # The index by key is in id order, and would lead through the key's whole history for every span.
+        matching = self._filters.matching(source, unindexed="key_id" if source is entries else None)
+        in_span = time >= sa.bindparam("start"), time < sa.bindparam("end")
+        statement = sa.select(*groups).select_from(joined).where(*in_span, *matching)
+        if by_start and source in (key_days, key_hours) and "key_id" in self._group_by:
+            # These rows are the report's own, except that adjustments with no key lie apart by customer.
+            amounts: list[sa.ColumnElement[Any]] = [source.c[name] for name in AMOUNTS]
+            if self._connection.dialect.name == "postgresql":
+                # Digits become an int in half the time that a Decimal takes.
+                amounts = [sa.cast(amount, sa.Text) for amount in amounts]
+            return statement.add_columns(*(source.c[name] for name in COUNTS), *amounts)
+        return statement.add_columns(*sums(source)).group_by(*groups).having(sa.func.count() > 0).limit(self._limit + 1)
+
+
+def _rows_by_start(found: dict[Group, Figures]) -> list[UsageRow]:
+    return paced(lambda place: UsageRow(place[0], place[1:], found[place]), _in_order(found), _PIECE)
+
+
+def _add_up(found: dict[Group, Figures], rows: Iterable[Any], width: int) -> None:
+    """Each row is `width` values of its group, and then its figures, of which the last three are amounts."""
+    for row in rows:
+        group, figures = row[:width], Figures(*row[width:-3], int(row[-3]), int(row[-2]), int(row[-1]))
+        found[group] = found[group] + figures if group in found else figures
 
 
 def _column_of(name: str) -> str:
@@ -183,12 +223,13 @@ def _groups(source: sa.Table, group_by: Sequence[str]) -> tuple[sa.FromClause, l
     return joined, groups
 
 
-def _in_order(groups: list[Group]) -> Iterator[Group]:
+def _in_order(found: Iterable[Group]) -> list[Group]:
     """By code point with nulls first, which the two databases would not agree on."""
 
     def rank(group: Group) -> list[tuple[bool, Any]]:
         return [(value is not None, value) for value in group]
 
-    key = rank if any(None in group for group in groups) else None
-    pieces = [sorted(groups[at : at + _PIECE], key=key) for at in range(0, len(groups), _PIECE)]
-    return iter(pieces[0]) if len(pieces) == 1 else heapq.merge(*pieces, key=key)
+    groups = list(found)
+    key = rank if None in chain.from_iterable(groups) else None
+    pieces = paced(lambda at: sorted(groups[at : at + _SORTED_PIECE], key=key), range(0, len(groups), _SORTED_PIECE), 1)
+    return pieces[0] if len(pieces) == 1 else list(heapq.merge(*pieces, key=key))

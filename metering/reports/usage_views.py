@@ -8,6 +8,7 @@ import msgspec
 
 from metering.ledger.rollups.figures import Figures
 from metering.money import format_nanos
+from metering.pacing import paced
 from metering.reports.usage import UsageReport, UsageRow
 from metering.spreadsheet import Cell, Verbatim, csv_pieces
 from metering.times import format_time, to_datetime
@@ -45,7 +46,7 @@ def usage_json(report: UsageReport, currency: str, *, costs: bool) -> Iterator[b
     encode = msgspec.json.encode
     yield b'{"currency":%b,"data":[' % encode(currency)
     for at in range(0, len(report.rows), _ROWS_IN_A_PIECE):
-        yield (b"," if at else b"") + encode([view(row) for row in report.rows[at : at + _ROWS_IN_A_PIECE]])[1:-1]
+        yield (b"," if at else b"") + encode(paced(view, report.rows[at : at + _ROWS_IN_A_PIECE]))[1:-1]
     yield b'],"total":%b}' % encode(figures_view(report.total, costs=costs))
 
 
@@ -61,4 +62,5 @@ def usage_csv(report: UsageReport, currency: str, *, costs: bool) -> Iterator[by
 
     times = ["bucket", "bucket_local"] if report.bucket else []
     header = [*times, *report.group_by, *figures_view(report.total, costs=costs), "currency"]
-    return csv_pieces(header, map(cells, report.rows))
+    pieces = (report.rows[at : at + _ROWS_IN_A_PIECE] for at in range(0, len(report.rows), _ROWS_IN_A_PIECE))
+    return csv_pieces(header, (row for piece in pieces for row in paced(cells, piece)))

@@ -11,6 +11,7 @@ from metering.ledger.entries import Entry, Kind, Outcome
 from metering.ledger.tables import end_users, tag_sets
 from metering.meter.usage import UsageSource
 from metering.money import format_known
+from metering.pacing import paced
 from metering.pricing import cost_rates_view, load_rates, sell_rates_view
 from metering.times import format_time
 
@@ -68,8 +69,9 @@ def entry_views(connection: sa.Connection, entries: Sequence[Entry], currency: s
     rates = load_rates(connection, (n for entry in entries for n in (entry.cost_rates_id, entry.sell_rates_id)))
     cost_rates = {number: cost_rates_view(found) for number, found in rates.items()}
     sell_rates = {number: sell_rates_view(found, sees_costs=costs) for number, found in rates.items()}
-    return [
-        EntryView(
+
+    def view(entry: Entry) -> EntryView:
+        return EntryView(
             id=entry.id,
             kind=entry.kind,
             request_id=entry.request_id,
@@ -109,8 +111,8 @@ def entry_views(connection: sa.Connection, entries: Sequence[Entry], currency: s
             reason=entry.reason if costs or not _is_about_cost(entry) else None,
             category=entry.category,
         )
-        for entry in entries
-    ]
+
+    return paced(view, entries)
 
 
 def _is_about_cost(entry: Entry) -> bool:

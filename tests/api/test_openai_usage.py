@@ -44,8 +44,14 @@ def test_the_sdk_reads_usage_through_several_pages(api, march):
     assert [len(bucket.results) for bucket in buckets] == [2, 1, 1, 1, 0, *[1] * 11]
     assert buckets[1].results[0].to_dict(exclude_none=True) == {
         "object": "organization.usage.completions.result",
-        **{"input_tokens": 123, "input_uncached_tokens": 100, "input_cached_tokens": 20, "input_cache_write_tokens": 3},
-        **{"output_tokens": 7, "num_model_requests": 1, "project_id": "acme", "user_id": "ann"},
+        "input_tokens": 123,
+        "input_uncached_tokens": 100,
+        "input_cached_tokens": 20,
+        "input_cache_write_tokens": 3,
+        "output_tokens": 7,
+        "num_model_requests": 1,
+        "project_id": "acme",
+        "user_id": "ann",
     }
     _, buckets = all_pages(usage_of(api).embeddings, **question, group_by=["model"])
     assert [(result.model, result.input_tokens) for bucket in buckets for result in bucket.results] == [("e", 50)]

@@ -20,9 +20,17 @@ def test_a_row_has_every_figure(ledger, api):
         {"amount": None, "cost": None, "flags": "unpriced"},
     )
     total = {
-        **{"requests": 3, "uncached_input_tokens": 10, "cache_read_tokens": 4, "cache_write_tokens": 2},
-        **{"output_tokens": 3, "reasoning_tokens": 1, "cost": "0.750000000", "amount": "1.000000007"},
-        **{"margin": "0.250000007", "estimated_amount": "0.000000007", "unpriced_requests": 1},
+        "requests": 3,
+        "uncached_input_tokens": 10,
+        "cache_read_tokens": 4,
+        "cache_write_tokens": 2,
+        "output_tokens": 3,
+        "reasoning_tokens": 1,
+        "cost": "0.750000000",
+        "amount": "1.000000007",
+        "margin": "0.250000007",
+        "estimated_amount": "0.000000007",
+        "unpriced_requests": 1,
     }
     row = {"bucket": "2026-03-09T00:00:00.000Z", "model": "m", "tag:team": None, **total}
     answer = api.get("/usage?bucket=week&group_by=model,tag:team").json()

@@ -9,8 +9,13 @@ from metering.ledger.event_import import staging
 HEADER = "id,key_id,model,started_at,uncached_input_tokens,output_tokens,tags\n"
 ROW = "e1,KEY,m,2026-03-14T09:30:00Z,1200,7,team=a\n"
 EVENT = {
-    **{"id": "e1", "key_id": "KEY", "model": "m", "started_at": "2026-03-14T09:30:00Z"},
-    **{"uncached_input_tokens": 1200, "output_tokens": 7, "tags": {"team": "a"}},
+    "id": "e1",
+    "key_id": "KEY",
+    "model": "m",
+    "started_at": "2026-03-14T09:30:00Z",
+    "uncached_input_tokens": 1200,
+    "output_tokens": 7,
+    "tags": {"team": "a"},
 }
 
 
@@ -40,6 +45,8 @@ def test_every_spelling_of_a_file_is_the_same_event(cli, saved):
         json.dumps(EVENT | {"output_tokens": "7", "uncached_input_tokens": 1200.0, "cache_read_tokens": None}),
     ]:
         assert cli.json("events", "import", saved(text)) == {"accepted": 0, "duplicates": 1, "unpriced": 0}, text
+    with_notes = saved(HEADER.replace("\n", ",Notes\n") + ROW.replace("\n", ",checked\n"))
+    assert '"Notes" is no part of an event' in cli("events", "import", with_notes).out
 
 
 @pytest.mark.parametrize("database", ["sqlite"])
@@ -63,6 +70,9 @@ def test_a_fault_anywhere_is_named_and_nothing_is_written(cli, saved):
         (line.replace('"model": "m", ', ""), "model"),
         ('{"tags":' + "[" * 100_000, "too deep"),
         (f"[{line}]", "one JSON array"),
+        (HEADER.replace("tags", "tag") + ROW, 'The nearest is "tags"'),
+        (HEADER.replace("tags", "cached") + ROW, '"cached" is not a known column'),
+        ("", "is empty"),
     ]:
         assert said in cli("events", "import", saved(text), code=1).err
     assert cli.json("events", "import", saved(many(3)), "--dry-run")["accepted"] == 3
@@ -72,7 +82,7 @@ def test_a_fault_anywhere_is_named_and_nothing_is_written(cli, saved):
 def test_an_import_that_stopped_is_finished_by_running_it_again(ledger, cli, saved):
     path = saved(many(700))
     with path.open("rb") as stream, staging(ledger) as staged:
-        staged.check(read_events(stream, path.name, ledger.zone))
+        staged.check(read_events(stream, path.name, ledger.zone, print))
         assert next(staged.post()).accepted == 500
     assert cli.json("events", "import", path) == {"accepted": 200, "duplicates": 500, "unpriced": 200}
     assert cli.json("usage")["total"]["output_tokens"] == 4900

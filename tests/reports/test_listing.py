@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 
 import pytest
 
@@ -6,7 +7,6 @@ from benchmarks import history
 from metering.reports.filters import Filters
 from metering.reports.listing import entry_pages, list_entries
 from metering.times import month_bounds
-from metering.verify.rollups import checks
 from tests.support.entries import book
 
 
@@ -28,18 +28,19 @@ def test_pages_of_a_month_hold_its_late_entries_too(ledger):
     january, expected = Filters(from_ms=start_ms, to_ms=end_ms), [*range(1, 6_201), 18_001, 18_003]
     assert page_through(ledger, january, 886) == expected
     assert page_through(ledger, january, 1000, descending=True) == expected[::-1]
-    with ledger.db.read() as connection:
-        assert [difference for check in checks for difference in check(ledger, connection)] == []
+
+
+def test_the_benchmarks_history_is_what_the_writer_would_have_made(ledger, cli):
+    history.load(ledger, 500)
+    assert "FAILED" not in cli("verify").out
 
 
 @pytest.mark.parametrize("database", ["sqlite"])
-@pytest.mark.parametrize(
-    "wanted", [{}, {"customer_id": "customer-7"}, {"customer_id": "customer-7", "key_id": "key_7"}]
-)
-def test_a_page_takes_few_steps_however_deep_it_lies(ledger, wanted):
+def test_a_page_takes_few_steps_however_deep_it_lies(ledger):
     history.load(ledger, 40_000)
     start_ms, end_ms = month_bounds("2026-03", ledger.zone)
-    for cursor in (None, 36_000):
+    customer = {"customer_id": "customer-7"}
+    for cursor, wanted in product((None, 36_000), ({}, customer, customer | {"key_id": "key_7"})):
         steps = []
         with ledger.db.read() as connection:
             connection.connection.driver_connection.set_progress_handler(lambda steps=steps: steps.append(1), 1000)

@@ -10,7 +10,7 @@ from metering.times import parse_time
 
 
 def book(ledger, *drafts):
-    """Each draft is a dict of an entry's fields, with `at`, `amount`, `cost`, `tags` and `end_user` as users see them."""
+    """Each draft is a dict of an entry's fields, with `at`, `amount`, `cost`, `tags` and `end_user` as text."""
     with ledger.transaction() as books:
         return books.post([entry_from(books, **draft) for draft in drafts])
 

@@ -1,7 +1,7 @@
 """What an entry adds to a report: once in Python for the writer, and once in SQL for those who read entries."""
 
-from collections.abc import Iterable
-from operator import add
+from collections.abc import Sequence
+from operator import add, attrgetter
 from typing import Any
 
 import msgspec
@@ -42,8 +42,11 @@ class Figures(msgspec.Struct, frozen=True, gc=False):
         return Figures(*map(add, astuple(self), astuple(other)))
 
 
-def total_of(parts: Iterable[Figures]) -> Figures:
-    return Figures(*map(sum, zip(*map(astuple, parts), strict=True)))
+_GETTERS = [attrgetter(name) for name in MEASURES]
+
+
+def total_of(parts: Sequence[Figures]) -> Figures:
+    return Figures(*[sum(map(get, parts)) for get in _GETTERS])
 
 
 def figures_of(entry: Entry) -> Figures:

@@ -1,0 +1,41 @@
+"""Long work in a thread, done so that it does not delay live streams.
+
+The event loop needs the interpreter once or twice for every event, and each time it waits behind every busy thread.
+A few reports at once would add up to a visible stall. So they take turns, a slice at a time, and stand back between
+slices when something else wants to run.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TypeVar
+
+T = TypeVar("T")
+Result = TypeVar("Result")
+
+_NOTICED_S = 0.000_2
+_LONGEST_REST_S = 0.003
+
+_turn = threading.Lock()
+
+
+@contextmanager
+def turn() -> Iterator[None]:
+    """For a few milliseconds of computing. The block must not wait for anything, or take another turn."""
+    with _turn:
+        began_s = time.perf_counter() - time.thread_time()
+        yield
+        # Time that passed without this thread running went to others. With nobody else about, nothing is slowed.
+        lost_s = time.perf_counter() - time.thread_time() - began_s
+        if lost_s > _NOTICED_S:
+            time.sleep(min(4 * lost_s, _LONGEST_REST_S))
+
+
+def paced(work: Callable[[T], Result], items: Sequence[T], slice_size: int = 200) -> list[Result]:
+    """`work` for each item, with a turn for each slice of them."""
+    results: list[Result] = []
+    for at in range(0, len(items), slice_size):
+        with turn():
+            results += map(work, items[at : at + slice_size])
+    return results
