@@ -60,7 +60,8 @@ def _budgets(visit: Visit, selection: Selection) -> Iterator[Item]:
         budget, (kind, owner) = standing.budget, standing.budget.owner
         is_spent = standing.spent_nanos >= budget.limit_nanos
         state = "is spent" if is_spent else f"is at {wording.percent(standing.spent_nanos, budget.limit_nanos)}"
-        text = f"{visit.name_of(f'{kind}_id', owner)}: {visit.money(standing.spent_nanos)} of {visit.money(budget.limit_nanos)}."
+        spent, limit = visit.money(standing.spent_nanos), visit.money(budget.limit_nanos)
+        text = f"{visit.name_of(f'{kind}_id', owner)}: {spent} of {limit}."
         yield Item(
             f"Budget {f'“{budget.name}” ' if budget.name else ''}{state}", text, "bad" if is_spent else "warn", link
         )

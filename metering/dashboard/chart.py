@@ -1,4 +1,4 @@
-"""Amounts over time as stacked bars. Places are percentages, so a chart fills any width while its text keeps its size."""
+"""Amounts over time as stacked bars. Places are percentages, so a chart fills any width and its text keeps its size."""
 
 import math
 from collections import Counter, defaultdict
@@ -93,7 +93,7 @@ def spending_chart(
     if highest == lowest:
         return Chart(noun, tabs)
     levels = _levels(lowest, highest)
-    slot, scale = 100 / len(spans), 100 / (levels[-1] - levels[0])
+    slot, scale = 100 / len(spans), 100 / (levels[-1] - lowest)
     bar_width = min(slot * 0.72, 7)
     segments = []
     for place, (start_ms, end_ms) in enumerate(spans):
@@ -117,10 +117,10 @@ def spending_chart(
 
 
 def _levels(lowest: int, highest: int) -> list[int]:
-    """Round amounts, zero among them, that enclose both."""
+    """Round amounts, zero among them, up to one that is not below the highest."""
     rough = max((highest - lowest) // 5, 1)
     step = next(size for digit in (1, 2, 5, 10) if (size := digit * 10 ** (len(str(rough)) - 1)) >= rough)
-    return list(range(lowest // step * step, highest + step, step))
+    return list(range(-(-lowest // step * step), highest + step, step))
 
 
 def _level(nanos: int, currency: str) -> str:

@@ -109,7 +109,7 @@ class Selection:
             lists = {"customer_id": visit.customer_choices, **lists}
         for name, choices in lists.items():
             value, title = visit.get(name) or "", wording.label(name)
-            fields.append(Field(name, title, value, choices={"": f"All {title.lower()}s", **choices}))
+            fields.append(Field(name, title, value, choices={"": "All", **choices}))
         fields += more
         fields = [field for field in fields if field.name not in _NAMES or len(visit.query.getlist(field.name)) <= 1]
         shown = {field.name for field in fields}

@@ -70,9 +70,9 @@ def run(host: str, port: int, keep: Path | None, *, as_json: bool = False) -> No
         config = _configure(folder, upstream_url, as_json)
         log_to_stdout(config)
         with ThreadPoolExecutor(1) as meanwhile:
-            prices = meanwhile.submit(lambda: [pricing.warm(upstream.provider) for upstream in config.upstreams])
+            prices = meanwhile.map(pricing.warm, [upstream.provider for upstream in config.upstreams])
             ledger = open_ledger(config)
-            prices.result()
+            list(prices)
         with closing(ledger.db):
             Path(config.data_dir, MADE_UP_MARKER).write_text(f"{NOTICE}\n")
             secrets = welcome(ledger.db, admin_token_is_set=False)

@@ -30,7 +30,7 @@ def customers(visit: Visit) -> Page:
             [
                 Cell(name, url("customers", id)),
                 Cell(id, code=True),
-                Cell("Prepaid", tone="info") if id in credit else Cell("Invoiced", tone="quiet"),
+                Cell("Prepaid", tone="info") if id in credit else Cell("In arrears", tone="quiet"),
                 visit.amount(credit[id].available_nanos) if id in credit else BLANK,
                 number(figures.requests, href),
                 *([visit.amount(figures.margin_nanos, href)] if costs else []),
@@ -141,7 +141,7 @@ def _credit_form(visit: Visit) -> Form:
         Field("kind", "Kind", choices={kind: wording.label(kind) for kind in ("purchase", "grant", "refund")}),
         Field("amount", "Amount", kind="decimal", hint=f"In {visit.currency}, before tax.", required=True),
         Field("reason", "Reason"),
-        Field("booked_at", "Booked on", kind="date", hint="Leave it empty for now."),
+        Field("booked_at", "Booked on", kind="date", hint="Empty means now."),
     ]
     return Form("Add or refund credit", fields, {"credit": "Book credit"}, span="half")
 
@@ -152,7 +152,7 @@ def _adjustment_form(visit: Visit) -> Form:
         Field("category", "Category", choices={name: wording.label(name) for name in ("fee", "goodwill", "true_up")}),
         Field("amount", "Amount", hint=f"In {visit.currency}. A negative one gives back.", required=True),
         Field("reason", "Reason", hint="It is printed on the invoice.", required=True),
-        Field("booked_at", "Booked on", kind="date", hint="Leave it empty for now."),
+        Field("booked_at", "Booked on", kind="date", hint="Empty means now."),
     ]
     return Form("Book a fee or goodwill", fields, {"adjust": "Book adjustment"}, span="half")
 

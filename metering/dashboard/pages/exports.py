@@ -38,7 +38,11 @@ def exports(visit: Visit, month: str) -> Page:
     blocks: list[Block] = []
     try:
         focus = focus_export(ledger, month, customer_id)
-        note = "For cost tools" if focus.final else "For cost tools. Not final while the month is open"
+        note = (
+            "For cost tools, after credit and with tax"
+            if focus.final
+            else "For cost tools. Not final while the month is open"
+        )
         rows.append([Cell("FOCUS 1.2", f"{visit.path}/focus.csv", note=note), BLANK, visit.amount(focus.total_nanos)])
         rows += _parts(visit, "Xero", xero_export(ledger, month, xero, customer_id))
         rows += _parts(visit, "QuickBooks", quickbooks_export(ledger, month, quickbooks, customer_id))
@@ -79,6 +83,10 @@ def _parts(visit: Visit, program: str, export: SalesExport) -> list[list[Cell]]:
         href = visit.here(part=place).replace("?", f"/{program.lower()}.csv?", 1)
         name = f"{program}, part {place} of {len(export.parts)}" if len(export.parts) > 1 else program
         rows.append(
-            [Cell(name, href, note="Invoices and credit notes"), number(part.documents), visit.amount(part.total_nanos)]
+            [
+                Cell(name, href, note="Invoices and credit notes, with tax"),
+                number(part.documents),
+                visit.amount(part.total_nanos),
+            ]
         )
     return rows

@@ -132,6 +132,7 @@ def _issued(visit: Visit, number: str) -> Invoice:
 def _pdf(visit: Visit, document: Invoice) -> Response:
     pdf = render_pdf(visit.ledger, document)
     headers = {"Content-Disposition": f'attachment; filename="{pdf.filename}"'}
+    headers |= {"X-Metering-Warning": pdf.warning} if pdf.warning else {}
     return Response(pdf.content, media_type="application/pdf", headers=headers)
 
 

@@ -14,7 +14,7 @@ from metering.dashboard.visit import Visit, number, url
 from metering.errors import Invalid
 from metering.ledger.limits.allowance import allowance_of
 from metering.ledger.limits.balances import balance_of
-from metering.ledger.rollups.figures import Figures, total_of
+from metering.ledger.rollups.figures import Figures
 from metering.money import parse_amount
 from metering.reports.savings import cache_savings
 from metering.reports.usage import usage_report
@@ -100,7 +100,7 @@ def _run_rate(visit: Visit, selection: Selection) -> Stat:
     now = now_ms()
     start_ms, end_ms = bounds("month", now, visit.zone)
     rows = usage_report(visit.ledger, replace(selection.filters, from_ms=start_ms, to_ms=end_ms), ("kind",)).rows
-    so_far = total_of(row.figures for row in rows).amount_nanos
+    so_far = sum(row.figures.amount_nanos for row in rows)
     used = sum(row.figures.amount_nanos for row in rows if row.group[0] == "usage")
     href = selection.url("requests", period=visit.this_month)
     if now - start_ms < _DAY_MS:
@@ -121,7 +121,9 @@ def _leaders(visit: Visit, selection: Selection, field: str) -> Table:
         cells = [
             Cell(visit.name_of(field, row.group[0]) if row.group[0] else "Adjustments", href),
             number(figures.requests, href),
-            visit.amount(figures.amount_nanos, href, bar=figures.amount_nanos / most),
+            Cell("Unpriced", href, None, tone="bad")
+            if figures.unpriced_requests > 0 and not figures.amount_nanos
+            else visit.amount(figures.amount_nanos, href, bar=figures.amount_nanos / most),
         ]
         rows.append([*cells, visit.amount(figures.margin_nanos, href)] if costs else cells)
     noun = wording.label(field)

@@ -106,7 +106,7 @@ def _next_step(visit: Visit, found: Review) -> Iterator[Block]:
         yield Items("What blocks the close", [_blocker(visit, it, blocker) for blocker in found.blockers])
     if "unpriced" in codes:
         note = "Do this once the price is added. Each of the month's requests whose figures differ is corrected."
-        yield Form("Price the month again", [], {"rerate": "Price again"}, note)
+        yield Form("Price the month again", [], {"rerate": "Price again"}, note, folded=False)
     if not it.is_closed and "not_ended" not in codes:
         force = Field(
             "force", "Close in spite of what blocks it", kind="check", hint="Later charges fall in the next month."
@@ -124,7 +124,7 @@ def _blocker(visit: Visit, period: Period, blocker: Blocker) -> Item:
     if blocker.code == "not_ended":
         return Item(blocker.problem, f"It can be closed from {wording.day(period.end_ms, visit.zone)}.", "info")
     if blocker.code == "unpriced" and visit.principal.is_admin:
-        link = Link("Add the price", url("prices", model=blocker.names[0], effective_from=f"{period.month}-01"))
+        link = Link("Add the price", url("prices", model=blocker.names[0], period=period.month))
         return Item(blocker.problem, "Add a price from before they started, then price the month again.", "bad", link)
     return Item(blocker.problem, blocker.remedy, "bad")
 

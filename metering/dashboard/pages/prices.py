@@ -8,7 +8,7 @@ from metering.dashboard import wording
 from metering.dashboard.blocks import Cell, Field, Form, Notice, Page, Table
 from metering.dashboard.posted import Posted
 from metering.dashboard.routing import Done, screen
-from metering.dashboard.visit import BLANK, Visit
+from metering.dashboard.visit import BLANK, Visit, url
 from metering.errors import Invalid
 from metering.ledger.rerate import Rerated, rerate
 from metering.money import format_decimal
@@ -20,7 +20,7 @@ from metering.pricing.prices import add_price, list_prices, withdraw_price
 from metering.times import month_bounds, now_ms, parse_time
 
 _MAIN_UNITS = UNITS[:4]
-_FROM_NOW = "Leave it empty for now."
+_FROM_NOW = "Empty means now."
 
 
 @screen("/prices", "unbound")
@@ -48,7 +48,8 @@ def prices(visit: Visit) -> Page:
 @prices.action("add")
 def add(visit: Visit, posted: Posted) -> Done:
     price = add_price(visit.ledger.db, visit.currency, visit.zone, posted.read(PriceForm))
-    return Done(f"Added price {price.id}. Past requests keep their amounts until you price them again.")
+    back = url("periods", month) if (month := visit.get("period")) else url("prices")
+    return Done(f"Added price {price.id}. Past requests keep their amounts until you price them again.", back)
 
 
 @prices.action("import")
@@ -132,12 +133,14 @@ def _scope(visit: Visit, price: Price) -> str:
 
 
 def _price_form(visit: Visit) -> Form:
-    """A link can fill in the model and the date, as the one from a month's unpriced requests does."""
+    """The link from a month's unpriced requests fills in the model and the date."""
     fields = [
         Field("model", "Model", visit.get("model") or "", hint="Its whole name, or * for every model.", required=True),
         Field("side", "Side", choices={"cost": "Cost: what we pay", "sell": "Sell: what we charge"}),
         Field("customer_id", "Customer", choices={"": "Everyone", **visit.customer_choices}, hint="Sell prices only."),
-        Field("effective_from", "From", visit.get("effective_from") or "", "date", hint=_FROM_NOW),
+        Field(
+            "effective_from", "From", f"{month}-01" if (month := visit.get("period")) else "", "date", hint=_FROM_NOW
+        ),
         *(Field(unit, wording.label(unit), kind="decimal") for unit in UNITS),
         Field("markup_percent", "Markup percent", hint="For a sell price, in place of rates."),
         Field("currency", "Currency", visit.currency),
@@ -145,9 +148,7 @@ def _price_form(visit: Visit) -> Form:
         Field("service_tier", "Only in the service tier"),
         Field("above_input_tokens", "Only above input tokens", kind="decimal"),
     ]
-    note = (
-        "Rates are per million tokens, but those for a web search and a request are for one. Fill in those that apply."
-    )
+    note = "Fill in the rates that apply: per million tokens, or for one web search or request."
     return Form("New price", fields, {"add": "Add price"}, note, folded=not visit.get("model"))
 
 
@@ -166,7 +167,7 @@ def _withdrawal_form(visit: Visit, found: list[Price]) -> Form:
 
 def _rerate_form(visit: Visit, month: str = "") -> Form:
     fields = [Field("period", "Month", month or visit.this_month, hint="As 2030-01.", required=True)]
-    note = "Each request whose figures differ is reversed and entered again. For a closed month, that falls in the next open one."
+    note = "Each request whose figures differ is reversed and entered again, in the first month that is open."
     return Form("Price past requests again", fields, {"preview": "Preview", "rerate": "Price again"}, note)
 
 

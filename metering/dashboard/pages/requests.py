@@ -37,7 +37,7 @@ def requests(visit: Visit) -> Page | Response:
         total = usage_report(visit.ledger, selection.filters, connection=connection).total
     links = [Link("Newest", visit.here(cursor=None))] if cursor else []
     links += [Link("Older", visit.here(cursor=page.next_cursor))] if page.next_cursor else []
-    outcomes = {"": "All outcomes"} | {name: wording.label(name) for name in get_args(Outcome)}
+    outcomes = {"": "All"} | {name: wording.label(name) for name in get_args(Outcome)}
     search = selection.search(
         Field("outcome", "Outcome", visit.get("outcome") or "", choices=outcomes),
         Field("request_id", "Request id", visit.get("request_id") or ""),

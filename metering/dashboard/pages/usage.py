@@ -21,7 +21,7 @@ from metering.reports.usage_views import usage_csv
 from metering.spreadsheet import CONTENT_TYPE
 
 _GROUPS = ("model", "customer_id", "key_id", "end_user", "upstream", "outcome", "usage_source", "kind")
-_BUCKETS = {"": "Whole range", "hour": "Hour", "day": "Day", "week": "Week", "month": "Month"}
+_BUCKETS = {"": "Total", "hour": "Hour", "day": "Day", "week": "Week", "month": "Month"}
 _MOST_TAG_NAMES = 50
 _MOST_ROWS = 1_000
 

@@ -1,0 +1,80 @@
+"""The dashboard in Chromium, on the whole service."""
+
+import csv
+import re
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.conftest import missing
+
+pytestmark = pytest.mark.parametrize("database", ["sqlite"])
+
+QUIET = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--no-first-run",
+    "--disable-quic",
+]
+MARKUP = "<script>document.title='run'</script><img src=x>"
+
+
+@pytest.fixture
+def page(proxy):
+    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if program is None:
+        missing("Chromium is not installed")
+    proxy.call()
+    proxy.entry()
+    proxy.api.made("/prices", model=MARKUP, input="1", effective_from="2020-01-01")
+    started_at = proxy.entry().started_at
+    event = {"id": "e", "key_id": proxy.key_id, "model": MARKUP, "started_at": started_at}
+    proxy.api.made("/events", events=[{**event, "uncached_input_tokens": 2_000_000}])
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program, args=QUIET)
+        page, complaints = browser.new_page(), []
+        page.on("console", lambda message: message.type == "error" and complaints.append(message.text))
+        page.goto(proxy.url)
+        page.get_by_label("Token or API key").fill(proxy.api.secret)
+        page.get_by_role("button", name="Sign in").click()
+        expect(page.get_by_role("heading", name="Overview")).to_be_visible()
+        yield page
+        browser.close()
+    assert complaints == []
+
+
+def test_an_admin_filters_drills_down_downloads_and_creates_a_key(page, proxy):
+    expect(page.locator(".legend").get_by_role("link", name=MARKUP)).to_be_visible()
+    assert page.locator("script, main img").count() == 0
+
+    page.locator("select[name=model]").select_option("m")
+    page.get_by_role("button", name="Apply").click()
+    expect(page).to_have_url(re.compile(r"\?from=[\d-]+&through=[\d-]+&model=m$"))
+    page.locator(".plot rect").click()
+    expect(page.locator("#entries tbody tr")).to_have_count(1)
+
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Download CSV").click()
+    (row,) = csv.DictReader(download.value.path().read_text().splitlines())
+    assert (row["model"], row["amount"]) == ("m", "0.003000000")
+
+    page.locator("#entries tbody a").first.click()
+    expect(page.locator("#amount tfoot")).to_contain_text("$0.003")
+
+    page.get_by_role("link", name="Keys").click()
+    page.get_by_text("New key").click()
+    page.get_by_label("Name").fill(MARKUP)
+    page.get_by_role("button", name="Create key").click()
+    assert proxy.call(key=page.locator(".secret").inner_text()).status_code == 200
+    expect(page.locator("#keys").get_by_role("link", name=MARKUP)).to_be_visible()
+    assert page.locator("script, main img").count() == 0
+
+
+def test_no_page_is_wider_than_a_phone(page, proxy):
+    page.set_viewport_size({"width": 360, "height": 740})
+    links = [link.get_attribute("href") for link in page.locator("aside nav a").all()]
+    for path in [*links, "/dashboard/requests/2", "/dashboard/customers/default"]:
+        page.goto(proxy.url + path)
+        assert page.evaluate("document.documentElement.scrollWidth") == 360, path
