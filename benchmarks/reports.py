@@ -9,6 +9,7 @@ import contextlib
 import gc
 import json
 import re
+import signal
 import statistics
 import tempfile
 import threading
@@ -210,6 +211,8 @@ def main():
     sizes, databases = [int(size) for size in options.sizes.split(",")], options.databases.split(",")
     first_ms = {}
     gc.freeze()  # As the server does.
+    # So that being terminated, too, removes the servers and gigabytes of files.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     for size in sizes:
         with contextlib.ExitStack() as stack:
             upstream = mock.Upstream()

@@ -126,15 +126,14 @@ class _Reader:
             end_ms = min(at_ms + _BUCKETS_AT_ONCE * (1 if span.source is key_hours else 24) * HOUR_MS, span.end_ms)
             found = self._sum([Span(span.source, at_ms, end_ms)], by_start=True)
             self._rows += _rows_by_start(found)
-            start = span.source.c.start_ms
-            at_ms = end_ms if found else self._connection.scalar(sa.select(sa.func.min(start)).where(start >= end_ms))
+            at_ms = end_ms if found else self._next_time(span.source.c.start_ms, end_ms)
 
     def _add_one_by_one(self, span: Span, bucket: Width, zone: tzinfo) -> None:
         at_ms: int | None = span.start_ms
         while at_ms is not None and at_ms < span.end_ms:
             start_ms, end_ms = span_of(bucket, at_ms, zone)
             had_rows = self._add_bucket(start_ms, max(start_ms, span.start_ms), min(end_ms, span.end_ms))
-            at_ms = end_ms if had_rows else self._next_booked(end_ms)
+            at_ms = end_ms if had_rows else self._next_time(entries.c.booked_at_ms, end_ms)
 
     def _add_bucket(self, bucket_ms: int | None, start_ms: int, end_ms: int) -> bool:
         found = self._sum(cover(start_ms, end_ms, self._tiers), by_start=False)
@@ -149,9 +148,9 @@ class _Reader:
         ends = (sa.select(end(booked)).where(*about).scalar_subquery() for end in (sa.func.min, sa.func.max))
         return self._connection.execute(sa.select(*ends)).one()
 
-    def _next_booked(self, at_ms: int) -> int | None:
-        booked = entries.c.booked_at_ms
-        return self._connection.scalar(sa.select(sa.func.min(booked)).where(booked >= at_ms))
+    def _next_time(self, time: sa.ColumnElement[int], at_ms: int) -> int | None:
+        """Skips a stretch with no entries, however many buckets long it is."""
+        return self._connection.scalar(sa.select(sa.func.min(time)).where(time >= at_ms))
 
     def _sum(self, spans: Iterable[Span], by_start: bool) -> dict[Group, Figures]:
         found: dict[Group, Figures] = {}
@@ -198,7 +197,8 @@ def _rows_by_start(found: dict[Group, Figures]) -> list[UsageRow]:
 def _add_up(found: dict[Group, Figures], rows: Iterable[Any], width: int) -> None:
     """Each row is `width` values of its group, and then its figures, of which the last three are amounts."""
     for row in rows:
-        group, figures = row[:width], Figures(*row[width:-3], int(row[-3]), int(row[-2]), int(row[-1]))
+        numbers = *row[width:-3], int(row[-3]), int(row[-2]), int(row[-1])
+        group, figures = row[:width], Figures(*numbers)
         found[group] = found[group] + figures if group in found else figures
 
 
