@@ -4,6 +4,7 @@ import json
 import re
 import sys
 from functools import partial
+from itertools import takewhile
 
 import toktok  # type: ignore[import-untyped]
 
@@ -66,6 +67,9 @@ class BundledCounter(Counter):
             for call in message.tool_calls:
                 tokens += _MESSAGE_TOKENS + _CALL_TOKENS + count(call.name) + count(call.arguments)
             tokens += _PARALLEL_CALLS_TOKENS * (len(message.tool_calls) > 1)
+        # Hosts show the model its own reasoning since the user last spoke, and drop what is older.
+        turn = takewhile(lambda message: message.role != "user", reversed(prompt.messages))
+        tokens += sum(count(message.reasoning) for message in turn if message.reasoning)
         if prompt.forced_function:
             tokens += _FORCED_CALL_TOKENS + count(prompt.forced_function)
         if prompt.functions:

@@ -66,7 +66,7 @@ def read_call(route: Route, body: bytes) -> Call:
 def _read_call(route: Route, body: bytes) -> Call:
     fields = Fields(body, route.protocol.fields)
     model = route.model or _model(fields)
-    stream = route.metered and (route.stream or fields.get("stream") is True)
+    stream = route.metered and (route.stream or _streams(fields))
     max_output_tokens, answers = route.protocol.read_limits(fields)
     return Call(
         route=route,
@@ -88,6 +88,14 @@ def _model(fields: Fields) -> str:
     if len(model) > MAX_NAME_CHARS or not model.isprintable():
         raise BadCall("invalid_model", f'The "model" must be at most {MAX_NAME_CHARS} printable characters.')
     return model
+
+
+def _streams(fields: Fields) -> bool:
+    """Some hosts read 1 and "true" as true, and would then stream without having been asked for their usage."""
+    stream = fields.get("stream")
+    if stream and stream is not True:
+        raise BadCall("invalid_field", 'The field "stream" must be true or false, without quotes.')
+    return stream is True
 
 
 def _usage_edit(body: bytes, fields: Fields) -> tuple[int, int, bytes] | None:

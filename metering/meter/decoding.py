@@ -2,7 +2,9 @@
 
 import json
 from contextlib import suppress
-from typing import Any
+from functools import cache
+from types import UnionType
+from typing import Any, get_args, get_origin
 
 import msgspec
 
@@ -22,11 +24,26 @@ def salvage(document: bytes, shape: Any) -> Any:
     found = loads(document)
     if not isinstance(found, dict):
         raise ValueError("not a JSON object")
-    fields = {}
-    for field in msgspec.structs.fields(shape):
-        with suppress(KeyError, msgspec.ValidationError, UnicodeError):
-            fields[field.name] = msgspec.convert(found[field.encode_name], field.type)
-    return shape(**fields)
+    return _fitted(found, shape)
+
+
+def _fitted(value: Any, shape: Any) -> Any:
+    """`value` as `shape`, less the fields that do not fit, at any depth. Raises `ValueError` if nothing does."""
+    with suppress(msgspec.ValidationError, UnicodeError):
+        return msgspec.convert(value, shape, strict=False)
+    for option in get_args(shape) if isinstance(shape, UnionType) else (shape,):
+        if isinstance(value, list) and get_origin(option) is list:
+            return [_fitted(item, *get_args(option)) for item in value if item is not None]
+        if isinstance(value, dict) and hasattr(option, "__struct_fields__"):
+            fields = {}
+            for field in _fields_of(option):
+                with suppress(KeyError, ValueError):
+                    fields[field.name] = _fitted(value[field.encode_name], field.type)
+            return option(**fields)
+    raise ValueError("not of this shape")
+
+
+_fields_of = cache(msgspec.structs.fields)
 
 
 def as_object(value: Any) -> dict[str, Any]:

@@ -85,6 +85,7 @@ def _message(message: Message) -> dict[str, Any]:
         "name": message.name,
         "tool_calls": list(map(_tool_call, message.tool_calls)),
         "tool_call_id": message.answers_call,
+        "reasoning_content": message.reasoning,
     }
     given = {key: value for key, value in optional.items() if value}
     return {"role": message.role, "content": "\n".join(message.texts), **given}

@@ -18,6 +18,7 @@ class Message(msgspec.Struct, frozen=True):
     tool_calls: list[ToolCall] = []
     answers_call: str = ""
     """The id of the tool call whose result this is."""
+    reasoning: str = ""
 
 
 class Function(msgspec.Struct, frozen=True):

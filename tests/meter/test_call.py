@@ -79,6 +79,8 @@ def test_no_other_path_has_a_route(path):
         (b'{"model":"m","stream":true,"stream_options":{"include_usage":true,"Include_Usage":0}}', "ambiguous_field"),
         (b'{"model":"m","stream":true,"stream_options":[]}', "invalid_field"),
         (b'{"model":"m","n":"8"}', "invalid_field"),
+        (b'{"model":"m","stream":1}', "invalid_field"),
+        (b'{"model":"m","stream":"true"}', "invalid_field"),
         (b'{%s"model":"m"}' % (b'"x":0,' * MAX_FIELDS), "too_many_fields"),
     ],
     ids=lambda value: repr(value)[:50],
@@ -94,6 +96,17 @@ def test_gemini_may_not_give_its_limits_in_both_spellings():
 def test_a_background_response_is_refused():
     assert refusal({"model": "m", "background": True}, "/v1/responses") == "background_unsupported"
     assert call_to("/v1/responses", {"model": "m", "background": False}).model == "m"
+
+
+@pytest.mark.parametrize("value", [False, None, 0])
+def test_a_stream_field_that_no_host_reads_as_true_asks_for_a_plain_answer(value):
+    assert call_to(CHAT, {"model": "m", "stream": value}).stream is False
+
+
+def test_embeddings_may_not_be_asked_for_in_a_form_that_has_no_usage():
+    for binary in ("bytes", "bytes_only"):
+        assert refusal({"model": "m", "encoding_format": binary}, "/v1/embeddings") == "invalid_field"
+    assert call_to("/v1/embeddings", {"model": "m", "encoding_format": "base64"}).max_output_tokens == 0
 
 
 def test_nesting_is_refused_just_past_its_limit():

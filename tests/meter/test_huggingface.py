@@ -64,6 +64,11 @@ def test_the_template_sees_the_tools(folder):
     assert prompt_tokens(folder, tools=[{"type": "function", "function": {"name": "weather"}}]) == 6
 
 
+def test_the_template_sees_reasoning_that_is_sent_back(folder):
+    configure(folder, "{% for message in messages %}{{ message.reasoning_content }} {{ message.content }}{% endfor %}")
+    assert prompt_tokens(folder, messages=[{"role": "assistant", "content": "so", "reasoning": "one two"}]) == 3
+
+
 def test_a_completion_has_no_template_but_has_its_start_token(folder):
     assert prompt_tokens(folder, WIRES["openai-completions"]) == 3
 

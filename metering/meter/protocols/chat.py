@@ -175,6 +175,7 @@ def _read_prompt(request: dict[str, Any]) -> Prompt:
                 name=as_text(message.get("name")),
                 tool_calls=list(map(_tool_call, as_list(message.get("tool_calls") or message.get("function_call")))),
                 answers_call=as_text(message.get("tool_call_id")),
+                reasoning=as_text(message.get("reasoning_content") or message.get("reasoning")),
             )
         )
     tools = request.get("tools") or request.get("functions")

@@ -28,6 +28,8 @@ def _read_prompt(request: dict[str, Any]) -> Prompt:
     prompt = openai.read_bare_prompt(request.get("prompt"))
     if suffix := as_text(request.get("suffix")):
         prompt.bare_texts.append(suffix)
+    # The candidates that lose are generated and never shown.
+    prompt.may_hide_usage |= (output_limit(request.get("best_of")) or 1) > (output_limit(request.get("n")) or 1)
     return prompt
 
 

@@ -6,7 +6,8 @@ from typing import Any
 import msgspec
 
 from metering.meter.answer import Answer
-from metering.meter.decoding import as_object
+from metering.meter.decoding import as_object, as_text
+from metering.meter.fields import BadCall, Fields
 from metering.meter.figures import Output
 from metering.meter.protocol import Protocol
 from metering.meter.protocols import openai
@@ -30,12 +31,19 @@ class EmbeddingsAnswer(Answer):
             self.take(msgspec.structs.replace(report, output=Output()))
 
 
+def _read_limits(fields: Fields) -> tuple[int | None, int]:
+    # vLLM answers these in binary, with no usage in the body.
+    if as_text(fields.get("encoding_format")).startswith("bytes"):
+        raise BadCall("invalid_field", 'A binary answer cannot be metered. Set "encoding_format" to float or base64.')
+    return 0, 1
+
+
 PROTOCOL = Protocol(
     name="openai-embeddings",
     key_header="authorization",
     path=re.compile("/v1/embeddings"),
-    fields=("model", "user", "input"),
-    read_limits=lambda fields: (0, 1),
+    fields=("model", "user", "input", "encoding_format"),
+    read_limits=_read_limits,
     read_prompt=lambda request: openai.read_bare_prompt(request.get("input")),
     answer=EmbeddingsAnswer,
     envelope=openai.envelope,

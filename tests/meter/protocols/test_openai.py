@@ -184,3 +184,28 @@ def test_a_response_that_ran_the_image_model_is_flagged():
 def test_embeddings_may_report_only_a_total():
     played = plain(WIRES["openai-embeddings"], b'{"usage":{"total_tokens":12}}')
     assert (played.tokens, played.reading.source, played.reading.flags) == ((12, 0), "provider", ())
+
+
+@pytest.mark.parametrize("odd", [{"index": "0"}, {"index": "first"}, {"text": []}, {"message": "none"}], ids=repr)
+def test_one_odd_field_in_a_choice_neither_hides_its_text_nor_makes_it_free(odd):
+    choice = {"delta": {"content": "one two three"}, "finish_reason": "stop", **odd}
+    assert stream(CHAT, [chunk(choice)]).reading.usage.output_tokens == 3
+    last = chunk(choice, usage=STANDARD)
+    played = stream(CHAT, [last], withhold_usage=True)
+    assert (played.sent, played.tokens, played.meter.finished) == (last, (1000, 100), True)
+
+
+@pytest.mark.parametrize("field", ["reasoning_content", "reasoning"])
+def test_reasoning_that_is_sent_back_is_input_until_the_user_speaks_again(field):
+    def input_of(*messages):
+        return play(wire_call(CHAT, messages=messages), [DONE]).tokens[0]
+
+    user, silent = {"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Hi"}
+    thinking = silent | {field: "one two three"}
+    assert input_of(user, thinking) == input_of(user, silent) + 3
+    assert input_of(user, thinking, user) == input_of(user, silent, user)
+
+
+@pytest.mark.parametrize(("best_of", "flags"), [(2, ()), (3, ("hidden_usage",))])
+def test_a_count_of_completions_says_when_some_candidates_were_never_shown(best_of, flags):
+    assert play(wire_call(COMPLETIONS, n=2, best_of=best_of), COMPLETIONS.events(["one"])).reading.flags == flags
