@@ -76,7 +76,8 @@ def _headlines(visit: Visit, selection: Selection, total: Figures) -> Iterator[S
 
 
 def _outlook(visit: Visit, selection: Selection, total: Figures) -> Iterator[Stat]:
-    yield _run_rate(visit, selection)
+    if selection.filters.to_ms is None or selection.filters.to_ms > now_ms():
+        yield _run_rate(visit, selection)
     savings = cache_savings(visit.ledger, selection.filters)
     saved = savings.cost_nanos if visit.principal.sees_costs else savings.amount_nanos
     share = wording.percent(total.cache_read_tokens, total.input_tokens)

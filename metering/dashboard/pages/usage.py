@@ -83,7 +83,7 @@ def _row(visit: Visit, selection: Selection, report: UsageReport, row: UsageRow,
         narrowing = selection.narrowed(field, value, changes)
         is_reachable &= narrowing is not None
         changes |= narrowing or {}
-        names.append(visit.name_of(field, value))
+        names.append(visit.name_of(field, value) if value or field != "model" else "Adjustments")
     href = selection.url("requests", **changes) if is_reachable else None
     return [*(Cell(name, href) for name in names), *_figures(visit, row.figures, href, row.figures.amount_nanos / most)]
 
