@@ -84,6 +84,12 @@ class Selection:
         return from_ms is not None and bounds("month", from_ms, self._visit.zone) == (from_ms, self.filters.to_ms)
 
     def describe(self) -> str:
+        """The range, and the choices that a phone folds away with the filter bar."""
+        visit = self._visit
+        names = ("customer_id", "key_id", "model", "outcome")
+        return " · ".join([self._span(), *(visit.name_of(n, value) for n in names for value in visit.query.getlist(n))])
+
+    def _span(self) -> str:
         from_ms, to_ms, zone = self.filters.from_ms, self.filters.to_ms, self._visit.zone
         if from_ms is not None and self.is_month:
             return wording.month(from_ms, zone)

@@ -23,7 +23,6 @@ from metering.times import month_bounds
 Files = list[tuple[str, bytes]]
 
 _OPTIONS = ("upstream", "currency")
-_SHORT = {"rate": "Rate", "estimated": "Estimated", "unpriced": "Unpriced", "bypass": "Bypass"}
 
 
 @screen("/periods/{month}/reconcile", "unbound")
@@ -83,8 +82,7 @@ def _shown(visit: Visit, posted: Posted, result: Reconciliation, blocks: list[Bl
 
     def figures(row: Row) -> list[Cell]:
         return [
-            amount(n)
-            for n in (row.provider_nanos, row.ledger_nanos, row.gap_nanos, *map(row.parts.__getitem__, CAUSES))
+            amount(n) for n in (row.provider_nanos, row.ledger_nanos, *(row.parts[c] for c in CAUSES), row.gap_nanos)
         ]
 
     total, left = result.total, result.open
@@ -102,7 +100,7 @@ def _shown(visit: Visit, posted: Posted, result: Reconciliation, blocks: list[Bl
         ]
         for cause in CAUSES
     ]
-    columns = ["#Provider", "#Ledger", "#Gap", *(f"#{_SHORT.get(cause, LABELS[cause])}" for cause in CAUSES)]
+    columns = ["#Provider", "#Ledger", *(f"#{cause.capitalize()}" for cause in CAUSES), "#Gap"]
     models = [[Cell(row.model or "(no model)"), *figures(row)] for row in result.by_model]
     differing = [[Cell(str(row.day)), Cell(row.model), *figures(row)] for row in result.rows if any(row.parts.values())]
     tables = [
