@@ -67,8 +67,7 @@ class Visit:
     @cached_property
     def keys(self) -> dict[str, Key]:
         """Those that the visitor may see, oldest first."""
-        with self.ledger.db.read() as connection:
-            every = keyring_of(self.ledger.db).current(connection).by_id
+        every = keyring_of(self.ledger.db).value.by_id
         return {id: key for id, key in sorted(every.items()) if self.principal.may_see(key.customer_id, id)}
 
     @property
