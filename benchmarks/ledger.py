@@ -34,7 +34,8 @@ def databases(stack):
 
 
 def replay_a_backlog(config, start, results):
-    ledger, journal = open_ledger(config), Journal(Path(config.data_dir))
+    ledger = open_ledger(config)
+    journal = Journal(Path(config.data_dir), ledger.id)
     pricing.warm("openai"), pricing.book_of(ledger.db)
     reading = Reading(Usage(1_000, output_tokens=100), "provider", model="gpt-4o-2024-08-06", response_id="chatcmpl-1")
     for number in range(ENTRIES):

@@ -21,7 +21,6 @@ UPSTREAM_KEY_ENV = "METERING_UPSTREAM_KEY"
 Seconds = Annotated[float, Meta(gt=0, le=7 * 86_400)]
 Count = Annotated[int, Meta(gt=0)]
 HeaderName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]+$")]
-HeaderValue = Annotated[str, Meta(pattern=r"^[ -~]*\Z")]
 
 
 class Upstream(msgspec.Struct, frozen=True, kw_only=True):
@@ -32,7 +31,7 @@ class Upstream(msgspec.Struct, frozen=True, kw_only=True):
     auth_header: HeaderName | None = None
     models: tuple[str, ...] = ("*",)
     provider: str | None = None
-    headers: dict[HeaderName, HeaderValue] = {}
+    headers: dict[HeaderName, str] = {}
     include_usage: bool = True
     on_disconnect: Literal["cancel", "drain"] = "cancel"
     idle_timeout_s: Seconds = 600
@@ -48,10 +47,13 @@ class Upstream(msgspec.Struct, frozen=True, kw_only=True):
             usable = False
         if not usable or url.fragment or url.username or re.search(r"[^!-~]", self.base_url):
             raise Invalid(f'Upstream "{self.name}": base_url must look like https://api.openai.com/v1.')
+        for name, value in self.headers.items():
+            if not (value.isascii() and value.isprintable()):
+                raise Invalid(f'Upstream "{self.name}": headers: {name} may hold only printable ASCII.')
 
 
 class Seller(msgspec.Struct, frozen=True, kw_only=True):
-    name: str
+    name: Annotated[str, Meta(min_length=1)]
     address: str = ""
     tax_id: str | None = None
     email: str | None = None
@@ -145,6 +147,10 @@ def _refuse_unknown(value: Any, expected: msgspec.inspect.Type, where: str) -> N
         case msgspec.inspect.VarTupleType(item_type=item_type), list():
             for item in value:
                 _refuse_unknown(item, item_type, where)
+        case msgspec.inspect.VarTupleType(), dict():
+            raise Invalid(f"Write [[{where.rstrip('.')}]], with two brackets on each side.")
+        case msgspec.inspect.VarTupleType(), str():
+            raise Invalid(f'{where.rstrip(".")} is a list. Write it as ["{value[:40]}"].')
         case msgspec.inspect.LiteralType(values=choices), _ if value not in choices:
             raise Invalid(f'{where.rstrip(".")} is "{value}", and must be one of: {", ".join(map(str, choices))}.')
         case msgspec.inspect.StructType(fields=fields), dict():

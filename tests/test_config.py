@@ -26,6 +26,8 @@ def load(tmp_path):
         (UPSTREAM + 'on_disconnect = "close"', "one of: cancel, drain"),
         (UPSTREAM + "idle_timeout_s = 0", "idle_timeout_s"),
         (UPSTREAM + 'headers = { X-Realm = "a\\nb" }', "headers"),
+        (UPSTREAM.replace("[[upstreams]]", "[upstreams]"), "two brackets"),
+        (UPSTREAM + 'models = "gpt-*"', "models is a list"),
         (UPSTREAM * 2, 'Two upstreams are named "u"'),
         (UPSTREAM.replace("https://", ""), "base_url must look like"),
         ('[seller]\nname = "x"\nvat = "1"', "seller."),

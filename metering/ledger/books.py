@@ -1,7 +1,9 @@
 """The one door into the ledger: lock the books, post entries, commit."""
 
+import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
@@ -30,6 +32,12 @@ class Ledger:
         self.db = db
         self.currency = config.currency
         self.zone = ZoneInfo(config.timezone)
+
+    @cached_property
+    def id(self) -> str:
+        """Tells this ledger, with its copies and backups, from any other."""
+        with self.db.read() as connection:
+            return str(connection.scalar(sa.select(tables.books.c.ledger_id)))
 
     @contextmanager
     def transaction(self) -> Iterator["Books"]:
@@ -103,7 +111,9 @@ def open_ledger(config: Config) -> Ledger:
         if connection.execute(sa.select(tables.books).filter_by(**units)).first():
             return ledger
     with db.write() as connection:
-        first = upsert(connection, tables.books).values(id=1, last_entry_id=0, closed_until_ms=0, **units)
+        first = upsert(connection, tables.books).values(
+            id=1, ledger_id=secrets.token_hex(4), last_entry_id=0, closed_until_ms=0, **units
+        )
         connection.execute(first.on_conflict_do_nothing())
         kept = connection.execute(sa.select(tables.books).with_for_update()).mappings().one()
         in_use = (

@@ -28,9 +28,9 @@ _PROBE = b" " * 65_535 + b"\n"
 
 
 class Journal:
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, ledger_id: str) -> None:
         self.root = root
-        self.worker_id = f"worker_{secrets.token_hex(8)}"
+        self.worker_id = f"worker_{ledger_id}_{secrets.token_hex(6)}"
         self.failure: str | None = None
         """Why the journal cannot be written. While this is set, no request is opened."""
         self.owed: deque[bytes] = deque()
@@ -38,6 +38,8 @@ class Journal:
         self.admitting: dict[str, int] = {}
         """When each request started that is waiting for its hold, and so is not yet opened."""
 
+        for folder in set(root.glob("worker_*")) - set(segments.folders(root, ledger_id)):
+            log.error("%s belongs to another ledger, and is left as it is. Check database_url.", folder)
         # The folder is locked under another name, so that nobody mistakes it for a dead worker's.
         unnamed = root / f"new_{self.worker_id}"
         unnamed.mkdir(mode=0o700, parents=True)

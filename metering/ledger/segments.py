@@ -116,8 +116,13 @@ class Reader:
                 yield path, offset if int(path.stem) == number else 0
 
 
-def abandoned(root: Path) -> Iterator[Reader]:
-    """Takes over each journal whose worker has died."""
-    for folder in sorted(root.glob("worker_*")):
+def folders(root: Path, ledger_id: str) -> list[Path]:
+    """A journal is named for its ledger, so that a start on the wrong database cannot swallow it."""
+    return sorted(root.glob(f"worker_{ledger_id}_*"))
+
+
+def abandoned(root: Path, ledger_id: str) -> Iterator[Reader]:
+    """Takes over each of a ledger's journals whose worker has died."""
+    for folder in folders(root, ledger_id):
         if (descriptor := lock(folder)) is not None:
             yield Reader(folder, descriptor)

@@ -117,7 +117,7 @@ class Writer:
     def _work(self) -> bool:
         due = time.monotonic() >= self._next_round
         if due:
-            for reader in segments.abandoned(self._journal.root):
+            for reader in segments.abandoned(self._journal.root, self._ledger.id):
                 self._taken_over.append(Replay(self._ledger, reader, self._on_entered, live=False))
         # The margin covers a request that has its time and is a few instructions short of the journal.
         horizon_ms = min([now_ms() - 50, *list(self._journal.admitting.values())])

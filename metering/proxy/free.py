@@ -41,7 +41,9 @@ async def fetch(
         raise GatewayTimeout("The upstream did not answer in time.") from None
     except BROKEN:
         raise BadGateway("The upstream could not be reached, or dropped the connection.") from None
-    return answer.status, answer.headers, content if answer.status < 300 else blanked(content, secret)
+    if answer.status < 300:
+        return answer.status, answer.headers, content
+    return answer.status, [(name, blanked(value, secret)) for name, value in answer.headers], blanked(content, secret)
 
 
 async def list_models(targets: Sequence[Target], key: Key, callers_secret: str, incoming: Incoming) -> bytes:

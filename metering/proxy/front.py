@@ -67,7 +67,10 @@ class Proxy:
     async def _handle(self, route: Route | None, scope: Scope, receive: Receive, send: Send) -> None:
         path = scope["path"]
         if route is None and (scope["method"], path) != ("GET", "/v1/models"):
-            raise NotFound(f"{scope['method']} {path[:200]!a} is not a route that this proxy can meter.")
+            raise NotFound(
+                f"{scope['method']} {path[:200]!a} is not a route that this proxy can meter. The base URL ends in /v1 for "
+                "OpenAI's clients, and has no path for Anthropic's and Google's."
+            )
         if self.open_requests > self._limits.open_requests:
             message = f"This worker has {self._limits.open_requests:,} requests open (limits.open_requests)."
             raise Unavailable(message, "too_many_open_requests", retry_after_s=1)

@@ -1,5 +1,6 @@
 """Which headers pass, in each direction, and what the proxy reads from them."""
 
+import re
 from collections.abc import Iterable
 from urllib.parse import unquote_plus
 
@@ -13,8 +14,18 @@ _HOP_BY_HOP = frozenset(
     b"connection keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer transfer-encoding"
     b" upgrade http2-settings content-length".split()
 )
-_ACCOUNT = frozenset(b"openai-organization openai-project anthropic-organization-id anthropic-workspace-id".split())
-_NOT_FORWARDED = _HOP_BY_HOP | _ACCOUNT | KEY_HEADERS | {b"host", b"expect", b"cookie", b"accept-encoding"}
+_ACCOUNT = frozenset(
+    (
+        b"openai-organization",
+        b"openai-project",
+        b"anthropic-organization-id",
+        b"anthropic-workspace-id",
+        b"x-goog-user-project",
+    )
+)
+# These could leave the usage out of the answer, or reach a method that is not metered.
+_EVASIVE = frozenset((b"x-goog-fieldmask", b"range", b"x-http-method-override", b"x-http-method", b"x-method-override"))
+_NOT_FORWARDED = _HOP_BY_HOP | _ACCOUNT | _EVASIVE | KEY_HEADERS | {b"host", b"expect", b"cookie", b"accept-encoding"}
 # The last three speak for the upstream's own origin, and this server sets a date of its own.
 _NOT_RETURNED = (
     _HOP_BY_HOP
@@ -25,6 +36,7 @@ _NOT_RETURNED = (
     }
 )
 _OURS = b"x-metering-"
+_CONTROL = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
 
 
 class Incoming:
@@ -88,7 +100,8 @@ def returned(headers: Iterable[tuple[bytes, bytes]]) -> tuple[Headers, str, byte
     for name, value in headers:
         name = name.lower()
         if name not in _NOT_RETURNED and not name.startswith((_OURS, b"access-control-")):
-            kept.append((name, value))
+            if not _CONTROL.search(value):
+                kept.append((name, value))
             if name == b"content-type":
                 content_type = value
         elif name == b"content-encoding":

@@ -196,7 +196,10 @@ class Relay:
             self._account.note_first_token()
             return _COMPLETED
         self._last_bytes = blanked(body, self._secret)
+        answer.headers = [(name, blanked(value, self._secret)) for name, value in answer.headers]
         settings = self._target.settings
+        if 300 <= answer.status < 400:
+            self._target.warn("answers with a redirect, which is not followed. Check its base_url.")
         if answer.status in (400, 422) and settings.include_usage and b"stream_options" in body:
             self._target.warn("refuses stream_options. Set include_usage = false for it, and tokens are counted here.")
         return _UPSTREAM_SAID_SO

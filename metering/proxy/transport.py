@@ -19,7 +19,8 @@ BROKEN = (httpx.TransportError, aiohttp.ClientError, HttpProcessingError, OSErro
 on_connected: ContextVar[Callable[[], None] | None] = ContextVar("on_connected", default=None)
 """Called when this task's request gets a connection. Until then the upstream cannot have done any work."""
 
-_PIECE_BYTES = 64 * 1024
+_PIECE_BYTES = _HEADER_BYTES = 64 * 1024
+_ANY_HEADER = 32 + zlib.MAX_WBITS
 
 
 class _Connector(aiohttp.TCPConnector):
@@ -29,6 +30,25 @@ class _Connector(aiohttp.TCPConnector):
             on_connected.set(None)  # The connection outlives the request, and keeps this context alive.
             notify()
         return connection
+
+
+class _Inflater:
+    """Gzip, of any number of members, or deflate. Only gzip is asked for, and anything else fails as a broken answer."""
+
+    def __init__(self) -> None:
+        self._member = zlib.decompressobj(_ANY_HEADER)
+        self._waiting = b""
+
+    def inflate(self, compressed: bytes, most_bytes: int) -> bytes:
+        self._waiting += compressed
+        plain = b""
+        while len(plain) < most_bytes:
+            plain += self._member.decompress(self._waiting, most_bytes - len(plain))
+            if not self._member.eof:
+                self._waiting = self._member.unconsumed_tail
+                break
+            self._waiting, self._member = self._member.unused_data, zlib.decompressobj(_ANY_HEADER)
+        return plain
 
 
 class Answer:
@@ -44,17 +64,14 @@ class Answer:
         self.read: Callable[[], Awaitable[bytes]] = response.content.readany
         """The next piece of the body, decompressed, or nothing at its end."""
         if encoding not in (b"", b"identity"):
-            # Only gzip is asked for. Anything else but deflate fails on its first bytes, as a broken answer.
-            self._inflater = zlib.decompressobj(32 + zlib.MAX_WBITS)
+            self._inflater = _Inflater()
             self.read = self._read_compressed
 
     def unread(self) -> bytes:
         """What had arrived before the connection broke. aiohttp raises first, and these bytes may hold the usage."""
         rest = self._response.content._read_nowait(-1)
-        if self._inflater is None:
-            return rest
         try:
-            return self._inflater.decompress(self._inflater.unconsumed_tail + rest, 64 * _PIECE_BYTES)
+            return self._inflater.inflate(rest, 64 * _PIECE_BYTES) if self._inflater else rest
         except zlib.error:
             return b""
 
@@ -63,11 +80,10 @@ class Answer:
         self._response.close()
 
     async def _read_compressed(self) -> bytes:
-        inflater = self._inflater
-        assert inflater is not None
-        piece = inflater.decompress(inflater.unconsumed_tail, _PIECE_BYTES)
+        assert self._inflater is not None
+        piece = self._inflater.inflate(b"", _PIECE_BYTES)
         while not piece and (compressed := await self._response.content.readany()):
-            piece = inflater.decompress(compressed, _PIECE_BYTES)
+            piece = self._inflater.inflate(compressed, _PIECE_BYTES)
         return piece
 
 
@@ -97,5 +113,8 @@ class Transport:
     def _session(self) -> aiohttp.ClientSession:
         connector = _Connector(limit=0, keepalive_timeout=self._keep_alive_s, ssl=self._transport.ssl_context)
         return aiohttp.ClientSession(
-            connector=connector, cookie_jar=aiohttp.DummyCookieJar(), read_bufsize=_PIECE_BYTES
+            connector=connector,
+            cookie_jar=aiohttp.DummyCookieJar(),
+            read_bufsize=_PIECE_BYTES,
+            max_field_size=_HEADER_BYTES,
         )

@@ -1,8 +1,11 @@
-"""The limits that uvicorn does not put on a connection: the size of the headers, and the time a client may take."""
+"""What uvicorn leaves undone on a connection: limits on headers and on time, declined upgrades, and pipelining."""
 
 import asyncio
+import sys
+from typing import Any
 
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+import httptools
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from metering.config import Limits
 
@@ -10,6 +13,8 @@ from metering.config import Limits
 class Connection(HttpToolsProtocol):
     _header_bytes: int | None = 0
     """Null while a body is being read."""
+    _declined_at: int | None = None
+    _running: RequestResponseCycle | None = None
     _header_timer: asyncio.TimerHandle | None = None
     _stall_timer: asyncio.TimerHandle | None = None
 
@@ -25,15 +30,35 @@ class Connection(HttpToolsProtocol):
     def data_received(self, data: bytes) -> None:
         awaited_headers = self._header_bytes is not None
         cycle = self.cycle
+        self._declined_at = None
         super().data_received(data)
-        if awaited_headers and self.cycle is cycle and self._header_bytes is not None:
+        if self._declined_at is not None:
+            self._read_again_without_upgrade(data[self._declined_at :])
+        elif awaited_headers and self.cycle is cycle and self._header_bytes is not None:
             self._header_bytes += len(data)
             if self._header_bytes > self._limits.header_bytes:
                 self.send_400_response(f"The headers are over {self._limits.header_bytes:,} bytes.")
             elif self._header_timer is None:
                 self._await_headers()
 
+    def _offers_upgrade(self) -> bool:
+        return self.parser.should_upgrade() and any(name == b"upgrade" for name, _ in self.headers)
+
+    def _unsupported_upgrade_warning(self) -> None:
+        # uvicorn calls this while it handles the parser's exception, which says where the headers ended.
+        if self._offers_upgrade() and (error := sys.exception()):
+            self._declined_at = error.args[0]
+
+    def _read_again_without_upgrade(self, rest: bytes) -> None:
+        """Java's client offers HTTP/2 on every plain connection, and the parser skips the body of such a request."""
+        start = b"%s %s HTTP/1.1\r\n" % (self.parser.get_method(), self.url)
+        headers = b"".join(b"%s: %s\r\n" % header for header in self.headers if header[0] != b"upgrade")
+        self.parser = httptools.HttpRequestParser(self)
+        self.data_received(start + headers + b"\r\n" + rest)
+
     def on_headers_complete(self) -> None:
+        if self._offers_upgrade():
+            return
         self._header_bytes = None
         if self._header_timer:
             self._header_timer.cancel()
@@ -41,6 +66,8 @@ class Connection(HttpToolsProtocol):
         super().on_headers_complete()
 
     def on_message_complete(self) -> None:
+        if self._offers_upgrade():
+            return
         self._header_bytes = 0
         super().on_message_complete()
 
@@ -55,9 +82,18 @@ class Connection(HttpToolsProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
+        # uvicorn tells only the request that came last, which is not the running one if requests were pipelined.
+        if self._running and not self._running.response_complete:
+            self._running.disconnected = True
+            self._running.message_event.set()
+        self._running = None
         for timer in (self._header_timer, self._stall_timer):
             if timer:
                 timer.cancel()
+
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        self._running = cycle
+        super()._start_asgi_task(cycle, app)
 
     def _await_headers(self) -> None:
         self._header_timer = self.loop.call_later(self._limits.send_request_s, self.transport.close)

@@ -19,7 +19,7 @@ from typing import Any
 import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.config import STARTUP_FAILURE
-from uvicorn.supervisors import Multiprocess
+from uvicorn.supervisors.multiprocess import Multiprocess, Process
 
 from metering.app import create_app
 from metering.config import Config
@@ -58,7 +58,7 @@ def uvicorn_config(app: ASGIApp | Callable[[], ASGIApp], config: Config, **optio
         # Longer than clients and load balancers keep an idle connection, so that they are the ones to close it.
         timeout_keep_alive=75,
         timeout_graceful_shutdown=config.shutdown_grace_s,  # type: ignore[arg-type]
-        timeout_worker_healthcheck=30,
+        timeout_worker_healthcheck=60,
         **options,
     )
 
@@ -90,6 +90,16 @@ class _Supervisor(Multiprocess):
         for listener in self.sockets:
             listener.close()
         super().terminate_all()
+
+    def keep_subprocess_alive(self) -> None:
+        """Replaces the workers that have died. uvicorn would also wait for each to answer, deaf to signals meanwhile."""
+        for index, worker in enumerate(self.processes):
+            if worker.exitcode == STARTUP_FAILURE:
+                self.should_exit.set()
+            elif worker.exitcode is not None and not self.should_exit.is_set():
+                log.warning("Worker %s ended with status %s, and is replaced.", worker.pid, worker.exitcode)
+                self.processes[index] = Process(self.config, self.sockets)
+                self.processes[index].start()
 
 
 def _start_child(config: Config, metrics_folder: Path) -> ASGIApp:

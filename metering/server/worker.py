@@ -38,7 +38,7 @@ class Worker:
         self._ledger = ledger
         self._stopping = False
         try:
-            self._journal = Journal(Path(ledger.config.data_dir, "journal"))
+            self._journal = Journal(Path(ledger.config.data_dir, "journal"), ledger.id)
         except OSError as error:
             raise Invalid(f"data_dir: cannot start a journal in {ledger.config.data_dir}: {error.strerror}.") from None
         self._writer = Writer(ledger, self._journal, partial(log_entries, ledger.config))
@@ -71,6 +71,8 @@ class Worker:
             await target.transport.close()
         self._journal.close()
         self._writer.stop(_FLUSH_TIMEOUT_S)
+        # Closing SQLite's last connection moves its write-ahead log into the database's own file.
+        self._ledger.db.close()
         self._metrics.share(Gauges(0, 0, 0, 0, self._writer.set_aside, True))
 
     async def _share(self) -> None:

@@ -14,6 +14,7 @@ def upgrade() -> None:
     op.create_table(
         "books",
         sa.Column("id", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("ledger_id", sa.Text(), nullable=False),
         sa.Column("last_entry_id", sa.BigInteger(), nullable=False),
         sa.Column("closed_until_ms", sa.BigInteger(), nullable=False),
         sa.Column("currency", sa.Text(), nullable=False),

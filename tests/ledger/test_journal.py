@@ -25,8 +25,8 @@ def lines(*records):
     return b"".join(segments.encode(one) + b"\n" for one in records)
 
 
-def dead_journal(root, *contents):
-    folder = root / "worker_dead"
+def dead_journal(ledger, root, *contents):
+    folder = root / f"worker_{ledger.id}_dead"
     folder.mkdir(parents=True)
     for number, content in enumerate(contents, 1):
         segments.segment_path(folder, number).write_bytes(content)
@@ -34,7 +34,7 @@ def dead_journal(root, *contents):
 
 
 def recover(ledger, root, until):
-    journal = Journal(root)
+    journal = Journal(root, ledger.id)
     writer = Writer(ledger, journal, lambda entries: None)
     writer.start()
     wait_for(until)
@@ -55,7 +55,7 @@ def test_a_journal_of_format_1_is_read_as_it_was_written(ledger, tmp_path):
         b'"source":"provider","model":"m-1","response_id":"r","reported_cost":"0.25"},200,40,"completed"]\n'
     )
     folder = dead_journal(
-        tmp_path, b'{"journal_format":1}\n' + settled % (request % 1) + b"[%s,1000]\n" % (request % 2)
+        ledger, tmp_path, b'{"journal_format":1}\n' + settled % (request % 1) + b"[%s,1000]\n" % (request % 2)
     )
     recover(ledger, tmp_path, lambda: not folder.exists())
     assert charges(ledger) == [("req_1", "usage", "completed", 7), ("req_2", "usage", "interrupted", 0)]
@@ -69,7 +69,7 @@ def test_a_journal_of_format_1_is_read_as_it_was_written(ledger, tmp_path):
 def test_an_open_request_is_settled_from_its_last_whole_record(ledger, tmp_path, tail):
     first = segments.FORMAT_LINE + lines(record("open"), record("done"), record("open", 3))
     folder = dead_journal(
-        tmp_path, first, segments.FORMAT_LINE + lines(record("open", 6), record("done", 4, "completed")) + tail
+        ledger, tmp_path, first, segments.FORMAT_LINE + lines(record("open", 6), record("done", 4, "completed")) + tail
     )
     recover(ledger, tmp_path, lambda: not folder.exists())
     assert charges(ledger) == [("done", "usage", "completed", 4), ("open", "usage", "interrupted", 6)]
@@ -85,9 +85,9 @@ def test_a_replay_may_be_cut_short_anywhere_and_run_again(ledger, tmp_path):
         record("b", 2, "completed"),
         record("c", 3, "completed"),
     ]
-    folder = dead_journal(tmp_path, *(segments.FORMAT_LINE + lines(one) for one in records))
+    folder = dead_journal(ledger, tmp_path, *(segments.FORMAT_LINE + lines(one) for one in records))
     for steps in range(1, 4):
-        (reader,) = segments.abandoned(tmp_path)
+        (reader,) = segments.abandoned(tmp_path, ledger.id)
         replay = Replay(ledger, reader, lambda entries: None, live=False)
         for _ in range(steps):
             replay.step()
@@ -123,7 +123,7 @@ def test_better_evidence_replaces_a_guess_once_and_nothing_replaces_the_truth(le
 def test_a_rejected_record_is_set_aside_and_blocks_no_other(ledger, tmp_path, cli):
     huge = record("huge", 2**63, "completed")
     content = lines(record("a", 1, "completed"), huge) + b"not json\n" + lines(record("b", 2, "completed"))
-    folder = dead_journal(tmp_path, segments.FORMAT_LINE + content)
+    folder = dead_journal(ledger, tmp_path, segments.FORMAT_LINE + content)
     recover(ledger, tmp_path, lambda: not folder.exists())
     assert [name for name, *_ in charges(ledger)] == ["a", "b"]
     aside = {one["request_id"]: one["id"] for one in cli.json("set-aside", "list")}
@@ -140,7 +140,7 @@ def test_a_rejected_record_is_set_aside_and_blocks_no_other(ledger, tmp_path, cl
 
 @pytest.mark.parametrize("database", ["sqlite"])
 def test_a_journal_from_a_newer_release_is_left_as_it_is(ledger, tmp_path, caplog):
-    folder = dead_journal(tmp_path, content := b'{"journal_format":2}\n["who knows"]\n')
+    folder = dead_journal(ledger, tmp_path, content := b'{"journal_format":2}\n["who knows"]\n')
     recover(ledger, tmp_path, lambda: "newer release" in caplog.text)
     assert segments.segment_path(folder, 1).read_bytes() == content and recovery.list_set_aside(ledger) == []
 
@@ -148,13 +148,13 @@ def test_a_journal_from_a_newer_release_is_left_as_it_is(ledger, tmp_path, caplo
 @pytest.mark.parametrize("database", ["sqlite"])
 def test_a_live_journal_is_not_taken_over_and_sheds_what_the_database_has(ledger, tmp_path, monkeypatch):
     monkeypatch.setattr(journal_module, "SEGMENT_BYTES", 1_000)
-    journal = Journal(tmp_path)
+    journal = Journal(tmp_path, ledger.id)
     writer = Writer(ledger, journal, lambda entries: None)
     writer.start()
     journal.open(record("lasting"))
     for number in range(50):
         journal.settle(record(f"r{number}", 1, "completed"))
-    assert list(segments.abandoned(tmp_path)) == []
+    assert list(segments.abandoned(tmp_path, ledger.id)) == []
     wait_for(lambda: not segments.segment_path(journal.reader.folder, 1).exists())
     with ledger.db.read() as connection:
         assert workers.unsettled(connection, 5_000).open_request_ids == ["lasting"]
@@ -165,3 +165,13 @@ def test_a_live_journal_is_not_taken_over_and_sheds_what_the_database_has(ledger
     journal.close()
     writer.stop(30)
     assert len(charges(ledger)) == 51
+
+
+@pytest.mark.parametrize("database", ["sqlite"])
+def test_a_start_on_the_wrong_database_leaves_the_journal_for_the_right_one(new_ledger, tmp_path, caplog):
+    right, wrong = new_ledger(), new_ledger()
+    folder = dead_journal(right, tmp_path, segments.FORMAT_LINE + lines(record("a", 1, "completed")))
+    recover(wrong, tmp_path, lambda: "belongs to another ledger" in caplog.text)
+    assert list(segments.abandoned(tmp_path, wrong.id)) == []
+    recover(right, tmp_path, lambda: not folder.exists())
+    assert (charges(wrong), charges(right)) == ([], [("a", "usage", "completed", 1)])

@@ -241,3 +241,12 @@ def test_a_client_that_stops_reading_slows_the_upstream_and_is_then_dropped(serv
         assert proxy.entry().outcome == "client_disconnected"
     wait_for(lambda: upstream.calls[0].closed_at)
     assert upstream.calls[0].bytes_sent < 50_000_000
+
+
+def test_a_client_that_pipelines_and_leaves_is_seen_to_leave(proxy, upstream):
+    upstream.streams(words=2_000, gap_s=0.02)
+    caller = proxy.open()
+    caller.socket.sendall(b"GET /healthz HTTP/1.1\r\n\r\n")
+    caller.read_words(3)
+    caller.leave()
+    assert proxy.entry().outcome == "client_disconnected"

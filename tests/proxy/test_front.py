@@ -56,7 +56,18 @@ def test_only_an_adopted_key_is_forwarded(serve, upstream):
 
 def test_the_body_and_most_headers_pass(serve, upstream):
     proxy = serve(headers={"X-Realm": "acme"})
-    private = dict.fromkeys(["cookie", "openai-organization", "openai-project", "x-metering-other", "x-hop"], "x")
+    private = dict.fromkeys(
+        [
+            "cookie",
+            "openai-organization",
+            "openai-project",
+            "x-metering-other",
+            "x-hop",
+            "x-goog-fieldmask",
+            "x-http-method-override",
+        ],
+        "x",
+    )
     body = b'{ "model" : "m",\n"messages":[], "n": 1.0, "x": "\\u00e9" }'
     post(proxy, body, **private, **{"connection": "keep-alive, X-Hop", "x-realm": "mine", "x-trace": "t"})
     (call,) = upstream.calls
@@ -69,9 +80,10 @@ def test_the_providers_account_stays_private(keyed, upstream):
         ["Set-Cookie", "OpenAI-Organization", "Anthropic-Organization-Id", "X-Metering-Amount"], "x"
     )
     error = {"error": {"message": f"Bad key {UPSTREAM_KEY}, shown as sk-upstr****cdef"}}
-    upstream.answers(encode(error), status=401, headers=private | {"x-request-id": "r1"})
+    upstream.answers(encode(error), status=401, headers=private | {"x-request-id": "r1", "x-was": UPSTREAM_KEY})
     response = keyed().call()
     assert response.json()["error"]["message"] == "Bad key [redacted], shown as ****************"
+    assert response.headers["x-was"] == "[redacted]"
     assert response.headers["x-request-id"] == "r1" and not any(name in response.headers for name in private)
 
 

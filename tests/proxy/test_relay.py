@@ -213,3 +213,23 @@ def test_anthropics_fast_mode_is_priced_as_a_tier(proxy, upstream):
     answer["usage"] |= {"service_tier": "standard", "speed": "fast"}
     upstream.answers(encode(answer))
     assert proxy.call(wire, stream=False).headers["x-metering-amount"] == "0.018000000"
+
+
+def test_a_host_may_compress_each_event_apart(proxy, upstream):
+    members = [gzip.compress(event) for event in CHAT.events(["one", " two"], usage=(1000, 100))]
+    upstream.sends([members[0], 0.02, b"".join(members[1:])], headers={"content-encoding": "gzip"})
+    assert proxy.call().content.endswith(DONE)
+    assert proxy.entry().amount == "0.003000000"
+
+
+def test_an_odd_header_does_not_cost_the_answer(proxy, upstream):
+    upstream.answers(body := CHAT.plain("text", (1000, 100)), headers={"x-long": "x" * 20_000, "x-odd": "a\x01b"})
+    response = proxy.call(stream=False)
+    assert (response.content, len(response.headers["x-long"]), response.headers.get("x-odd")) == (body, 20_000, None)
+
+
+def test_an_offer_to_upgrade_is_declined_and_the_body_is_still_read(proxy, upstream):
+    offer = {"connection": "Upgrade, HTTP2-Settings", "upgrade": "h2c", "http2-settings": "AAMAAABk"}
+    for prompt in ("short", "long " * 200_000):
+        assert proxy.call(prompt=prompt, headers=offer).content.endswith(DONE)
+        assert upstream.calls[-1].json["messages"][0]["content"] == prompt

@@ -65,6 +65,7 @@ def test_the_first_run_prints_a_way_in_once_and_keeps_no_secret_or_prompt(run, u
 
     process.terminate()
     assert process.wait(60) == 0
+    assert not list(tmp_path.rglob("*-wal")), "a copy of the stopped server's file alone would lack entries"
     assert "Admin token" not in run("--upstream", upstream.url)[1]()
 
 

@@ -170,7 +170,11 @@ class Process(Service):
     def workers(self):
         """The processes that serve."""
         parent = psutil.Process(self.process.pid)
-        return [child for child in parent.children() if "spawn_main" in " ".join(child.cmdline())] or [parent]
+        found = []
+        for child in parent.children():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                found += [child] * ("spawn_main" in " ".join(child.cmdline()))
+        return found or [parent]
 
     def signal(self, number):
         """To the server and all its workers."""
