@@ -69,6 +69,7 @@ def run(host: str, port: int, keep: Path | None, *, as_json: bool = False) -> No
     with listen(host, port) as listener, _folder(keep) as folder, model_endpoint() as upstream_url:
         config = _configure(folder, upstream_url, as_json)
         log_to_stdout(config)
+        print("Making up some months of history...", file=sys.stderr)
         with ThreadPoolExecutor(1) as meanwhile:
             prices = meanwhile.map(pricing.warm, [upstream.provider for upstream in config.upstreams])
             ledger = open_ledger(config)
