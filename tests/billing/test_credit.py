@@ -2,6 +2,7 @@ from decimal import Decimal
 
 import pytest
 
+from metering.errors import Conflict
 from metering.ledger.rerate import rerate
 from tests.support.billing import Office, figures
 
@@ -65,4 +66,30 @@ def test_a_reduction_that_was_already_refunded_is_not_paid_out_again(office):
     office.adjust("2025-10-05", "-3")
     office.credit("2025-10-06", "3", "refund")
     assert figures(office.invoice("2025-10")) == ("-3.00", "-3.00", "0.00", "0.00")
+    assert office.available() == 0
+
+
+@pytest.mark.parametrize("later", ["purchase", "credit note"])
+def test_a_refund_is_not_backdated_to_when_an_invoice_had_used_the_credit(office, later):
+    office.credit("2025-09-01", "10")
+    office.spend("2025-09-10", "8")
+    september = office.invoice("2025-09")
+    if later == "purchase":
+        office.credit("2025-12-01", "8")
+    else:
+        office.note(september, "8")
+    with pytest.raises(Conflict, match=r"At most 2\.000000000 USD"):
+        office.credit("2025-10-05", "10", "refund")
+    office.credit("2025-10-05", "2", "refund")
+    office.credit("2025-12-03", "8", "refund")
+    office.spend("2025-10-10", "1")
+    assert figures(office.invoice("2025-10")) == ("1.00", "0.00", "0.20", "1.20")
+    assert office.available() == 0
+
+
+def test_a_backdated_refund_is_not_held_up_by_usage_that_was_billed_in_money(office):
+    office.spend("2025-09-10", "8")
+    office.invoice("2025-09")
+    office.credit("2025-10-01", "10")
+    office.credit("2025-10-05", "10", "refund")
     assert office.available() == 0

@@ -155,12 +155,16 @@ def _booking_time(books: Books, wanted_ms: int | None) -> int:
 
 def _check_refund(books: Books, customer_id: str, amount_nanos: int, booked_at_ms: int) -> None:
     most = balances.balance_of(books.connection, customer_id).refundable_nanos
-    # A refund that is booked in the past must also be covered by what had been bought in each month since.
-    paid_in = 0
-    for month in balances.months_of(books.connection, customer_id):
+    months = balances.months_of(books.connection, customer_id)
+    # A refund that is booked in the past must also be covered, in each month since, by what had been bought and what
+    # the closed months had left of it. Otherwise the next invoice would bill the shortfall, with tax.
+    paid_in, left = 0, sum(month.billed_nanos for month in months)
+    for month in months:
         if month.start_ms > booked_at_ms:
-            most = min(most, paid_in)
+            most = min(most, paid_in, max(left, 0))
         paid_in += month.bought_nanos - month.refunded_nanos
+        is_closed = month.start_ms < books.closed_until_ms
+        left += month.credited_nanos - (month.used_nanos if is_closed else min(month.used_nanos, 0))
     if amount_nanos > most:
         raise Conflict(
             f"At most {format_nanos(most)} {books.ledger.currency} can be refunded: that is what is left of the credit "
