@@ -1,16 +1,13 @@
 """Commands that hand invoices to Stripe. The SDK is an extra, so it is imported only when one of them runs."""
 
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from metering.billing.currency import format_minor
 from metering.cli.shell import Shell, command
 from metering.errors import Conflict, Invalid
-
-if TYPE_CHECKING:
-    from metering.handover.stripe.account import Account
 
 BaseUrl = Annotated[str | None, typer.Option(envvar="STRIPE_API_BASE", help="Another address for Stripe's API.")]
 
@@ -23,13 +20,18 @@ def push(
     base_url: BaseUrl = None,
 ) -> None:
     """Send issued invoices and credit notes to the account of STRIPE_API_KEY. It is safe to repeat."""
-    account = _account(base_url)
+    _need_sdk()
     from metering.handover.stripe import pushing
+    from metering.handover.stripe.account import Account, mode_of_key
 
+    mode = mode_of_key()
+    steps = (
+        pushing.plan(shell.ledger, mode, period) if dry_run else pushing.push(shell.ledger, Account(base_url), period)
+    )
     done: list[pushing.Pushed] = []
     try:
-        with shell.progress(f"Sending to Stripe's {account.mode} mode") as advance:
-            for pushed in pushing.push(shell.ledger, account, period, dry_run=dry_run):
+        with shell.progress(f"{'Checking against' if dry_run else 'Sending to'} Stripe's {mode} mode") as advance:
+            for pushed in steps:
                 done.append(pushed)
                 advance(1)
     finally:
@@ -60,16 +62,15 @@ def push(
 @command("stripe link")
 def link(shell: Shell, customer_id: str, stripe_id: str, base_url: BaseUrl = None) -> None:
     """Bill a customer that Stripe already has (cus_...), in place of making a new one."""
-    account = _account(base_url)
+    _need_sdk()
+    from metering.handover.stripe.account import Account
     from metering.handover.stripe.customers import link_customer
 
+    account = Account(base_url)
     link_customer(shell.ledger.db, account, customer_id, stripe_id)
     shell.show({"customer_id": customer_id, "stripe_id": stripe_id, "mode": account.mode})
 
 
-def _account(base_url: str | None) -> "Account":
+def _need_sdk() -> None:
     if find_spec("stripe") is None:
         raise Invalid("This needs Stripe's SDK: pip install 'metering[stripe]'.")
-    from metering.handover.stripe.account import Account
-
-    return Account(base_url)

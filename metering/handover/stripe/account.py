@@ -23,12 +23,17 @@ PAGE_SIZE = 100
 T = TypeVar("T")
 
 
+def mode_of_key() -> str:
+    """Live, unless the key is a test key."""
+    return "test" if os.environ.get(KEY_ENV, "").strip()[3:].startswith("test_") else "live"
+
+
 class Account:
     def __init__(self, base_url: str | None = None) -> None:
         self._key = os.environ.get(KEY_ENV, "").strip()
         if not (self._key.isascii() and self._key.isprintable() and self._key.startswith(("sk_", "rk_"))):
             raise Invalid(f"Set {KEY_ENV} to a secret or restricted key, which starts with sk_ or rk_.")
-        self.mode = "test" if self._key[3:].startswith("test_") else "live"
+        self.mode = mode_of_key()
         addresses: Any = {"api": base_url.rstrip("/").removesuffix("/v1")} if base_url else {}
         # Otherwise the SDK writes an id of this machine into the home directory, and sends it along.
         stripe.enable_telemetry = False

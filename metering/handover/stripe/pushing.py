@@ -31,32 +31,41 @@ class Pushed(msgspec.Struct, frozen=True):
     problem: str | None = None
 
 
-def push(ledger: Ledger, account: Account, period: str | None = None, *, dry_run: bool = False) -> Iterator[Pushed]:
-    """A document that Stripe refuses does not stop the others. If Stripe is away, `Unavailable` ends the run."""
+def plan(ledger: Ledger, mode: str, period: str | None = None) -> Iterator[Pushed]:
+    """What a push to the live or the test mode would do, from the stored ids alone."""
     if period is not None:
         month_bounds(period, ledger.zone)
-    sent, customers = links_of(ledger.db, account.mode, "document"), Customers(ledger.db, account)
+    sent = links_of(ledger.db, mode, "document")
     for document in invoices_of(ledger.db, period):
         if document.number in sent:
             yield Pushed(document, "already sent", sent[document.number])
         elif document.corrects and not document.total_nanos:  # It returned only credit, which Stripe never saw.
             yield Pushed(document, "nothing to send")
-        elif dry_run:
-            yield Pushed(document, "would send")
         else:
-            try:
-                if document.corrects:
-                    stripe_id = _credit_note(account, document, _corrected(ledger, sent, document.corrects))
-                else:
-                    stripe_id = _invoice(ledger, account, document, customers)
-            except stripe.StripeError as error:
-                yield Pushed(document, "failed", problem=account.explain(error))
-            except (Invalid, Conflict, NotFound) as refusal:
-                yield Pushed(document, "failed", problem=refusal.message)
+            yield Pushed(document, "would send")
+
+
+def push(ledger: Ledger, account: Account, period: str | None = None) -> Iterator[Pushed]:
+    """A document that Stripe refuses does not stop the others. If Stripe is away, `Unavailable` ends the run."""
+    sent, customers = links_of(ledger.db, account.mode, "document"), Customers(ledger.db, account)
+    for planned in plan(ledger, account.mode, period):
+        document = planned.document
+        if planned.result != "would send":
+            yield planned
+            continue
+        try:
+            if document.corrects:
+                stripe_id = _credit_note(account, document, _corrected(ledger, sent, document.corrects))
             else:
-                link(ledger.db, account.mode, "document", document.number, stripe_id)
-                sent[document.number] = stripe_id
-                yield Pushed(document, "sent", stripe_id)
+                stripe_id = _invoice(ledger, account, document, customers)
+        except stripe.StripeError as error:
+            yield Pushed(document, "failed", problem=account.explain(error))
+        except (Invalid, Conflict, NotFound) as refusal:
+            yield Pushed(document, "failed", problem=refusal.message)
+        else:
+            link(ledger.db, account.mode, "document", document.number, stripe_id)
+            sent[document.number] = stripe_id
+            yield Pushed(document, "sent", stripe_id)
 
 
 def _corrected(ledger: Ledger, sent: dict[str, str], number: str) -> str:

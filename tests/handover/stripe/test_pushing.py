@@ -199,3 +199,12 @@ def test_amounts_are_in_stripes_own_smallest_unit(amount, currency, units):
 def test_an_amount_that_stripe_cannot_hold_is_refused_and_not_rounded():
     with pytest.raises(Invalid, match=r"cannot hold 5\.5 MGA"):
         stripe_amount(5_500_000_000, "MGA")
+
+
+@sqlite_only
+def test_a_dry_run_needs_no_key_and_then_answers_for_live_mode(office, fake, cli, monkeypatch):
+    cli("stripe", "push")
+    assert [row["result"] for row in cli.json("stripe", "push", "--dry-run")] == ["already sent"] * 2
+    monkeypatch.delenv("STRIPE_API_KEY")
+    assert [row["result"] for row in cli.json("stripe", "push", "--dry-run")] == ["would send"] * 2
+    assert "Set STRIPE_API_KEY" in cli("stripe", "push", code=1).err
