@@ -56,6 +56,23 @@ def decimal_mark(cells: Iterable[str], separator: str) -> str | None:
     return marks.pop() if len(marks) == 1 else None
 
 
+def day_comes_first(cells: Iterable[str]) -> bool | None:
+    """The order that a column's own dates show, as 30/11/2026 does. Null if they disagree, or if none settles it."""
+    orders = set()
+    for cell in cells:
+        if match := re.match(r"([0-9]{1,2})[-/]([0-9]{1,2})[-/]([0-9]{4}|[0-9]{2})\b", cell):
+            first, second = int(match[1]), int(match[2])
+            # Beside a short year, 26/11/03 may begin with the year.
+            if max(first, second) > 12 and (first < 20 or len(match[3]) == 4):
+                orders.add(first > 12)
+    return orders.pop() if len(orders) == 1 else None
+
+
+def currencies_in(heading: str) -> tuple[str, ...]:
+    """Those that the sign in a heading such as `Cost (€)` can mean."""
+    return next((_SIGNS[sign] for sign in sorted(_SIGNS, key=len, reverse=True) if sign in heading), ())
+
+
 def parse_number(text: str, mark: str | None, currency: str | None = None, percent: bool = False) -> Decimal:
     match = _match(text)
     for sign in filter(None, (match["prefix"], match["suffix"])):
@@ -87,7 +104,7 @@ def parse_count(text: str, mark: str | None) -> int:
     return int(number)
 
 
-def parse_moment(text: str, zone: tzinfo) -> int:
+def parse_moment(text: str, zone: tzinfo, day_first: bool | None = None) -> int:
     text = _WEEKDAY.sub("", _tidy(text).lower()) if len(text) <= _MAX_CHARS else ""
     try:
         if re.fullmatch(r"[3-7][0-9]{4}([.,][0-9]+)?", text):
@@ -97,7 +114,7 @@ def parse_moment(text: str, zone: tzinfo) -> int:
         if re.fullmatch(r"[1-3][0-9]{9}(\.[0-9]+|[0-9]{3})?", text):
             return int(text) if len(text) == 13 and "." not in text else int(Decimal(text) * 1000)
         clock = _CLOCK.search(text)
-        day = _day(text[: clock.start()] if clock else text)
+        day = _day(text[: clock.start()] if clock else text, day_first)
         moment = datetime.combine(day, _time_of_day(clock, zone) if clock else time(tzinfo=zone))
     except (ValueError, OverflowError):
         raise Invalid(_NOT_A_TIME) from None
@@ -147,7 +164,7 @@ def _two_ways(digits: str) -> Invalid:
     return Invalid(f"could be {small:f} or {large}. Write it {way_out}.")
 
 
-def _day(text: str) -> date:
+def _day(text: str, day_first: bool | None) -> date:
     if match := re.fullmatch(r"([0-9]{4})([0-9]{2})([0-9]{2})", text):
         return date(*map(int, match.groups()))
     first, second, third = re.split(r"[-/., 年月]+", re.sub(r"(?<=[0-9])(st|nd|rd|th)\b", "", text).rstrip(".日"))
@@ -162,6 +179,8 @@ def _day(text: str) -> date:
         # With points between them, the day comes first everywhere.
         return date(year, _month(second), int(first))
     a, b = int(first), int(second)
+    if day_first is not None:
+        return date(year, b, a) if day_first else date(year, a, b)
     readings = {date(year, month, day) for day, month in ((a, b), (b, a)) if month <= 12}
     if len(third) == 2 and a >= 20 and int(third) <= 28:
         readings.add(date(2000 + a, b, int(third)))

@@ -25,7 +25,7 @@ MAX_LINE_CHARS = 1_000_000
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN_LINES = 50
 _SAMPLE_ROWS = 200
-_TOTALS = ("total", "totals", "total:", "grand total", "subtotal", "sum")
+TOTALS = ("total", "totals", "total:", "grand total", "subtotal", "sum")
 
 
 def column_name(heading: str) -> str:
@@ -75,7 +75,7 @@ class Table:
                 continue
             if total_at:
                 raise Invalid(f"{self.name}, row {total_at} is a total with more rows below it. Delete it.")
-            if filled[0].lower() in _TOTALS:
+            if filled[0].lower() in TOTALS:
                 total_at = position
                 continue
             cells += [""] * (width - len(cells))
@@ -85,6 +85,10 @@ class Table:
                     f"Name its column, or put quotes round a value that holds {self.separator!r}."
                 )
             yield Row(self, position, cells)
+
+    def heading(self, column: str) -> str:
+        """As the file spells it."""
+        return self._header[self.columns[column]]
 
     def _lines(self) -> Iterator[str]:
         try:
@@ -170,9 +174,9 @@ class Row:
         """A whole number, zero or more."""
         return self._read(column, lambda text: parse_count(text, self._table.decimal_mark))
 
-    def time(self, column: str, zone: tzinfo = UTC) -> int | None:
+    def time(self, column: str, zone: tzinfo = UTC, *, day_first: bool | None = None) -> int | None:
         """Epoch milliseconds. A date, or a time with no offset, is read in `zone`."""
-        return self._read(column, lambda text: parse_moment(text, zone))
+        return self._read(column, lambda text: parse_moment(text, zone, day_first))
 
     def _read(self, column: str, parse: Callable[[str], T]) -> T | None:
         text = self.text(column)

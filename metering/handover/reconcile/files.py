@@ -8,6 +8,7 @@ from datetime import date
 from decimal import Decimal
 from fractions import Fraction
 
+from metering.cells import currencies_in, day_comes_first
 from metering.errors import Invalid, TooLarge
 from metering.handover.reconcile import vocabulary
 from metering.handover.reconcile.pages import decode_pages, read_pages
@@ -20,7 +21,7 @@ from metering.handover.reconcile.statement import (
     one_currency,
     span_of,
 )
-from metering.tabular import Row, Table
+from metering.tabular import TOTALS, Row, Table, column_name
 from metering.text import check_text
 
 MAX_FILE_BYTES = 64 * 2**20
@@ -59,9 +60,12 @@ _ALIASES = {
     "cached_input_tokens": "cache_read_tokens",
     "amount": "cost",
     "total_cost": "cost",
+    "spend": "cost",
+    "total_cost_usd": "cost_usd",
     "amount_usd": "cost_usd",
     "amount_currency": "currency",
 }
+_COSTS = {"cost", "cost_usd", "amount_value"}
 _TIMES = (("start_time", "end_time"), ("start_time_iso", "end_time_iso"), ("usage_date_utc", ""), ("date", ""))
 
 _Reader = Callable[[Table, Row, date, str], Iterator[Line]]
@@ -73,20 +77,29 @@ def read_statement(name: str, content: bytes, currency: str | None = None) -> St
         raise TooLarge(f"{name} is larger than {MAX_FILE_BYTES >> 20} MiB. Export it by day, not by hour or minute.")
     if re.match(rb"\s*(?:\[\s*)?\{", text := content.removeprefix(codecs.BOM_UTF8)):
         return read_pages(decode_pages(text, name), name)
-    table = Table(io.BytesIO(content), name, (), (*_PLAIN, *_OPENAI, *_ANTHROPIC), aliases=_ALIASES, ignore_others=True)
+    table = _table(name, content)
+    if not table.columns.keys() & _COSTS:
+        _refuse_a_missed_cost(table)
     provider, reader = _kind(table)
     start, end = next((pair for pair in _TIMES if pair[0] in table.columns), ("", ""))
     if not start:
         raise Invalid(f'{name} has no column "date".')
     in_dollars = "USD" if provider or "cost_usd" in table.columns else None
+    day_first = day_comes_first(row.text(start) or "" for row in _table(name, content))
+    signed = currencies_in(table.heading("cost")) if "cost" in table.columns else ()
     lines: list[Line] = []
     days, currencies = set(), set()
     for row in table:
-        if (start_ms := row.time(start)) is None:
+        if (start_ms := row.time(start, day_first=day_first)) is None:
             raise row.refusal(start, "the date is missing. Fill it in, or delete the row.")
-        day = day_of_bucket(start_ms, row.time(end), row.where())
+        day = day_of_bucket(start_ms, row.time(end, day_first=day_first), row.where())
         stated = row.text("currency") or in_dollars
-        found = list(reader(table, row, day, one_currency([stated or currency], row.where()) or "USD"))
+        code = one_currency([stated or currency], row.where()) or "USD"
+        if signed and code not in signed:
+            raise Invalid(f'{name}: "{table.heading("cost")}" is not in {code}. Give its currency, as {signed[0]}.')
+        if _name(row).lower() in TOTALS:
+            raise row.refusal("model", "this is a total of other rows, which would count twice. Delete such rows.")
+        found = list(reader(table, row, day, code))
         lines += found
         days.add(day)
         currencies.add(stated if found else None)
@@ -98,6 +111,20 @@ def read_statement(name: str, content: bytes, currency: str | None = None) -> St
         currency=one_currency(currencies, name),
         units=_plain_units(table) if reader is _plain else TOKEN_UNITS,
     )
+
+
+def _table(name: str, content: bytes) -> Table:
+    return Table(io.BytesIO(content), name, (), (*_PLAIN, *_OPENAI, *_ANTHROPIC), aliases=_ALIASES, ignore_others=True)
+
+
+def _refuse_a_missed_cost(table: Table) -> None:
+    """Otherwise its tokens would be valued at our own rates, and another rate could not show."""
+    for heading in table.ignored:
+        if re.fullmatch(r"(total_)?(cost|amount|spend|charge)s?(_in)?(_[a-z]{3}|_cents)?", column_name(heading)):
+            raise Invalid(
+                f'{table.name}: "{heading[:60]}" seems to hold the cost. Name that column "cost", with its amounts in '
+                'whole units and not in cents, and give the currency in a column "currency" or as an option.'
+            )
 
 
 def _kind(table: Table) -> tuple[str | None, _Reader]:

@@ -75,6 +75,24 @@ def test_a_file_as_a_german_spreadsheet_saves_it_gives_the_same_lines():
     assert lines_of(saved) == lines_of(clean)
 
 
+@pytest.mark.parametrize(
+    "days",
+    [
+        ("11/3/2025", "11/13/2025", "11/25/2025"),
+        ("03/11/2025", "13/11/2025", "25/11/2025 00:00"),
+        ("3/11/25", "13/11/25", "25/11/25"),
+    ],
+)
+def test_a_later_date_settles_the_order_of_day_and_month(days):
+    lines = lines_of("date,cost\n" + "".join(f"{day},1\n" for day in days))
+    assert [line.day for line in lines] == [date(2025, 11, day) for day in (3, 13, 25)]
+
+
+def test_a_sign_in_the_heading_is_accepted_for_its_own_currency():
+    statement = read_statement("bill.csv", "date,Cost (€)\n2025-11-03,1.50".encode(), "EUR")
+    assert statement.lines[0].cost == Fraction("1.5")
+
+
 @pytest.mark.parametrize("columns", ["uncached_input_tokens,cache_read_tokens", "input_tokens,cache_read_input_tokens"])
 def test_input_may_leave_the_cache_out_if_the_names_say_so(columns):
     assert lines_of(f"date,{columns},output_tokens\n2025-11-03,1000000,500000,100000")[0].counts == TYPICAL
@@ -93,6 +111,12 @@ def test_input_may_leave_the_cache_out_if_the_names_say_so(columns):
         ("date,cost\n2025-11-03,1\n2205-11-04,1", "more than ten years"),
         ("date,cost,currency\n2025-11-03,1,dollars", "not a currency code"),
         ("date,model,cost\n03/11/2025,m,1", "could be 2025-03-11 or 2025-11-03"),
+        ("date,cost\n03/11/2025,1\n13/11/2025,1\n11/14/2025,1", "could be 2025-03-11 or 2025-11-03"),
+        ("date,cost\n25/11/03,1\n25/11/04,1", "could be 2003-11-25 or 2025-11-03"),
+        ("date,model,Cost (€)\n2025-11-03,m,1.50", "is not in USD. Give its currency, as EUR"),
+        ("date,tokens,Cost (EUR)\n2025-11-03,5,1.50", "seems to hold the cost"),
+        ("date,tokens,Cost in cents\n2025-11-03,5,150", "seems to hold the cost"),
+        ("date,model,cost\n2025-11-03,m,1\n2025-11-03,Total,1", 'row 3, column "model": this is a total'),
         ("date,model,cost\n2025-11-03,m,€1.50", "is not in USD"),
         ("date,cost,currency\n2025-11-03,1,usd\n2025-11-04,1,eur", "in EUR and USD"),
         ("date,input_tokens,cost\n2025-11-03,5,1", 'no column "output_tokens"'),
