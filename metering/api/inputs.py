@@ -143,6 +143,8 @@ def _unknown(kind: str, name: str, known: list[str]) -> Invalid:
 def _misfit(error: msgspec.ValidationError) -> Invalid:
     fault, _, where = str(error).partition(" - at `$")
     fault = fault[:300].replace("`", "")
+    if (name := fault.removeprefix("Object missing required field ")) != fault:
+        fault = f"{name} is required"
     return Invalid(f"{where.strip('.`')}: {fault}." if where else f"{fault}.")
 
 

@@ -18,7 +18,7 @@ BAD_BODIES = {
     b'{"name": "a", "name": "b"}': '"name" is given twice',
     b'{"name": "a", "tags": {"t": "1", "t": "2"}}': '"t" is given twice',
     b'{"name": 5}': "name: Expected str, got int",
-    b"": "missing required field name",
+    b"": "name is required",
     b"\x0c": "not valid JSON",
     b"[]": "Expected object",
     b'{"name": ': "not valid JSON",
