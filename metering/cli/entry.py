@@ -1,8 +1,10 @@
 """The command that shows one request's arithmetic."""
 
+import re
 from typing import Annotated, Any
 
 import msgspec
+import sqlalchemy as sa
 import typer
 
 from metering.cli.shell import Shell, command
@@ -20,13 +22,14 @@ _ABOUT = ("request_id", "customer_id", "key_id", "upstream", "requested_model", 
 
 
 @command("entries show")
-def show(shell: Shell, request_id: Annotated[str, typer.Argument(metavar="REQUEST_ID")]) -> None:
+def show(
+    shell: Shell, wanted: Annotated[str, typer.Argument(metavar="ID", help="A request's id, or an entry's.")]
+) -> None:
     """Show one request's entries, corrections too, with their arithmetic unit by unit."""
-    query = entries.select().where(entries.c.request_id == check_text(request_id, "REQUEST_ID", max_chars=1024))
     with shell.ledger.db.read() as connection:
-        found = [entry_of(row) for row in connection.execute(query.order_by(entries.c.id))]
+        found = _entries_of(connection, check_text(wanted, "ID", max_chars=1024))
         if not found:
-            raise NotFound(f'There is no entry for the request "{request_id}". One that is still open has none yet.')
+            raise NotFound(f'There is no entry for "{wanted}". A request that is still open has none yet.')
         views = entry_views(connection, found, shell.ledger.currency, costs=True)
         stored = load_rates(connection, (n for entry in found for n in (entry.cost_rates_id, entry.sell_rates_id)))
     rates = [(stored.get(entry.cost_rates_id or 0), stored.get(entry.sell_rates_id or 0)) for entry in found]
@@ -41,6 +44,11 @@ def show(shell: Shell, request_id: Annotated[str, typer.Argument(metavar="REQUES
     shell.show(views[-1], *(name for name in _ABOUT if getattr(views[-1], name)))
     for entry, (cost, sell) in zip(found, rates, strict=True):
         shell.say("")
+        if entry.kind in ("adjustment", "credit_note"):
+            amount = f"{format_known(entry.amount_nanos)} {shell.ledger.currency}"
+            figures = f"{entry.kind} of {amount}, at a cost of {format_known(entry.cost_nanos)}"
+            shell.say(f"Entry {entry.id}: {figures}: {entry.reason}")
+            continue
         corrects = entry.corrects and f"corrects {entry.corrects} ({entry.reason})"
         facts = (entry.kind, corrects, entry.outcome, f"usage source {entry.usage_source}", *entry.flag_list)
         shell.say(f"Entry {entry.id}: {', '.join(fact for fact in facts if isinstance(fact, str))}")
@@ -62,6 +70,18 @@ def _show_figure(shell: Shell, title: str, nanos: int | None, entry: Entry, rate
     shell.say(f"{figure}, from {describe(rates, shell.ledger.currency)}")
     if rows := _lines(entry, rates):
         shell.table(list(rows[0]), [list(row.values()) for row in rows])
+
+
+def _entries_of(connection: sa.Connection, wanted: str) -> list[Entry]:
+    def where(condition: sa.ColumnElement[bool]) -> list[Entry]:
+        return [entry_of(row) for row in connection.execute(entries.select().where(condition).order_by(entries.c.id))]
+
+    found = where(entries.c.request_id == wanted)
+    if not found and re.fullmatch("[0-9]{1,18}", wanted):
+        found = where(entries.c.id == int(wanted))
+        if found and found[0].request_id:
+            return where(entries.c.request_id == found[0].request_id)
+    return found
 
 
 def _lines(entry: Entry, rates: Rates | None) -> list[dict[str, Any]]:
