@@ -101,7 +101,9 @@ def exact(nanos):
     return Decimal(nanos or 0).scaleb(-9)
 
 
-@pytest.mark.parametrize(("seed", "currency"), [(31, "USD"), (1, "JPY"), (2, "KWD")])
+@pytest.mark.parametrize(
+    ("database", "seed", "currency"), [("postgresql", 31, "USD"), ("sqlite", 1, "JPY"), ("sqlite", 2, "KWD")]
+)
 def test_entries_documents_balances_and_exports_come_to_one_total(new_ledger, api_for, clock, seed, currency):
     office = Office(new_ledger(currency=currency, timezone="America/Los_Angeles"))
     office.customer("prepaid", prepaid=True)

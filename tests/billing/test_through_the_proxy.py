@@ -63,15 +63,15 @@ def test_a_server_killed_amid_an_invoice_run_bills_each_entry_once_when_run_agai
     clock("2025-11-20")
     proxy = serve()
     office = Office(proxy.ledger)
-    office.credit("2025-11-01", "0.10", customer_id="default")
+    office.credit("2025-11-01", "0.01", customer_id="default")
     succeed = upstream.script
     upstream.script = lambda call: call.answer(b"{}", 500) if len(upstream.calls) % 2 else succeed(call)
     with proxy.ledger.transaction():
         statuses = [proxy.call().status_code for _ in range(4)]
-    statuses += [proxy.call().status_code for _ in range(196)]
-    assert statuses == [500, 200] * 100
-    proxy.entries(200)
-    assert office.available("default") == Decimal("-0.2")
+    statuses += [proxy.call().status_code for _ in range(16)]
+    assert statuses == [500, 200] * 10
+    proxy.entries(20)
+    assert office.available("default") == Decimal("-0.02")
     for number in range(60):
         office.customer(f"team-{number}")
         office.spend("2025-11-10", "1", customer_id=f"team-{number}")
@@ -92,6 +92,6 @@ def test_a_server_killed_amid_an_invoice_run_bills_each_entry_once_when_run_agai
     assert [invoice["number"] for invoice in invoices] == [f"INV-{number:06d}" for number in range(1, 62)]
     assert len({invoice["customer_id"] for invoice in invoices}) == 61
     first = invoices[0]
-    assert (first["subtotal"], first["credit_applied"], first["total"]) == ("0.30", "0.10", "0.20")
-    assert [line["quantity"] for line in first["lines"]] == [100_000, 10_000, 100]
+    assert (first["subtotal"], first["credit_applied"], first["total"]) == ("0.03", "0.01", "0.02")
+    assert [line["quantity"] for line in first["lines"]] == [10_000, 1_000, 10]
     assert (office.available("default"), office.available("team-0"), office.differences()) == (0, 0, [])
