@@ -1,12 +1,15 @@
 """Wires the parts into one ASGI application."""
 
+import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
 
 from starlette.applications import Starlette
+from starlette.middleware import Middleware
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
+from uvicorn.middleware.proxy_headers import ProxyHeadersMiddleware
 
 from metering.api.app import routes as api_routes
 from metering.dashboard.app import routes as dashboard_routes
@@ -28,7 +31,8 @@ def create_app(
         if on_stopped:
             on_stopped()
 
-    site = Starlette(routes=[*worker.routes, *routes], lifespan=lifespan)
+    forwarded = Middleware(ProxyHeadersMiddleware, os.environ.get("FORWARDED_ALLOW_IPS", "127.0.0.1"))  # type: ignore[arg-type]
+    site = Starlette(routes=[*worker.routes, *routes], middleware=[forwarded], lifespan=lifespan)
     own_paths = ("/api/", "/dashboard", "/v1/organization/", *(route.path for route in worker.routes))
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterable
+from functools import cache
 from typing import Any
 
 import sqlalchemy as sa
@@ -27,6 +28,11 @@ def digest(text: str) -> bytes:
     return hashlib.sha256(text.encode()).digest()
 
 
+@cache
+def _lookup(table: sa.Table) -> sa.Executable:
+    return sa.select(table.c.text, table.c.id).where(table.c.digest.in_(sa.bindparam("digests", expanding=True)))
+
+
 def intern(
     connection: sa.Connection,
     table: sa.Table,
@@ -38,7 +44,7 @@ def intern(
     ids: dict[str, int] = {}
     for start in range(0, len(wanted), _LOOKUP_SIZE):
         digests = [digest(text) for text in wanted[start : start + _LOOKUP_SIZE]]
-        found = connection.execute(sa.select(table.c.text, table.c.id).where(table.c.digest.in_(digests)))
+        found = connection.execute(_lookup(table), {"digests": digests})
         ids.update({row.text: row.id for row in found})
     if missing := [{"digest": digest(text), "text": text} for text in sorted(wanted) if text not in ids]:
         added = connection.execute(table.insert().returning(table.c.text, table.c.id), missing)

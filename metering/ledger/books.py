@@ -12,6 +12,7 @@ import sqlalchemy as sa
 
 from metering.config import Config
 from metering.db import Database, intern, upsert
+from metering.db.bulk import insert_rows
 from metering.db.migrate import migrate
 from metering.errors import Invalid
 from metering.ledger import rollups, tables
@@ -21,7 +22,6 @@ from metering.ledger.limits.tables import credits
 
 _LOCK = sa.select(tables.books.c.last_entry_id, tables.books.c.closed_until_ms).with_for_update()
 _ADVANCE = tables.books.update().values(last_entry_id=sa.bindparam("last"))
-_INSERT = tables.entries.insert()
 
 
 class Ledger:
@@ -65,7 +65,7 @@ class Books:
             for number, entry in enumerate(entries, self.last_entry_id + 1)
         ]
         if posted:
-            self.connection.execute(_INSERT, [msgspec.structs.asdict(entry) for entry in posted])
+            insert_rows(self.connection, tables.entries, map(msgspec.structs.astuple, posted))
             self.last_entry_id = posted[-1].id
             self.connection.execute(_ADVANCE, {"last": self.last_entry_id})
             rollups.add(self, posted)

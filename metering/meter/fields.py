@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Collection
+from contextvars import ContextVar
 from functools import cache
-from itertools import count
 from typing import Any
 
 import msgspec
@@ -101,14 +101,20 @@ def _looks_deep(document: bytes) -> bool:
 
 
 def _decode(document: bytes) -> dict[_Key, msgspec.Raw]:
-    seen = count(1)
+    _fields_seen.set(0)
+    return _DECODER.decode(document)
 
-    def key(_: type, name: str) -> _Key:
-        if next(seen) > MAX_FIELDS:
-            raise BadCall("too_many_fields", f"The body has more than {MAX_FIELDS} top-level fields.")
-        return _Key(name)
 
-    return msgspec.json.decode(document, type=dict[_Key, msgspec.Raw], dec_hook=key)
+def _key(_: type, name: str) -> _Key:
+    _fields_seen.set(seen := _fields_seen.get() + 1)
+    if seen > MAX_FIELDS:
+        raise BadCall("too_many_fields", f"The body has more than {MAX_FIELDS} top-level fields.")
+    return _Key(name)
+
+
+# Making a decoder costs more than using one, so there is one, and its hook counts outside itself.
+_fields_seen: ContextVar[int] = ContextVar("fields_seen")
+_DECODER = msgspec.json.Decoder(dict[_Key, msgspec.Raw], dec_hook=_key)
 
 
 def too_deep() -> BadCall:

@@ -1,8 +1,9 @@
 """The ASGI application under /v1: everything that happens to a request before it is forwarded."""
 
 import asyncio
-import secrets
+import random
 from collections.abc import Callable
+from contextlib import nullcontext
 
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
@@ -18,6 +19,7 @@ from metering.meter import PROTOCOLS, BadCall, Call, Meter, Route, read_call, ro
 from metering.money import format_known
 from metering.proxy import free
 from metering.proxy.admission import Gate, Permit
+from metering.proxy.caller import Caller
 from metering.proxy.headers import Incoming, check_gemini_query
 from metering.proxy.keys import Keys
 from metering.proxy.relay import Relay
@@ -65,11 +67,11 @@ class Proxy:
             self.open_requests -= 1
 
     async def _handle(self, route: Route | None, scope: Scope, receive: Receive, send: Send) -> None:
-        path = scope["path"]
+        path, caller = scope["path"], scope["state"]["caller"]
         if route is None and (scope["method"], path) != ("GET", "/v1/models"):
             raise NotFound(
-                f"{scope['method']} {path[:200]!a} is not a route that this proxy can meter. The base URL ends in /v1 for "
-                "OpenAI's clients, and has no path for Anthropic's and Google's."
+                f"{scope['method']} {path[:200]!a} is not a route that this proxy can meter. The base URL ends in "
+                "/v1 for OpenAI's clients, and has no path for Anthropic's and Google's."
             )
         if self.open_requests > self._limits.open_requests:
             message = f"This worker has {self._limits.open_requests:,} requests open (limits.open_requests)."
@@ -82,7 +84,7 @@ class Proxy:
         if incoming.query and route.protocol.name == "gemini":
             check_gemini_query(incoming.query)
         try:
-            call = read_call(route, await self._read_body(receive, incoming.content_length))
+            call = read_call(route, await self._read_body(caller, receive, incoming.content_length))
         except BadCall as bad:
             raise Invalid(bad.message, bad.code) from None
         target = choose(self.targets, key, call.model)
@@ -97,14 +99,18 @@ class Proxy:
         meter = Meter(call, target.counter, withhold_usage=asking is not None, max_event_bytes=self._limits.event_bytes)
         request = _describe(call, key, target, incoming)
         permit = await self._admit(key, request, call, target) if self.gate.limits(key) else None
+        if caller.has_left:
+            if permit:
+                permit.abandon()
+            raise ClientDisconnect
         account = self._open(request, meter, permit)
-        relay = Relay(account, target, secret, permit, self._limits, self._amount_of, receive, send)
+        relay = Relay(account, target, secret, permit, self._limits, self._amount_of, caller, send)
         return await relay.run(target.send("POST", path, incoming.query, headers, asking or call.body))
 
-    async def _read_body(self, receive: Receive, declared: int) -> bytes:
+    async def _read_body(self, caller: Caller, receive: Receive, declared: int) -> bytes:
         limits, pieces, size = self._limits, [], 0
         try:
-            async with asyncio.timeout(limits.send_request_s):
+            async with nullcontext() if caller.has_sent_all else asyncio.timeout(limits.send_request_s):
                 while max(declared, size) <= limits.body_bytes:
                     message = await receive()
                     if message["type"] == "http.disconnect":
@@ -169,7 +175,7 @@ def _describe(call: Call, key: Key, target: Target, incoming: Incoming) -> Reque
     started_at_ms = now_ms()
     return Request(
         # Ids that begin with the time keep the index on them growing at one end.
-        id=f"req_{started_at_ms:011x}{secrets.token_hex(8)}",
+        id=f"req_{started_at_ms:011x}{random.getrandbits(64):016x}",
         started_at_ms=started_at_ms,
         key_id=key.id,
         customer_id=key.customer_id,

@@ -9,7 +9,7 @@ import logging
 from collections.abc import Awaitable, Callable
 
 import msgspec
-from starlette.types import Receive, Send
+from starlette.types import Send
 
 from metering.config import Limits
 from metering.errors import OverBudget, Refusal, Unavailable
@@ -17,6 +17,7 @@ from metering.ledger.entries import Outcome
 from metering.ledger.records import Record
 from metering.meter import PROTOCOLS, EventTooLarge, Reading
 from metering.proxy.admission import Permit
+from metering.proxy.caller import Caller
 from metering.proxy.replies import BadGateway, GatewayTimeout, refuse, reply, too_long
 from metering.proxy.settlement import Account
 from metering.proxy.transport import BROKEN, Answer, on_connected
@@ -48,7 +49,7 @@ class Relay:
         permit: Permit | None,
         limits: Limits,
         amount_of: Callable[[Record], str | None],
-        receive: Receive,
+        caller: Caller,
         send: Send,
     ) -> None:
         self._account = account
@@ -58,7 +59,7 @@ class Relay:
         self._permit = permit
         self._limits = limits
         self._amount_of = amount_of
-        self._receive = receive
+        self._caller = caller
         self._send = send
         self._loop = asyncio.get_running_loop()
         self._id_header = (b"x-metering-request-id", account.request.id.encode())
@@ -75,7 +76,7 @@ class Relay:
         self._heard_at = self._started_at = self._loop.time()
 
     async def run(self, call_upstream: Awaitable[Answer]) -> None:
-        watcher = self._loop.create_task(self._watch_client())
+        self._caller.on_leaving = self._note_leaving
         self._timer = self._loop.call_later(min(PROGRESS_EVERY_S, self._target.settings.idle_timeout_s), self._tick)
         on_connected.set(self._note_connected)
         ending = await self._exchange(call_upstream)
@@ -83,12 +84,10 @@ class Relay:
         self._timer.cancel()
         if self._answer:
             self._answer.close()
-        try:
-            await self._settle(ending)
-            if not self._left:
-                await self._send_the_rest(ending)
-        finally:
-            watcher.cancel()
+        await self._settle(ending)
+        self._caller.on_leaving = None
+        if not self._left:
+            await self._send_the_rest(ending)
 
     async def _exchange(self, call_upstream: Awaitable[Answer]) -> Ending:
         try:
@@ -204,9 +203,7 @@ class Relay:
             self._target.warn("refuses stream_options. Set include_usage = false for it, and tokens are counted here.")
         return _UPSTREAM_SAID_SO
 
-    async def _watch_client(self) -> None:
-        while (await self._receive())["type"] != "http.disconnect":
-            pass
+    def _note_leaving(self) -> None:
         streamed = self._streaming or (self._answer is None and self._account.request.stream)
         if self._streaming and (self._meter.finished or self._meter.done):
             self._left = _COMPLETED

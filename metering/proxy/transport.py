@@ -1,19 +1,20 @@
-"""HTTP towards an upstream: httpx's request and transport, on aiohttp's connections."""
+"""HTTP towards an upstream."""
 
 import urllib.request
 import zlib
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
+from functools import cached_property
 from typing import Any
 
 import aiohttp
 import httpx
 from aiohttp.http import HttpProcessingError
-from httpx_aiohttp import AiohttpTransport
+from yarl import URL
 
 from metering.proxy.headers import Headers, returned
 
-BROKEN = (httpx.TransportError, aiohttp.ClientError, HttpProcessingError, OSError, zlib.error)
+BROKEN = (aiohttp.ClientError, HttpProcessingError, OSError, zlib.error)
 """What a call or a read raises when the upstream cannot be reached, drops the connection or talks nonsense."""
 
 on_connected: ContextVar[Callable[[], None] | None] = ContextVar("on_connected", default=None)
@@ -33,7 +34,7 @@ class _Connector(aiohttp.TCPConnector):
 
 
 class _Inflater:
-    """Gzip, of any number of members, or deflate. Only gzip is asked for, and anything else fails as a broken answer."""
+    """Gzip, of any number of members, or deflate. Only gzip is asked for; anything else is a broken answer."""
 
     def __init__(self) -> None:
         self._member = zlib.decompressobj(_ANY_HEADER)
@@ -90,31 +91,38 @@ class Answer:
 class Transport:
     """The connections to one upstream. It has no cap of its own, and never repeats a POST."""
 
-    def __init__(self, url: httpx.URL, connect_timeout_s: float) -> None:
+    def __init__(self, url: URL, connect_timeout_s: float) -> None:
         # A server that closes an idle connection just as we use it costs a 502. Local model servers close after 5 s.
         self._keep_alive_s = 30 if url.scheme == "https" else 4
-        self._extensions = {"timeout": {"connect": connect_timeout_s}}
-        proxy = None if urllib.request.proxy_bypass(url.host) else urllib.request.getproxies().get(url.scheme)
-        self._transport = AiohttpTransport(client=self._session, proxy=httpx.Proxy(proxy) if proxy else None)
+        self._timeout = aiohttp.ClientTimeout(sock_connect=connect_timeout_s)
+        # aiohttp could read the environment itself, but would do so in a thread for every request.
+        bypassed = urllib.request.proxy_bypass(url.host or "")
+        self._proxy = None if bypassed else urllib.request.getproxies().get(url.scheme)
+        self._tls = httpx.create_ssl_context() if url.scheme == "https" else True
 
-    async def send(self, method: str, url: httpx.URL, headers: Headers, body: bytes) -> Answer:
-        request = httpx.Request(method, url, headers=headers, content=body, extensions=self._extensions)
-        response: Any = await self._transport.handle_async_request(request)
-        # The body is read from aiohttp itself: httpx's stream cannot give up what is buffered when a connection breaks.
-        answer = Answer(response.stream._aiohttp_response)
+    async def send(self, method: str, url: URL, headers: Headers, body: bytes) -> Answer:
+        as_text = [(name.decode(), value.decode(errors="replace")) for name, value in headers]
+        answer = Answer(
+            await self._session.request(method, url, headers=as_text, data=body or None, allow_redirects=False)
+        )
         if not 200 <= answer.status < 600:
             answer.close()
-            raise httpx.RemoteProtocolError(f"{answer.status} is not the status of an answer")
+            raise aiohttp.ClientPayloadError(f"{answer.status} is not the status of an answer")
         return answer
 
     async def close(self) -> None:
-        await self._transport.aclose()
+        await self._session.close()
 
+    @cached_property
     def _session(self) -> aiohttp.ClientSession:
-        connector = _Connector(limit=0, keepalive_timeout=self._keep_alive_s, ssl=self._transport.ssl_context)
+        """Made at its first use, since it needs a running loop."""
         return aiohttp.ClientSession(
-            connector=connector,
+            connector=_Connector(limit=0, keepalive_timeout=self._keep_alive_s, ssl=self._tls),
+            proxy=self._proxy,
+            timeout=self._timeout,
             cookie_jar=aiohttp.DummyCookieJar(),
+            skip_auto_headers=("User-Agent", "Accept", "Content-Type"),
+            auto_decompress=False,
             read_bufsize=_PIECE_BYTES,
             max_field_size=_HEADER_BYTES,
         )

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from urllib.parse import quote
 
-import httpx
+from yarl import URL
 
 from metering import pricing
 from metering.accounts.keys import Key
@@ -53,7 +53,7 @@ class Target:
         self.settings = settings
         self.name = settings.name
         self._key = api_key(settings)
-        self._base = httpx.URL(settings.base_url)
+        self._base = URL(settings.base_url, encoded=True)
         self._models = re.compile("|".join(map(fnmatch.translate, settings.models)) or "(?!)")
         self._own_headers = [(name.lower().encode(), value.encode()) for name, value in settings.headers.items()]
         self._replaced = {name for name, _ in self._own_headers} | {(settings.auth_header or "").lower().encode()}
@@ -89,13 +89,13 @@ class Target:
             self._warn_after = time.monotonic() + 10
             log.warning('Upstream "%s" %s', self.name, message)
 
-    def _build_url(self, path: str, query: str) -> httpx.URL:
-        base_path, _, base_query = self._base.raw_path.decode().partition("?")
+    def _build_url(self, path: str, query: str) -> URL:
+        base_path, base_query = self._base.raw_path, self._base.raw_query_string
         path = quote(path, safe="/:@")
         if base_path := base_path.rstrip("/"):
             path = base_path + path[path.index("/", 1) :]
         query = "&".join(filter(None, (base_query, quote(query, safe="%&=+/:@,;$!*'()?[]", encoding="latin-1"))))
-        return self._base.copy_with(raw_path=(f"{path}?{query}" if query else path).encode())
+        return URL(f"{self._base.origin()}{path}{'?' if query else ''}{query}", encoded=True)
 
 
 def usable_by(key: Key, targets: Sequence[Target]) -> Sequence[Target]:

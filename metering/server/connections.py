@@ -8,6 +8,7 @@ import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from metering.config import Limits
+from metering.proxy.caller import Caller
 
 
 class Connection(HttpToolsProtocol):
@@ -60,6 +61,7 @@ class Connection(HttpToolsProtocol):
         if self._offers_upgrade():
             return
         self._header_bytes = None
+        self.scope["state"]["caller"] = Caller()
         if self._header_timer:
             self._header_timer.cancel()
             self._header_timer = None
@@ -69,7 +71,10 @@ class Connection(HttpToolsProtocol):
         if self._offers_upgrade():
             return
         self._header_bytes = 0
+        self.scope["state"]["caller"].has_sent_all = True
         super().on_message_complete()
+        if not self.pipeline:
+            self.flow.resume_reading()  # A large body pauses it, and only a read shows that the client has left.
 
     def pause_writing(self) -> None:
         super().pause_writing()
@@ -86,6 +91,7 @@ class Connection(HttpToolsProtocol):
         if self._running and not self._running.response_complete:
             self._running.disconnected = True
             self._running.message_event.set()
+            self._running.scope["state"]["caller"].leave()
         self._running = None
         for timer in (self._header_timer, self._stall_timer):
             if timer:

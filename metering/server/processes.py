@@ -55,6 +55,7 @@ def uvicorn_config(app: ASGIApp | Callable[[], ASGIApp], config: Config, **optio
         # The access log would print Gemini's `?key=`.
         access_log=False,
         server_header=False,
+        proxy_headers=False,  # The application reads them, for the pages that need them.
         # Longer than clients and load balancers keep an idle connection, so that they are the ones to close it.
         timeout_keep_alive=75,
         timeout_graceful_shutdown=config.shutdown_grace_s,  # type: ignore[arg-type]
@@ -92,7 +93,7 @@ class _Supervisor(Multiprocess):
         super().terminate_all()
 
     def keep_subprocess_alive(self) -> None:
-        """Replaces the workers that have died. uvicorn would also wait for each to answer, deaf to signals meanwhile."""
+        """Replaces the workers that have died. uvicorn would also wait on each live one, deaf to signals."""
         for index, worker in enumerate(self.processes):
             if worker.exitcode == STARTUP_FAILURE:
                 self.should_exit.set()
