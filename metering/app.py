@@ -31,7 +31,7 @@ def create_app(
         if on_stopped:
             on_stopped()
 
-    forwarded = Middleware(ProxyHeadersMiddleware, os.environ.get("FORWARDED_ALLOW_IPS", "127.0.0.1"))  # type: ignore[arg-type]
+    forwarded = Middleware(ProxyHeadersMiddleware, os.environ.get("FORWARDED_ALLOW_IPS", "127.0.0.1"))
     site = Starlette(routes=[*worker.routes, *routes], middleware=[forwarded], lifespan=lifespan)
     own_paths = ("/api/", "/dashboard", "/v1/organization/", *(route.path for route in worker.routes))
 

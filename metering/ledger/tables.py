@@ -8,6 +8,7 @@ books = sa.Table(
     "books",
     metadata,
     sa.Column("id", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("ledger_id", sa.Text, nullable=False),
     sa.Column("last_entry_id", sa.BigInteger, nullable=False),
     sa.Column("closed_until_ms", sa.BigInteger, nullable=False),
     sa.Column("currency", sa.Text, nullable=False),
