@@ -1,5 +1,6 @@
 """The package as others install it: `make test-install`. It builds with pip, so it is not among the default tests."""
 
+import json
 import os
 import re
 import subprocess
@@ -40,5 +41,6 @@ def test_an_installed_copy_runs_the_main_job_from_another_folder(source, tmp_pat
             assert httpx.get(page.url.join(stylesheet)).is_success
         finally:
             server.terminate()
-    assert '"output_tokens": 100' in subprocess.check_output([program, "usage", "--json"], **options)
+    report = json.loads(subprocess.check_output([program, "usage", "--json"], **options))
+    assert report["total"]["output_tokens"] == 100
     subprocess.run([program, "verify"], check=True, **options)
