@@ -95,9 +95,7 @@ class Transport:
         # A server that closes an idle connection just as we use it costs a 502. Local model servers close after 5 s.
         self._keep_alive_s = 30 if url.scheme == "https" else 4
         self._timeout = aiohttp.ClientTimeout(sock_connect=connect_timeout_s)
-        # aiohttp could read the environment itself, but would do so in a thread for every request.
-        bypassed = urllib.request.proxy_bypass(url.host or "")
-        self._proxy = None if bypassed else urllib.request.getproxies().get(url.scheme)
+        self._proxy = _outbound_proxy(url)
         self._tls = httpx.create_ssl_context() if url.scheme == "https" else True
 
     async def send(self, method: str, url: URL, headers: Headers, body: bytes) -> Answer:
@@ -126,3 +124,11 @@ class Transport:
             read_bufsize=_PIECE_BYTES,
             max_field_size=_HEADER_BYTES,
         )
+
+
+def _outbound_proxy(url: URL) -> str | None:
+    """aiohttp could read the environment itself, but would do so in a thread for every request."""
+    if any(map(urllib.request.proxy_bypass, (url.host or "", f"{url.host}:{url.port}"))):
+        return None
+    proxy = urllib.request.getproxies().get(url.scheme)
+    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
