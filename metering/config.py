@@ -115,13 +115,14 @@ def load_config(path: Path | None = None, *, upstream: str | None = None) -> Con
     folder = (path.parent if path else Path()).absolute()
     data_dir = folder / Path(config.data_dir).expanduser()
     fonts = tuple(str(folder / Path(font).expanduser()) for font in config.invoices.fonts)
+    upstreams = tuple(_with_tokenizer_found(one, folder) for one in config.upstreams)
     return msgspec.structs.replace(
         config,
         data_dir=str(Path(os.environ.get("METERING_DATA_DIR") or data_dir).absolute()),
         database_url=os.environ.get("METERING_DATABASE_URL") or config.database_url,
         currency=_currency(config.currency),
         invoices=msgspec.structs.replace(config.invoices, fonts=fonts),
-        upstreams=(_only_upstream(upstream),) if upstream else config.upstreams,
+        upstreams=(_only_upstream(upstream),) if upstream else upstreams,
     )
 
 
@@ -176,6 +177,14 @@ def _currency(code: str) -> str:
         return str(iso4217.Currency(code.upper()).code)
     except ValueError:
         raise Invalid(f'currency: "{code}" is not an ISO 4217 code such as USD or EUR.') from None
+
+
+def _with_tokenizer_found(upstream: Upstream, folder: Path) -> Upstream:
+    """A name with a slash is a folder if there is one, and else a Hugging Face model."""
+    name = upstream.tokenizer or ""
+    if "/" in name and (found := folder / Path(name).expanduser()).is_dir():
+        return msgspec.structs.replace(upstream, tokenizer=str(found))
+    return upstream
 
 
 def _only_upstream(url: str) -> Upstream:

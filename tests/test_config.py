@@ -54,3 +54,14 @@ def test_paths_are_relative_to_the_file_and_the_environment_wins(load, tmp_path,
     monkeypatch.setenv("METERING_DATABASE_URL", "postgresql://host/db")
     config = load('data_dir = "data"')
     assert (config.data_dir, config.database) == ("/elsewhere", "postgresql://host/db")
+
+
+def test_a_tokenizers_folder_is_found_beside_the_file(load, tmp_path):
+    (tmp_path / "models" / "small").mkdir(parents=True)
+    (tmp_path / "qwen3.5").mkdir()
+
+    def tokenizer(setting):
+        return load(f'{UPSTREAM}tokenizer = "{setting}"').upstreams[0].tokenizer
+
+    assert tokenizer("./models/small") == tokenizer("models/small") == str(tmp_path / "models" / "small")
+    assert (tokenizer("maker/model"), tokenizer("qwen3.5")) == ("maker/model", "qwen3.5")
