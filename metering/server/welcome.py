@@ -43,7 +43,7 @@ def greeting(config: Config, url: str, admin_secret: str | None, key_secret: str
 def curl_line(url: str, key_secret: str, upstream: Upstream) -> str:
     body = {"model": _a_model(upstream), "stream": True, "messages": [{"role": "user", "content": "Say hello"}]}
     headers = f"-H 'Authorization: Bearer {key_secret}' -H 'Content-Type: application/json'"
-    return f"curl -N {url}/v1/chat/completions {headers} -d {shlex.quote(json.dumps(body))}"
+    return f"curl -sSN {url}/v1/chat/completions {headers} -d {shlex.quote(json.dumps(body))}"
 
 
 class _Model(msgspec.Struct):

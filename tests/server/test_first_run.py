@@ -44,7 +44,7 @@ def test_the_first_run_prints_a_way_in_once_and_keeps_no_secret_or_prompt(run, u
     url, greeting = re.search(r"listening on (\S+)", output())[1], output()
     upstream.streams()
     curl = subprocess.run(re.search("curl .*", greeting)[0], shell=True, capture_output=True, check=True)
-    assert curl.stdout.endswith(b"data: [DONE]\n\n")
+    assert curl.stdout.endswith(b"data: [DONE]\n\n") and not curl.stderr
     assert (upstream.calls[-1].model, upstream.calls[-1].headers["authorization"]) == (
         "chatty",
         "Bearer upstream-secret",
