@@ -13,6 +13,8 @@ from metering.pricing.choosing import Field, Subject
 from metering.pricing.rating import remember
 
 _TEXT_INPUT = ("input", "cache_read", "cache_write", "cache_write_1h")
+# What providers call the service that a request gets without asking for better, and the cheaper one beside it.
+_USUAL_TIERS = frozenset({"auto", "default", "standard", "standard_only", "on_demand", "flex"})
 
 
 class Ceiling(msgspec.Struct, frozen=True):
@@ -29,17 +31,18 @@ class Ceiling(msgspec.Struct, frozen=True):
 class _Ways:
     """Each name and service tier under which a request may be served."""
 
-    def __init__(self, book: PriceBook, currency: str, subject: Subject) -> None:
+    def __init__(self, book: PriceBook, currency: str, subject: Subject, any_tier: bool) -> None:
         asked = subject.model or subject.requested_model or ""
         self.ordinary = [
             Field(book, currency, replace(subject, model=name)) for name in {asked, *book.dated_names(asked)}
         ]
         self.fields = list(self.ordinary)
         for field in self.ordinary:
-            tiers = {None, *(price.service_tier for price in field.prices)}
+            tiers = {price.service_tier for price in field.prices}
             tiers |= {sheet.tier for sheet in field.listing.model.tiers} if field.listing else set()
-            for tier in tiers - {subject.service_tier}:
-                self.fields.append(Field(book, currency, replace(field.subject, service_tier=tier)))
+            for tier in filter(None, tiers):
+                if any_tier or tier.lower() in _USUAL_TIERS:
+                    self.fields.append(Field(book, currency, replace(field.subject, service_tier=tier)))
         self.thresholds = sorted({above for field in self.fields for above in field.thresholds})
         self.from_ms = max(field.from_ms for field in self.fields)
         self.until_ms = min(field.until_ms for field in self.fields)
@@ -58,15 +61,19 @@ class _Ways:
 def ceiling(
     book: PriceBook, currency: str, subject: Subject, input_tokens: int | None = None, *, media: bool = True
 ) -> Ceiling | None:
-    """The dearest sell rates over every service tier, threshold, kind of token and dated name. Null if unpriced.
+    """The dearest sell rates over every threshold, kind of token and dated name. Null if unpriced.
 
+    The subject's tier is the one asked for. Any but a usual one brings in every tier, since the answer may give it
+    another name: `fast` can be served as `priority`.
     `input_tokens` is the most that the prompt can be, and leaves out the thresholds that it cannot pass.
     `media=False` leaves out the audio and image rates, for a request that cannot use them.
     """
-    key = ("ceiling", currency, replace(subject, started_at_ms=0))
+    any_tier = (subject.service_tier or "default").lower() not in _USUAL_TIERS
+    subject = replace(subject, service_tier=None)
+    key = ("ceiling", currency, any_tier, replace(subject, started_at_ms=0))
     ways: _Ways | None = book.memo.get(key)
     if ways is None or not ways.from_ms <= subject.started_at_ms < ways.until_ms:
-        ways = _Ways(book, currency, subject)
+        ways = _Ways(book, currency, subject, any_tier)
         remember(book, key, ways)
     case = len(ways.thresholds) if input_tokens is None else bisect_left(ways.thresholds, input_tokens), media
     if case not in ways.ceilings:

@@ -1,5 +1,7 @@
 """What a call may come to at most, before it is forwarded."""
 
+import re
+
 from msgspec.structs import replace
 
 from metering import pricing
@@ -16,6 +18,8 @@ _MARGIN_PERCENT = 15
 _MARGIN_TOKENS = 8
 _MEDIA_IN_BODY = (b'"audio', b'_audio"', b'odalities"', b'"image_generation"')
 _MEDIA_IN_NAME = ("audio", "image", "tts")
+# Anthropic's fast mode is priced as a tier, but is asked for in a field of its own.
+_FAST_MODE = re.compile(rb'"speed"\s*:\s*"fast"')
 
 
 def quoted(claim: Claim, call: Call, counter: Counter, book: pricing.PriceBook, currency: str) -> Claim:
@@ -33,7 +37,8 @@ def quoted(claim: Claim, call: Call, counter: Counter, book: pricing.PriceBook, 
     counted = count_prompt(call, counter)
     padded = counted * (100 + _MARGIN_PERCENT) // 100 + _MARGIN_TOKENS
     media = any(word in call.model for word in _MEDIA_IN_NAME) or any(word in call.body for word in _MEDIA_IN_BODY)
-    ceiling = pricing.ceiling(book, currency, subject, padded, media=media)
+    tier = "fast" if _FAST_MODE.search(call.body) else call.service_tier
+    ceiling = pricing.ceiling(book, currency, replace(subject, service_tier=tier), padded, media=media)
     if ceiling is None:
         return claim
     # The margin and the dearest rate guard against different surprises. Taking both for every call would leave a good

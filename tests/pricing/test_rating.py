@@ -138,15 +138,15 @@ def test_a_ceiling_takes_the_dearest_way_in_which_a_request_can_be_served():
         price(input="6", output="15", above_input_tokens=200_000),
         price("*", side="sell", markup_percent="50"),
     )
-    short = ceiling(prices, "USD", subject(), 200_000, media=False)
+    short = ceiling(prices, "USD", subject(tier="priority"), 200_000, media=False)
     assert (short.input_nanos, short.output_nanos, short.request_nanos) == (4500, 18_000, 15_000_000)
     assert short.most_nanos(1000, 100) == 21_300_000
-    unknown = ceiling(prices, "USD", subject())
+    unknown = ceiling(prices, "USD", subject(tier="priority"))
     assert (unknown.input_nanos, unknown.output_nanos) == (9000, 120_000)
 
 
 def test_there_is_no_ceiling_where_an_ordinary_request_would_be_unpriced():
     prices = book(price(input="0.0001", effective_from="2026-06-01"), price(**RATES, service_tier="priority"))
     assert ceiling(prices, "USD", subject(when="2026-05-01")) is None
-    assert ceiling(prices, "USD", subject()).input_nanos == 2500
+    assert ceiling(prices, "USD", subject(tier="priority")).input_nanos == 2500
     assert ceiling(book(price(input="0.0001")), "USD", subject()).input_nanos == Fraction(1, 10)

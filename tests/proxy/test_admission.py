@@ -60,6 +60,19 @@ def test_what_is_held_follows_what_the_request_allows(proxy, upstream):
     assert held == ["0.003500000", "0.005500000", "0.043460000", "0.010500000"]
 
 
+def test_a_dearer_tier_is_held_only_for_a_request_that_asks_for_one(proxy, upstream):
+    for tier, output in ("priority", "40"), ("default", "20"):
+        proxy.api.made("/prices", model="m", service_tier=tier, input="0", output=output, effective_from="2020-01-01")
+    path = budget(proxy, "100")
+    upstream.sends([HANG])
+    held = []
+    for fields in *({"service_tier": tier} for tier in (None, "auto", "flex", "priority")), {"speed": "fast"}:
+        proxy.open(**STANDARD, **fields).read_until(b"200 OK")
+        held.append(proxy.api.get(path).json()["held"])
+        settled(proxy, path)
+    assert held == ["0.004500000"] * 3 + ["0.006500000"] * 2
+
+
 def test_a_plain_answer_with_no_maximum_holds_the_models_own_and_is_charged_in_full(serve, upstream):
     proxy, released = serve(provider="openai"), threading.Event()
     proxy.api.made("/prices", model="gpt-4", input="2", output="10", effective_from="2020-01-01")
