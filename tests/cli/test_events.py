@@ -50,6 +50,14 @@ def test_every_spelling_of_a_file_is_the_same_event(cli, saved):
 
 
 @pytest.mark.parametrize("database", ["sqlite"])
+def test_text_that_looks_the_same_is_the_same_event(cli, saved):
+    for text in "Jo\u0308rg\u00a01", " J\u00f6rg\u202f1 ", "J\u00f6rg 1":
+        cli("events", "import", saved(json.dumps(EVENT | {"id": text, "tags": {"team": text}})))
+        cli("events", "import", saved(HEADER + ROW.replace("e1", text).replace("=a", f"={text}")))
+    assert [entry["tags"] for entry in cli.json("entries", "list")] == [{"team": "J\u00f6rg 1"}]
+
+
+@pytest.mark.parametrize("database", ["sqlite"])
 def test_a_fault_anywhere_is_named_and_nothing_is_written(cli, saved):
     line = json.dumps(EVENT)
     for text, said in [
