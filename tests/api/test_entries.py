@@ -59,6 +59,14 @@ def test_an_adjustment_is_booked_once_however_it_is_repeated(api):
     assert (total["amount"], total["requests"], total["unpriced_requests"]) == ("12.500000000", 0, 0)
 
 
+def test_an_adjustment_is_booked_no_later_than_next_month(api, clock):
+    clock("2026-12-25T12:00:00Z")
+    for day in "2036-12-25", "2027-02-01":
+        refused = api.post("/adjustments", json=FEE | {"booked_at": day})
+        assert refused.status_code == 400 and "too far in the future. Book it in 2027-01 or earlier" in refused.text
+    assert api.made("/adjustments", **FEE, booked_at="2027-01-31T23:59:59Z")["id"] == 1
+
+
 def test_a_closed_month_takes_a_repeat_but_no_new_adjustment(ledger, api):
     dated = FEE | {"booked_at": "2026-03-31"}
     assert api.made("/adjustments", **dated)["booked_at"] == "2026-03-31T00:00:00.000Z"
