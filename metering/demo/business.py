@@ -73,7 +73,11 @@ _CUSTOMERS = (
         payment_days=14,
     ),
     Customer(
-        id="placeholder-law", name="Placeholder Law LLP", address="1 Placeholder Row\nExampleton", tax_percent="20"
+        id="placeholder-law",
+        name="Placeholder Law LLP",
+        address="1 Placeholder Row\nExampleton",
+        email="accounts@law.example",
+        tax_percent="20",
     ),
     Customer(id=PREPAID, name="Demo Labs", email="accounts@example.net", prepaid=True),
 )
@@ -89,7 +93,7 @@ _PRICES = (
 def open_accounts(ledger: Ledger, at_ms: int) -> list[tuple[Workload, Key, str]]:
     """Each workload with its key and the key's secret."""
     db, since = ledger.db, format_time(at_ms)
-    update_customer(db, DEFAULT_CUSTOMER, CustomerChange(name="Internal use"))
+    update_customer(db, DEFAULT_CUSTOMER, CustomerChange(name="Internal use", email="finance@example.com"))
     for customer in _CUSTOMERS:
         create_customer(db, customer)
     for price in _PRICES:
