@@ -14,6 +14,7 @@ from metering.pricing import UNITS, Subject, book_of, check_provider, prices, pr
 from metering.pricing.explaining import Verdict, explain
 from metering.pricing.forms import PriceForm, PriceView, price_view
 from metering.pricing.importing import import_prices
+from metering.reports.price_warnings import price_warnings
 from metering.times import format_time, now_ms, parse_time
 
 Customer = Annotated[str | None, typer.Option("--customer", "--customer-id", help="The customer's id.")]
@@ -56,7 +57,9 @@ def add(
     model = _one_model(name, model)
     options = locals()
     form = PriceForm(**{field: options[field] for field in PriceForm.__struct_fields__})
-    _show(shell, price_view(prices.add_price(shell.ledger.db, shell.ledger.currency, shell.ledger.zone, form)))
+    price = prices.add_price(shell.ledger.db, shell.ledger.currency, shell.ledger.zone, form)
+    _show(shell, price_view(price))
+    shell.warn(*price_warnings([price], shell.config))
 
 
 @command("prices list")
@@ -94,6 +97,7 @@ def import_file(
     ledger = shell.ledger
     with sys.stdin.buffer if str(file) == "-" else file.open("rb") as stream:
         done = import_prices(ledger.db, ledger.currency, ledger.zone, stream, file.name, dry_run=dry_run)
+    shell.warn(*price_warnings(done.added, shell.config))
     if shell.json:
         shell.show({"added": len(done.added), "unchanged": done.unchanged, "dry_run": dry_run})
         return

@@ -108,6 +108,10 @@ class Shell:
         """A line for a person. With `--json` it goes to stderr."""
         print(printable(line), file=sys.stderr if self.json else sys.stdout)
 
+    def warn(self, *lines: str) -> None:
+        for line in lines:
+            print(f"Warning: {printable(line)}", file=sys.stderr)
+
     @contextmanager
     def progress(self, description: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
         """A bar on stderr, if that is a terminal. Call what it gives with each amount done."""

@@ -22,7 +22,7 @@ from metering.dashboard.blocks import Notice, Page
 from metering.dashboard.posted import Posted, parse
 from metering.dashboard.rendering import Refused, render, render_page
 from metering.dashboard.routing import Done, Screen, declared
-from metering.dashboard.session import ROOT, Session, keep, news_of, session_of, tell
+from metering.dashboard.session import ROOT, News, Session, keep, news_of, session_of, tell
 from metering.dashboard.visit import Visit, url
 from metering.errors import Forbidden, Invalid, NotFound, Refusal, TooLarge, Unauthorized
 from metering.ledger.books import Ledger
@@ -104,7 +104,9 @@ class _Site:
         except Unauthorized as refusal:
             wanted = request.scope["raw_path"].decode("latin-1") + (f"?{query}" if query else "")
             response = RedirectResponse(url("sign-in", next=None if wanted == ROOT else wanted), 303)
-            return keep(Session(), request, tell(refusal.message, request, response)) if session.secret else response
+            if session.secret:
+                keep(Session(), request, tell(News(refusal.message), request, response))
+            return response
         visit = Visit(ledger, principal, request.scope["path"], query)
         if request.method == "POST":
             # Only a visitor who could act is given room for an upload.
@@ -122,11 +124,11 @@ class _Site:
 
         def form(status: int, message: str) -> Response:
             page = render(ledger, "sign_in.html", status, csrf_token=session.csrf_token, message=message)
-            return keep(session, request, tell("", request, page))
+            return keep(session, request, tell(News(), request, page))
 
         def answer() -> Response:
             if body is None:
-                return form(200, news_of(request))
+                return form(200, news_of(request).text)
             try:
                 secret = _genuine(session, request, body).text("secret")
                 self._sign_ins.authenticate(ledger.db, secret, request.client.host if request.client else "")
@@ -165,8 +167,7 @@ def _answer(screen: Screen, visit: Visit, session: Session, request: Request, bo
         shown = screen.show(visit, **request.path_params)
         if isinstance(shown, Response):
             return shown
-        response = render_page(screen, visit, session, shown, news := news_of(request))
-        return tell("", request, response) if news else response
+        return tell(News(), request, render_page(screen, visit, session, shown, news_of(request)))
     except Refusal as refusal:
         plain = Visit(visit.ledger, visit.principal, request.scope["path"], QueryParams())
         response = render_page(screen, plain, session, Page(_heading(refusal), [Notice(refusal.message, "bad")]))
@@ -185,7 +186,8 @@ def _act(screen: Screen, visit: Visit, session: Session, request: Request, poste
         page = screen.page(visit, **request.path_params)
         return render_page(screen, visit, session, page, refused=Refused(posted, refusal))
     if isinstance(result, Done):
-        return tell(result.news, request, RedirectResponse(result.then or visit.here(), 303))
+        news = News(result.news, result.warning, result.secret)
+        return tell(news, request, RedirectResponse(result.then or visit.here(), 303))
     return render_page(screen, visit, session, result)
 
 

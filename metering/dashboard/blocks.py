@@ -40,7 +40,6 @@ class Block(msgspec.Struct, frozen=True, kw_only=True):
 class Notice(Block, frozen=True):
     text: str
     tone: Tone = "info"
-    secret: str = ""
 
 
 class Stat(msgspec.Struct, frozen=True):

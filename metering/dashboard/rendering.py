@@ -15,7 +15,7 @@ from metering.dashboard import MADE_UP_MARKER
 from metering.dashboard.blocks import Block, Form, Link, Page, Table
 from metering.dashboard.posted import Posted
 from metering.dashboard.routing import Screen, declared
-from metering.dashboard.session import ROOT, Session
+from metering.dashboard.session import ROOT, News, Session
 from metering.dashboard.visit import Visit
 from metering.errors import NotFound, Refusal
 from metering.ledger.books import Ledger
@@ -51,7 +51,7 @@ class Refused(msgspec.Struct, frozen=True):
 
 
 def render_page(
-    screen: Screen, visit: Visit, session: Session, page: Page, news: str = "", refused: Refused | None = None
+    screen: Screen, visit: Visit, session: Session, page: Page, news: News | None = None, refused: Refused | None = None
 ) -> Response:
     if name := visit.get("csv"):
         for block in page.blocks:
@@ -68,7 +68,7 @@ def render_page(
         page=page,
         menu=_menu(visit),
         csrf_token=session.csrf_token,
-        news=news,
+        news=news or News(),
         refused=refused,
         problem=refused.refusal.message if refused and not has_its_form else "",
     )

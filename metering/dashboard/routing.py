@@ -26,6 +26,9 @@ class Done(msgspec.Struct, frozen=True):
 
     news: str
     then: str | None = None
+    warning: str = ""
+    secret: str = ""
+    """Shown on the next page, and never again."""
 
 
 Show = Callable[..., Page | Response]

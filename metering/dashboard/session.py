@@ -17,7 +17,6 @@ LIFETIME_S = 12 * 3600
 MAX_SECRET_BYTES = 2900
 
 _SESSION = "metering_session"
-_NEWS = "metering_news"
 
 
 class Session(msgspec.Struct, frozen=True):
@@ -31,6 +30,14 @@ class Session(msgspec.Struct, frozen=True):
 
     def accepts(self, csrf_token: str) -> bool:
         return hmac.compare_digest(csrf_token.encode(), self.csrf_token.encode())
+
+
+class News(msgspec.Struct, frozen=True):
+    """What a form did, for the next page to show once. Each part travels in a short-lived cookie."""
+
+    text: str = ""
+    warning: str = ""
+    secret: str = ""
 
 
 def session_of(request: Request) -> Session:
@@ -49,14 +56,16 @@ def keep(session: Session, request: Request, response: Response) -> Response:
     return _set(request, response, _SESSION, f"{session.nonce}.{secret}", LIFETIME_S)
 
 
-def news_of(request: Request) -> str:
-    """What the form that led here did."""
-    return unquote(request.cookies.get(_NEWS, ""))
+def news_of(request: Request) -> News:
+    return News(*(unquote(request.cookies.get(f"metering_news_{part}", "")) for part in News.__struct_fields__))
 
 
-def tell(news: str, request: Request, response: Response) -> Response:
-    """For the next page to show. Empty news clears it."""
-    return _set(request, response, _NEWS, quote(news[:300], safe=""), 60 if news else 0)
+def tell(news: News, request: Request, response: Response) -> Response:
+    """It replaces any earlier news, so empty news clears that."""
+    for part, text in msgspec.structs.asdict(news).items():
+        if text or f"metering_news_{part}" in request.cookies:
+            _set(request, response, f"metering_news_{part}", quote(text[:300], safe=""), 60 if text else 0)
+    return response
 
 
 def _set(request: Request, response: Response, name: str, value: str, max_age_s: int) -> Response:

@@ -51,3 +51,13 @@ def test_explain_says_which_price_wins_and_why(new_ledger, cli_for):
     early = cli.json("prices", "explain", "nobody/m", "--at", "2025-01-01")
     assert "does not have the model" in early["cost"]["why"]
     assert [candidate["why"] for candidate in early["sell"]["candidates"]] == ["not yet in force"]
+
+
+@pytest.mark.parametrize("database", ["sqlite"])
+def test_a_price_that_looks_like_a_slip_is_added_with_a_warning(new_ledger, cli_for):
+    cli = cli_for(new_ledger(upstreams=[{"name": "openai", "base_url": "http://127.0.0.1:1"}]))
+    misspelt = cli("prices", "add", "m", "--input", "2", "--upstream", "opnai").err
+    assert 'no upstream "opnai"' in misspelt and 'They have "openai".' in misspelt
+    assert 'no input rate for "a", "b"' in cli("prices", "import", "-", stdin="model,output\na,1\nb,2\n").err
+    assert cli("prices", "add", "m", "--input", "0", "--output", "10", "--upstream", "openai").err == ""
+    assert len(cli.json("prices", "list")) == 4

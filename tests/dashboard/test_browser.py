@@ -68,7 +68,9 @@ def test_an_admin_filters_drills_down_downloads_and_creates_a_key(page, proxy):
     page.get_by_label("Name").fill(MARKUP)
     page.get_by_role("button", name="Create key").click()
     assert proxy.call(key=page.locator(".secret").inner_text()).status_code == 200
-    expect(page.locator("#keys").get_by_role("link", name=MARKUP)).to_be_visible()
+    page.reload()
+    expect(page.locator("#keys").get_by_role("link", name=MARKUP)).to_have_count(1)
+    assert page.locator(".secret").count() == 0
     assert page.locator("script, main img").count() == 0
 
 

@@ -45,6 +45,24 @@ def test_a_key_is_made_changed_rotated_and_revoked(api, admin):
 
 
 @sqlite_only
+def test_the_page_that_shows_a_secret_can_be_reloaded_and_shows_it_once(api, admin):
+    for path, action in ("/keys", "create"), ("/tokens", "create"), (f"/keys/{api.key().key_id}", "rotate"):
+        shown = admin.submit(path, action, name="n")
+        assert shown.request.method == "GET"
+        secret = secret_in(shown.text)
+        assert secret not in admin.get(shown.url).text + str(shown.url) + str(dict(admin.cookies))
+
+
+@sqlite_only
+def test_a_price_that_looks_like_a_slip_is_added_with_a_warning(admin):
+    assert "no input rate" in admin.done("/prices", "add", model="m", output="10")
+    assert 'no upstream "opnai"' in admin.done(
+        "/prices", "import", files={"file": ("p.csv", b"model,upstream,input\nx,opnai,3\n")}
+    )
+    assert 'role="alert"' not in admin.submit("/prices", "add", model="m", input="2", output="10").text
+
+
+@sqlite_only
 def test_a_token_is_made_and_revoked(api, admin):
     reader = api.using(secret_in(admin.done("/tokens", "create", name="t", role="reader", customer_id="default")))
     assert reader.get("/prices").status_code == 403

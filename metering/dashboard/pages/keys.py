@@ -1,12 +1,10 @@
-"""API keys. A secret is shown once, in the answer to the form that made it."""
+"""API keys. A secret is shown once, on the page after the form that made it."""
 
 from typing import Any
 
-from msgspec.structs import replace
-
 from metering.accounts.keys import Key, KeyChange, NewKey, create_key, no_such_key, revoke_key, rotate_key, update_key
 from metering.dashboard import wording
-from metering.dashboard.blocks import Cell, Facts, Field, Form, Link, Notice, Page, Table
+from metering.dashboard.blocks import Cell, Facts, Field, Form, Link, Page, Table
 from metering.dashboard.pages.budgets import budget_table
 from metering.dashboard.posted import Posted
 from metering.dashboard.routing import Done, screen
@@ -27,9 +25,9 @@ def keys(visit: Visit) -> Page:
 
 
 @keys.action("create")
-def create(visit: Visit, posted: Posted) -> Page:
+def create(visit: Visit, posted: Posted) -> Done:
     made, secret = create_key(visit.ledger.db, posted.read(NewKey, **_lists(posted)), visit.zone)
-    return with_secret(keys.page(visit), f"Created the key “{made.name}”.", secret)
+    return Done(f"Created the key “{made.name}”.", secret=secret)
 
 
 @screen("/keys/{id}", "any")
@@ -75,19 +73,14 @@ def update(visit: Visit, posted: Posted, id: str) -> Done:
 
 
 @key.action("rotate")
-def rotate(visit: Visit, _: Posted, id: str) -> Page:
+def rotate(visit: Visit, _: Posted, id: str) -> Done:
     secret = rotate_key(visit.ledger.db, id)[1]
-    return with_secret(key.page(visit, id=id), "The key has a new secret.", secret)
+    return Done("The key has a new secret.", secret=secret)
 
 
 @key.action("revoke")
 def revoke(visit: Visit, _: Posted, id: str) -> Done:
     return Done(f"Revoked the key “{revoke_key(visit.ledger.db, id).name}”.")
-
-
-def with_secret(page: Page, news: str, secret: str) -> Page:
-    notice = Notice(f"{news} Copy its secret now, since it is never shown again.", "good", secret)
-    return replace(page, blocks=[notice, *page.blocks])
 
 
 def key_table(visit: Visit, title: str, customer_id: str | None = None) -> Table:

@@ -17,6 +17,7 @@ from metering.pricing.exchange import ExchangeRateForm, add_exchange_rate, list_
 from metering.pricing.forms import PriceForm
 from metering.pricing.importing import import_prices
 from metering.pricing.prices import add_price, list_prices, withdraw_price
+from metering.reports.price_warnings import price_warnings
 from metering.times import month_bounds, now_ms, parse_time
 
 _MAIN_UNITS = UNITS[:4]
@@ -49,7 +50,8 @@ def prices(visit: Visit) -> Page:
 def add(visit: Visit, posted: Posted) -> Done:
     price = add_price(visit.ledger.db, visit.currency, visit.zone, posted.read(PriceForm))
     back = url("periods", month) if (month := visit.get("period")) else url("prices")
-    return Done(f"Added price {price.id}. Past requests keep their amounts until you price them again.", back)
+    news = f"Added price {price.id}. Past requests keep their amounts until you price them again."
+    return Done(news, back, " ".join(price_warnings([price], visit.ledger.config)))
 
 
 @prices.action("import")
@@ -58,7 +60,8 @@ def import_list(visit: Visit, posted: Posted) -> Done:
         raise Invalid("Choose one file.")
     ((name, content),) = posted.files
     imported = import_prices(visit.ledger.db, visit.currency, visit.zone, io.BytesIO(content), name)
-    return Done(f"Added {wording.counted(len(imported.added), 'price')}; {imported.unchanged:,} unchanged.")
+    news = f"Added {wording.counted(len(imported.added), 'price')}; {imported.unchanged:,} unchanged."
+    return Done(news, warning=" ".join(price_warnings(imported.added, visit.ledger.config)))
 
 
 @prices.action("withdraw")

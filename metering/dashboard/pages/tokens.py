@@ -3,7 +3,6 @@
 from metering.accounts.tokens import NewToken, create_token, list_tokens, revoke_token
 from metering.dashboard import wording
 from metering.dashboard.blocks import Cell, Field, Form, Page, Table
-from metering.dashboard.pages.keys import with_secret
 from metering.dashboard.posted import Posted
 from metering.dashboard.routing import Done, screen
 from metering.dashboard.visit import Visit
@@ -42,9 +41,9 @@ def tokens(visit: Visit) -> Page:
 
 
 @tokens.action("create")
-def create(visit: Visit, posted: Posted) -> Page:
+def create(visit: Visit, posted: Posted) -> Done:
     made, secret = create_token(visit.ledger.db, posted.read(NewToken))
-    return with_secret(tokens.page(visit), f"Created the token “{made.name}”.", secret)
+    return Done(f"Created the token “{made.name}”.", secret=secret)
 
 
 @tokens.action("revoke")
