@@ -14,6 +14,8 @@ from metering.errors import Invalid, NotFound
 from metering.text import check_text
 from metering.times import now_ms
 
+SECRET_PREFIX = "mt"
+
 Role = Literal["admin", "reader"]
 
 
@@ -53,7 +55,7 @@ def add_token(connection: sa.Connection, new: NewToken) -> tuple[Token, str]:
         if new.role == "admin":
             raise Invalid("Only a reader can be bound to a customer. Leave out customer_id, or make the role reader.")
         get_customer(connection, new.customer_id)
-    secret = new_secret("mt")
+    secret = new_secret(SECRET_PREFIX)
     token = Token(id=new_id("tok"), hint=hint_of(secret), created_at_ms=now_ms(), **asdict(new))
     connection.execute(access_tokens.insert().values(digest=digest_of(secret), **asdict(token)))
     changed(connection, ACCOUNTS)

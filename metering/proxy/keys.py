@@ -4,6 +4,7 @@ import asyncio
 import logging
 from concurrent.futures import ThreadPoolExecutor
 
+from metering.accounts import tokens
 from metering.accounts.access import look_again
 from metering.accounts.keys import Key, keyring_of
 from metering.db import Database, DatabaseAway
@@ -53,4 +54,6 @@ class Keys:
             raise DatabaseAway("the database does not answer") from None
         if found := self.known(secrets):
             return found
+        if any(secret.startswith(f"{tokens.SECRET_PREFIX}_") for secret in secrets):
+            raise Unauthorized("This is a token, for the API and the dashboard. To call a model, send an API key.")
         raise Unauthorized("This API key is not known.")

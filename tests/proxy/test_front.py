@@ -154,6 +154,12 @@ def test_a_key_stops_working_when_it_is_rotated_revoked_or_expired(proxy, clock)
     assert "expired" in proxy.call(key=rotated).text
 
 
+def test_a_token_in_place_of_a_key_is_refused_as_one(proxy, upstream):
+    response = proxy.call(key=proxy.api.secret)
+    assert response.status_code == 401 and "is a token" in response.text and not upstream.calls
+    assert "is a token" not in proxy.call(key="mk_unknown").text
+
+
 def test_the_key_is_checked_before_the_body_is_read(proxy):
     with socket.create_connection(("127.0.0.1", httpx.URL(proxy.url).port), timeout=30) as caller:
         caller.sendall(b"POST /v1/messages HTTP/1.1\r\nx-api-key: wrong\r\ncontent-length: 9999\r\n\r\n")
