@@ -4,6 +4,7 @@ import difflib
 import os
 import re
 import tomllib
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
@@ -50,6 +51,14 @@ class Upstream(msgspec.Struct, frozen=True, kw_only=True):
         for name, value in self.headers.items():
             if not (value.isascii() and value.isprintable()):
                 raise Invalid(f'Upstream "{self.name}": headers: {name} may hold only printable ASCII.')
+
+    @property
+    def named_models(self) -> list[str]:
+        """Those of `models` that are whole names and not patterns."""
+        return [name for name in self.models if not set(name) & set("*?[")]
+
+    def serves(self, model: str) -> bool:
+        return any(fnmatchcase(model, pattern) for pattern in self.models)
 
 
 class Seller(msgspec.Struct, frozen=True, kw_only=True):

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from metering.errors import Invalid
 
 MAX_NAME_CHARS = 256
+MAX_REASON_CHARS = 1_000
 MAX_TAGS = 16
 MAX_TAG_CHARS = 128
 

@@ -8,6 +8,9 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from metering.errors import Invalid
 
+DAY_MS = 86_400_000
+"""The length of a day in UTC. In other zones, ask `bounds`."""
+
 CalendarUnit = Literal["day", "week", "month"]
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)

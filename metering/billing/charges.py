@@ -15,7 +15,7 @@ from metering.billing.currency import round_minor
 from metering.billing.documents import Line, LineKind
 from metering.billing.periods import booked_between, months_between
 from metering.ledger.books import Ledger
-from metering.ledger.entries import TOKEN_FIELDS
+from metering.ledger.entries import DETAILS, IS_REQUEST, TOKEN_FIELDS
 from metering.ledger.rollups.figures import sums
 from metering.ledger.tables import entries
 from metering.meter.usage import Usage
@@ -37,10 +37,8 @@ UNIT_NAMES = {
 }
 """In the order of an invoice."""
 
-_DETAILS = ("cache_write_1h_tokens", "input_audio_tokens", "output_audio_tokens", "output_image_tokens", "web_searches")
 _CATEGORIES = {"fee": "Fee", "goodwill": "Goodwill", "true_up": "True-up"}
 
-IS_REQUEST = entries.c.kind.in_(("usage", "reversal", "replacement"))
 _IS_ADJUSTMENT = (entries.c.kind == "adjustment") & (entries.c.amount_nanos != 0)
 IS_INVOICED = IS_REQUEST | _IS_ADJUSTMENT
 """A credit note has its own document, and an adjustment of cost alone is not the customer's business."""
@@ -124,7 +122,7 @@ def _groups(connection: sa.Connection, booked: sa.ColumnElement[bool], concerns:
         entries.c.amount_nanos.is_(None).label("unpriced"),
         IS_FREE.label("free"),
     ]
-    details = (sa.cast(sa.func.sum(detail(connection, name)), sa.BigInteger).label(name) for name in _DETAILS)
+    details = (sa.cast(sa.func.sum(detail(connection, name)), sa.BigInteger).label(name) for name in DETAILS)
     # By position, since PostgreSQL does not see that two parameters are one expression to group by.
     positions: list[sa.ColumnElement[Any]] = [sa.literal_column(str(place + 1)) for place in range(len(apart))]
     query = sa.select(*apart, *sums(entries), *details).where(booked, IS_REQUEST).group_by(*positions)
@@ -158,7 +156,7 @@ def _usage_lines(groups: list[Any], rates: dict[int, pricing.Rates], currency: s
 def _parts(group: Any, rates: pricing.Rates | None) -> list[pricing.Line]:
     if rates is None or rates.origin == "reported":
         return [pricing.Line("usage", group.requests, None, 1, Decimal(f"{group.amount_nanos}e-9"))]
-    details = {name: getattr(group, name) for name in _DETAILS}
+    details = {name: getattr(group, name) for name in DETAILS}
     usage = Usage(**{name: getattr(group, name) for name in TOKEN_FIELDS}, details=details)
     return pricing.lines(rates, usage, group.requests)
 

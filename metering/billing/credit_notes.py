@@ -12,10 +12,8 @@ from metering.billing.store import find_invoice, get_invoice, list_invoices
 from metering.errors import Conflict, Invalid
 from metering.ledger.books import Books, Ledger
 from metering.ledger.entries import Entry
-from metering.text import check_text
+from metering.text import MAX_REASON_CHARS, check_text
 from metering.times import month_bounds, month_of, now_ms
-
-MAX_REASON_CHARS = 1_000
 
 
 def write_credit_note(

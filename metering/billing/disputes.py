@@ -4,11 +4,12 @@ from zoneinfo import ZoneInfo
 
 import sqlalchemy as sa
 
-from metering.billing.charges import IS_FREE, IS_REQUEST, detail
+from metering.billing.charges import IS_FREE, detail
 from metering.billing.documents import Line
 from metering.billing.periods import booked_between
 from metering.billing.store import find_invoice
 from metering.errors import NotFound
+from metering.ledger.entries import IS_REQUEST
 from metering.ledger.tables import books, entries
 from metering.text import check_text
 from metering.times import month_bounds

@@ -90,6 +90,10 @@ class Invoice(msgspec.Struct, frozen=True, kw_only=True):
         return "Invoice" if self.seller else "Statement"
 
     @property
+    def credit_label(self) -> str:
+        return "Credit applied" if self.credit_applied_nanos > 0 else "Returned as credit"
+
+    @property
     def net_nanos(self) -> int:
         """What is billed in money, before tax."""
         return self.subtotal_nanos - self.credit_applied_nanos

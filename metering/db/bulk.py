@@ -1,10 +1,19 @@
-"""Many rows of one table, at the driver's own speed."""
+"""Many rows at once: written at the driver's own speed, and looked up in batches."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
+
+T = TypeVar("T")
+
+_LOOKUP_SIZE = 5_000
+
+
+def lookup_batches(values: Sequence[T]) -> Iterator[Sequence[T]]:
+    """Each is short enough for an `IN`, since both databases limit the parameters of a statement."""
+    return (values[start : start + _LOOKUP_SIZE] for start in range(0, len(values), _LOOKUP_SIZE))
 
 
 def insert_rows(connection: sa.Connection, table: sa.Table, rows: Iterable[Sequence[Any]]) -> None:

@@ -7,9 +7,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from metering.db.bulk import lookup_batches
 from metering.db.columns import Serial, metadata
-
-_LOOKUP_SIZE = 5_000
 
 
 def interned_table(name: str, **options: Any) -> sa.Table:
@@ -42,8 +41,7 @@ def intern(
     """The id of each text, adding those that are new. The caller holds the books, so nobody adds one meanwhile."""
     wanted = list(set(texts))
     ids: dict[str, int] = {}
-    for start in range(0, len(wanted), _LOOKUP_SIZE):
-        digests = [digest(text) for text in wanted[start : start + _LOOKUP_SIZE]]
+    for digests in lookup_batches([digest(text) for text in wanted]):
         found = connection.execute(_lookup(table), {"digests": digests})
         ids.update({row.text: row.id for row in found})
     if missing := [{"digest": digest(text), "text": text} for text in sorted(wanted) if text not in ids]:

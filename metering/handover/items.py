@@ -20,8 +20,7 @@ def items_of(invoice: Invoice, limit: int) -> list[Item]:
     items = [Item(_described(line, invoice.currency), line.amount_nanos) for line in invoice.lines]
     credit = []
     if invoice.credit_applied_nanos:
-        words = "Credit applied" if invoice.credit_applied_nanos > 0 else "Returned as credit"
-        credit.append(Item(words, -invoice.credit_applied_nanos))
+        credit.append(Item(invoice.credit_label, -invoice.credit_applied_nanos))
     return [*_at_most(items, limit - len(credit), invoice.number), *credit] or [Item("Nothing to pay", 0)]
 
 

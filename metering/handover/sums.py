@@ -8,11 +8,10 @@ from typing import Any
 import sqlalchemy as sa
 
 from metering.db import Database, exact_sum
-from metering.ledger.entries import REQUESTS_BY_KIND, TOKEN_FIELDS
+from metering.ledger.entries import IS_REQUEST, REQUESTS_BY_KIND, TOKEN_FIELDS
 from metering.ledger.tables import entries
 from metering.meter.usage import Usage
-
-DAY_MS = 86_400_000
+from metering.times import DAY_MS
 
 UTC_DAY = entries.c.started_at_ms // sa.literal_column(str(DAY_MS), sa.BigInteger)
 """Days since the epoch."""
@@ -38,7 +37,7 @@ def sum_requests(
     tokens = [sa.func.sum(entries.c[name]) for name in TOKEN_FIELDS]
     query = (
         sa.select(*named, entries.c.kind, entries.c.details, sa.func.count(), exact_sum(money), *tokens)
-        .where(entries.c.kind.in_([kind for kind, requests in REQUESTS_BY_KIND.items() if requests]), *where)
+        .where(IS_REQUEST, *where)
         .group_by(*(sa.literal_column(key.name) for key in named), entries.c.kind, entries.c.details)
     )
     with db.read() as connection:

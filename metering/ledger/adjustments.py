@@ -11,10 +11,8 @@ from metering.ledger.books import Books
 from metering.ledger.entries import Entry, entry_of
 from metering.ledger.tables import entries
 from metering.money import parse_amount
-from metering.text import check_text
+from metering.text import MAX_REASON_CHARS, check_text
 from metering.times import format_time, now_ms, parse_time
-
-MAX_REASON_CHARS = 1_000
 
 Category = Literal["fee", "goodwill", "true_up"]
 

@@ -14,6 +14,10 @@ Outcome = Literal["completed", "client_disconnected", "upstream_error", "budget_
 
 TOKEN_FIELDS = ("uncached_input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens", "reasoning_tokens")
 REQUESTS_BY_KIND = {"usage": 1, "replacement": 1, "reversal": -1, "adjustment": 0, "credit_note": 0}
+DETAILS = ("cache_write_1h_tokens", "input_audio_tokens", "output_audio_tokens", "output_image_tokens", "web_searches")
+
+IS_REQUEST = entries.c.kind.in_([kind for kind, requests in REQUESTS_BY_KIND.items() if requests])
+"""True of a request's first entry and of its corrections."""
 
 
 class Entry(msgspec.Struct, frozen=True, kw_only=True):

@@ -12,8 +12,8 @@ from typing import Any
 import msgspec
 
 from metering.errors import Invalid
-from metering.ledger.entries import TOKEN_FIELDS
-from metering.ledger.events import AMBIGUOUS_INPUT, DETAILS, UsageEvent
+from metering.ledger.entries import DETAILS, TOKEN_FIELDS
+from metering.ledger.events import AMBIGUOUS_INPUT, UsageEvent
 from metering.tabular import MAX_LINE_CHARS, Row, Table, column_name
 from metering.text import parse_tags
 from metering.times import format_time

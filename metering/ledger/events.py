@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Sequence
-from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Annotated, Literal
 
@@ -15,7 +14,7 @@ from metering.config import Config
 from metering.errors import Conflict, Invalid
 from metering.ledger.books import Books, Ledger
 from metering.ledger.charging import priced
-from metering.ledger.entries import TOKEN_FIELDS, Entry
+from metering.ledger.entries import DETAILS, TOKEN_FIELDS, Entry
 from metering.ledger.tables import end_users, entries
 from metering.meter.usage import Usage
 from metering.pricing import book_of, check_provider, consistent, provider_of, warm
@@ -25,8 +24,6 @@ from metering.times import now_ms, parse_time
 MAX_EVENTS = 1_000
 MAX_COUNT = 10**12
 CLOCK_SKEW_MS = 5_000
-
-DETAILS = ("cache_write_1h_tokens", "input_audio_tokens", "output_audio_tokens", "output_image_tokens", "web_searches")
 
 AMBIGUOUS_INPUT = (
     "is refused, because providers disagree on whether it includes cached tokens. "
@@ -201,7 +198,7 @@ def _provider(config: Config, key: Key, event: UsageEvent) -> str | None:
     for upstream in config.upstreams:
         if event.upstream is None:
             allowed = not key.upstreams or upstream.name in key.upstreams
-            chosen = allowed and any(fnmatchcase(event.model, pattern) for pattern in upstream.models)
+            chosen = allowed and upstream.serves(event.model)
         else:
             chosen = upstream.name == event.upstream
         if chosen:

@@ -17,7 +17,7 @@ from metering.ledger.entries import Entry, correction, entry_of, is_live
 from metering.ledger.tables import entries
 from metering.money import format_nanos
 from metering.pricing import book_of, provider_of, warm
-from metering.text import check_text
+from metering.text import MAX_REASON_CHARS, check_text
 from metering.times import now_ms
 
 BATCH_IDS = 500
@@ -59,7 +59,7 @@ def rerate(
 
     `on_progress` is told after each batch what share of the work is done, from 0 to 1.
     """
-    check_text(reason, "reason", max_chars=1000)
+    check_text(reason, "reason", max_chars=MAX_REASON_CHARS)
     start, end = from_ms or 0, 2**62 if to_ms is None else to_ms
     if start > end:
         raise Invalid('"from" is later than "to". Swap them.')

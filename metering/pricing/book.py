@@ -95,14 +95,11 @@ def select_prices() -> sa.Select[*tuple[Any, ...]]:
 
 
 def read_prices(connection: sa.Connection, query: sa.Select[*tuple[Any, ...]]) -> list[Price]:
-    return [msgspec.convert({str(k): v for k, v in row.items()}, Price) for row in connection.execute(query).mappings()]
+    return [msgspec.convert(row, Price, from_attributes=True) for row in connection.execute(query)]
 
 
 def read_exchange_rates(connection: sa.Connection, query: sa.Select[*tuple[Any, ...]]) -> list[ExchangeRate]:
-    return [
-        msgspec.convert({str(k): v for k, v in row.items()}, ExchangeRate)
-        for row in connection.execute(query).mappings()
-    ]
+    return [msgspec.convert(row, ExchangeRate, from_attributes=True) for row in connection.execute(query)]
 
 
 def load_book(connection: sa.Connection) -> PriceBook:

@@ -15,6 +15,7 @@ from metering.config import Upstream
 from metering.errors import Invalid, Unavailable
 from metering.pricing.book import undated
 from metering.pricing.hosts import provider_for
+from metering.times import DAY_MS
 
 CURRENCY = "USD"
 NO_PROVIDER = "none"
@@ -32,7 +33,6 @@ _ALIASES = {
     "xai": "x-ai",
     "z-ai": "zai",
 }
-_DAY_MS = 86_400_000
 _COMPACT_DATE = re.compile(r"-(20\d\d)(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(?=-|:|$)")
 _loading = threading.Lock()
 
@@ -74,7 +74,7 @@ class Sheet(msgspec.Struct, frozen=True):
         if self.daily_ms is None:
             return at_ms >= self.from_ms
         start, end = self.daily_ms
-        return (at_ms - start) % _DAY_MS < (end - start) % _DAY_MS
+        return (at_ms - start) % DAY_MS < (end - start) % DAY_MS
 
 
 class Model(msgspec.Struct, frozen=True):
@@ -103,11 +103,11 @@ class Model(msgspec.Struct, frozen=True):
 
     def changes(self, at_ms: int) -> list[int]:
         """Times at which the rates may change, among them the nearest on either side of `at_ms`."""
-        midnight = at_ms - at_ms % _DAY_MS
+        midnight = at_ms - at_ms % DAY_MS
         times = []
         for sheet in self.sheets + self.tiers:
             times.append(sheet.from_ms)
-            times += [midnight + day + edge for edge in sheet.daily_ms or () for day in (-_DAY_MS, 0, _DAY_MS)]
+            times += [midnight + day + edge for edge in sheet.daily_ms or () for day in (-DAY_MS, 0, DAY_MS)]
         return times
 
 

@@ -18,7 +18,6 @@ from metering.times import format_time, now_ms
 
 # Named here by its columns, since accounts and pricing import nothing of each other.
 _customers = sa.table("customers", sa.column("id", sa.Text))
-_DEFAULT_CUSTOMER = "default"
 
 
 def add_price(db: Database, currency: str, zone: tzinfo, form: PriceForm) -> Price:
@@ -82,9 +81,7 @@ def changing(db: Database) -> Iterator[sa.Connection]:
 
 def check_customer(connection: sa.Connection, customer_id: str | None) -> None:
     """A price for a misspelt customer would never apply, and nothing would show it."""
-    if customer_id not in (None, _DEFAULT_CUSTOMER) and not connection.scalar(
-        sa.select(_customers.c.id).where(_customers.c.id == customer_id)
-    ):
+    if customer_id is not None and not connection.scalar(sa.select(_customers).filter_by(id=customer_id)):
         raise BadField("customer_id", f'there is no customer "{customer_id}". Create the customer first.')
 
 

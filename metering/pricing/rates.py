@@ -8,6 +8,7 @@ import msgspec
 import sqlalchemy as sa
 
 from metering.db import intern
+from metering.db.bulk import lookup_batches
 from metering.money import format_decimal
 from metering.pricing import tables
 
@@ -27,8 +28,6 @@ UNITS = (*TOKEN_UNITS, "web_search", "request")
 
 # Sums and products keep every digit, where the default context would round at 28. Never divide in it.
 EXACT = Context(prec=MAX_PREC)
-
-_LOOKUP_SIZE = 5_000
 
 
 class Rates(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -82,8 +81,8 @@ def load_rates(connection: sa.Connection, ids: Iterable[int | None]) -> dict[int
     query = sa.select(tables.rates.c.id, tables.rates.c.text)
     return {
         number: msgspec.json.decode(text, type=Rates)
-        for start in range(0, len(wanted), _LOOKUP_SIZE)
-        for number, text in connection.execute(query.where(tables.rates.c.id.in_(wanted[start : start + _LOOKUP_SIZE])))
+        for batch in lookup_batches(wanted)
+        for number, text in connection.execute(query.where(tables.rates.c.id.in_(batch)))
     }
 
 

@@ -78,7 +78,7 @@ async def _models_of(target: Target, secret: str | None, incoming: Incoming) -> 
         listing = None
     if listing is None:
         target.warn("gave no list of models.")
-        named = [{"id": name} for name in target.settings.models if not set(name) & set("*?[")]
+        named = [{"id": name} for name in target.settings.named_models]
         if not named:
             return None
         listing = _Listing(named)

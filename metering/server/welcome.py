@@ -3,7 +3,6 @@
 import json
 import shlex
 import socket
-from fnmatch import fnmatchcase
 
 import httpx
 import msgspec
@@ -60,9 +59,8 @@ _NOT_FOR_CHAT = ("embed", "whisper", "tts", "dall-e", "image", "audio", "realtim
 
 def _a_model(upstream: Upstream) -> str:
     """A name that the upstream serves: from its settings, else from its own list, else one to be filled in."""
-    for pattern in upstream.models:
-        if not set(pattern) & set("*?["):
-            return pattern
+    if upstream.named_models:
+        return upstream.named_models[0]
     base, key = httpx.URL(upstream.base_url), api_key(upstream)
     name = (upstream.auth_header or "authorization").lower()
     headers = upstream.headers | ({name: f"Bearer {key}" if name == "authorization" else key} if key else {})
@@ -71,7 +69,7 @@ def _a_model(upstream: Upstream) -> str:
         listed = [model.id for model in msgspec.json.decode(answer.content, type=_Listing).data]
     except (httpx.HTTPError, ValueError):
         listed = []
-    served = [one for one in listed if any(fnmatchcase(one, pattern) for pattern in upstream.models)]
+    served = filter(upstream.serves, listed)
     chatty = [one for one in served if not any(word in one.lower() for word in _NOT_FOR_CHAT)]
     # A small model makes the first try a cheap one.
     return min(chatty, key=lambda one: "mini" not in one.split("-"), default="YOUR_MODEL")

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from metering.accounts.tables import api_keys
 from metering.db.interning import digest
 from metering.ledger.books import Ledger
-from metering.ledger.entries import REQUESTS_BY_KIND, TOKEN_FIELDS, Entry, entry_of, reversal_of
+from metering.ledger.entries import IS_REQUEST, REQUESTS_BY_KIND, TOKEN_FIELDS, Entry, entry_of, reversal_of
 from metering.ledger.tables import books, end_users, entries, tag_sets, tag_values
 from metering.schema import metadata
 from metering.verify.checks import BATCH_ROWS, Checks, entry_batches, streamed
@@ -49,7 +49,7 @@ def live_charges(ledger: Ledger, connection: sa.Connection) -> Iterator[str]:
     live = sa.func.sum(sa.case(REQUESTS_BY_KIND, value=entries.c.kind))
     miscounted = (
         sa.select(entries.c.request_id, originals, live)
-        .where(entries.c.kind.in_((*_CHARGES, "reversal")))
+        .where(IS_REQUEST)
         .group_by(entries.c.request_id)
         .having((originals != 1) | (live != 1))
     )

@@ -6,8 +6,7 @@ import sqlalchemy as sa
 
 from metering.ledger.books import Ledger
 from metering.ledger.charging import is_free, reported_cost_of
-from metering.ledger.entries import Entry
-from metering.ledger.tables import entries
+from metering.ledger.entries import IS_REQUEST, Entry
 from metering.money import format_known
 from metering.pricing import Rates, load_rates, total_nanos
 from metering.verify.checks import Checks, entry_batches
@@ -18,7 +17,7 @@ checks = Checks()
 @checks.add
 def figures_follow_from_rates(ledger: Ledger, connection: sa.Connection) -> Iterator[str]:
     """Each request's cost and amount follow from its usage and its stored rates."""
-    for batch in entry_batches(connection, entries.c.kind.in_(("usage", "reversal", "replacement"))):
+    for batch in entry_batches(connection, IS_REQUEST):
         rates = load_rates(connection, (n for entry in batch for n in (entry.cost_rates_id, entry.sell_rates_id)))
         for entry in batch:
             yield from _differences(entry, rates)

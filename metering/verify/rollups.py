@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from metering.ledger.books import Ledger
 from metering.ledger.rollups.calendar import HOUR_MS, span_of
 from metering.ledger.rollups.figures import rows_from_entries
-from metering.ledger.rollups.tables import BLOCK_SIZE, DAY_TIERS, MEASURES, entry_blocks, key_hours
+from metering.ledger.rollups.tables import BLOCK_SIZE, MEASURES, TIERS, entry_blocks, key_hours
 from metering.ledger.tables import entries
 from metering.times import format_time
 from metering.verify.checks import Checks
@@ -20,7 +20,7 @@ checks = Checks()
 def rollups(ledger: Ledger, connection: sa.Connection) -> Iterator[str]:
     """Every rollup is the sum of its entries."""
     booked = entries.c.booked_at_ms
-    for tier in (*DAY_TIERS, key_hours):
+    for tier in TIERS:
         at_ms = _next_time(connection, tier, -(2**62))
         while at_ms is not None:
             if tier is key_hours:

@@ -206,7 +206,7 @@ def _lines(invoice: Invoice, typeface: Typeface) -> list[Flowable]:
 def _totals(invoice: Invoice) -> Flowable:
     totals = [("Subtotal", invoice.subtotal_nanos)]
     if credit := invoice.credit_applied_nanos:
-        totals += [("Credit applied" if credit > 0 else "Returned as credit", -credit), ("Net", invoice.net_nanos)]
+        totals += [(invoice.credit_label, -credit), ("Net", invoice.net_nanos)]
     if invoice.seller or invoice.tax_percent:
         totals.append((f"Tax at {format_decimal(invoice.tax_percent)}%", invoice.tax_nanos))
     totals.append((f"Total{' due' if _asks_for_payment(invoice) else ''} ({invoice.currency})", invoice.total_nanos))

@@ -10,14 +10,15 @@ import sqlalchemy as sa
 from metering.billing.documents import Invoice
 from metering.billing.periods import Period, booked_between
 from metering.db import Database
+from metering.db.bulk import lookup_batches
 from metering.handover.items import tax_item
-from metering.handover.sums import DAY_MS, UTC_DAY, Sum, sum_requests
+from metering.handover.sums import UTC_DAY, Sum, sum_requests
+from metering.ledger.rollups.figures import ESTIMATED_SOURCES
 from metering.ledger.tables import entries, tag_sets
 from metering.money import format_nanos
 from metering.pricing import Line, Rates, lines, load_rates
 from metering.pricing.rates import EXACT
-
-_LOOKUP_SIZE = 5_000
+from metering.times import DAY_MS
 
 
 class Charge(msgspec.Struct, frozen=True, kw_only=True):
@@ -72,15 +73,14 @@ def _usage(db: Database, period: Period, *where: sa.ColumnElement[bool]) -> Iter
         sa.func.coalesce(entries.c.tag_set_id, 0),
         sa.func.coalesce(entries.c.sell_rates_id, 0),
         entries.c.amount_nanos.is_(None),
-        entries.c.usage_source.in_(("counted", "mixed")),
+        entries.c.usage_source.in_(ESTIMATED_SOURCES),
     ]
     sums = sum_requests(db, keys, entries.c.amount_nanos, *where)
-    tag_ids = sorted({key[4] for key in sums})
     tags: dict[int, str] = {}
     with db.read() as connection:
         rates = load_rates(connection, (key[5] for key in sums))
-        for start in range(0, len(tag_ids), _LOOKUP_SIZE):
-            wanted = tag_sets.select().where(tag_sets.c.id.in_(tag_ids[start : start + _LOOKUP_SIZE]))
+        for tag_ids in lookup_batches(sorted({key[4] for key in sums})):
+            wanted = tag_sets.select().where(tag_sets.c.id.in_(tag_ids))
             tags |= {row.id: row.text for row in connection.execute(wanted)}
     for (day, late, key_id, model, tag_id, rates_id, unpriced, estimated), total in sorted(sums.items()):
         # A UTC day can lie across the start or the end of a month in the ledger's time zone.
@@ -127,8 +127,7 @@ def _adjustments(
 
 def _credit_and_tax(period: Period, invoice: Invoice) -> Iterator[Charge]:
     if credit_nanos := invoice.credit_applied_nanos:
-        words = "Credit applied" if credit_nanos > 0 else "Returned as credit"
-        yield _for_month(period, "Credit", words, _decimal(-credit_nanos))
+        yield _for_month(period, "Credit", invoice.credit_label, _decimal(-credit_nanos))
     if invoice.tax_nanos:
         yield _for_month(period, "Tax", tax_item(invoice).description, _decimal(invoice.tax_nanos))
 

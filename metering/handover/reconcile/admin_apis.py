@@ -12,8 +12,7 @@ import msgspec
 from metering.errors import Invalid, Unavailable
 from metering.handover.reconcile.pages import Page, decode_pages, read_pages
 from metering.handover.reconcile.statement import Statement, days_between
-from metering.handover.sums import DAY_MS
-from metering.times import month_bounds, now_ms, to_datetime
+from metering.times import DAY_MS, month_bounds, now_ms, to_datetime
 
 ApiName = Literal["openai", "anthropic", "anthropic-legacy"]
 

@@ -12,20 +12,21 @@ from metering.errors import Invalid
 from metering.handover.reconcile.gap import Recorded
 from metering.handover.reconcile.scope import NO_UPSTREAM, Scope, started_in
 from metering.handover.reconcile.statement import BATCH, SEARCH_MODEL, SEARCHES, TOKEN_UNITS, family, fold
-from metering.handover.sums import DAY_MS, UTC_DAY, Sum, sum_requests
+from metering.handover.sums import UTC_DAY, Sum, sum_requests
 from metering.ledger.books import Ledger
 from metering.ledger.entries import has_flag
+from metering.ledger.rollups.figures import ESTIMATED_SOURCES
 from metering.ledger.tables import entries
 from metering.meter.usage import Usage
 from metering.money import NANOS
 from metering.pricing import Rates, Subject, book_of, lines, load_rates, rate
-from metering.times import start_of_day, to_datetime
+from metering.times import DAY_MS, start_of_day, to_datetime
 
 _PARENT = {"cache_write_1h": "cache_write", "input_audio": "input", "output_audio": "output", "output_image": "output"}
 _ONE_OF_EACH = Usage(1, 1, 1, 1, details={"web_searches": 1})
 
 _ESTIMATED = sa.or_(
-    entries.c.usage_source.in_(("counted", "mixed")),
+    entries.c.usage_source.in_(ESTIMATED_SOURCES),
     entries.c.outcome.is_not_distinct_from("interrupted"),
     has_flag("usage_unknown"),
     has_flag("doubtful_usage"),

@@ -8,8 +8,7 @@ from fractions import Fraction
 import msgspec
 
 from metering.errors import Invalid
-from metering.handover.sums import DAY_MS
-from metering.times import to_datetime
+from metering.times import DAY_MS, to_datetime
 
 INPUT_UNITS = ("input", "cache_read", "cache_write")
 TOKEN_UNITS = (*INPUT_UNITS, "output")
