@@ -5,12 +5,13 @@ from functools import partial
 
 import msgspec
 
+from metering.meter.array_framing import ArrayFramer
 from metering.meter.call import Call
 from metering.meter.counter import Counter
 from metering.meter.counting import PromptCount, count_output, measure_prompt
 from metering.meter.decoding import clean_name, salvage
 from metering.meter.figures import Input, Output
-from metering.meter.framing import ArrayFramer, SseFramer, payloads_of
+from metering.meter.framing import SseFramer, payloads_of
 from metering.meter.usage import Reading, Usage, UsageSource
 
 _SMALL_CHARS = 16_384

@@ -8,7 +8,8 @@ from metering.handover.reconcile.booking import book
 from metering.handover.reconcile.comparing import reconcile, reconcile_files
 from metering.handover.reconcile.files import MAX_FILE_BYTES
 from metering.handover.reconcile.gap import CAUSES, Cause
-from metering.handover.reconcile.results import LABELS, REMEDIES, Reconciliation, ReconciliationView, Row, view_of
+from metering.handover.reconcile.results import LABELS, REMEDIES, Reconciliation, Row
+from metering.handover.reconcile.views import ReconciliationView, view_of
 
 __all__ = [
     "CAUSES",

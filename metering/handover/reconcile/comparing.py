@@ -1,27 +1,25 @@
 """Sets a provider's statements beside the ledger for one month."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from datetime import UTC, date
-from decimal import Decimal
 from fractions import Fraction
-from itertools import groupby
 
 from metering.errors import Invalid
 from metering.handover.reconcile.billed import ProviderSide, join
 from metering.handover.reconcile.booking import booked_for
 from metering.handover.reconcile.files import read_statement
 from metering.handover.reconcile.gap import CAUSES, Billed, Cause, Recorded, Split, split
+from metering.handover.reconcile.notes import coverage_notes, day_ranges, method_notes
 from metering.handover.reconcile.recorded import LedgerSide
 from metering.handover.reconcile.results import Reconciliation, Row
 from metering.handover.reconcile.scope import choose_scope
 from metering.handover.reconcile.statement import BATCH, SEARCH_MODEL, Statement, days_between
 from metering.ledger.books import Ledger
-from metering.money import NANOS, format_nanos, to_nanos
+from metering.money import NANOS, to_nanos
 from metering.times import month_bounds, to_datetime
 
 MAX_FILES = 100
-_NAMED_IN_A_NOTE = 8
 
 
 def reconcile(
@@ -40,7 +38,7 @@ def reconcile(
     month_days = days_between(to_datetime(start_ms).date(), to_datetime(end_ms - 1).date())
     theirs = join(statements, month_days)
     if not theirs.days:
-        raise Invalid(f"The statement has no day in {period}. It covers {_ranges(stated_days) or 'none'}.")
+        raise Invalid(f"The statement has no day in {period}. It covers {day_ranges(stated_days) or 'none'}.")
     scope = choose_scope(ledger, period, upstream, provider, theirs.provider)
     currency = _currency(ledger, theirs.currency, currency)
     ours = LedgerSide(ledger, scope, currency, theirs.units, SEARCH_MODEL in theirs.names, theirs.cells)
@@ -58,8 +56,8 @@ def reconcile(
     with ledger.db.read() as connection:
         booked, elsewhere = booked_for(connection, period, scope, currency)
     notes = [note for statement in statements for note in statement.notes]
-    notes += _coverage_notes(period, month_days, stated_days, theirs, recorded, currency)
-    notes += _method_notes(theirs, splits)
+    notes += coverage_notes(period, month_days, stated_days, theirs, recorded, currency)
+    notes += method_notes(theirs, splits)
     return Reconciliation(
         period=period,
         scope=scope,
@@ -129,7 +127,7 @@ def _split_day(
 def _only_month(days: set[date]) -> str:
     months = sorted({f"{day:%Y-%m}" for day in days})
     if len(months) != 1:
-        raise Invalid(f"The statement covers {_ranges(days) or 'no day'}. Name the period to reconcile, as 2026-11.")
+        raise Invalid(f"The statement covers {day_ranges(days) or 'no day'}. Name the period to reconcile, as 2026-11.")
     return months[0]
 
 
@@ -142,60 +140,3 @@ def _currency(ledger: Ledger, stated: str | None, given: str | None) -> str:
             "Give the currency, or add a currency column."
         )
     return (stated or given or "USD").upper()
-
-
-def _coverage_notes(
-    period: str,
-    month_days: frozenset[date],
-    stated_days: set[date],
-    theirs: ProviderSide,
-    recorded: dict[tuple[date, str], Recorded],
-    currency: str,
-) -> Iterable[str]:
-    if theirs.days != month_days:
-        left_out = [cell for (day, _), cell in recorded.items() if day not in theirs.days]
-        rest = "The ledger has no requests on the other days."
-        if left_out:
-            cost = Decimal(format_nanos(sum(to_nanos(cell.cost) for cell in left_out)))
-            rest = f"The ledger's requests on the other days, which cost {cost:,.2f} {currency}, are not compared."
-        yield f"The statement covers only part of {period}: {_ranges(theirs.days)}. {rest}"
-    if outside := stated_days - month_days:
-        yield f"Rows outside {period} are left out: {_ranges(outside)}."
-    if silent := ({day for day, _ in recorded} & theirs.days) - {day for day, _ in theirs.cells}:
-        yield f"The statement has nothing for days on which the ledger has requests: {_ranges(silent)}."
-
-
-def _method_notes(theirs: ProviderSide, splits: dict[tuple[date, str], Split]) -> Iterable[str]:
-    if not theirs.has_costs:
-        yield "The statement has no costs, so its tokens are valued at our rates. Add the cost report to check those."
-    blind = {
-        day
-        for (day, model), found in splits.items()
-        if found.parts["unexplained"] and model != SEARCH_MODEL and (model or day not in theirs.counted_days)
-        if (cell := theirs.cells.get((day, model))) and cell.counts is None
-    }
-    if blind:
-        yield (
-            f"The statement has no token counts for {_ranges(blind)}, so another rate cannot be told from other "
-            "traffic. Add the usage report."
-        )
-    if "" in theirs.names and any(cell.cost for (_, model), cell in theirs.cells.items() if not model):
-        yield "Some costs name no model. Export them grouped by line item or by model to see where they differ."
-    if unvalued := {model for (_, model), found in splits.items() if found.unvalued}:
-        yield f"With no cost and no price for them, tokens of these count for nothing: {_listed(sorted(unvalued))}."
-    if apportioned := {day for (day, _), found in splits.items() if found.apportioned}:
-        yield (
-            f"Estimated requests and bypass traffic share a model on {_ranges(apportioned)}. Their sum is exact, "
-            "and the line between them is drawn from the shape of a typical request."
-        )
-
-
-def _ranges(days: Iterable[date]) -> str:
-    runs = groupby(enumerate(sorted(days)), lambda pair: pair[1].toordinal() - pair[0])
-    ends = [(run[0][1], run[-1][1]) for run in (list(pairs) for _, pairs in runs)]
-    return _listed([str(first) if first == last else f"{first} to {last}" for first, last in ends])
-
-
-def _listed(names: Sequence[str]) -> str:
-    more = len(names) - _NAMED_IN_A_NOTE
-    return ", ".join(names[:_NAMED_IN_A_NOTE]) + (f" and {more} more" if more > 0 else "")
