@@ -8,8 +8,8 @@ import msgspec
 
 from metering.accounts.keys import Key
 from metering.proxy.headers import Headers, Incoming
-from metering.proxy.replies import BadGateway, GatewayTimeout, read_whole
-from metering.proxy.transport import BROKEN
+from metering.proxy.replies import BadGateway, GatewayTimeout
+from metering.proxy.transport import BROKEN, Answer
 from metering.proxy.upstreams import Target, blanked, usable_by
 
 _ANSWER_BYTES = 32 * 2**20
@@ -34,7 +34,7 @@ async def fetch(
         async with asyncio.timeout(min(timeout_s, _LIST_TIMEOUT_S) if method == "GET" else timeout_s):
             answer = await target.send(method, path, query, headers, body)
             try:
-                content = await read_whole(answer, _ANSWER_BYTES)
+                content = await _read_whole(answer)
             finally:
                 answer.close()
     except TimeoutError:
@@ -44,6 +44,15 @@ async def fetch(
     if answer.status < 300:
         return answer.status, answer.headers, content
     return answer.status, [(name, blanked(value, secret)) for name, value in answer.headers], blanked(content, secret)
+
+
+async def _read_whole(answer: Answer) -> bytes:
+    body = bytearray()
+    while piece := await answer.read():
+        body += piece
+        if len(body) > _ANSWER_BYTES:
+            raise BadGateway(f"The upstream's answer is over {_ANSWER_BYTES:,} bytes.", "answer_too_large")
+    return bytes(body)
 
 
 async def list_models(targets: Sequence[Target], key: Key, callers_secret: str, incoming: Incoming) -> bytes:

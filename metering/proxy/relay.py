@@ -18,7 +18,7 @@ from metering.ledger.records import Record
 from metering.meter import PROTOCOLS, EventTooLarge, Reading
 from metering.proxy.admission import Permit
 from metering.proxy.caller import Caller
-from metering.proxy.replies import BadGateway, GatewayTimeout, refuse, reply, too_long
+from metering.proxy.replies import BadGateway, GatewayTimeout, refuse, reply
 from metering.proxy.settlement import Account
 from metering.proxy.transport import BROKEN, Answer, on_connected
 from metering.proxy.upstreams import Target, blanked
@@ -188,7 +188,8 @@ class Relay:
             pieces.append(piece)
             size += len(piece)
             if size > self._limits.answer_bytes:
-                return Ending("upstream_error", too_long(self._limits.answer_bytes))
+                message = f"The upstream's answer is over {self._limits.answer_bytes:,} bytes (limits.answer_bytes)."
+                return Ending("upstream_error", BadGateway(message, "answer_too_large"))
         body = self._last_bytes = b"".join(pieces)
         self._meter.feed(body)
         if answer.status < 300 and not self._meter.failed:

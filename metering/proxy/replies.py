@@ -5,7 +5,6 @@ from starlette.types import Send
 from metering.errors import Refusal
 from metering.meter import Protocol
 from metering.proxy.headers import Headers
-from metering.proxy.transport import Answer
 
 JSON = (b"content-type", b"application/json")
 
@@ -28,16 +27,3 @@ async def refuse(send: Send, protocol: Protocol, refusal: Refusal, *headers: tup
     retry = [] if refusal.retry_after_s is None else [(b"retry-after", b"%d" % refusal.retry_after_s)]
     body = protocol.error_body(refusal.status, refusal.code, refusal.message)
     await reply(send, refusal.status, [JSON, *retry, *headers], body)
-
-
-def too_long(limit: int) -> BadGateway:
-    return BadGateway(f"The upstream's answer is over {limit:,} bytes (limits.answer_bytes).", "answer_too_large")
-
-
-async def read_whole(answer: Answer, limit: int) -> bytes:
-    body = bytearray()
-    while piece := await answer.read():
-        body += piece
-        if len(body) > limit:
-            raise too_long(limit)
-    return bytes(body)

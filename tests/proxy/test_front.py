@@ -252,6 +252,13 @@ def test_counting_tokens_needs_a_key_and_is_free(proxy, upstream, path):
     assert proxy.entry().protocol == "openai-chat"
 
 
+def test_an_endless_count_of_tokens_is_a_502_that_blames_no_setting(proxy, upstream):
+    upstream.answers(b" " * (32 * 2**20 + 1))
+    response = proxy.http.post("/v1/messages/count_tokens", content=CHAT.request(), headers=CHAT.headers(proxy.key))
+    assert (response.status_code, response.json()["error"]["code"]) == (502, "answer_too_large")
+    assert "limits." not in response.text
+
+
 def test_a_refused_option_names_the_setting_in_the_log(proxy, upstream, caplog):
     upstream.answers(json.dumps({"detail": [{"loc": ["body", "stream_options"]}]}).encode(), status=422)
     assert proxy.call().status_code == 422
