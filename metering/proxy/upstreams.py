@@ -36,7 +36,9 @@ def api_key(settings: Upstream) -> str | None:
 
 def check(settings: Upstream) -> None:
     """Refuses the settings that can only be judged by trying them."""
-    api_key(settings), pricing.provider_of(settings), _counter(settings)
+    api_key(settings)
+    pricing.provider_of(settings)
+    _counter(settings)
 
 
 def _counter(settings: Upstream) -> Counter:

@@ -46,5 +46,6 @@ def _wait_for_ledger(config: Config) -> Ledger:
             if time.monotonic() > give_up_at:
                 raise
             if away.cause != said:
-                log.warning("Waiting up to %d s for the database: %s", _WAIT_FOR_DATABASE_S, said := away.cause)
+                said = away.cause
+                log.warning("Waiting up to %d s for the database: %s", _WAIT_FOR_DATABASE_S, said)
             time.sleep(0.5)

@@ -5,15 +5,13 @@ total, which is the total of the month's invoices and credit notes; and a closed
 rows alone, so it is the same whenever it is made.
 """
 
-from metering.handover.accounting.focus import Focus, focus_export
+from metering.handover.accounting.focus import focus_export
 from metering.handover.accounting.quickbooks import QuickBooksOptions, quickbooks_export
-from metering.handover.accounting.sales import DateOrder, Part, SalesExport
+from metering.handover.accounting.sales import DateOrder, SalesExport
 from metering.handover.accounting.xero import XeroOptions, xero_export
 
 __all__ = [
     "DateOrder",
-    "Focus",
-    "Part",
     "QuickBooksOptions",
     "SalesExport",
     "XeroOptions",
