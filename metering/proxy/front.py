@@ -18,10 +18,11 @@ from metering.ledger.writer import Writer
 from metering.meter import PROTOCOLS, BadCall, Call, Meter, Route, read_call, route_for
 from metering.money import format_known
 from metering.proxy import free
-from metering.proxy.admission import Gate, Permit
+from metering.proxy.admission import Gate
 from metering.proxy.caller import Caller
 from metering.proxy.headers import Incoming, check_gemini_query
 from metering.proxy.keys import Keys
+from metering.proxy.permit import Permit
 from metering.proxy.relay import Relay
 from metering.proxy.replies import JSON, refuse, reply
 from metering.proxy.settlement import Account

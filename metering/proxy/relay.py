@@ -16,8 +16,8 @@ from metering.errors import OverBudget, Refusal, Unavailable
 from metering.ledger.entries import Outcome
 from metering.ledger.records import Record
 from metering.meter import PROTOCOLS, EventTooLarge, Reading
-from metering.proxy.admission import Permit
 from metering.proxy.caller import Caller
+from metering.proxy.permit import Permit
 from metering.proxy.replies import BadGateway, GatewayTimeout, refuse, reply
 from metering.proxy.settlement import Account
 from metering.proxy.transport import BROKEN, Answer, on_connected
