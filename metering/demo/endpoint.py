@@ -38,30 +38,33 @@ class _Chat(BaseHTTPRequestHandler):
             self._send(404, {"error": {"message": "The demo's endpoint answers only /v1/chat/completions."}})
             return
         request = json.loads(body)
-        prompt_tokens = len(body) // 4
-        usage = {"prompt_tokens": prompt_tokens, "completion_tokens": len(_WORDS)}
+        # A word is a token, and the maximum is kept, so that budgets hold here as they do with a real model.
+        most = request.get("max_completion_tokens") or request.get("max_tokens")
+        words = _WORDS[:most] if isinstance(most, int) and most > 0 else _WORDS
+        finish_reason = "stop" if words == _WORDS else "length"
+        usage = {"prompt_tokens": len(json.dumps(request.get("messages")).split()), "completion_tokens": len(words)}
         usage["total_tokens"] = sum(usage.values())
         head = {"id": f"chatcmpl-{secrets.token_hex(8)}", "created": int(time.time()), "model": request.get("model")}
         with suppress(ConnectionError):  # The proxy hangs up when its client leaves.
             if request.get("stream"):
-                self._stream({**head, "object": "chat.completion.chunk"}, usage)
+                self._stream({**head, "object": "chat.completion.chunk"}, words, finish_reason, usage)
                 return
-            message = {"role": "assistant", "content": _ANSWER}
-            choices = [{"index": 0, "message": message, "finish_reason": "stop"}]
+            message = {"role": "assistant", "content": " ".join(words)}
+            choices = [{"index": 0, "message": message, "finish_reason": finish_reason}]
             self._send(200, {**head, "object": "chat.completion", "choices": choices, "usage": usage})
 
-    def _stream(self, head: dict[str, Any], usage: dict[str, int]) -> None:
+    def _stream(self, head: dict[str, Any], words: list[str], finish_reason: str, usage: dict[str, int]) -> None:
         def event(**fields: object) -> None:
             self.wfile.write(f"data: {json.dumps(head | fields)}\n\n".encode())
 
         self.send_response(200)
         self.send_header("Content-Type", "text/event-stream")
         self.end_headers()
-        for place, word in enumerate(_WORDS):
+        for place, word in enumerate(words):
             delta = {"content": f" {word}"} if place else {"role": "assistant", "content": word}
             event(choices=[{"index": 0, "delta": delta, "finish_reason": None}])
             time.sleep(_WORD_GAP_S)
-        event(choices=[{"index": 0, "delta": {}, "finish_reason": "stop"}])
+        event(choices=[{"index": 0, "delta": {}, "finish_reason": finish_reason}])
         event(choices=[], usage=usage)
         self.wfile.write(b"data: [DONE]\n\n")
 
