@@ -3,6 +3,7 @@
 import difflib
 import json
 import math
+import re
 from functools import cache
 from typing import Any
 from urllib.parse import parse_qsl
@@ -145,6 +146,8 @@ def _misfit(error: msgspec.ValidationError) -> Invalid:
     fault = fault[:300].replace("`", "")
     if (name := fault.removeprefix("Object missing required field ")) != fault:
         fault = f"{name} is required"
+    elif re.fullmatch(r"Expected str( \| null)?, got (int|float)", fault):
+        fault += '. Put it in quotes: amounts and rates are decimal strings, such as "12.50"'
     return Invalid(f"{where.strip('.`')}: {fault}." if where else f"{fault}.")
 
 

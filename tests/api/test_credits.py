@@ -20,3 +20,8 @@ def test_credit_is_safe_to_repeat_and_shows_in_the_balance(api, ledger):
     assert reader.get("/customers/acme/roll-forward").json()["data"][-1]["closing"] == "7.000000000"
     assert reader.post(path, json=body).status_code == reader.get("/customers/default/balance").status_code == 403
     assert api.get("/customers/nobody/balance").status_code == 404
+
+
+def test_an_amount_sent_as_a_number_is_refused_with_the_way_out(api):
+    answer = api.post("/customers/default/credits", json={"kind": "grant", "amount": 12.5})
+    assert answer.status_code == 400 and "Put it in quotes" in answer.text
