@@ -8,6 +8,7 @@ import typer
 from metering.accounts import DEFAULT_CUSTOMER, keys
 from metering.accounts.views import key_view, key_with_secret
 from metering.cli.shell import Shell, command
+from metering.reports.slips import key_warnings
 from metering.text import parse_tags
 
 KeyId = Annotated[str, typer.Argument(metavar="KEY_ID")]
@@ -40,7 +41,9 @@ def create(
     """Create a key, and print its secret once."""
     settings = _settings(tags, models, upstreams, expires_at, requests_per_minute, max_concurrent)
     new = keys.NewKey(name=name, customer_id=customer_id, secret=_read(secret), **settings)
-    _show_secret(shell, *keys.create_key(shell.ledger.db, new, shell.ledger.zone))
+    key, secret = keys.create_key(shell.ledger.db, new, shell.ledger.zone)
+    _show_secret(shell, key, secret)
+    shell.warn(*key_warnings(key, shell.config))
 
 
 @command("keys list")
@@ -79,7 +82,9 @@ def update(
     settings = {field: value or None for field, value in settings.items()}
     if name is not None:
         settings["name"] = name
-    shell.show(key_view(keys.update_key(shell.ledger.db, key_id, keys.KeyChange(**settings), shell.ledger.zone)))
+    key = keys.update_key(shell.ledger.db, key_id, keys.KeyChange(**settings), shell.ledger.zone)
+    shell.show(key_view(key))
+    shell.warn(*key_warnings(key, shell.config))
 
 
 @command("keys rotate")

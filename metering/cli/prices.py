@@ -14,7 +14,7 @@ from metering.pricing import UNITS, Subject, book_of, check_provider, prices, pr
 from metering.pricing.explaining import Verdict, explain
 from metering.pricing.forms import PriceForm, PriceView, price_view
 from metering.pricing.importing import import_prices
-from metering.reports.price_warnings import price_warnings
+from metering.reports.slips import price_warnings
 from metering.times import format_time, now_ms, parse_time
 
 Customer = Annotated[str | None, typer.Option("--customer", "--customer-id", help="The customer's id.")]

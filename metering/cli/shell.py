@@ -36,7 +36,7 @@ ConfigOption = Annotated[
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
-_NUMBER = re.compile(r"-?[0-9][0-9,.]*%?|")
+_NUMBER = re.compile(r"[-<]?[0-9][0-9,.]*%?|")
 
 declared: dict[str, Callable[..., None]] = {}
 

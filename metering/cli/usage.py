@@ -77,7 +77,10 @@ def _numbers(figures: Figures, places: int) -> list[str]:
 
 
 def _rounded(nanos: int, places: int) -> str:
+    """What would round to nothing is shown as small, not as free."""
     whole, part = divmod(round(Fraction(abs(nanos) * 10**places, NANOS)), 10**places)
+    if nanos > 0 and not whole and not part:
+        return f"<0.{1:0{places}d}"
     return f"{'-' if nanos < 0 else ''}{whole:,}.{part:0{places}d}"
 
 

@@ -20,7 +20,7 @@ _URL_HELP = "Where events are posted."
 def create(shell: Shell, url: Annotated[str, typer.Option(help=_URL_HELP)], events: Events = None) -> None:
     """Create a webhook, and print its signing secret once."""
     new = endpoints.NewWebhook(url=url, events=_types(events or []))
-    shell.show(webhook_with_secret(endpoints.create_webhook(shell.ledger.db, new)))
+    _show_secret(shell, endpoints.create_webhook(shell.ledger.db, new))
 
 
 @command("webhooks list")
@@ -48,7 +48,7 @@ def update(
 @command("webhooks rotate")
 def rotate(shell: Shell, webhook_id: WebhookId) -> None:
     """Replace a webhook's secret. The old one signs too for 24 hours."""
-    shell.show(webhook_with_secret(endpoints.rotate_webhook(shell.ledger.db, webhook_id)))
+    _show_secret(shell, endpoints.rotate_webhook(shell.ledger.db, webhook_id))
 
 
 @command("webhooks delete")
@@ -82,12 +82,13 @@ def deliveries(
             each.created_at,
             each.type,
             each.state,
-            [a.status or a.error for a in each.attempts],
+            len(each.attempts),
+            [attempt.error or f"HTTP {attempt.status}" for attempt in each.attempts[-1:]],
             each.next_attempt_at,
         ]
         for each in found
     ]
-    shell.table(["id", "created_at", "type", "state", "attempts", "next_attempt_at"], rows)
+    shell.table(["id", "created_at", "type", "state", "attempts", "last_answer", "next_attempt_at"], rows)
 
 
 @command("webhooks retry")
@@ -96,6 +97,11 @@ def retry(
 ) -> None:
     """Queue a delivery again."""
     shell.show(delivery_view(log.retry(shell.ledger.db, webhook_id, delivery_id)), "id", "event_id", "type", "state")
+
+
+def _show_secret(shell: Shell, webhook: endpoints.Webhook) -> None:
+    shell.show(webhook_with_secret(webhook))
+    shell.say("Give the secret to the receiver now: it is not shown again.")
 
 
 def _types(texts: list[str]) -> tuple[str, ...]:

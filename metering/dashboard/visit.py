@@ -11,7 +11,7 @@ from metering.accounts.access import Principal
 from metering.accounts.customers import Customer, list_customers
 from metering.accounts.keys import Key, keyring_of
 from metering.dashboard import wording
-from metering.dashboard.blocks import Cell, Field
+from metering.dashboard.blocks import Cell, Field, Stat
 from metering.dashboard.session import ROOT
 from metering.ledger.books import Ledger
 from metering.ledger.rollups.figures import Figures
@@ -115,6 +115,14 @@ class Visit:
         if amount is None:
             return BLANK
         return Cell(wording.exact_money(amount, currency or self.currency), exact=amount, note=note)
+
+    def balance(self, customer_id: str, available_nanos: int, href: str | None = None) -> Stat:
+        """A customer who pays in arrears has usage to be invoiced, not a negative balance."""
+        if self.customers[customer_id].prepaid:
+            return Stat("Credit available", self.money(available_nanos), "Requests are refused at zero", href)
+        if available_nanos > 0:
+            return Stat("Credit available", self.money(available_nanos), "After usage not yet invoiced", href)
+        return Stat("Not yet invoiced", self.money(-available_nanos), "Before tax, after any credit", href)
 
     def day(self, at_ms: int | None) -> Cell:
         return BLANK if at_ms is None else Cell(wording.day(at_ms, self.zone), exact=format_time(at_ms))

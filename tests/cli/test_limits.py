@@ -35,9 +35,17 @@ def test_webhooks(cli):
     assert made["secret"] not in cli("webhooks", "list", "--json").out
     assert cli.json("webhooks", "rotate", made["id"])["secret"] != made["secret"]
     delivery = cli.json("webhooks", "test", made["id"])
-    assert "webhook.test" in cli("webhooks", "deliveries", made["id"], "--state", "pending").out
+    listed = cli("webhooks", "deliveries", made["id"], "--state", "pending").out
+    assert listed.splitlines()[2].split()[2:5] == ["webhook.test", "pending", "0"]
     assert cli.json("webhooks", "retry", made["id"], delivery["id"])["state"] == "pending"
     changed = cli.json("webhooks", "update", made["id"], "--disable", "--event", "")
     assert (changed["enabled"], changed["events"]) == (False, [])
     cli("webhooks", "delete", made["id"])
     assert cli.json("webhooks", "list") == []
+
+
+def test_a_key_that_names_an_unknown_upstream_is_made_with_a_warning(cli):
+    assert 'no upstream "opnai"' in cli("keys", "create", "--name", "k", "--upstream", "opnai").err
+    key_id = cli.json("keys", "list")[0]["id"]
+    assert 'no upstream "opneai"' in cli("keys", "update", key_id, "--upstream", "opneai").err
+    assert cli("keys", "update", key_id, "--upstream", "").err == ""

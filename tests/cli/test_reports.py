@@ -23,6 +23,11 @@ def test_usage_is_a_table_with_bars_in_proportion(cli):
     assert ("█" in new, total.split()[-1], "no price" in note) == (False, "10.0000", True)
 
 
+def test_a_small_amount_beside_large_ones_is_not_shown_as_free(cli, ledger):
+    book(ledger, {"model": "tiny", "amount": "0.00001"})
+    assert cli("usage", "--group-by", "model").out.split("tiny")[1].split()[4] == "<0.0001"
+
+
 def test_the_command_line_gives_what_the_api_gives(cli, api, tmp_path):
     assert cli.json("usage", "--by", "tag:team") == api.get("/usage?group_by=tag:team").json()
     assert cli("usage", "--bucket", "month", "--csv").out == api.get("/usage?bucket=month&format=csv").text

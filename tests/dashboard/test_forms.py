@@ -54,7 +54,8 @@ def test_the_page_that_shows_a_secret_can_be_reloaded_and_shows_it_once(api, adm
 
 
 @sqlite_only
-def test_a_price_that_looks_like_a_slip_is_added_with_a_warning(admin):
+def test_a_price_or_a_key_that_looks_like_a_slip_is_added_with_a_warning(admin):
+    assert 'no upstream "opnai"' in admin.done("/keys", "create", name="k", upstreams="opnai")
     assert "no input rate" in admin.done("/prices", "add", model="m", output="10")
     assert 'no upstream "opnai"' in admin.done(
         "/prices", "import", files={"file": ("p.csv", b"model,upstream,input\nx,opnai,3\n")}

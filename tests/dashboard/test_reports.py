@@ -80,6 +80,22 @@ def test_through_includes_its_day_and_a_file_has_the_exact_figures(api, admin):
 
 
 @sqlite_only
+def test_usage_in_arrears_is_shown_as_not_yet_invoiced_and_credit_as_credit(api, admin, site):
+    trade(api, ("2025-03-01", {}))
+    reader = site(api.made("/tokens", name="r", role="reader", customer_id="default")["secret"])
+    assert "Not yet invoiced $3.00" in reader.words()
+    api.made("/customers/default/credits", kind="grant", amount="10")
+    assert "Credit available $7.00" in admin.words("/customers/default")
+
+
+@sqlite_only
+def test_a_keys_holder_sees_what_its_customers_budget_leaves(api, site):
+    trade(api, ("2025-03-01", {}))
+    api.made("/budgets", customer_id="default", limit="10", period="total")
+    assert "Customer's total budget $7.00 left" in site(api.key().secret).words("/budgets")
+
+
+@sqlite_only
 def test_a_request_shows_its_arithmetic(api, admin):
     trade(api, ("2025-03-01", {"uncached_input_tokens": 1000, "output_tokens": 100}))
     words = admin.words("/requests/1")

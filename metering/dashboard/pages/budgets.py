@@ -16,6 +16,7 @@ from metering.money import format_decimal, format_nanos, parse_amount
 from metering.times import format_time
 
 _PERIODS = {"month": "Monthly", "week": "Weekly", "day": "Daily", "total": "In total"}
+_KINDS = {"month": "monthly", "week": "weekly", "day": "daily", "total": "total"}
 
 
 @screen("/budgets", "any")
@@ -27,7 +28,7 @@ def budgets(visit: Visit) -> Page:
     blocks = [
         Form("New budget", fields, {"create": "Create budget"}, "It starts from what its period has spent already."),
         _allowance(visit, key_id) if key_id else None,
-        budget_table(visit, "All budgets", customer_id=customer_id, key_id=key_id),
+        budget_table(visit, "This key's budgets" if key_id else "All budgets", customer_id=customer_id, key_id=key_id),
     ]
     return Page("Budgets", blocks)
 
@@ -86,10 +87,10 @@ def budget_table(visit: Visit, title: str, *, customer_id: str | None = None, ke
                 Cell("Refuses", tone="info") if each.hard else Cell("Alerts", tone="quiet"),
                 _used(standing),
                 visit.amount(standing.spent_nanos, _requests(standing)),
-                *map(visit.amount, (each.limit_nanos, standing.remaining_nanos)),
+                *map(visit.amount, (standing.held_nanos, each.limit_nanos, standing.remaining_nanos)),
             ]
         )
-    headings = ["Budget", "Applies to", "Period", "At the limit", "#Used", "#Spent", "#Limit", "#Remaining"]
+    headings = ["Budget", "Applies to", "Period", "At the limit", "#Used", "#Spent", "#Held", "#Limit", "#Remaining"]
     return Table("budgets", title, headings, rows, "No budgets yet.")
 
 
@@ -115,6 +116,15 @@ def _allowance(visit: Visit, key_id: str) -> Stats:
         [
             Stat("Left to spend", shown(allowance.remaining, "No limit"), "Under this key's and its customer's limits"),
             Stat("Credit", shown(allowance.credit, "Not prepaid")),
+            *(
+                Stat(
+                    f"Customer's {_KINDS[each.period]} budget",
+                    f"{shown(each.remaining, '')} left",
+                    "Shared by its keys" + ("" if each.hard else "; it only alerts"),
+                )
+                for each in allowance.budgets
+                if each.on == "customer"
+            ),
         ]
     )
 

@@ -59,11 +59,10 @@ def customer(visit: Visit, id: str) -> Page:
         found = get_customer(connection, id)
         balance, credits = balance_of(connection, id), list_credits(connection, id)
     figures = visit.this_month_by("customer_id").get(id, Figures())
-    note = "Requests are refused at zero" if found.prepaid else "Credit, less uninvoiced usage"
     requests = url("requests", customer_id=id, period=visit.this_month)
     stats = [
         Stat("This month", visit.money(figures.amount_nanos), wording.counted(figures.requests, "request"), requests),
-        Stat("Credit available" if found.prepaid else "Balance", visit.money(balance.available_nanos), note),
+        visit.balance(id, balance.available_nanos),
         Stat("Credited", visit.money(balance.credited_nanos), "Bought and granted, less refunds"),
         Stat("Held", visit.money(balance.held_nanos), "For requests under way"),
     ]

@@ -10,6 +10,7 @@ from metering.dashboard.posted import Posted
 from metering.dashboard.routing import Done, screen
 from metering.dashboard.visit import Visit, number, url
 from metering.ledger.rollups.figures import Figures
+from metering.reports.slips import key_warnings
 from metering.text import parse_tags
 from metering.times import format_time, now_ms
 
@@ -27,7 +28,8 @@ def keys(visit: Visit) -> Page:
 @keys.action("create")
 def create(visit: Visit, posted: Posted) -> Done:
     made, secret = create_key(visit.ledger.db, posted.read(NewKey, **_lists(posted)), visit.zone)
-    return Done(f"Created the key “{made.name}”.", secret=secret)
+    warning = " ".join(key_warnings(made, visit.ledger.config))
+    return Done(f"Created the key “{made.name}”.", warning=warning, secret=secret)
 
 
 @screen("/keys/{id}", "any")
@@ -68,8 +70,9 @@ def key(visit: Visit, id: str) -> Page:
 
 @key.action("update")
 def update(visit: Visit, posted: Posted, id: str) -> Done:
-    update_key(visit.ledger.db, id, posted.read(KeyChange, *_CLEARABLE, **_lists(posted)), visit.zone)
-    return Done("Saved. Past requests keep the tags that they had.")
+    changed = update_key(visit.ledger.db, id, posted.read(KeyChange, *_CLEARABLE, **_lists(posted)), visit.zone)
+    warning = " ".join(key_warnings(changed, visit.ledger.config))
+    return Done("Saved. Past requests keep the tags that they had.", warning=warning)
 
 
 @key.action("rotate")

@@ -90,10 +90,7 @@ def _outlook(visit: Visit, selection: Selection, total: Figures) -> Iterator[Sta
     elif principal.customer_id is not None:
         with visit.ledger.db.read() as connection:
             available = balance_of(connection, principal.customer_id).available_nanos
-        label = "Credit available" if available >= 0 or visit.customers[principal.customer_id].prepaid else "Balance"
-        yield Stat(
-            label, visit.money(available), "Credit, less uninvoiced usage", url("customers", principal.customer_id)
-        )
+        yield visit.balance(principal.customer_id, available, url("customers", principal.customer_id))
 
 
 def _run_rate(visit: Visit, selection: Selection) -> Stat:

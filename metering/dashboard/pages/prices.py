@@ -17,7 +17,7 @@ from metering.pricing.exchange import ExchangeRateForm, add_exchange_rate, list_
 from metering.pricing.forms import PriceForm
 from metering.pricing.importing import import_prices
 from metering.pricing.prices import add_price, list_prices, withdraw_price
-from metering.reports.price_warnings import price_warnings
+from metering.reports.slips import price_warnings
 from metering.times import month_bounds, now_ms, parse_time
 
 _MAIN_UNITS = UNITS[:4]

@@ -49,7 +49,7 @@ def requests(visit: Visit) -> Page | Response:
         *([Stat("Cost", visit.money(total.cost_nanos))] if costs else []),
         Stat("Revenue" if costs else "Spending", visit.money(total.amount_nanos)),
     ]
-    table = entry_table(visit, "Entries, newest first", page.entries, links)
+    table = entry_table(visit, "Entries, last entered first", page.entries, links)
     return Page("Requests", [search, Stats(stats), table], selection.describe())
 
 

@@ -63,7 +63,7 @@ def _table(visit: Visit, selection: Selection, report: UsageReport) -> Table:
     return Table(
         "usage",
         f"By {', '.join(name[0].lower() + name[1:] for name in names)}",
-        [*names, "#Requests", "#Input", "#Cache read", "#Cache write", "#Output", *amounts],
+        [*names, "#Requests", "#Uncached input", "#Cache read", "#Cache write", "#Output", *amounts],
         [_row(visit, selection, report, row, most) for row in found],
         "No usage matches these filters.",
         [["Total", *[""] * (len(names) - 1), *_figures(visit, report.total, selection.url("requests"), None)]],
