@@ -22,8 +22,6 @@ from metering.proxy.permit import Permit
 from metering.proxy.quoting import quoted
 from metering.times import now_ms
 
-__all__ = ["Gate", "Permit"]
-
 _COUNT_ON_LOOP_BYTES = 16_384
 # A client can have its answer a moment before the entry that releases its hold is written, here or on another replica.
 _PAUSES_S = (0, 0.02, 0.04, 0.08, 0.12, 0.2)

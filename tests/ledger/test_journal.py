@@ -5,7 +5,7 @@ import pytest
 import sqlalchemy as sa
 
 from metering.ledger import journal as journal_module
-from metering.ledger import recovery, segments, settling, tables, workers
+from metering.ledger import segments, set_aside, settling, tables, workers
 from metering.ledger.entries import entry_of
 from metering.ledger.journal import Journal
 from metering.ledger.records import Record, Request
@@ -73,7 +73,7 @@ def test_an_open_request_is_settled_from_its_last_whole_record(ledger, tmp_path,
     )
     recover(ledger, tmp_path, lambda: not folder.exists())
     assert charges(ledger) == [("done", "usage", "completed", 4), ("open", "usage", "interrupted", 6)]
-    assert recovery.list_set_aside(ledger) == [] and list(tmp_path.iterdir()) == []
+    assert set_aside.list_set_aside(ledger) == [] and list(tmp_path.iterdir()) == []
 
 
 def test_a_replay_may_be_cut_short_anywhere_and_run_again(ledger, tmp_path):
@@ -142,7 +142,7 @@ def test_a_rejected_record_is_set_aside_and_blocks_no_other(ledger, tmp_path, cl
 def test_a_journal_from_a_newer_release_is_left_as_it_is(ledger, tmp_path, caplog):
     folder = dead_journal(ledger, tmp_path, content := b'{"journal_format":2}\n["who knows"]\n')
     recover(ledger, tmp_path, lambda: "newer release" in caplog.text)
-    assert segments.segment_path(folder, 1).read_bytes() == content and recovery.list_set_aside(ledger) == []
+    assert segments.segment_path(folder, 1).read_bytes() == content and set_aside.list_set_aside(ledger) == []
 
 
 @pytest.mark.parametrize("database", ["sqlite"])
