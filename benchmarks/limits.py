@@ -10,6 +10,7 @@ import psutil
 import sqlalchemy as sa
 
 from benchmarks import gateways
+from tests.dashboard.conftest import Visitor
 from tests.support.postgres import Cluster
 from tests.support.service import CHAT
 from tests.support.sockets import wait_for
@@ -44,6 +45,11 @@ def trials(server, upstream):
         upstream.sends([b"data: ", *[MEBIBYTE] * 2_000], content_type=content_type)
         return json.loads(server.call().content.removeprefix(b"data: "))["error"]["code"]
 
+    def count_tokens():
+        upstream.sends([MEBIBYTE] * 100, content_type="application/json")
+        route, headers = "/v1/responses/input_tokens", CHAT.headers(server.key)
+        return server.http.post(route, json={"model": "m", "input": "x"}, headers=headers).json()["error"]["code"]
+
     def crowd():
         upstream.sends([HANG])
         callers = [server.open() for _ in range(LIMITS["open_requests"])]
@@ -53,6 +59,10 @@ def trials(server, upstream):
     def report():
         server.api.made("/events", events=[event | {"id": str(n), "model": f"m{n}"} for n in range(101)])
         return server.api.get("/usage", params={"group_by": "model"}).status_code
+
+    def sign_ins():
+        with contextlib.closing(Visitor(server.url)) as visitor:
+            return [visitor.sign_in("wrong").status_code for _ in range(11)][-1]
 
     return {
         "1 GB of headers": lambda: raw(server, head + b"x: ", [MEBIBYTE] * 1_000),
@@ -66,6 +76,7 @@ def trials(server, upstream):
         "a model's name of 50 MB": lambda: post(CHAT.request("m" * 50_000_000)),
         "an event of 2 GB": lambda: endless("text/event-stream"),
         "a plain answer of 2 GB": lambda: endless("application/json"),
+        "a count of tokens of 100 MB": count_tokens,
         "one request too many": crowd,
         "an API body of 100 MB": lambda: server.api.post("/events", content=iter([MEBIBYTE] * 100)).status_code,
         "4 million nested arrays in the API": lambda: server.api.post("/events", content=b"[" * 4_000_000).status_code,
@@ -74,6 +85,7 @@ def trials(server, upstream):
         ),
         "a page of a million": lambda: server.api.get("/entries", params={"limit": 1_000_000}).status_code,
         "one report row too many": report,
+        "one sign-in too many": sign_ins,
     }
 
 

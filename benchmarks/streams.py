@@ -71,7 +71,9 @@ async def stalled(stack, endpoint):
 
 async def leaving(stack, _):
     """From a client's closing to the upstream's seeing its own connection close."""
-    upstream, wire = stack.enter_context(contextlib.closing(Upstream())), WIRES["openai-chat"]
+    # The mock runs a loop of its own, which cannot be started from this one.
+    upstream, wire = await asyncio.to_thread(Upstream), WIRES["openai-chat"]
+    stack.callback(upstream.close)
     ours = gateways.Metering(stack, upstream)
     for name, prepare, seen in (
         ("before the headers", lambda: upstream.streams(wait_s=600), None),
