@@ -54,7 +54,7 @@ def period(visit: Visit, month: str) -> Page:
     found = review(visit.ledger, month)
     it, total, requests = found.period, found.total, url("requests", period=month)
     is_invoiced = it.status == "invoiced"
-    steps = [("Ended", it.end_ms <= now_ms()), ("Nothing blocks", not found.blockers)]
+    steps = [("Ended", it.end_ms <= now_ms()), ("Ready", not found.blockers)]
     stats = [
         Stat("Revenue", visit.money(total.amount_nanos), "Before credit and tax", requests),
         Stat("Cost", visit.money(total.cost_nanos), "What upstreams charge", requests),
