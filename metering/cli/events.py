@@ -1,23 +1,18 @@
 """The command that imports usage events."""
 
 import io
-import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Annotated, TypeVar
 
 import typer
-from msgspec.structs import replace
 
 from metering.cli.shell import Shell, command
 from metering.ledger.event_files import read_events
 from metering.ledger.event_import import staging
-from metering.ledger.events import Receipt, UsageEvent
+from metering.ledger.events import Receipt
 
 T = TypeVar("T")
-
-_TEXTS = ("id", "key_id", "model", "upstream", "service_tier", "end_user")
-_NO_BREAK_SPACES = str.maketrans("\u00a0\u2007\u202f", "   ")
 
 
 @command("events import")
@@ -29,8 +24,7 @@ def import_events(
     """Load history or batch usage. The whole file is checked first, and it is safe to run again."""
     with file.open("rb") as stream, staging(shell.ledger) as staged:
         with shell.progress(f"Checking {file.name}", file.stat().st_size or None) as advance:
-            events = _followed(read_events(stream, file.name, shell.ledger.zone, shell.say), stream, advance)
-            staged.check((where, _as_typed(event)) for where, event in events)
+            staged.check(_followed(read_events(stream, file.name, shell.ledger.zone, shell.say), stream, advance))
         receipt = Receipt(staged.new if dry_run else 0, staged.duplicates)
         with shell.progress("Entering", staged.new) as advance:
             for batch in [] if dry_run else staged.post():
@@ -43,17 +37,6 @@ def import_events(
     shell.say(f"{verb} {receipt.accepted:,} new, and {'skip' if dry_run else 'skipped'} {receipt.duplicates:,} known.")
     if receipt.unpriced:
         shell.say(f"No price is known for {receipt.unpriced:,} of them. Add their prices, then run `metering rerate`.")
-
-
-def _as_typed(event: UsageEvent) -> UsageEvent:
-    """Editors and spreadsheets change text in ways that nobody sees, and an id so changed would be charged again."""
-    texts = {name: _plain(text) for name in _TEXTS if (text := getattr(event, name))}
-    tags = event.tags and {_plain(name): _plain(value) for name, value in event.tags.items()}
-    return replace(event, tags=tags, **texts)
-
-
-def _plain(text: str) -> str:
-    return (text if text.isascii() else unicodedata.normalize("NFC", text).translate(_NO_BREAK_SPACES)).strip()
 
 
 def _followed(items: Iterable[T], stream: io.BufferedReader, advance: Callable[[int], None]) -> Iterator[T]:

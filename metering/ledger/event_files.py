@@ -64,7 +64,7 @@ def _csv(
                 raise row.refusal(column, "the cell is empty.")
         if re.fullmatch(r"[0-9][.,][0-9]+E\+[0-9]+", row.text("id") or ""):
             raise row.refusal("id", "a spreadsheet has rounded it. Format the column as text, and save the file again.")
-        fields: dict[str, Any] = {column: _text(row, column) for column in (*_REQUIRED, *_TEXTS)}
+        fields: dict[str, Any] = {column: row.text(column) for column in (*_REQUIRED, *_TEXTS)}
         fields |= {column: row.count(column) for column in TOKEN_FIELDS}
         fields["started_at"] = format_time(row.time("started_at", zone) or 0)
         fields["details"] = {column: row.count(column) or 0 for column in DETAILS if column in table.columns}
@@ -72,14 +72,8 @@ def _csv(
         yield row.where(), _event(fields, row.where())
 
 
-def _text(row: Row, column: str) -> str | None:
-    """Text that was pasted into a spreadsheet often has no-break spaces, which nobody could type in a filter."""
-    text = row.text(column)
-    return text and text.replace("\xa0", " ")
-
-
 def _tags(row: Row) -> Any:
-    text, where = _text(row, "tags") or "", row.where("tags")
+    text, where = row.text("tags") or "", row.where("tags")
     return _decoded(text, where) if text.startswith("{") else parse_tags(text, where)
 
 

@@ -1,6 +1,7 @@
 """Usage that did not pass the proxy. An event is entered once, however often it is sent."""
 
 import hashlib
+import unicodedata
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Annotated, Literal
@@ -29,6 +30,9 @@ AMBIGUOUS_INPUT = (
     "is refused, because providers disagree on whether it includes cached tokens. "
     "Give uncached_input_tokens, cache_read_tokens and cache_write_tokens, which do not overlap."
 )
+
+_TEXTS = ("id", "key_id", "model", "upstream", "service_tier", "end_user")
+_NO_BREAK_SPACES = str.maketrans("\u00a0\u2007\u202f", "   ")
 
 Protocol = Literal[
     "openai-chat", "openai-completions", "openai-responses", "openai-embeddings", "anthropic-messages", "gemini"
@@ -97,7 +101,7 @@ def keys_by_id(ledger: Ledger) -> dict[str, Key]:
 
 def check_event(ledger: Ledger, keys: dict[str, Key], event: UsageEvent, where: str) -> Checked:
     try:
-        return _checked(ledger, keys, event, where)
+        return _checked(ledger, keys, _as_typed(event), where)
     except Invalid as error:
         raise Invalid(f"{where}: {error.message}") from None
 
@@ -138,6 +142,17 @@ def check_repeat(event: Checked, record_id: str | None, end_user: str | None, ea
             f'{event.where}: the id "{event_id}" is already in {earlier_place} for this key, with other content. '
             "Give each event an id of its own; an entry is corrected by an adjustment."
         )
+
+
+def _as_typed(event: UsageEvent) -> UsageEvent:
+    """Editors and spreadsheets change text in ways that nobody sees, and an id so changed would be charged again."""
+    texts = {name: _plain(text) for name in _TEXTS if (text := getattr(event, name))}
+    tags = event.tags and {_plain(name): _plain(value) for name, value in event.tags.items()}
+    return msgspec.structs.replace(event, tags=tags, **texts)
+
+
+def _plain(text: str) -> str:
+    return (text if text.isascii() else unicodedata.normalize("NFC", text).translate(_NO_BREAK_SPACES)).strip()
 
 
 def _checked(ledger: Ledger, keys: dict[str, Key], event: UsageEvent, where: str) -> Checked:

@@ -37,6 +37,11 @@ def test_a_repeat_is_known_after_the_key_the_price_and_the_end_user_have_changed
     assert api.made("/events", events=[respelt, other_key]) == {"accepted": 1, "duplicates": 1}
 
 
+def test_an_id_that_only_looks_different_is_a_repeat(api, event):
+    events = [event | {"id": text} for text in ("caf\u00e9 1", "cafe\u0301\u00a01", " caf\u00e9 1 ")]
+    assert api.made("/events", events=events) == {"accepted": 1, "duplicates": 2}
+
+
 def test_racing_senders_enter_each_event_once(api, event):
     events = [event | {"id": str(n)} for n in range(50)]
     with ThreadPoolExecutor(4) as pool:
