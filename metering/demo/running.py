@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import shutil
 import signal
 import sys
 import tempfile
@@ -118,7 +119,9 @@ def _as_json(greeting: str, bill: Path) -> str:
 def _as_text(greeting: str, bill: Path, history: History, keep: Path | None) -> str:
     # These variables would win over --config, and send a demo's command to a real ledger.
     unset = "".join(f"-u {name} " for name in _OVERRIDES if os.environ.get(name))
-    program = f"{unset and f'env {unset}'}metering --config {shlex.quote(str(bill.with_name('metering.toml')))}"
+    # Under `make run` the program is in a virtual environment that is not on the PATH.
+    name = "metering" if shutil.which("metering") else shlex.quote(str(Path(sys.executable).with_name("metering")))
+    program = f"{unset and f'env {unset}'}{name} --config {shlex.quote(str(bill.with_name('metering.toml')))}"
     return "\n".join(
         [
             f"{NOTICE}\n",

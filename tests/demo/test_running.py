@@ -41,9 +41,9 @@ def test_the_demo_works_as_it_says_touches_no_real_ledger_and_leaves_nothing(tmp
             assert "made up" in client.get("/dashboard/sign-in").text
             assert client.get("/api/v1/usage").json()["currency"] == "USD"
 
-        before, _, after = re.search(r"(env .*) usage", said)[1].partition(" metering ")
-        assert "No differences" in run(*shlex.split(before), *PROGRAM, *shlex.split(after), "verify")
-        folder = Path(shlex.split(after)[1]).parent
+        printed = shlex.split(re.search(r"(env .*) usage", said)[1])
+        assert "No differences" in run(*printed, "verify")
+        folder = Path(printed[-1]).parent
     finally:
         demo.terminate()
         code = demo.wait(60)
