@@ -6,11 +6,10 @@ import msgspec
 from msgspec import Meta
 from msgspec.structs import replace
 
-from metering.api.adjusting import book_adjustment
 from metering.api.routing import MAX_PAGE, Call, Created, Endpoints, Page, Paging
 from metering.billing.disputes import entries_of_line
 from metering.errors import NotFound
-from metering.ledger.adjustments import NewAdjustment
+from metering.ledger.adjustments import NewAdjustment, post_new_adjustment
 from metering.ledger.end_users import forget_end_user
 from metering.reports import listing
 from metering.reports.filters import Filters
@@ -70,7 +69,9 @@ def get_entry(call: Call, id: int) -> EntryView:
 @endpoints.post("/adjustments")
 def create_adjustment(call: Call, body: NewAdjustment) -> Created[EntryView]:
     """Book a fee, goodwill or a true-up."""
-    return Created(*book_adjustment(call.ledger, body))
+    with call.ledger.transaction() as books:
+        entry, is_new = post_new_adjustment(books, body)
+        return Created(entry_views(books.connection, [entry], call.ledger.currency, costs=True)[0], is_new)
 
 
 @endpoints.delete("/end-users/{name:path}")

@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
-from metering.api.adjusting import book_adjustment
 from metering.cli.shell import Shell, command
-from metering.ledger.adjustments import Category, NewAdjustment
+from metering.ledger.adjustments import Category, NewAdjustment, post_new_adjustment
+from metering.reports.views import entry_views
 
 
 @command("adjustments create")
@@ -32,7 +32,9 @@ def create(
         cost=cost,
         booked_at=booked_at,
     )
-    view, is_new = book_adjustment(shell.ledger, new)
+    with shell.ledger.transaction() as books:
+        entry, is_new = post_new_adjustment(books, new)
+        (view,) = entry_views(books.connection, [entry], shell.ledger.currency, costs=True)
     shell.show(view, "id", "customer_id", "booked_at", "amount", "cost", "category", "reason")
     if not is_new:
         shell.say("It was booked already, so nothing was added.")

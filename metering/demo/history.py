@@ -18,10 +18,9 @@ from metering.ledger.entries import Entry
 from metering.ledger.rollups.figures import Figures, figures_of
 from metering.money import format_nanos
 from metering.spreadsheet import Verbatim, csv_pieces
-from metering.times import bounds, month_of, now_ms, to_datetime
+from metering.times import DAY_MS, bounds, month_of, now_ms, to_datetime
 
 _HOUR_MS = 3_600_000
-_DAY_MS = 24 * _HOUR_MS
 _BY_WEEKDAY = (1.0, 1.1, 1.15, 1.05, 0.85, 0.35, 0.3)
 _GROWTH_A_DAY = 0.005
 
@@ -51,7 +50,7 @@ def seed(ledger: Ledger) -> History:
     made = [
         request
         for workload, key, _ in accounts
-        for request in _requests(dice, workload, key, first_ms, unpriced_from_ms=this_ms - 6 * _DAY_MS, until_ms=now)
+        for request in _requests(dice, workload, key, first_ms, unpriced_from_ms=this_ms - 6 * DAY_MS, until_ms=now)
     ]
     made.sort(key=lambda request: request.entry.started_at_ms)
     with ledger.transaction() as books:
@@ -71,7 +70,7 @@ def seed(ledger: Ledger) -> History:
 def _requests(
     dice: random.Random, workload: Workload, key: Key, first_ms: int, *, unpriced_from_ms: int, until_ms: int
 ) -> Iterator[_Request]:
-    for day, day_ms in enumerate(range(first_ms, until_ms, _DAY_MS)):
+    for day, day_ms in enumerate(range(first_ms, until_ms, DAY_MS)):
         busy = _BY_WEEKDAY[to_datetime(day_ms).weekday()] * (1 + day * _GROWTH_A_DAY) * dice.uniform(0.85, 1.15)
         models = workload.models
         if workload.customer_id == "placeholder-law" and day_ms >= unpriced_from_ms:

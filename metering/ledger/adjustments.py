@@ -1,6 +1,7 @@
 """Amounts that are booked by hand: fees, goodwill, and true-ups to a provider's bill."""
 
 from collections.abc import Sequence
+from datetime import tzinfo
 from typing import Literal
 
 import msgspec
@@ -12,7 +13,7 @@ from metering.ledger.entries import Entry, entry_of
 from metering.ledger.tables import entries
 from metering.money import parse_amount
 from metering.text import MAX_REASON_CHARS, check_text
-from metering.times import format_time, now_ms, parse_time
+from metering.times import bounds, format_time, month_of, now_ms, parse_time
 
 Category = Literal["fee", "goodwill", "true_up"]
 
@@ -59,9 +60,20 @@ def post_new_adjustment(books: Books, new: NewAdjustment) -> tuple[Entry, bool]:
         reason=new.reason,
         category=new.category,
         key_id=new.key_id,
-        booked_at_ms=None if new.booked_at is None else parse_time(new.booked_at, "booked_at", books.ledger.zone),
+        booked_at_ms=None if new.booked_at is None else _booking_time(new.booked_at, books.ledger.zone),
     )
     return post_adjustment(books, adjustment)
+
+
+def _booking_time(text: str, zone: tzinfo) -> int:
+    """An entry cannot be taken back, and one with a mistyped year would count against a balance but never be billed."""
+    at_ms, next_month_ms = parse_time(text, "booked_at", zone), bounds("month", now_ms(), zone)[1]
+    if at_ms >= bounds("month", next_month_ms, zone)[1]:
+        raise Invalid(
+            f"booked_at: {month_of(at_ms, zone)} is too far in the future. "
+            f"Book it in {month_of(next_month_ms, zone)} or earlier, or leave it out to book it now."
+        )
+    return at_ms
 
 
 def post_adjustment(books: Books, adjustment: Adjustment) -> tuple[Entry, bool]:

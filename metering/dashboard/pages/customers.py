@@ -1,7 +1,6 @@
 """Customers, with their balance and credit."""
 
 from metering.accounts.customers import Customer, CustomerChange, create_customer, get_customer, update_customer
-from metering.api.adjusting import book_adjustment
 from metering.dashboard import wording
 from metering.dashboard.blocks import Cell, Facts, Field, Form, Link, Page, Stat, Stats, Table
 from metering.dashboard.pages.budgets import budget_table
@@ -10,11 +9,10 @@ from metering.dashboard.pages.keys import key_table
 from metering.dashboard.posted import Posted
 from metering.dashboard.routing import Done, screen
 from metering.dashboard.visit import BLANK, Visit, number, once, url
-from metering.ledger.adjustments import NewAdjustment
+from metering.ledger.adjustments import NewAdjustment, post_new_adjustment
 from metering.ledger.limits.balances import balance_of, roll_forward
 from metering.ledger.limits.credits import NewCredit, add_credit, list_credits
 from metering.ledger.rollups.figures import Figures
-from metering.money import parse_amount
 
 _CLEARABLE = ("address", "email", "tax_id", "tax_note")
 
@@ -118,8 +116,9 @@ def credit(visit: Visit, posted: Posted, id: str) -> Done:
 @customer.action("adjust")
 def adjust(visit: Visit, posted: Posted, id: str) -> Done:
     new = posted.read(NewAdjustment, customer_id=id)
-    entry, _ = book_adjustment(visit.ledger, new)
-    return Done(f"Booked an adjustment of {visit.money(parse_amount(new.amount, 'amount'))} as entry {entry.id}.")
+    with visit.ledger.transaction() as books:
+        entry, _ = post_new_adjustment(books, new)
+    return Done(f"Booked an adjustment of {visit.money(entry.amount_nanos or 0)} as entry {entry.id}.")
 
 
 def _fields(customer: Customer) -> list[Field]:

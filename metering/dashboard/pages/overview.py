@@ -18,10 +18,9 @@ from metering.ledger.rollups.figures import Figures
 from metering.money import parse_amount
 from metering.reports.savings import cache_savings
 from metering.reports.usage import usage_report
-from metering.times import bounds, now_ms
+from metering.times import DAY_MS, bounds, now_ms
 
 _STACKS = ("model", "customer_id", "key_id")
-_DAY_MS = 86_400_000
 
 
 @screen("", "any")
@@ -101,7 +100,7 @@ def _run_rate(visit: Visit, selection: Selection) -> Stat:
     so_far = sum(row.figures.amount_nanos for row in rows)
     used = sum(row.figures.amount_nanos for row in rows if row.group[0] == "usage")
     href = selection.url("requests", period=visit.this_month)
-    if now - start_ms < _DAY_MS:
+    if now - start_ms < DAY_MS:
         return Stat("Run rate", wording.NOTHING, "After the month's first day", href)
     expected = so_far + used * (end_ms - now) // (now - start_ms)
     return Stat(

@@ -13,6 +13,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
 from metering.db import exact_add
+from metering.db.bulk import lookup_batches
 from metering.ledger.limits.holds import Held
 from metering.ledger.limits.tables import balance_months
 from metering.times import bounds, month_of, now_ms
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
 
 MOVEMENTS = ("bought_nanos", "granted_nanos", "used_nanos", "refunded_nanos", "billed_nanos")
 
-_LOOKUP_SIZE = 1_000
 _MONTHS = (
     balance_months.select()
     .where(balance_months.c.customer_id.in_(sa.bindparam("ids", expanding=True)))
@@ -77,9 +77,8 @@ class Roll(msgspec.Struct, frozen=True):
 def read_months(connection: sa.Connection, customer_ids: Collection[str]) -> Mapping[str, list[Month]]:
     """Oldest first. A month with no movement is left out."""
     months: defaultdict[str, list[Month]] = defaultdict(list)
-    listed = list(customer_ids)
-    for offset in range(0, len(listed), _LOOKUP_SIZE):
-        for customer_id, *figures in connection.execute(_MONTHS, {"ids": listed[offset : offset + _LOOKUP_SIZE]}):
+    for ids in lookup_batches(list(customer_ids)):
+        for customer_id, *figures in connection.execute(_MONTHS, {"ids": ids}):
             months[customer_id].append(Month(*figures))
     return months
 

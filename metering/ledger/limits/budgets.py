@@ -11,6 +11,7 @@ import sqlalchemy as sa
 
 from metering.accounts.tables import api_keys
 from metering.db import Cached, Database, exact_sum
+from metering.db.bulk import lookup_batches
 from metering.errors import NotFound
 from metering.ledger.limits.holds import Held
 from metering.ledger.limits.owners import QUARTER_HOUR_MS, Owner, quarter_hour
@@ -29,7 +30,6 @@ TotalId = tuple[str, int]
 """A budget's id and the start of one of its periods."""
 
 _bounds = lru_cache(maxsize=256)(bounds)
-_LOOKUP_SIZE = 1_000
 _TOTALS = sa.select(budget_totals).where(
     budget_totals.c.budget_id.in_(sa.bindparam("ids", expanding=True)),
     budget_totals.c.period_start_ms.in_(sa.bindparam("starts", expanding=True)),
@@ -113,9 +113,8 @@ def no_such_budget(budget_id: str) -> NotFound:
 
 def read_totals(connection: sa.Connection, wanted: Collection[TotalId]) -> dict[TotalId, int]:
     totals = dict.fromkeys(wanted, 0)
-    listed = list(totals)
-    for offset in range(0, len(listed), _LOOKUP_SIZE):
-        ids, starts = zip(*listed[offset : offset + _LOOKUP_SIZE], strict=True)
+    for batch in lookup_batches(list(totals)):
+        ids, starts = zip(*batch, strict=True)
         for budget_id, start_ms, nanos in connection.execute(_TOTALS, {"ids": ids, "starts": list(set(starts))}):
             totals[budget_id, start_ms] = nanos
     return totals

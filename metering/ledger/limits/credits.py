@@ -13,7 +13,7 @@ from metering.ledger.books import Books, Ledger
 from metering.ledger.limits import alerts, balances, owners
 from metering.ledger.limits.tables import credits
 from metering.money import format_nanos, parse_amount
-from metering.text import check_text
+from metering.text import MAX_REASON_CHARS, check_text
 from metering.times import bounds, format_time, month_of, now_ms, parse_time
 
 CreditKind = Literal["purchase", "grant", "refund"]
@@ -25,7 +25,6 @@ MOVEMENT_BY_KIND = {
     "billed": "billed_nanos",
 }
 LOW_PERCENT = 20
-MAX_REASON_CHARS = 1_000
 _CLOCK_SKEW_MS = 60_000
 
 
