@@ -29,6 +29,8 @@ class Protocol(msgspec.Struct, frozen=True, kw_only=True, eq=False):
     """The error within a stream, where that differs."""
     names_events: bool = False
     streams_arrays: bool = False
+    has_terminator: bool = True
+    """A stream has a last event of its own, after the finish reason."""
 
     def error_body(self, status: int, code: str, message: str) -> bytes:
         return msgspec.json.encode(self.envelope(status, code, message))

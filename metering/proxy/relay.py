@@ -160,6 +160,8 @@ class Relay:
             await self._account.settle(self._outcome(_COMPLETED))
         elif reading := meter.reported():
             self._account.note(reading)
+        elif not PROTOCOLS[self._account.request.protocol].has_terminator:
+            self._account.note(await self._account.count())
 
     def _within_the_hold(self, answer: Answer, permit: Permit) -> Callable[[], Awaitable[bytes]]:
         """One read can bring hundreds of events. Slices stop at the mark: the ceiling needs 3 bytes for each token."""

@@ -14,7 +14,7 @@ from metering.ledger.tables import open_requests
 from tests.support.service import CHAT
 from tests.support.sockets import wait_for
 from tests.support.upstream import HANG
-from tests.support.wire import DONE
+from tests.support.wire import DONE, STREAMING_WIRES, WIRES
 
 on_sqlite = pytest.mark.parametrize("database", ["sqlite"])
 on_postgresql = pytest.mark.parametrize("database", ["postgresql"])
@@ -85,6 +85,22 @@ def test_a_stream_open_at_sigkill_is_billed_for_all_but_its_last_second_or_so(la
     entry = server.entry()
     assert (entry.outcome, entry.usage_source) == ("interrupted", "counted")
     assert 30 <= entry.output_tokens <= upstream.words_sent
+
+
+@on_sqlite
+def test_an_answer_whose_last_event_was_seen_is_billed_whole_after_sigkill(launch, upstream):
+    server, callers = launch(), []
+    upstream.streams(usage=None)
+    server.call()  # The tokenizer loads here, so that no progress record falls due below.
+    for wire in map(WIRES.get, STREAMING_WIRES):
+        closing = wire.closing(" word" * 5)
+        upstream.sends([*wire.opening(None), *[wire.delta(" word")] * 5, *closing, HANG])
+        callers.append(server.open(wire))
+        callers[-1].read_until(closing[-1])
+    server.kill()
+    server.start()
+    billed = {entry.protocol: entry.output_tokens for entry in server.entries(1 + len(callers))[1:]}
+    assert billed.keys() == set(STREAMING_WIRES) and set(billed.values()) <= {5, 6}, billed
 
 
 @on_sqlite

@@ -217,4 +217,5 @@ PROTOCOL = Protocol(
     answer=GeminiAnswer,
     envelope=_envelope,
     streams_arrays=True,
+    has_terminator=False,
 )
