@@ -11,6 +11,7 @@ import sqlalchemy as sa
 
 from benchmarks import gateways
 from tests.dashboard.conftest import Visitor
+from tests.support.limits import at_once
 from tests.support.postgres import Cluster
 from tests.support.service import CHAT
 from tests.support.sockets import wait_for
@@ -110,8 +111,8 @@ def flood(server):
         return (count() - before) / 10, calls / 10
 
     idle, _ = transactions_a_second(lambda _: time.sleep(0.1))
-    flooded, calls = transactions_a_second(lambda number: server.call(key=f"bad-{number}"))
-    print(f"{calls:,.0f} bad keys a second: {flooded:.0f} transactions a second, against {idle:.0f} when idle")
+    flooded, rounds = transactions_a_second(lambda turn: at_once(100, lambda n: server.call(key=f"bad-{turn}-{n}")))
+    print(f"{rounds * 100:,.0f} bad keys a second: {flooded:.0f} transactions a second, against {idle:.0f} when idle")
 
 
 def main():

@@ -2,22 +2,19 @@
 
 import hmac
 import os
-import threading
-import time
 from typing import Literal
-from weakref import WeakKeyDictionary
 
 import msgspec
 
 from metering.accounts.credentials import digest_of
 from metering.accounts.keys import keyring_of
+from metering.accounts.looking import look_again
 from metering.accounts.tokens import tokens_of
-from metering.db import Database, DatabaseAway
+from metering.db import Database
 from metering.errors import Forbidden, Unauthorized
 from metering.times import now_ms
 
 ADMIN_TOKEN_ENV = "METERING_ADMIN_TOKEN"
-LOOK_AGAIN_EVERY_S = 0.1
 
 Audience = Literal["admin", "unbound", "token", "any"]
 """Admins; they and readers of all customers; they and readers bound to one; they and API keys."""
@@ -75,14 +72,11 @@ OPERATOR = Principal(role="admin", name="Operator")
 """Whoever has the command line or the server's environment, and so the database itself."""
 
 
-def authenticate(db: Database, secret: str) -> Principal:
-    """Raises `Unauthorized`, or `DatabaseAway` if the secret is unknown and the database cannot be asked.
-
-    A known secret takes no I/O. An unknown one may, so call this in a thread.
-    """
+async def authenticate(db: Database, secret: str) -> Principal:
+    """Raises `Unauthorized`, or `DatabaseAway` if the secret is unknown and the database cannot be asked."""
     if principal := _find(db, secret):
         return principal
-    look_again(db)
+    await look_again(db)
     if principal := _find(db, secret):
         return principal
     raise Unauthorized("The token or key is not known.")
@@ -102,35 +96,3 @@ def _find(db: Database, secret: str) -> Principal | None:
             raise Unauthorized(f"This key is {status}.")
         return Principal(role="key", name=key.name, customer_id=key.customer_id, key_id=key.id)
     return None
-
-
-class _LastLook:
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.at = float("-inf")
-        self.failure: str | None = None
-
-
-_last_looks: WeakKeyDictionary[Database, _LastLook] = WeakKeyDictionary()
-
-
-def look_again(db: Database) -> None:
-    """Refreshes the caches for a secret that another worker may just have made, at most ten times a second.
-
-    It raises `DatabaseAway` if the latest try failed, since the secret may then be a good one.
-    """
-    last = _last_looks.setdefault(db, _LastLook())
-    if db.away or not last.lock.acquire(timeout=2):
-        raise DatabaseAway("the database does not answer")
-    try:
-        if time.monotonic() - last.at >= LOOK_AGAIN_EVERY_S:
-            try:
-                db.refresh()
-                last.failure = None
-            except DatabaseAway as away:
-                last.failure = away.cause
-            last.at = time.monotonic()
-        if last.failure is not None:
-            raise DatabaseAway(last.failure)
-    finally:
-        last.lock.release()

@@ -2,13 +2,12 @@
 
 import ipaddress
 import math
-import threading
 import time
 from collections import OrderedDict
 
 from metering.accounts.access import Principal, authenticate
-from metering.db import Database
-from metering.errors import TooMany, Unauthorized
+from metering.db import Database, DatabaseAway
+from metering.errors import TooMany
 
 WINDOW_S = 60
 MAX_ADDRESSES = 10_000
@@ -20,25 +19,31 @@ class SignIns:
     def __init__(self, failures_per_minute: int) -> None:
         self._allowed = failures_per_minute
         self._failures: OrderedDict[str, tuple[float, int]] = OrderedDict()
-        self._lock = threading.Lock()
 
-    def authenticate(self, db: Database, secret: str, address: str) -> Principal:
+    async def authenticate(self, db: Database, secret: str, address: str) -> Principal:
         """As `access.authenticate`, but raises `TooMany`, for a right secret too, once an address has failed often."""
         client, now = _network_of(address), time.time_ns() / 1e9
         since, count = self._window(client, now)
         if count >= self._allowed:
             wait_s = math.ceil(since + WINDOW_S - now)
             raise TooMany(f"Too many failed sign-ins. Try again in {wait_s} seconds.", retry_after_s=wait_s)
+        # Counted in advance, or any number of guesses could be sent while the first one waits for the database.
+        self._count(client, now, 1)
         try:
-            return authenticate(db, secret)
-        except Unauthorized:
-            with self._lock:
-                since, count = self._window(client, now)
-                self._failures[client] = since, count + 1
-                self._failures.move_to_end(client)
-                if len(self._failures) > MAX_ADDRESSES:
-                    self._failures.popitem(last=False)
+            principal = await authenticate(db, secret)
+        except DatabaseAway:
+            self._count(client, now, -1)
             raise
+        self._count(client, now, -1)
+        return principal
+
+    def _count(self, client: str, now: float, change: int) -> None:
+        since, count = self._window(client, now)
+        self._failures.pop(client, None)
+        if count + change > 0:
+            self._failures[client] = since, count + change
+        if len(self._failures) > MAX_ADDRESSES:
+            self._failures.popitem(last=False)
 
     def _window(self, client: str, now: float) -> tuple[float, int]:
         since, count = self._failures.get(client, (now, 0))

@@ -72,7 +72,7 @@ async def demand(ledger: Ledger, request: Request, audience: Audience) -> Princi
     scheme, _, secret = request.headers.get("authorization", "").partition(" ")
     if scheme.lower() != "bearer" or not secret.strip():
         raise Unauthorized('Send a token or an API key, as "Authorization: Bearer SECRET".')
-    principal = await in_thread(ledger.db, lambda: authenticate(ledger.db, secret.strip()))
+    principal = await authenticate(ledger.db, secret.strip())
     principal.require(audience)
     return principal
 

@@ -100,7 +100,7 @@ class _Site:
         try:
             if not session.secret:
                 raise Unauthorized("")
-            principal = await in_thread(ledger.db, lambda: authenticate(ledger.db, session.secret))
+            principal = await authenticate(ledger.db, session.secret)
         except Unauthorized as refusal:
             wanted = request.scope["raw_path"].decode("latin-1") + (f"?{query}" if query else "")
             response = RedirectResponse(url("sign-in", next=None if wanted == ROOT else wanted), 303)
@@ -120,25 +120,22 @@ class _Site:
 
     async def sign_in(self, request: Request) -> Response:
         ledger, session = self._ledger, session_of(request)
-        body = await self._body(request, small=True) if request.method == "POST" else None
 
         def form(status: int, message: str) -> Response:
             page = render(ledger, "sign_in.html", status, csrf_token=session.csrf_token, message=message)
             return keep(session, request, tell(News(), request, page))
 
-        def answer() -> Response:
-            if body is None:
-                return form(200, news_of(request).text)
-            try:
-                secret = _genuine(session, request, body).text("secret")
-                self._sign_ins.authenticate(ledger.db, secret, request.client.host if request.client else "")
-                wanted = request.query_params.get("next", "")
-                is_ours = wanted.startswith((f"{ROOT}/", f"{ROOT}?"))
-                return keep(Session(secret), request, RedirectResponse(wanted if is_ours else ROOT, 303))
-            except Refusal as refusal:
-                return _with_wait(refusal, form(refusal.status, refusal.message))
-
-        return await in_thread(ledger.db, answer)
+        if request.method != "POST":
+            return await in_thread(ledger.db, partial(form, 200, news_of(request).text))
+        body = await self._body(request, small=True)
+        try:
+            secret = _genuine(session, request, body).text("secret")
+            await self._sign_ins.authenticate(ledger.db, secret, request.client.host if request.client else "")
+        except Refusal as refusal:
+            return _with_wait(refusal, await in_thread(ledger.db, partial(form, refusal.status, refusal.message)))
+        wanted = request.query_params.get("next", "")
+        is_ours = wanted.startswith((f"{ROOT}/", f"{ROOT}?"))
+        return keep(Session(secret), request, RedirectResponse(wanted if is_ours else ROOT, 303))
 
     async def sign_out(self, request: Request) -> Response:
         _genuine(session_of(request), request, await self._body(request, small=True))

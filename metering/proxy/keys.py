@@ -5,8 +5,8 @@ import logging
 from concurrent.futures import ThreadPoolExecutor
 
 from metering.accounts import tokens
-from metering.accounts.access import look_again
 from metering.accounts.keys import Key, keyring_of
+from metering.accounts.looking import look_again
 from metering.db import Database, DatabaseAway
 from metering.errors import Unauthorized
 from metering.times import now_ms
@@ -14,21 +14,20 @@ from metering.times import now_ms
 log = logging.getLogger(__name__)
 
 REFRESH_EVERY_S = 0.25
-_LOOK_TIMEOUT_S = 2
 
 
 class Keys:
     def __init__(self, db: Database) -> None:
         self._db = db
         self._keyring = keyring_of(db)
-        self._threads = ThreadPoolExecutor(2, thread_name_prefix="refresh")
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="refresh")
 
     async def keep_fresh(self) -> None:
         """Reloads every cache whose tables have changed: keys, tokens, prices and budgets."""
         while True:
             await asyncio.sleep(REFRESH_EVERY_S)
             try:
-                await asyncio.get_running_loop().run_in_executor(self._threads, self._db.refresh)
+                await asyncio.get_running_loop().run_in_executor(self._thread, self._db.refresh)
             except DatabaseAway:
                 continue  # The writer reports outages.
             except Exception:
@@ -47,11 +46,7 @@ class Keys:
         """For a key that another worker may have made a moment ago."""
         if not secrets:
             raise Unauthorized('No API key was sent. Send it as "Authorization: Bearer KEY".')
-        looking = asyncio.get_running_loop().run_in_executor(self._threads, look_again, self._db)
-        try:
-            await asyncio.wait_for(looking, _LOOK_TIMEOUT_S)
-        except TimeoutError:
-            raise DatabaseAway("the database does not answer") from None
+        await look_again(self._db)
         if found := self.known(secrets):
             return found
         if any(secret.startswith(f"{tokens.SECRET_PREFIX}_") for secret in secrets):

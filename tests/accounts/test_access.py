@@ -1,11 +1,12 @@
+import asyncio
 import contextlib
 import time
 
 import pytest
 import sqlalchemy as sa
 
-from metering.accounts import sign_ins
-from metering.accounts.access import Principal, authenticate
+from metering.accounts import access, sign_ins
+from metering.accounts.access import Principal
 from metering.accounts.keys import NewKey, create_key
 from metering.accounts.tokens import NewToken, create_token, revoke_token
 from metering.db import Database
@@ -17,6 +18,19 @@ BOUND = Principal(role="reader", customer_id="acme")
 KEY = Principal(role="key", customer_id="acme", key_id="key_1")
 
 on_sqlite = pytest.mark.parametrize("database", ["sqlite"])
+
+
+def authenticate(db, secret):
+    return asyncio.run(access.authenticate(db, secret))
+
+
+def together(calls):
+    """The type of each call's result or error."""
+
+    async def gather():
+        return await asyncio.gather(*calls, return_exceptions=True)
+
+    return [type(result) for result in asyncio.run(gather())]
 
 
 def test_each_audience_takes_in_one_more_kind_of_caller():
@@ -56,12 +70,13 @@ def test_the_admin_token_may_come_from_the_environment_but_is_never_empty(ledger
         authenticate(ledger.db, "")
 
 
-def test_a_key_that_another_process_has_just_made_works_at_once(ledger):
+def test_a_key_that_another_process_has_just_made_works_however_soon_after_the_last(ledger):
     authenticate(ledger.db, create_token(ledger.db, NewToken(name="fills the caches"))[1])
     authenticate(ledger.db, create_key(ledger.db, NewKey(name="fills the caches"))[1])
     with contextlib.closing(Database(ledger.config.database)) as elsewhere:
-        key, secret = create_key(elsewhere, NewKey(name="new"))
-    assert authenticate(ledger.db, secret).key_id == key.id
+        for _ in range(3):
+            key, secret = create_key(elsewhere, NewKey(name="new"))
+            assert authenticate(ledger.db, secret).key_id == key.id
 
 
 @on_sqlite
@@ -70,9 +85,8 @@ def test_a_flood_of_bad_secrets_asks_the_database_at_most_ten_times_a_second(led
     asked = []
     sa.event.listen(ledger.db.engine, "checkout", lambda *_: asked.append(1))
     start = time.monotonic()
-    for number in range(2000):
-        with pytest.raises(Unauthorized):
-            authenticate(ledger.db, f"guess-{number}")
+    for _ in range(3):
+        assert set(together(access.authenticate(ledger.db, f"guess-{n}") for n in range(500))) == {Unauthorized}
     assert 1 <= len(asked) <= 1 + 10 * (time.monotonic() - start)
 
 
@@ -86,20 +100,26 @@ def test_an_address_that_keeps_failing_waits_out_the_minute(ledger, clock, guess
     form = sign_ins.SignIns(failures_per_minute=3)
     clock("2030-01-01T00:00:00Z")
     for _ in range(3):
-        form.authenticate(ledger.db, secret, guesser)
+        asyncio.run(form.authenticate(ledger.db, secret, guesser))
         with pytest.raises(Unauthorized):
-            form.authenticate(ledger.db, "guess", guesser)
+            asyncio.run(form.authenticate(ledger.db, "guess", guesser))
     with pytest.raises(TooMany) as refused:
-        form.authenticate(ledger.db, secret, same)
+        asyncio.run(form.authenticate(ledger.db, secret, same))
     assert 0 < refused.value.retry_after_s <= 60
-    assert form.authenticate(ledger.db, secret, other).name == "finance"
+    assert asyncio.run(form.authenticate(ledger.db, secret, other)).name == "finance"
     clock("2030-01-01T00:01:30Z")
-    assert form.authenticate(ledger.db, secret, same).name == "finance"
+    assert asyncio.run(form.authenticate(ledger.db, secret, same)).name == "finance"
 
 
 @on_sqlite
 def test_only_the_latest_addresses_are_remembered(ledger):
     form = sign_ins.SignIns(failures_per_minute=1)
-    for address in [*range(sign_ins.MAX_ADDRESSES + 1), 0]:
-        with pytest.raises(Unauthorized):
-            form.authenticate(ledger.db, "guess", f"client-{address}")
+    for addresses in range(sign_ins.MAX_ADDRESSES + 1), [0]:
+        assert set(together(form.authenticate(ledger.db, "guess", f"client-{n}") for n in addresses)) == {Unauthorized}
+
+
+@on_sqlite
+def test_guesses_sent_together_count_as_they_arrive(ledger):
+    form = sign_ins.SignIns(failures_per_minute=3)
+    guesses = together(form.authenticate(ledger.db, "guess", "192.0.2.1") for _ in range(5))
+    assert guesses == [Unauthorized] * 3 + [TooMany] * 2
