@@ -66,6 +66,8 @@ class Call:
     async def end(self, how=None):
         if how == HANG:
             await asyncio.Event().wait()
+        elif self._writer.is_closing():
+            raise ConnectionResetError
         elif how == RESET:
             self._writer.get_extra_info("socket").setsockopt(
                 socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0)
