@@ -184,10 +184,10 @@ def measure_streams(server, upstream, seconds, name, paths):
 
 
 def measure_exports(database, ledger, names):
-    with contextlib.ExitStack() as stack:
-        server = Process(ledger, Path(ledger.config.data_dir), stack)
-        for name in names:
-            measure_export(database, server, name)
+    """Each on a new server, so that none finds memory that an earlier one has left."""
+    for name in names:
+        with contextlib.ExitStack() as stack:
+            measure_export(database, Process(ledger, Path(ledger.config.data_dir), stack), name)
 
 
 def measure_server(ledger, upstream, seconds):

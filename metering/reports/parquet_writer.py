@@ -6,15 +6,17 @@ An empty message ends the file. A message is its length in eight bytes, and then
 
 import io
 import json
+import os
 import signal
 import sys
-from contextlib import suppress
-from datetime import datetime
-from decimal import Decimal
-from typing import IO, Any
+from collections.abc import Iterator, Sequence
+from typing import IO, Any, cast
 
-# A group is held whole until it is written, and the writer keeps some kilobytes for each one until the footer.
-_ROWS_IN_A_GROUP = 16_000
+# A group is held, compressed, until it is written, and the writer keeps some kilobytes for each one until the footer.
+_ROWS_IN_A_GROUP = 100_000
+# Each column has buffers of its own. Gzip needs the least memory of the codecs.
+_DICTIONARY_BYTES = 16_384
+_PAGE_BYTES = 131_072
 _PATIENCE_S = 300
 
 _WHOLE_NUMBERS = ("id", "status", "first_token_ms", "requests", "corrects")
@@ -52,51 +54,53 @@ class _Outlet(io.RawIOBase):
 
 
 def _write(fields: list[str]) -> None:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
+    from arro3.core import Array, DataType, Field, RecordBatch, RecordBatchReader, Schema
+    from arro3.io import write_parquet
 
-    # Arrow's own allocator keeps much of what it frees.
-    pa.set_memory_pool(pa.system_memory_pool())
-    schema = pa.schema([(field, _type_of(pa, field)) for field in fields])
-    outlet = _Outlet()
-    batches: list[Any] = []
-    with pq.ParquetWriter(outlet, schema, compression="zstd") as writer:
+    def parsed(texts: Sequence[str | None], kind: DataType) -> Array:
+        array = Array(texts, DataType.string()).cast(kind)
+        if array.null_count != texts.count(None):
+            raise ValueError(f"A value does not fit {kind}, and would be written as null.")
+        return array
+
+    def column(field: str, values: Sequence[Any]) -> Array:
+        if field in ("cost", "amount"):
+            return parsed(values, DataType.decimal128(38, 9))
+        if field.endswith("_at"):
+            return parsed(values, DataType.timestamp("ms", tz="UTC"))
+        if field in _WHOLE_NUMBERS or field.endswith("_tokens"):
+            return Array(values, DataType.int64())
+        return Array(values, DataType.bool() if field == "stream" else DataType.string())
+
+    def batches() -> Iterator[RecordBatch]:
         while message := _next_message():
-            columns = zip(schema.types, zip(*json.loads(message), strict=True), strict=True)
-            batches.append(pa.record_batch([_array(pa, kind, values) for kind, values in columns], schema=schema))
-            if sum(map(len, batches)) >= _ROWS_IN_A_GROUP:
-                writer.write_table(pa.Table.from_batches(batches))
-                batches.clear()
+            yield RecordBatch(list(map(column, fields, zip(*json.loads(message), strict=True))), schema=schema)
             send(sys.stdout.buffer, outlet.take())
-        if batches:
-            writer.write_table(pa.Table.from_batches(batches))
+
+    schema = Schema([Field(field, column(field, []).type) for field in fields])
+    outlet = _Outlet()
+    write_parquet(
+        RecordBatchReader.from_batches(schema, batches()),
+        cast(IO[bytes], outlet),
+        compression="gzip(4)",
+        max_row_group_size=_ROWS_IN_A_GROUP,
+        dictionary_page_size_limit=_DICTIONARY_BYTES,
+        data_page_size_limit=_PAGE_BYTES,
+    )
     send(sys.stdout.buffer, outlet.take())
 
 
 def _next_message() -> bytes:
     # A client that has stopped reading must not keep one of the few places for ever.
     signal.alarm(_PATIENCE_S)
-    return receive(sys.stdin.buffer)
-
-
-def _type_of(pa: Any, field: str) -> Any:
-    if field in ("cost", "amount"):
-        return pa.decimal128(38, 9)
-    if field.endswith("_at"):
-        return pa.timestamp("ms", tz="UTC")
-    if field in _WHOLE_NUMBERS or field.endswith("_tokens"):
-        return pa.int64()
-    return pa.bool_() if field == "stream" else pa.string()
-
-
-def _array(pa: Any, kind: Any, values: tuple[Any, ...]) -> Any:
-    if pa.types.is_decimal(kind):
-        values = tuple(value and Decimal(value) for value in values)
-    elif pa.types.is_timestamp(kind):
-        values = tuple(map(datetime.fromisoformat, values))
-    return pa.array(values, kind)
+    try:
+        return receive(sys.stdin.buffer)
+    except EOFError:
+        os._exit(1)
 
 
 if __name__ == "__main__":
-    with suppress(EOFError, BrokenPipeError, KeyboardInterrupt):
-        _write(sys.argv[1:])
+    # Arrow wraps any exception in one of its own, so ending quietly with the server must not depend on one.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    _write(sys.argv[1:])

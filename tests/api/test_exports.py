@@ -2,6 +2,8 @@ import csv
 import io
 import json
 import socket
+import subprocess
+import sys
 from datetime import UTC, datetime
 from decimal import Decimal
 
@@ -12,7 +14,9 @@ import pytest
 import sqlalchemy as sa
 
 from benchmarks import history
-from metering.reports.parquet import MAX_AT_ONCE
+from metering.errors import Unavailable
+from metering.reports import parquet_writer
+from metering.reports.parquet import MAX_AT_ONCE, parquet_pieces
 from tests.support.entries import book
 from tests.support.sockets import wait_for
 
@@ -68,6 +72,23 @@ def test_a_customers_export_has_no_column_of_costs_even_when_it_is_empty(ledger,
     table = pq.read_table(io.BytesIO(key.get("/exports/entries.parquet").content))
     (header,) = key.get("/exports/entries.csv").text.splitlines()
     assert (table.num_rows, table.column_names, "cost" in header) == (0, header.split(","), False)
+
+
+@pytest.mark.parametrize(("field", "value"), [("amount", "1" * 30), ("booked_at", "soon")])
+def test_a_value_that_parquet_cannot_hold_fails_the_export_and_is_never_written_as_null(field, value):
+    with pytest.raises(Unavailable, match="not complete"):
+        list(parquet_pieces([field], [[[None], [value]]]))
+
+
+def test_parquet_is_sent_a_group_at_a_time():
+    pieces = list(parquet_pieces(["id"], ([[n] for n in range(at, at + 50_000)] for at in range(0, 250_000, 50_000))))
+    assert sum(map(bool, pieces)) == 3
+    assert pq.read_table(io.BytesIO(b"".join(pieces)))["id"].to_pylist() == list(range(250_000))
+
+
+def test_the_parquet_writer_ends_quietly_when_the_server_has_gone():
+    ended = subprocess.run([sys.executable, "-P", parquet_writer.__file__, "id"], input=b"", capture_output=True)
+    assert (ended.returncode, ended.stdout, ended.stderr) == (1, b"", b"")
 
 
 def begin(api, name):
