@@ -163,6 +163,7 @@ def _create_engine(text: str) -> sa.Engine:
     engine = sa.create_engine(
         url,
         pool_size=6,
+        pool_use_lifo=True,  # Each SQLite connection fills a cache of its own, so keep to the warm ones.
         max_overflow=14,
         pool_timeout=LOCK_WAIT_S,
         hide_parameters=True,

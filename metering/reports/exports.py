@@ -26,6 +26,9 @@ CONTENT_TYPES: dict[str, str] = {
     "entries.parquet": "application/vnd.apache.parquet",
 }
 
+_PAGE = 500
+_PARQUET_PAGE = 125  # Its pages are held in two processes.
+
 _OBJECTS = ("details", "cost_rates", "sell_rates", "tags")
 _AMOUNTS = ("cost", "amount", "reported_cost")
 
@@ -33,7 +36,7 @@ _AMOUNTS = ("cost", "amount", "reported_cost")
 def export_entries(ledger: Ledger, name: ExportName, filters: Filters, *, costs: bool) -> Iterator[bytes]:
     """If the format cannot be made, this call says so, before the first piece."""
     fields = [field for field in EntryView.__struct_fields__ if costs or field not in COST_FIELDS]
-    pages = _view_pages(ledger, filters, costs)
+    pages = _view_pages(ledger, filters, costs, _PARQUET_PAGE if name == "entries.parquet" else _PAGE)
     if name == "entries.jsonl":
         return map(msgspec.json.Encoder().encode_lines, pages)
     if name == "entries.parquet":
@@ -41,8 +44,8 @@ def export_entries(ledger: Ledger, name: ExportName, filters: Filters, *, costs:
     return csv_pieces(fields, _csv_rows(_flat_pages(pages, fields), fields))
 
 
-def _view_pages(ledger: Ledger, filters: Filters, costs: bool) -> Iterator[list[EntryView]]:
-    for page in entry_pages(ledger.db, filters):
+def _view_pages(ledger: Ledger, filters: Filters, costs: bool, size: int) -> Iterator[list[EntryView]]:
+    for page in entry_pages(ledger.db, filters, size):
         with ledger.db.read() as connection:
             views = entry_views(connection, page, ledger.currency, costs=costs)
         yield views

@@ -43,7 +43,7 @@ def get_entry(connection: sa.Connection, entry_id: int, filters: Filters) -> Ent
     return found[0] if found else None
 
 
-def entry_pages(db: Database, filters: Filters, size: int = 500) -> Iterator[list[Entry]]:
+def entry_pages(db: Database, filters: Filters, size: int) -> Iterator[list[Entry]]:
     """Every entry that was there at the start, oldest first. No connection is held between pages."""
     with db.read() as connection:
         low, high = (filters.after or 0) + 1, last_entry_id(connection)
