@@ -8,8 +8,9 @@ import os
 import subprocess
 import sys
 import threading
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -43,8 +44,8 @@ def _pieces(fields: list[str], pages: Iterable[list[list[object]]]) -> Generator
     try:
         yield b""
         for page in pages:
-            yield _exchange(child, msgspec.json.encode(page))
-        yield _exchange(child, b"")
+            yield from _exchange(child, msgspec.json.encode(page))
+        yield from _exchange(child, b"")
     finally:
         child.kill()
         with suppress(BrokenPipeError):
@@ -64,10 +65,11 @@ def _start(fields: list[str]) -> subprocess.Popen[bytes]:
         return _children[-1]
 
 
-def _exchange(child: subprocess.Popen[bytes], message: bytes) -> bytes:
+def _exchange(child: subprocess.Popen[bytes], message: bytes) -> Iterator[bytes]:
     assert child.stdin and child.stdout
     try:
         send(child.stdin, message)
-        return receive(child.stdout)
+        yield from iter(partial(receive, child.stdout), b"")
+        yield b""  # Even with nothing to send, the caller gets its chance to stop.
     except (BrokenPipeError, EOFError):
         raise Unavailable("The Parquet writer stopped, so the file is not complete. Export it again.") from None

@@ -1,7 +1,8 @@
 """The program that writes one Parquet file. Its arguments are the names of the columns.
 
-Each message on stdin is a JSON array of rows, and is answered with the bytes of the file that are ready, often none.
-An empty message ends the file. A message is its length in eight bytes, and then its content.
+Each message on stdin is a JSON array of rows, and an empty one ends the file. Each is answered with the pieces of the
+file that are ready, often none, and then an empty message.
+A message is its length in eight bytes, and then its content.
 """
 
 import io
@@ -36,21 +37,15 @@ def receive(pipe: IO[bytes]) -> bytes:
 
 
 class _Outlet(io.RawIOBase):
-    """A file that is emptied as it is written."""
-
-    def __init__(self) -> None:
-        self._written: list[bytes] = []
+    """A file whose every write is sent on as a message."""
 
     def writable(self) -> bool:
         return True
 
     def write(self, data: Any) -> int:
-        self._written.append(bytes(data))
+        if data:
+            _answer(bytes(data))
         return len(data)
-
-    def take(self) -> bytes:
-        taken, self._written = b"".join(self._written), []
-        return taken
 
 
 def _write(fields: list[str]) -> None:
@@ -75,24 +70,27 @@ def _write(fields: list[str]) -> None:
     def batches() -> Iterator[RecordBatch]:
         while message := _next_message():
             yield RecordBatch(list(map(column, fields, zip(*json.loads(message), strict=True))), schema=schema)
-            send(sys.stdout.buffer, outlet.take())
+            _answer(b"")
 
     schema = Schema([Field(field, column(field, []).type) for field in fields])
-    outlet = _Outlet()
     write_parquet(
         RecordBatchReader.from_batches(schema, batches()),
-        cast(IO[bytes], outlet),
+        cast(IO[bytes], _Outlet()),
         compression="gzip(4)",
         max_row_group_size=_ROWS_IN_A_GROUP,
         dictionary_page_size_limit=_DICTIONARY_BYTES,
         data_page_size_limit=_PAGE_BYTES,
     )
-    send(sys.stdout.buffer, outlet.take())
+    _answer(b"")
+
+
+def _answer(message: bytes) -> None:
+    # A client that has stopped reading must not keep one of the few places for ever.
+    signal.alarm(_PATIENCE_S)
+    send(sys.stdout.buffer, message)
 
 
 def _next_message() -> bytes:
-    # A client that has stopped reading must not keep one of the few places for ever.
-    signal.alarm(_PATIENCE_S)
     try:
         return receive(sys.stdin.buffer)
     except EOFError:
@@ -103,4 +101,5 @@ if __name__ == "__main__":
     # Arrow wraps any exception in one of its own, so ending quietly with the server must not depend on one.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    signal.alarm(_PATIENCE_S)
     _write(sys.argv[1:])

@@ -80,9 +80,16 @@ def test_a_value_that_parquet_cannot_hold_fails_the_export_and_is_never_written_
         list(parquet_pieces([field], [[[None], [value]]]))
 
 
-def test_parquet_is_sent_a_group_at_a_time():
-    pieces = list(parquet_pieces(["id"], ([[n] for n in range(at, at + 50_000)] for at in range(0, 250_000, 50_000))))
-    assert sum(map(bool, pieces)) == 3
+def test_parquet_is_sent_in_small_pieces_before_its_last_rows_are_read():
+    pieces = []
+
+    def pages():
+        yield from ([[n] for n in range(at, at + 1_000)] for at in range(0, 250_000, 1_000))
+        assert sum(map(len, pieces)) > 200_000
+
+    for piece in parquet_pieces(["id"], pages()):
+        assert len(piece) < 100_000
+        pieces.append(piece)
     assert pq.read_table(io.BytesIO(b"".join(pieces)))["id"].to_pylist() == list(range(250_000))
 
 
