@@ -5,6 +5,7 @@ A few reports at once would add up to a visible stall. So they take turns, a sli
 slices when something else wants to run.
 """
 
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -16,8 +17,25 @@ Result = TypeVar("Result")
 
 _NOTICED_S = 0.000_2
 _LONGEST_REST_S = 0.003
+# Any shorter gains nothing. Left on for good, it costs a plain request a tenth more CPU.
+_SHORT_SWITCH_S = 0.000_25
 
 _turn = threading.Lock()
+_switching = threading.Lock()
+_earlier_switches_s: list[float] = []
+
+
+@contextmanager
+def giving_way() -> Iterator[None]:
+    """While any thread is in this block, whoever asks for the interpreter gets it sooner."""
+    with _switching:
+        _earlier_switches_s.append(sys.getswitchinterval())
+        sys.setswitchinterval(_SHORT_SWITCH_S)
+    try:
+        yield
+    finally:
+        with _switching:
+            sys.setswitchinterval(_earlier_switches_s.pop())
 
 
 @contextmanager

@@ -24,6 +24,7 @@ from metering.config import Limits
 from metering.db import Database, DatabaseAway
 from metering.errors import NotFound, Refusal, TooLarge, TooSlow, Unauthorized
 from metering.ledger.books import Ledger
+from metering.pacing import giving_way
 
 MODULES = (
     *("customers", "keys", "tokens", "prices"),
@@ -79,7 +80,7 @@ async def demand(ledger: Ledger, request: Request, audience: Audience) -> Princi
 
 async def in_thread(db: Database, work: Callable[[], T], threads: anyio.CapacityLimiter | None = None) -> T:
     """Waits for `work` however long it takes, unless the database stops answering meanwhile."""
-    task = asyncio.create_task(anyio.to_thread.run_sync(work, abandon_on_cancel=True, limiter=threads))
+    task = asyncio.create_task(anyio.to_thread.run_sync(giving_way()(work), abandon_on_cancel=True, limiter=threads))
     try:
         while not (await asyncio.wait([task], timeout=0.5))[0]:
             _refuse_if_away(db)

@@ -8,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
+from metering.pacing import giving_way
+
 # Each busy thread lengthens the event loop's wait for the interpreter, and so delays live streams. However many
 # downloads there are, they take turns on these two, a piece at a time.
 _THREADS = ThreadPoolExecutor(2, thread_name_prefix="download")
@@ -38,7 +40,7 @@ class _Download(StreamingResponse):
             yield piece
 
     def _next(self) -> bytes | None:
-        with self._in_use:
+        with self._in_use, giving_way():
             return next(self._pieces, None)
 
     def _close(self) -> None:
