@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
+from itertools import chain
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
@@ -9,6 +10,7 @@ import sqlalchemy as sa
 T = TypeVar("T")
 
 _LOOKUP_SIZE = 5_000
+_ROWS_IN_A_STATEMENT = 20
 
 
 def lookup_batches(values: Sequence[T]) -> Iterator[Sequence[T]]:
@@ -18,20 +20,29 @@ def lookup_batches(values: Sequence[T]) -> Iterator[Sequence[T]]:
 
 def insert_rows(connection: sa.Connection, table: sa.Table, rows: Iterable[Sequence[Any]]) -> None:
     """Each row has every column, in the table's order. Binding by name would double the cost of writing an entry."""
-    statement, conversions = _prepared(connection.dialect, table)
+    statement, marks, conversions = _prepared(connection.dialect, table)
     prepared = []
     for row in map(list, rows):
         for index, convert in conversions:
             row[index] = convert(row[index])
         prepared.append(tuple(row))
-    connection.exec_driver_sql(statement, prepared)
+    # SQLite's driver hands the interpreter over at each statement, and every handover costs a busy server a thread
+    # switch. PostgreSQL's sends the statements together.
+    size = _ROWS_IN_A_STATEMENT
+    grouped = len(prepared) // size * size if connection.dialect.name == "sqlite" else 0
+    if grouped:
+        groups = [tuple(chain.from_iterable(prepared[at : at + size])) for at in range(0, grouped, size)]
+        connection.exec_driver_sql(statement + f", {marks}" * (size - 1), groups)
+    if rest := prepared[grouped:]:
+        connection.exec_driver_sql(statement, rest)
 
 
 @lru_cache(maxsize=8)
-def _prepared(dialect: sa.Dialect, table: sa.Table) -> tuple[str, list[tuple[int, Callable[[Any], Any]]]]:
-    marks = ", ".join(["?" if dialect.name == "sqlite" else "%s"] * len(table.columns))
+def _prepared(dialect: sa.Dialect, table: sa.Table) -> tuple[str, str, list[tuple[int, Callable[[Any], Any]]]]:
+    marks = "(" + ", ".join(["?" if dialect.name == "sqlite" else "%s"] * len(table.columns)) + ")"
     processors = (column.type.bind_processor(dialect) for column in table.columns)
     return (
-        f"INSERT INTO {table.name} ({', '.join(table.columns.keys())}) VALUES ({marks})",
+        f"INSERT INTO {table.name} ({', '.join(table.columns.keys())}) VALUES {marks}",
+        marks,
         [(index, processor) for index, processor in enumerate(processors) if processor],
     )
