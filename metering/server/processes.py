@@ -135,8 +135,6 @@ def _start_worker(ledger: Ledger, metrics_folder: Path | None) -> ASGIApp:
     # A full collection would otherwise walk every object of every imported library, with all streams stopped.
     gc.collect()
     gc.freeze()
-    # Requests leave next to no cycles. At the usual threshold of 700, looking for them is 3% of a plain request.
-    gc.set_threshold(10_000)
     return app
 
 
