@@ -106,7 +106,9 @@ class Proxy:
             raise ClientDisconnect
         account = self._open(request, meter, permit)
         relay = Relay(account, target, secret, permit, self._limits, self._amount_of, caller, send)
-        return await relay.run(target.send("POST", path, incoming.query, headers, asking or call.body))
+        return await relay.run(
+            target.send("POST", path, incoming.query, headers, asking or call.body, relay.note_connected)
+        )
 
     async def _read_body(self, caller: Caller, receive: Receive, declared: int) -> bytes:
         limits, pieces, size = self._limits, [], 0

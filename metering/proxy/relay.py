@@ -20,7 +20,7 @@ from metering.proxy.caller import Caller
 from metering.proxy.permit import Permit
 from metering.proxy.replies import BadGateway, GatewayTimeout, refuse, reply
 from metering.proxy.settlement import Account
-from metering.proxy.transport import BROKEN, Answer, on_connected
+from metering.proxy.transport import BROKEN, Answer
 from metering.proxy.upstreams import Target, blanked
 
 log = logging.getLogger(__name__)
@@ -78,7 +78,6 @@ class Relay:
     async def run(self, call_upstream: Awaitable[Answer]) -> None:
         self._caller.on_leaving = self._note_leaving
         self._timer = self._loop.call_later(min(PROGRESS_EVERY_S, self._target.settings.idle_timeout_s), self._tick)
-        on_connected.set(self._note_connected)
         ending = await self._exchange(call_upstream)
         self._deadline = None
         self._timer.cancel()
@@ -114,7 +113,7 @@ class Relay:
             log.exception("The relay of %s failed.", self._account.request.id)
             return Ending("upstream_error", BadGateway("The proxy could not relay the upstream's answer."))
 
-    def _note_connected(self) -> None:
+    def note_connected(self) -> None:
         self._connected = True
 
     async def _relay_stream(self, answer: Answer) -> Ending:

@@ -8,7 +8,6 @@ import asyncio
 import urllib.request
 import zlib
 from collections.abc import Awaitable, Callable
-from contextvars import ContextVar
 from functools import cached_property
 
 import aiohttp
@@ -21,9 +20,6 @@ from metering.proxy.headers import Headers, returned
 
 BROKEN = (aiohttp.ClientError, HttpProcessingError, OSError, zlib.error)
 """What a call or a read raises when the upstream cannot be reached, drops the connection or talks nonsense."""
-
-on_connected: ContextVar[Callable[[], None] | None] = ContextVar("on_connected", default=None)
-"""Called when this task's request gets a connection. Until then the upstream cannot have done any work."""
 
 _PIECE_BYTES = _HEADER_BYTES = 64 * 1024
 _ANY_HEADER = 32 + zlib.MAX_WBITS
@@ -96,14 +92,16 @@ class Transport:
         self._proxy = _outbound_proxy(url)
         self._tls = httpx.create_ssl_context() if url.scheme == "https" else True
 
-    async def send(self, method: str, url: URL, headers: Headers, body: bytes) -> Answer:
+    async def send(
+        self, method: str, url: URL, headers: Headers, body: bytes, on_connected: Callable[[], None] | None = None
+    ) -> Answer:
+        """Until `on_connected` is called, the upstream cannot have done any work."""
         connection = await self._pool.connect(self._origin, [], self._timeout)
         try:
             head, protocol = self._head(method, url, headers, len(body)), connection.protocol
             assert protocol is not None
-            if notify := on_connected.get():
-                on_connected.set(None)  # The connection outlives the request, and keeps this context alive.
-                notify()
+            if on_connected:
+                on_connected()
             protocol.set_response_params(
                 read_until_eof=True, auto_decompress=False, read_bufsize=_PIECE_BYTES, max_field_size=_HEADER_BYTES
             )
