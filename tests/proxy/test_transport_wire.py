@@ -4,9 +4,9 @@ import asyncio
 import contextlib
 import re
 import ssl
-import subprocess
 
 import pytest
+import trustme
 import uvloop
 from yarl import URL
 
@@ -96,11 +96,11 @@ def _no_outbound_proxy(monkeypatch):
 @pytest.fixture
 def tls(tmp_path, monkeypatch):
     """A host's side of TLS, with a certificate for 127.0.0.1 that is trusted."""
-    command = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key -out cert -subj /CN=test"
-    subprocess.run([*command.split(), "-addext", "subjectAltName=IP:127.0.0.1"], cwd=tmp_path, check=True)
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(tmp_path / "cert")
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "cert"))
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(tmp_path / "cert", tmp_path / "key")
+    authority.issue_cert("127.0.0.1").configure_cert(context)
     return context
 
 
