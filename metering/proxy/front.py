@@ -40,7 +40,9 @@ class Proxy:
         journal: Journal,
         writer: Writer,
         on_settled: Callable[[Record], None],
+        on_refused: Callable[[Key | None, Refusal], None] | None = None,
     ) -> None:
+        """`on_refused` hears of each request that is refused before it is forwarded, with its key if that is known."""
         self.open_requests = 0
         self.open_streams = 0
         self.unsettled = 0
@@ -54,6 +56,7 @@ class Proxy:
         self._journal = journal
         self._writer = writer
         self._on_settled = on_settled
+        self._on_refused = on_refused
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         route = route_for(scope["path"]) if scope["method"] == "POST" else None
@@ -61,6 +64,9 @@ class Proxy:
         try:
             await self._handle(route, scope, receive, send)
         except Refusal as refusal:
+            if self._on_refused:
+                secrets = Incoming(scope["headers"], scope["query_string"], self._end_user_header).secrets
+                self._on_refused(self.keys.named_by(secrets), refusal)
             await refuse(send, route.protocol if route else PROTOCOLS[_nearest_protocol(scope["path"])], refusal)
         except ClientDisconnect:
             pass

@@ -42,6 +42,10 @@ class Keys:
                 return key, secret
         return None
 
+    def named_by(self, secrets: list[str]) -> Key | None:
+        """The key that the secrets name, even if it is revoked or has expired."""
+        return next(filter(None, map(self._keyring.value.find, secrets)), None)
+
     async def look_up(self, secrets: list[str]) -> tuple[Key, str]:
         """For a key that another worker may have made a moment ago."""
         if not secrets:
