@@ -41,6 +41,7 @@ class Key(msgspec.Struct, frozen=True, kw_only=True):
     upstreams: tuple[str, ...] = ()
     requests_per_minute: int | None = None
     max_concurrent: int | None = None
+    max_output_tokens: int | None = None
     created_at_ms: int = 0
     expires_at_ms: int | None = None
     revoked_at_ms: int | None = None
@@ -66,6 +67,7 @@ class NewKey(msgspec.Struct, frozen=True, kw_only=True):
     expires_at: str | None = None
     requests_per_minute: Rate | None = None
     max_concurrent: Rate | None = None
+    max_output_tokens: Rate | None = None
     secret: str | None = None
 
 
@@ -79,6 +81,7 @@ class KeyChange(msgspec.Struct, frozen=True, kw_only=True):
     expires_at: str | UnsetType | None = UNSET
     requests_per_minute: Rate | UnsetType | None = UNSET
     max_concurrent: Rate | UnsetType | None = UNSET
+    max_output_tokens: Rate | UnsetType | None = UNSET
 
 
 class Keyring:

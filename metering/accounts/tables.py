@@ -38,6 +38,7 @@ api_keys = sa.Table(
     sa.Column("created_at_ms", sa.BigInteger, nullable=False),
     sa.Column("expires_at_ms", sa.BigInteger),
     sa.Column("revoked_at_ms", sa.BigInteger),
+    sa.Column("max_output_tokens", sa.Integer),
 )
 
 access_tokens = sa.Table(

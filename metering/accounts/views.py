@@ -21,6 +21,7 @@ class KeyView(msgspec.Struct, frozen=True, kw_only=True):
     upstreams: tuple[str, ...]
     requests_per_minute: int | None
     max_concurrent: int | None
+    max_output_tokens: int | None = None
     created_at: str
     expires_at: str | None
     revoked_at: str | None

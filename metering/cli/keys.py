@@ -22,6 +22,7 @@ Upstreams = Annotated[
 Expiry = Annotated[str | None, typer.Option(help="A date or a time.")]
 PerMinute = Annotated[int | None, typer.Option(help="The most requests in a minute.")]
 AtOnce = Annotated[int | None, typer.Option(help="The most requests at once.")]
+MostOutput = Annotated[int | None, typer.Option(help="Cap each request's maximum of output tokens at this.")]
 Secret = Annotated[str | None, typer.Option(help="Adopt this secret. `-` reads it from stdin, out of the history.")]
 
 
@@ -37,9 +38,10 @@ def create(
     requests_per_minute: PerMinute = None,
     max_concurrent: AtOnce = None,
     secret: Secret = None,
+    max_output_tokens: MostOutput = None,
 ) -> None:
     """Create a key, and print its secret once."""
-    settings = _settings(tags, models, upstreams, expires_at, requests_per_minute, max_concurrent)
+    settings = _settings(tags, models, upstreams, expires_at, requests_per_minute, max_concurrent, max_output_tokens)
     new = keys.NewKey(name=name, customer_id=customer_id, secret=_read(secret), **settings)
     key, secret = keys.create_key(shell.ledger.db, new, shell.ledger.zone)
     _show_secret(shell, key, secret)
@@ -76,9 +78,10 @@ def update(
     expires_at: Expiry = None,
     requests_per_minute: PerMinute = None,
     max_concurrent: AtOnce = None,
+    max_output_tokens: MostOutput = None,
 ) -> None:
     """Change a key. An empty value clears a setting, and so does 0 for a limit."""
-    settings = _settings(tags, models, upstreams, expires_at, requests_per_minute, max_concurrent)
+    settings = _settings(tags, models, upstreams, expires_at, requests_per_minute, max_concurrent, max_output_tokens)
     settings = {field: value or None for field, value in settings.items()}
     if name is not None:
         settings["name"] = name
@@ -106,6 +109,7 @@ def _settings(
     expires_at: str | None,
     requests_per_minute: int | None,
     max_concurrent: int | None,
+    max_output_tokens: int | None,
 ) -> dict[str, Any]:
     """Those that were given."""
     settings = {
@@ -115,6 +119,7 @@ def _settings(
         "expires_at": expires_at,
         "requests_per_minute": requests_per_minute,
         "max_concurrent": max_concurrent,
+        "max_output_tokens": max_output_tokens,
     }
     return {field: value for field, value in settings.items() if value is not None}
 

@@ -27,6 +27,7 @@ BAD_BODIES = {
     b'{"name": "a", "models": ["\\ud800"]}': "models[0] holds a NUL or is not valid Unicode",
     b'{"name": "a", "tags": {"\\udfff": "b"}}': "A name in tags holds",
     b'{"name": "a", "max_concurrent": 2147483648}': "max_concurrent: Expected int <=",
+    b'{"name": "a", "max_output_tokens": 0}': "max_output_tokens: Expected int >= 1",
     b'{"name": "a", "max_concurrent": 1e999}': "max_concurrent is out of range",
     b'{"name": "a", "max_concurrent": NaN}': "max_concurrent is out of range",
     b'{"name": "a", "max_concurrent": ' + b"9" * 400 + b"}": "max_concurrent is out of range",

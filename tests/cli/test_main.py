@@ -29,6 +29,18 @@ def test_a_customer_and_its_key_are_managed_from_start_to_end(cli, ledger):
     assert [each["status"] for each in cli.json("keys", "list", "--customer", "acme")] == ["revoked"]
 
 
+def test_a_cap_on_output_tokens_is_set_kept_changed_and_cleared(cli, api, ledger):
+    key = cli.json("keys", "create", "--name", "agent", "--max-output-tokens", 8_000)
+    path = f"/keys/{key['id']}"
+    secret = cli.json("keys", "rotate", key["id"])["secret"]
+    ledger.db.refresh()
+    assert keyring_of(ledger.db).value.find(secret).max_output_tokens == 8_000
+    assert api.patch(path, json={"max_output_tokens": 500}).json()["max_output_tokens"] == 500
+    assert cli.json("keys", "update", key["id"], "--name", "renamed")["max_output_tokens"] == 500
+    cli("keys", "update", key["id"], "--max-output-tokens", 0)
+    assert api.get(path).json()["max_output_tokens"] is None
+
+
 def test_a_token_made_here_opens_the_api(cli, api):
     token = cli.json("tokens", "create", "--name", "spare", "--role", "admin")
     assert api.using(token["secret"]).get("/tokens").status_code == 200

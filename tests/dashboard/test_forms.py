@@ -30,6 +30,17 @@ def test_a_customer_is_made_changed_and_credited_once(api, admin):
 
 
 @sqlite_only
+def test_a_cap_on_output_tokens_is_set_shown_and_cleared(api, admin):
+    admin.done("/keys", "create", name="agent", max_output_tokens="8000")
+    (key,) = api.get("/keys").json()["data"]
+    path = f"/keys/{key['id']}"
+    assert key["max_output_tokens"] == 8_000
+    assert "Output tokens a request 8,000" in admin.words(path)
+    admin.done(path, "update", name="agent", max_output_tokens="")
+    assert api.get(path).json()["max_output_tokens"] is None
+
+
+@sqlite_only
 def test_a_key_is_made_changed_rotated_and_revoked(api, admin):
     first = secret_in(admin.done("/keys", "create", name="k", tags="team=a, env=b", models="x*, y", max_concurrent="3"))
     (key,) = api.get("/keys").json()["data"]

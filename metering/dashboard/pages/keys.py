@@ -14,7 +14,7 @@ from metering.reports.slips import key_warnings
 from metering.text import parse_tags
 from metering.times import format_time, now_ms
 
-_CLEARABLE = ("expires_at", "requests_per_minute", "max_concurrent")
+_CLEARABLE = ("expires_at", "requests_per_minute", "max_concurrent", "max_output_tokens")
 
 
 @screen("/keys", "token")
@@ -48,6 +48,7 @@ def key(visit: Visit, id: str) -> Page:
         "Upstreams": ", ".join(found.upstreams) or "All",
         "Requests a minute": wording.count(found.requests_per_minute) if found.requests_per_minute else "No limit",
         "Requests at once": wording.count(found.max_concurrent) if found.max_concurrent else "No limit",
+        "Output tokens a request": wording.count(found.max_output_tokens) if found.max_output_tokens else "No limit",
         "Expires": "Never" if found.expires_at_ms is None else wording.moment(found.expires_at_ms, visit.zone),
     }
     rotation = "The old secret stops working at once. The key keeps its history and its budgets."
@@ -118,6 +119,13 @@ def _fields(key: Key) -> list[Field]:
         Field("expires_at", "Expires", expiry, hint="As 2030-01-31, or a time. Empty is never."),
         Field("requests_per_minute", "Requests a minute", str(key.requests_per_minute or ""), "decimal"),
         Field("max_concurrent", "Requests at once", str(key.max_concurrent or ""), "decimal"),
+        Field(
+            "max_output_tokens",
+            "Output tokens a request",
+            str(key.max_output_tokens or ""),
+            "decimal",
+            hint="Written into a request whose own maximum is higher or absent.",
+        ),
     ]
 
 
