@@ -18,16 +18,26 @@ from metering.server.worker import Worker
 
 
 def create_app(
-    ledger: Ledger, metrics_folder: Path | None = None, on_stopped: Callable[[], None] | None = None
+    ledger: Ledger,
+    metrics_folder: Path | None = None,
+    on_stopped: Callable[[], None] | None = None,
+    on_unstored: Callable[[int], None] | None = None,
 ) -> ASGIApp:
-    """One worker. Workers of one server share `metrics_folder`, so that each can report for all."""
+    """One worker. Workers of one server share `metrics_folder`, so that each can report for all.
+
+    If it stops with settlements that are only in the log, `on_unstored` is told how many, before `on_stopped`.
+    """
     routes = [*api_routes(ledger), *dashboard_routes(ledger)]
     worker = Worker(ledger, metrics_folder)
 
     @asynccontextmanager
     async def lifespan(_: Starlette) -> AsyncIterator[dict[str, object]]:
-        async with worker.running():
-            yield {"limits": ledger.config.limits}
+        try:
+            async with worker.running():
+                yield {"limits": ledger.config.limits}
+        finally:  # A second Ctrl-C cancels the lifespan.
+            if worker.unstored and on_unstored:
+                on_unstored(worker.unstored)
         if on_stopped:
             on_stopped()
 

@@ -4,18 +4,22 @@ import atexit
 import logging
 import queue
 import sys
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
 from logging.handlers import QueueHandler, QueueListener
 
 import msgspec
 
 from metering.config import Config
 from metering.ledger.entries import TOKEN_FIELDS, Entry
+from metering.ledger.logged import log_line
 from metering.money import format_known
 from metering.times import format_time
 
+_MOST_WAITING = 1_000
+
 _entries = logging.getLogger("metering.entries")
+_settlements = logging.getLogger("metering.settlements")
+_waiting: queue.Queue[logging.LogRecord] = queue.Queue()
 
 
 class _Lines(logging.Formatter):
@@ -25,7 +29,7 @@ class _Lines(logging.Formatter):
 
     def format(self, record: logging.LogRecord) -> str:
         message = super().format(record)
-        if record.name == _entries.name:
+        if record.name in (_entries.name, _settlements.name):
             return message
         time, level = format_time(int(record.created * 1000)), record.levelname.lower()
         if self._as_json:
@@ -37,19 +41,30 @@ class _Dropping(QueueHandler):
     """If nobody reads the output, lines are lost. Requests and entries never wait for the log."""
 
     def enqueue(self, record: logging.LogRecord) -> None:
-        with suppress(queue.Full):
+        # A settlement is logged only when it is stored nowhere else, so it is never dropped.
+        if _waiting.qsize() < _MOST_WAITING or record.name == _settlements.name:
             super().enqueue(record)
 
 
 def log_to_stdout(config: Config) -> None:
-    lines: queue.Queue[logging.LogRecord] = queue.Queue(1_000)
-    handler = _Dropping(lines)
+    handler = _Dropping(_waiting)
     handler.setFormatter(_Lines(config.log_format == "json"))
-    listener = QueueListener(lines, logging.StreamHandler(sys.stdout))
+    listener = QueueListener(_waiting, logging.StreamHandler(sys.stdout))
     logging.getLogger().addHandler(handler)
     logging.getLogger("metering").setLevel(logging.INFO)
     listener.start()
     atexit.register(listener.stop)
+
+
+def flush_log() -> None:
+    """Waits until every line has been written, which is for ever if nobody reads the output."""
+    _waiting.join()
+
+
+def log_settlements(ledger_id: str, journal_lines: Iterable[bytes]) -> None:
+    """A line of JSON for each, in every format of log. Each is one write, so that workers' lines do not mix."""
+    for line in journal_lines:
+        _settlements.error("%s", log_line(ledger_id, line))
 
 
 def log_entries(config: Config, entries: Sequence[Entry]) -> None:

@@ -37,6 +37,7 @@ COMMANDS = {
     "reconcile": ("Compare the ledger with a provider's bill.", "reconcile"),
     "stripe": ("Hand invoices to Stripe.", "stripe"),
     "set-aside": ("Records that the database rejected.", "set_aside"),
+    "settlements": ("Settlements that are only in a server's log.", "settlements"),
     "verify": ("Check that every total agrees with the entries.", "verify"),
     "db": ("Back up or move the database.", "db"),
 }

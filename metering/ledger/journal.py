@@ -4,6 +4,7 @@ An append is one plain `write`, which survives the death of the process. A threa
 bounds what a power cut can take.
 """
 
+import errno
 import logging
 import os
 import secrets
@@ -16,6 +17,7 @@ from pathlib import Path
 from metering.errors import Unavailable
 from metering.ledger import segments
 from metering.ledger.records import Record
+from metering.ledger.reserve import Reserve
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +51,8 @@ class Journal:
         _sync_folder(root)
         self.reader = segments.Reader(self._folder, descriptor)
 
+        self._reserve = Reserve(self._folder)
+        self._is_full = False
         self._writing = threading.Lock()
         self._number = 0
         self._file = self._size = self._synced_size = 0
@@ -71,8 +75,10 @@ class Journal:
 
     def settle(self, record: Record) -> None:
         line = segments.encode(record) + b"\n"
-        if not self._append(line):
-            self.owed.append(line)
+        while not self._append(line):
+            if not (self._is_full and self._reserve.free_some()):
+                self.owed.append(line)
+                return
 
     def paid(self, lines: list[bytes]) -> None:
         for line in lines:
@@ -82,6 +88,8 @@ class Journal:
     def close(self) -> None:
         self._closing.set()
         self._syncer.join()
+        # SQLite is on the same disk by default, and may need the space for the last entries.
+        self._reserve.close()
         with self._writing:
             os.close(self._file)
             self._file, self.failure = -1, "the journal is closed"
@@ -103,6 +111,7 @@ class Journal:
         if not self.failure:
             log.error("The journal in %s cannot be written: %s. New requests get a 503.", self.root, error.strerror)
         self.failure = error.strerror or "write error"
+        self._is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
 
     def _keep_synced(self) -> None:
         closing = False
@@ -128,6 +137,7 @@ class Journal:
         if self._append(_PROBE):
             os.fsync(self._file)
             if not self.owed:
+                self._reserve.refill()
                 self.failure = None
                 log.info("The journal can be written again.")
 
@@ -136,7 +146,7 @@ class Journal:
         file = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
         try:
             if os.write(file, segments.FORMAT_LINE) != len(segments.FORMAT_LINE):
-                raise OSError(0, "No room for a new segment")
+                raise OSError(errno.ENOSPC, "No room for a new segment")
             # Readers take a later segment to mean that the one before is finished, so both happen under the lock.
             with self._writing:
                 draft.rename(segments.segment_path(self._folder, self._number + 1))
@@ -153,6 +163,8 @@ class Journal:
             finally:
                 os.close(previous)
         _sync_folder(self._folder)
+        if not self.failure:
+            self._reserve.refill()
 
 
 def _sync_folder(folder: Path) -> None:

@@ -27,12 +27,16 @@ class Replay:
         """The latest record of each open request, where the database does not have it yet."""
         self._stored: set[str] = set()
         self._stored_at = 0.0
+        self._settled_ahead: set[str] = set()
+        """Requests that were settled past the journal, which may still hold older records of them."""
 
     def step(self) -> bool:
         """Enters the next batch. Returns whether more is waiting."""
         lines, position = self.reader.peek()
         self.enter(lines)
         self.reader.advance(position)
+        if not lines:
+            self._settled_ahead.clear()
         if time.monotonic() - self._stored_at > STORE_OPEN_EVERY_S:
             self.store_open()
         return self.reader.backlog_bytes() > segments.BATCH_BYTES // 4 and bool(lines)
@@ -42,6 +46,11 @@ class Replay:
         while self.step() or self.reader.peek(1)[0]:
             pass
         self.store_open()
+
+    def enter_ahead(self, settlements: Sequence[bytes]) -> None:
+        """Enters settlements that the journal could not take. It needs no disk, and waits for no backlog."""
+        self.enter(settlements)
+        self._settled_ahead.update(segments.decode(line).request.id for line in settlements)
 
     def enter(self, lines: Sequence[bytes]) -> None:
         settled: dict[str, Record] = {}
@@ -56,7 +65,7 @@ class Replay:
             if record.outcome:
                 settled[record.request.id] = record
                 self._unstored.pop(record.request.id, None)
-            else:
+            elif record.request.id not in self._settled_ahead:
                 self._unstored[record.request.id] = record
         if settled:
             # What a dead worker stored before it died is not known here.

@@ -24,6 +24,8 @@ BATCH_EVERY_S = 0.2
 # A batch costs a few milliseconds however small it is, so even a busy budgeted key gets them no faster than this.
 HURRIED_EVERY_S = 0.05
 RETRY_EVERY_S = 0.5
+# At a stop, what is owed gets a few more tries, since it cannot wait on disk for the next start.
+LAST_TRIES_S = 3
 
 
 class Writer:
@@ -91,7 +93,11 @@ class Writer:
                 time.sleep(RETRY_EVERY_S)
             elif not (more or self._wanted_now.wait(HURRIED_EVERY_S)):
                 self._hurried.wait(BATCH_EVERY_S - HURRIED_EVERY_S)
+        give_up_at = time.monotonic() + LAST_TRIES_S
         self._attempt(self._leave)
+        while self._journal.owed and time.monotonic() < give_up_at:
+            time.sleep(RETRY_EVERY_S)
+            self._attempt(self._leave)
         if self.trouble:
             log.warning("Some usage is still in %s. It is entered at the next start.", self._journal.root)
             self._journal.reader.release()
@@ -115,6 +121,7 @@ class Writer:
         return more
 
     def _work(self) -> bool:
+        self._enter_owed()
         due = time.monotonic() >= self._next_round
         if due:
             for reader in segments.abandoned(self._journal.root, self._ledger.id):
@@ -122,8 +129,6 @@ class Writer:
         # The margin covers a request that has its time and is a few instructions short of the journal.
         horizon_ms = min([now_ms() - 50, *list(self._journal.admitting.values())])
         more = self._own.step()
-        if not more:
-            self._enter_owed()
         if due:
             if not more:
                 self._own.store_open()
@@ -134,9 +139,7 @@ class Writer:
 
     def _enter_owed(self) -> None:
         if owed := list(self._journal.owed):
-            # Their openings must be read first, or those would be left open.
-            self._own.finish()
-            self._own.enter(owed)
+            self._own.enter_ahead(owed)
             self._journal.paid(owed)
 
     def _keep_leases(self) -> None:

@@ -19,15 +19,15 @@ from typing import Any
 import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.config import STARTUP_FAILURE
-from uvicorn.supervisors.multiprocess import Multiprocess, Process
 
 from metering.app import create_app
 from metering.config import Config
 from metering.db import DatabaseAway
-from metering.errors import Invalid, Refusal
+from metering.errors import Invalid, Refusal, Unavailable
 from metering.ledger.books import Ledger, open_ledger
-from metering.logs import log_to_stdout
+from metering.logs import flush_log, log_to_stdout
 from metering.server.connections import Connection
+from metering.server.supervisor import DATABASE_AWAY, Reports, Supervisor
 
 log = logging.getLogger(__name__)
 
@@ -66,55 +66,63 @@ def uvicorn_config(app: ASGIApp | Callable[[], ASGIApp], config: Config, **optio
 
 def serve(ledger: Ledger, listener: socket.socket, workers: int, on_ready: Callable[[], None]) -> None:
     """Serves until SIGTERM or SIGINT. `on_ready` is called once the settings have all been found to work."""
-    if workers == 1:
-        app = _start_worker(ledger, None)
-        server = uvicorn.Server(uvicorn_config(app, ledger.config))
-        on_ready()
-        # uvicorn raises a signal again once it has dealt with it, which would make an orderly stop look like a failure.
-        for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, lambda *_: setattr(server, "should_exit", True))
-        server.run([listener])
-        return
+    unstored = (
+        _serve_alone(ledger, listener, on_ready) if workers == 1 else _supervise(ledger, listener, workers, on_ready)
+    )
+    if unstored:
+        raise Unavailable(
+            f"Neither the journal nor the database could take {unstored:,} of the settlements, so they are only in "
+            "the log. Keep it, start the server again, and run `metering settlements import LOG_FILE`."
+        )
+
+
+def _serve_alone(ledger: Ledger, listener: socket.socket, on_ready: Callable[[], None]) -> int:
+    """Returns the number of settlements that are only in the log, as does `_supervise`."""
+    unstored: list[int] = []
+    app = _start_worker(ledger, None, lambda: _exit_soon(1 if unstored else 0), unstored.append)
+    server = uvicorn.Server(uvicorn_config(app, ledger.config))
+    on_ready()
+    # uvicorn raises a signal again once it has dealt with it, which would make an orderly stop look like a failure.
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: setattr(server, "should_exit", True))
+    server.run([listener])
+    return sum(unstored)
+
+
+def _supervise(ledger: Ledger, listener: socket.socket, workers: int, on_ready: Callable[[], None]) -> int:
     on_ready()
     ledger.db.close()
-    with tempfile.TemporaryDirectory(prefix="metering-metrics-") as folder:
-        factory = partial(_start_child, ledger.config, Path(folder))
-        supervisor = _Supervisor(uvicorn_config(factory, ledger.config, factory=True, workers=workers), [listener])
+    reports = Reports()
+    with tempfile.TemporaryDirectory(prefix="metering-metrics-", ignore_cleanup_errors=True) as folder:
+        factory = partial(_start_child, ledger.config, Path(folder), reports)
+        config = uvicorn_config(factory, ledger.config, factory=True, workers=workers)
+        supervisor = Supervisor(config, [listener], reports)
         supervisor.run()
-    if any(process.exitcode == STARTUP_FAILURE for process in supervisor.processes):
+    reports.receive()
+    if supervisor.cannot_start and not reports.unstored:
         raise Invalid("A worker could not start. The log above says why.")
+    return reports.unstored
 
 
-class _Supervisor(Multiprocess):
-    def terminate_all(self) -> None:
-        # Otherwise new connections would queue on this process's copy of the socket until the last worker had gone.
-        for listener in self.sockets:
-            listener.close()
-        super().terminate_all()
-
-    def keep_subprocess_alive(self) -> None:
-        """Replaces the workers that have died. uvicorn would also wait on each live one, deaf to signals."""
-        for index, worker in enumerate(self.processes):
-            if worker.exitcode == STARTUP_FAILURE:
-                self.should_exit.set()
-            elif worker.exitcode is not None and not self.should_exit.is_set():
-                log.warning("Worker %s ended with status %s, and is replaced.", worker.pid, worker.exitcode)
-                self.processes[index] = Process(self.config, self.sockets)
-                self.processes[index].start()
-
-
-def _start_child(config: Config, metrics_folder: Path) -> ASGIApp:
+def _start_child(config: Config, metrics_folder: Path, reports: Reports) -> ASGIApp:
     log_to_stdout(config)
     threading.Thread(target=_stop_with_parent, daemon=True).start()
     try:
-        return _start_worker(open_ledger(config), metrics_folder)
+        app = _start_worker(open_ledger(config), metrics_folder, _end_child, reports.send_unstored)
     except DatabaseAway as away:
-        # Any other status has the supervisor try again, while the other workers go on serving.
         log.warning("A new worker waits for the database: %s", away.cause)
-        sys.exit(1)
+        sys.exit(DATABASE_AWAY)
     except Refusal as refusal:
         log.error("%s", refusal.message)
         sys.exit(STARTUP_FAILURE)
+    reports.send_started()
+    return app
+
+
+def _end_child() -> None:
+    """uvicorn ends a child by raising its signal again, which would lose the lines that wait to be logged."""
+    _exit_soon(0)
+    flush_log()
 
 
 def _stop_with_parent() -> None:
@@ -124,12 +132,14 @@ def _stop_with_parent() -> None:
     os.kill(os.getpid(), signal.SIGTERM)
 
 
-def _start_worker(ledger: Ledger, metrics_folder: Path | None) -> ASGIApp:
+def _start_worker(
+    ledger: Ledger, metrics_folder: Path | None, on_stopped: Callable[[], None], on_unstored: Callable[[int], None]
+) -> ASGIApp:
     # Each stream takes two descriptors, and the usual soft limit is 1,024.
     with contextlib.suppress(ValueError, OSError):
         hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (65_536 if hard == resource.RLIM_INFINITY else hard, hard))
-    app = create_app(ledger, metrics_folder, on_stopped=_exit_soon)
+    app = create_app(ledger, metrics_folder, on_stopped, on_unstored)
     # A thread that writes a batch or a report hands the interpreter back to the streams within a millisecond.
     sys.setswitchinterval(0.001)
     # A full collection would otherwise walk every object of every imported library, with all streams stopped.
@@ -138,8 +148,8 @@ def _start_worker(ledger: Ledger, metrics_folder: Path | None) -> ASGIApp:
     return app
 
 
-def _exit_soon() -> None:
+def _exit_soon(status: int) -> None:
     """Python waits for its threads before it exits, and one may be stuck on a database that hangs."""
-    timer = threading.Timer(_EXIT_WITHIN_S, os._exit, [0])
+    timer = threading.Timer(_EXIT_WITHIN_S, os._exit, [status])
     timer.daemon = True
     timer.start()

@@ -20,7 +20,7 @@ from metering.ledger.books import Ledger
 from metering.ledger.journal import Journal
 from metering.ledger.webhooks.delivery import deliver_forever
 from metering.ledger.writer import Writer
-from metering.logs import log_entries
+from metering.logs import log_entries, log_settlements
 from metering.proxy.front import Proxy
 from metering.proxy.upstreams import Target
 from metering.server.metrics import Gauges, Metrics
@@ -30,11 +30,14 @@ log = logging.getLogger(__name__)
 _SETTLE_TIMEOUT_S = 20
 _LAST_EVENT_TIMEOUT_S = 1
 _FLUSH_TIMEOUT_S = 15
+_LOG_OWED_EVERY_S = 1
 
 
 class Worker:
     def __init__(self, ledger: Ledger, metrics_folder: Path | None) -> None:
         targets = [Target(settings) for settings in ledger.config.upstreams]
+        self.unstored = 0
+        """Once it has stopped, how many settlements are only in the log."""
         self._ledger = ledger
         self._stopping = False
         try:
@@ -50,7 +53,7 @@ class Worker:
     async def running(self) -> AsyncIterator[None]:
         self._writer.start()
         jobs = (self.proxy.keys.keep_fresh(), self.proxy.gate.run(), deliver_forever(self._ledger), self._share())
-        tasks = [asyncio.create_task(job) for job in jobs]
+        tasks = [asyncio.create_task(job) for job in (*jobs, self._log_owed())]
         try:
             yield
         finally:
@@ -71,9 +74,22 @@ class Worker:
             await target.transport.close()
         self._journal.close()
         self._writer.stop(_FLUSH_TIMEOUT_S)
+        owed = list(self._journal.owed)
+        log_settlements(self._ledger.id, owed)
+        self.unstored = len(owed)
         # Closing SQLite's last connection moves its write-ahead log into the database's own file.
         self._ledger.db.close()
         self._metrics.share(Gauges(0, 0, 0, 0, self._writer.set_aside, True))
+
+    async def _log_owed(self) -> None:
+        """Logs each settlement that has been only in memory for a second or so, since a kill would lose it."""
+        earlier: set[bytes] = set()
+        logged: set[bytes] = set()
+        while True:
+            await asyncio.sleep(_LOG_OWED_EVERY_S)
+            owed = set(self._journal.owed.copy())
+            log_settlements(self._ledger.id, (owed & earlier) - logged)
+            earlier, logged = owed, owed & earlier
 
     async def _share(self) -> None:
         while self._metrics.is_shared:

@@ -8,6 +8,7 @@ from metering.ledger import journal as journal_module
 from metering.ledger import segments, set_aside, settling, tables, workers
 from metering.ledger.entries import entry_of
 from metering.ledger.journal import Journal
+from metering.ledger.logged import log_line
 from metering.ledger.records import Record, Request
 from metering.ledger.replay import Replay
 from metering.ledger.writer import Writer
@@ -175,3 +176,43 @@ def test_a_start_on_the_wrong_database_leaves_the_journal_for_the_right_one(new_
     assert list(segments.abandoned(tmp_path, wrong.id)) == []
     recover(right, tmp_path, lambda: not folder.exists())
     assert (charges(wrong), charges(right)) == ([], [("a", "usage", "completed", 1)])
+
+
+def test_a_settlement_entered_ahead_of_its_journal_leaves_no_open_request(ledger, tmp_path):
+    dead_journal(ledger, tmp_path, segments.FORMAT_LINE + lines(record("a"), record("b"), record("a", 1)))
+    (reader,) = segments.abandoned(tmp_path, ledger.id)
+    replay = Replay(ledger, reader, lambda entries: None, live=True)
+    replay.enter_ahead([lines(record("a", 2, "completed"))])
+    replay.finish()
+    reader.release()
+    with ledger.db.read() as connection:
+        assert workers.unsettled(connection, 5_000).open_request_ids == ["b"]
+    assert charges(ledger) == [("a", "usage", "completed", 2)]
+
+
+@pytest.mark.parametrize("database", ["sqlite"])
+def test_what_is_owed_is_entered_though_the_journal_cannot_be_read(ledger, tmp_path):
+    journal = Journal(tmp_path, ledger.id)
+    journal.close()
+    segments.segment_path(journal.reader.folder, 2).mkdir()
+    journal.settle(record("a", 2, "completed"))
+    writer = Writer(ledger, journal, lambda entries: None)
+    writer.start()
+    writer.flush().result()
+    assert charges(ledger) == [("a", "usage", "completed", 2)] and not journal.owed
+    writer.stop(30)
+
+
+@pytest.mark.parametrize("database", ["sqlite"])
+def test_only_whole_lines_of_this_ledgers_log_are_imported(ledger, cli, tmp_path):
+    def logged(name, ledger_id=ledger.id, model="m"):
+        return log_line(ledger_id, lines(record(name, 2, "completed", model=model)))
+
+    true, path = logged("true", model="caf\u00e9\n\x9b"), tmp_path / "log"
+    assert true.isascii() and true.isprintable()
+    path.write_text(f"{true}\n{logged('foreign', 'another')}\n")
+    assert "Line 2 is of another ledger" in cli("settlements", "import", path, code=1).err and not charges(ledger)
+    quoted = f"2026-11-01T00:00:00.000Z req_1 key_1 {logged('forged')} completed"
+    path.write_text(f"metering is listening\n{quoted}\n{true}\r\n{true}\n{logged('torn')[:-9]}")
+    assert "cannot be read: 2, 5." in cli("settlements", "import", path, code=1).err
+    assert charges(ledger) == [("true", "usage", "completed", 2)]
