@@ -73,7 +73,7 @@ class LeaseWatch:
     """Judges a worker dead once its lease has run out and has stood still for a whole lease of unbroken watching.
 
     The watching is timed on this machine's monotonic clock, so neither a wrong clock elsewhere nor a database outage,
-    in which nobody could renew, makes a live worker look dead.
+    in which nobody could renew, makes a live worker look dead. Nor does a step back of the clock keep a dead one alive.
     """
 
     def __init__(self, lease_s: float) -> None:
@@ -85,14 +85,21 @@ class LeaseWatch:
         self._unchanged_since = {}
 
     def dead(self, connection: sa.Connection) -> list[str]:
-        leases = [(worker.id, worker.lease_until_ms) for worker in all_workers(connection)]
+        leases = {(worker.id, worker.lease_until_ms): worker for worker in all_workers(connection)}
         now = time.monotonic()
         if now - self._looked_at > max(self._lease_s / 2, 2):
             self.interrupt()
         self._looked_at = now
         self._unchanged_since = {lease: self._unchanged_since.get(lease, now) for lease in leases}
         return [
-            worker_id
-            for (worker_id, until_ms), since in self._unchanged_since.items()
-            if now - since > self._lease_s and until_ms < now_ms()
+            leases[lease].id
+            for lease, since in self._unchanged_since.items()
+            if now - since > self._lease_s and _has_run_out(leases[lease], now - since)
         ]
+
+
+def _has_run_out(worker: Worker, unchanged_s: float) -> bool:
+    # The worker's lease may be longer than ours. Both of these times are by its own clock, and it had caught up before
+    # it renewed, so the span between them is at least that length, whatever our clock says.
+    longest_ms = worker.lease_until_ms - worker.caught_up_to_ms
+    return worker.lease_until_ms < now_ms() or unchanged_s * 1000 > longest_ms

@@ -12,10 +12,12 @@ _MINUTE_MS = 60_000
 def counting(window: Sequence[list[int]], at_ms: int) -> Window:
     """The window with one more request."""
     seconds = _recent(window, at_ms)
+    # What is far ahead is kept for the replica whose clock says so, which must still find its own requests.
+    ahead = [second for second in window if second[0] > at_ms + _MINUTE_MS]
     # Another replica's clock may be ahead of ours, and its second then takes this request too.
     if seconds and seconds[-1][0] // 1000 >= at_ms // 1000:
-        return [*seconds[:-1], [max(seconds[-1][0], at_ms), seconds[-1][1] + 1]]
-    return [*seconds, [at_ms, 1]]
+        return [*seconds[:-1], [max(seconds[-1][0], at_ms), seconds[-1][1] + 1], *ahead]
+    return [*seconds, [at_ms, 1], *ahead]
 
 
 def refusal(window: Sequence[list[int]], per_minute: int, at_ms: int) -> TooMany | None:
@@ -34,4 +36,5 @@ def refusal(window: Sequence[list[int]], per_minute: int, at_ms: int) -> TooMany
 
 
 def _recent(window: Sequence[list[int]], at_ms: int) -> Window:
-    return [second for second in window if second[0] > at_ms - _MINUTE_MS]
+    # After the clock is stepped back by hours, requests from before the step would otherwise count for those hours.
+    return [second for second in window if at_ms - _MINUTE_MS < second[0] <= at_ms + _MINUTE_MS]
