@@ -80,6 +80,7 @@ class History:
 
     def first_month(self):
         self.clock.set(f"{CLOSED}-20T10:00:00Z")
+        self.api("POST", "/periods/2025-08/close")  # So that the invoice has a line of late usage.
         self.traffic("search")
         self.traffic("agent")
         everything = {"upstream": "mock", "protocol": "openai-chat", "service_tier": "flex", "end_user": "Zoë"}
@@ -87,18 +88,20 @@ class History:
             self.event("full", "search", f"{CLOSED}-10", **EVERY_COUNT, **everything, tags={"z": "é", "a": "1"}),
             self.event("listed", "search", f"{CLOSED}-11", model="gpt-4o", output_tokens=70_000, end_user="forgotten"),
             self.event("prepaid", "agent", f"{CLOSED}-12", output_tokens=1_000_000),
+            self.event("august", "agent", "2025-08-30", output_tokens=3_000),
+            self.event("unpriced", "search", f"{CLOSED}-13", model="home-made", output_tokens=500),
         )
         self.api("DELETE", "/end-users/forgotten")
         self.once("/adjustments", id="support", customer_id="acme", amount="25", cost="3", reason="Support")
-        self.wait_for_entries(12)
+        self.wait_for_entries(14)
         self.api("POST", f"/prices/{self.mistake['id']}/withdraw")
         self.api("POST", "/prices", model="m", currency="USD", output="10", **RATES, effective_from="2025-01-01")
         self.api("POST", "/rerate", **{"from": f"{CLOSED}-01", "to": f"{OPEN}-01"}, reason="The output rate was wrong")
 
     def month_end(self):
         self.clock.set(f"{OPEN}-02T09:00:00Z")
-        wait_for(lambda: not self.api("GET", f"/periods/{CLOSED}")["blockers"])
-        self.api("POST", f"/periods/{CLOSED}/close")
+        wait_for(lambda: [one["code"] for one in self.api("GET", f"/periods/{CLOSED}")["blockers"]] == ["unpriced"])
+        self.api("POST", f"/periods/{CLOSED}/close", force=True)
         self.api("POST", f"/periods/{CLOSED}/invoices")
         (invoice,) = self.api("GET", "/invoices?customer_id=acme")["data"]
         self.once(f"/invoices/{invoice['number']}/credit-notes", id="outage", amount="4", reason="An outage")
