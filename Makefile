@@ -31,8 +31,10 @@ test-real-model: .venv/.dev .venv-model/.ready
 validate-focus: .venv/.dev .venv-focus/.ready
 	$(BIN)/python scripts/validate_focus.py --validator .venv-focus/bin/focus-validator
 
-bench: .venv/.dev .venv-litellm/.ready
-	$(BIN)/python -m benchmarks.proxy --litellm .venv-litellm/bin/litellm
+# With LITELLM=no, LiteLLM is neither installed nor measured.
+WITH_LITELLM := $(filter-out no,$(or $(LITELLM),yes))
+bench: .venv/.dev $(if $(WITH_LITELLM),.venv-litellm/.ready)
+	$(BIN)/python -m benchmarks.proxy $(if $(WITH_LITELLM),--litellm .venv-litellm/bin/litellm) $(ARGS)
 
 bench-streams bench-ledger bench-reports: bench-%: .venv/.dev
 	$(BIN)/python -m benchmarks.$* $(ARGS)

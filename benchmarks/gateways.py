@@ -3,6 +3,7 @@
 import contextlib
 import os
 import resource
+import secrets
 import shutil
 import signal
 import socket
@@ -17,6 +18,7 @@ import psutil
 from metering.config import Config
 from metering.ledger.books import open_ledger
 from tests.support.service import Process
+from tests.support.shells import Api
 from tests.support.sockets import free_port, wait_for
 
 NGINX = """
@@ -41,11 +43,12 @@ model_list:
 litellm_settings: {{telemetry: false}}
 general_settings: {{master_key: {key}}}
 """
+METERING = 'upstreams = [{{ name = "endpoint", base_url = "http://127.0.0.1:{upstream}/v1", provider = "openai" }}]'
 
 
 class Gateway:
     def __init__(self, name, port, pid, key="sk-benchmark-key"):
-        self.name, self.port, self.key = name, port, key
+        self.name, self.port, self.pid, self.key = name, port, pid, key
         self.answered = 0
         self._process = psutil.Process(pid)
 
@@ -77,6 +80,23 @@ class Metering(Gateway):
     def check_ledger(self, timeout_s=30):
         wait_for(lambda: self.entered() == self.answered, timeout_s)
         print(f"The ledger holds all {self.answered:,} requests that were sent.", flush=True)
+
+
+class Checkout(Gateway):
+    """As `Metering`, but run from the files in `source`. It makes its own ledger, whose schema may be an older one."""
+
+    def __init__(self, stack, upstream, name, source):
+        folder, port, token = temporary_folder(stack), free_port(), secrets.token_hex()
+        (folder / "metering.toml").write_text(METERING.format(upstream=upstream.port))
+        env = {name: value for name, value in os.environ.items() if not name.startswith("METERING_")}
+        env |= {"PYTHONPATH": str(source), "METERING_ADMIN_TOKEN": token}
+        command = [sys.executable, "-m", "metering", "serve", "--port", str(port)]
+        pid = _start(stack, name, port, command, cwd=folder, env=env).pid
+        self._api = Api(None, f"http://127.0.0.1:{port}", token, stack)
+        super().__init__(name, port, pid, self._api.made("/keys", name="benchmark")["secret"])
+
+    def wait_for_ledger(self):
+        wait_for(lambda: self._api.get("/usage").json()["total"]["requests"] == self.answered)
 
 
 def temporary_folder(stack):

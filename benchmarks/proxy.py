@@ -1,55 +1,28 @@
-"""The proxy's cost beside nginx and LiteLLM, one worker each, in one run: `make bench`."""
+"""The proxy's cost beside nginx and LiteLLM, and against the release, with one worker each: `make bench`."""
 
 import argparse
-import asyncio
 import contextlib
 from statistics import median
 
 import uvloop
 
-from benchmarks import gateways
-from benchmarks.load import drive, request
+from benchmarks import against, gateways
+from benchmarks.measures import ADDED_LATENCY, LATENCY, MEASURES, MEMORY, warm_up
+from scripts.commits import RELEASE, unpack
 
 ROUNDS = 3
 
 
-async def cpu_ms(gateway, request, clients, **how):
-    before = gateway.cpu_s()
-    answers = await drive(gateway, request, clients, **how)
-    await asyncio.sleep(0.5)  # Whatever a gateway does after the answer, such as writing its ledger, counts too.
-    return (gateway.cpu_s() - before) * 1000 / len(answers)
-
-
-async def first_piece_ms(gateway, request):
-    return median(times[0] for times in await drive(gateway, request, 1, seconds=2)) * 1000
-
-
-async def measure(gateway):
-    key = gateway.key
-    return {
-        "CPU, plain request (ms)": await cpu_ms(gateway, request(key), 16, seconds=4),
-        "CPU, 100-chunk stream, 100 at once (ms)": await cpu_ms(
-            gateway, request(key, chunks=100), 100, seconds=6, spread_s=2
-        ),
-        "Latency, idle (ms)": await first_piece_ms(gateway, request(key)),
-        "First token, 430 kB prompt (ms)": await first_piece_ms(gateway, request(key, chunks=2, prompt_bytes=430_000)),
-    }
-
-
-async def compare(everyone):
+async def compare(everyone, scale):
     rounds = {gateway.name: [] for gateway in everyone}
     for gateway in everyone:
-        await drive(gateway, request(gateway.key), 4, each=20)
-        await drive(gateway, request(gateway.key, chunks=5), 4, each=2)
+        await warm_up(gateway)
     for _ in range(ROUNDS):
         for gateway in everyone:
-            rounds[gateway.name].append(await measure(gateway))
-    rows = {
-        row: {name: median(one[row] for one in runs) for name, runs in rounds.items()} for row in rounds["direct"][0]
-    }
-    latency = rows["Latency, idle (ms)"]
-    rows["Added latency, idle (ms)"] = {name: figure - latency["direct"] for name, figure in latency.items()}
-    rows["Memory after the run (MB)"] = {gateway.name: gateway.memory_mb() for gateway in everyone}
+            rounds[gateway.name].append({row: await measure(gateway, scale) for row, measure in MEASURES.items()})
+    rows = {row: {name: median(one[row] for one in runs) for name, runs in rounds.items()} for row in MEASURES}
+    rows[ADDED_LATENCY] = {name: figure - rows[LATENCY]["direct"] for name, figure in rows[LATENCY].items()}
+    rows[MEMORY] = {gateway.name: gateway.memory_mb() for gateway in everyone}
     return rows
 
 
@@ -69,20 +42,35 @@ def show(rows):
         )
 
 
+def beside_others(direct, litellm, scale):
+    with contextlib.ExitStack() as stack:
+        others = [direct, gateways.nginx(stack, direct)]
+        if litellm:
+            others.append(gateways.litellm(stack, direct, litellm))
+        ours = gateways.Metering(stack, direct)
+        show(uvloop.run(compare([*others, ours], scale)))
+        ours.check_ledger()
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--litellm", metavar="PROGRAM", help="LiteLLM's executable, in a virtual environment of its own"
-    )
+    add = parser.add_argument
+    add("--litellm", metavar="PROGRAM", help="LiteLLM's executable, in a virtual environment of its own")
+    add("--against", metavar="COMMIT", default=RELEASE, help=f"what the working tree is compared with ({RELEASE})")
+    add("--rounds", type=int, default=8, help="of the comparison with that commit (8)")
+    add("--only", choices=["others", "commit"], help="make one of the two comparisons")
+    add("--scale", type=float, default=1, help="a factor for the duration of each measurement (1)")
     options = parser.parse_args()
+    if options.rounds < 2 or options.scale <= 0:
+        parser.error("--rounds must be at least 2, and --scale above 0")
     with contextlib.ExitStack() as stack:
+        # Unpacked first, so that a commit that is missing is known at once.
+        source = options.only != "others" and unpack(options.against, gateways.temporary_folder(stack))
         direct = gateways.endpoint(stack)
-        others = [direct, gateways.nginx(stack, direct)]
-        if options.litellm:
-            others.append(gateways.litellm(stack, direct, options.litellm))
-        ours = gateways.Metering(stack, direct)
-        show(uvloop.run(compare([*others, ours])))
-        ours.check_ledger()
+        if options.only != "commit":
+            beside_others(direct, options.litellm, options.scale)
+        if source:
+            against.compare(direct, options.against, source, options.rounds, options.scale)
 
 
 if __name__ == "__main__":
