@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from metering.accounts.keys import NewKey, create_key
 from metering.ledger.books import open_ledger
 from metering.ledger.entries import Entry
+from metering.ledger.refusals import Refused, add_batch
 from metering.ledger.workers import renew_lease
 from metering.schema import metadata
 from metering.verify.run import verify
@@ -31,6 +32,8 @@ def contents(ledger):
 def test_a_copy_in_postgresql_has_every_row_and_carries_on(ledger, api, cli, api_for, postgres):
     acme = seed(api)["acme"]
     api.made("/adjustments", customer_id="acme", amount="123456789012.123456789", reason="Tab\t, line\n, \\N and 日本")
+    with ledger.db.write() as connection:
+        add_batch(connection, "worker", 1, {(0, Refused("", 401, "invalid_api_key", None)): 2})
     url = postgres.create_database()
     assert {"table": "customers", "rows": 3} in cli.json("db", "copy", url)
     with opened(ledger, url) as copy:

@@ -1,4 +1,4 @@
-"""The endpoint for usage reports."""
+"""Endpoints for reports of usage and of refusals."""
 
 from typing import Annotated, Literal
 
@@ -8,9 +8,10 @@ from starlette.responses import Response
 
 from metering.api.downloads import download
 from metering.api.entries import filters_of
-from metering.api.routing import Call, Endpoints
+from metering.api.routing import Call, Endpoints, Page, Paging
 from metering.ledger.rollups.calendar import Bucket
 from metering.reports.query import FilterQuery
+from metering.reports.refusals import RefusalCount, cursor_of, list_refusals
 from metering.reports.usage import GROUPS, parse_group_by, usage_report
 from metering.reports.usage_views import usage_csv, usage_json
 from metering.spreadsheet import CONTENT_TYPE
@@ -67,3 +68,19 @@ def get_usage(call: Call, query: UsageQuery) -> UsageAnswer | Response:
     if len(report.rows) <= _SMALL_ROWS:
         return Response(b"".join(pieces), media_type="application/json")
     return download(pieces, "application/json")
+
+
+class RefusalQuery(Paging, frozen=True):
+    start: Annotated[str, Meta(description="A date or a time. Its hour is included.")] | None = msgspec.field(
+        default=None, name="from"
+    )
+    to: Annotated[str, Meta(description="A date or a time, not included.")] | None = None
+    customer_id: str | None = None
+    key_id: str | None = None
+
+
+@endpoints.get("/refusals", "any")
+def get_refusals(call: Call, query: RefusalQuery) -> Page[RefusalCount]:
+    """Count the requests that the proxy refused, by hour, key, status and code."""
+    wanted = FilterQuery(start=query.start, to=query.to, customer_id=query.customer_id, key_id=query.key_id)
+    return query.page(list_refusals(call.ledger, filters_of(call, wanted), query.limit + 1, query.cursor), cursor_of)

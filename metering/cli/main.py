@@ -24,6 +24,7 @@ COMMANDS = {
     "exchange-rates": ("Rates for costs in other currencies.", "exchange_rates"),
     "rerate": ("Price past requests again.", "rerate"),
     "usage": ("Report usage.", "usage"),
+    "refusals": ("Report refused requests.", "refusals"),
     "entries": ("The ledger's entries.", "entries", "entry"),
     "events": ("Usage that did not pass the proxy.", "events"),
     "adjustments": ("Fees, goodwill and true-ups.", "adjustments"),

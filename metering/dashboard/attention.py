@@ -11,8 +11,9 @@ from metering.ledger import workers
 from metering.ledger.limits.balances import balance_of
 from metering.ledger.limits.budgets import list_budgets
 from metering.ledger.rollups.figures import ESTIMATED_SOURCES
+from metering.reports.refusals import total_refusals
 from metering.reports.usage import usage_report
-from metering.times import now_ms
+from metering.times import DAY_MS, now_ms
 
 NEAR_LIMIT_PERCENT = 80
 # A busy worker always has a moment's records on their way.
@@ -22,10 +23,16 @@ _MOST_OF_A_KIND = 3
 
 
 def needs_attention(visit: Visit, selection: Selection) -> Iterator[Item]:
-    found = [*_usage(visit, selection), *_budgets(visit, selection), *_credit(visit, selection)]
+    found = [item for look in (_usage, _refusals, _budgets, _credit) for item in look(visit, selection)]
     if visit.principal.is_among("unbound"):
         found += _ledger(visit)
     yield from sorted(found, key=lambda item: ("bad", "warn", "info").index(item.tone))
+
+
+def refusals_url(selection: Selection) -> str:
+    """Without the filters that only an entry can match."""
+    names = ("model", "upstream", "outcome", "usage_source", "kind", "flag", "end_user", "request_id", "tag")
+    return selection.url("refusals", invoice_line=None, **dict.fromkeys(names))
 
 
 def _usage(visit: Visit, selection: Selection) -> Iterator[Item]:
@@ -46,6 +53,20 @@ def _usage(visit: Visit, selection: Selection) -> Iterator[Item]:
         text = f"{wording.percent(left, total.requests)} of requests, billed for what was produced."
         link = Link("See them", selection.url("requests", outcome="client_disconnected"))
         yield Item(wording.counted(left, "disconnect"), text, "info", link)
+
+
+def _refusals(visit: Visit, selection: Selection) -> Iterator[Item]:
+    totals, link = total_refusals(visit.ledger, selection.filters), Link("See them", refusals_url(selection))
+    if known := [total for total in totals if total.key_id]:
+        most = known[0]
+        owner = f"{visit.name_of('key_id', most.key_id)} ({visit.name_of('customer_id', most.customer_id)})"
+        text = f"{owner} had {wording.count(most.count)} with {most.status} {most.code}."
+        is_recent = any(now_ms() - total.last_hour_ms < DAY_MS for total in known)
+        title = wording.counted(sum(total.count for total in known), "refused request")
+        yield Item(title, text, "bad" if is_recent else "info", link)
+    # Any server on the internet gets some of these.
+    if unknown := sum(total.count for total in totals if not total.key_id):
+        yield Item(f"{wording.counted(unknown, 'request')} with no known key", "They were refused.", "info", link)
 
 
 def _budgets(visit: Visit, selection: Selection) -> Iterator[Item]:

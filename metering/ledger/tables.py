@@ -119,3 +119,24 @@ set_aside = sa.Table(
     sa.Column("reason", sa.Text, nullable=False),
     sa.Column("record", sa.LargeBinary, nullable=False),
 )
+
+refusals = sa.Table(
+    "refusals",
+    metadata,
+    sa.Column("hour_ms", sa.BigInteger, primary_key=True, autoincrement=False),
+    # Empty where the key is not known, since a primary key cannot hold a null.
+    sa.Column("key_id", sa.Text, primary_key=True),
+    sa.Column("status", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("code", sa.Text, primary_key=True),
+    sa.Column("customer_id", sa.Text),
+    sa.Column("requests", sa.BigInteger, nullable=False),
+    sa.Index(None, "customer_id", "hour_ms"),
+)
+
+refusal_batches = sa.Table(
+    "refusal_batches",
+    metadata,
+    sa.Column("worker_id", sa.Text, primary_key=True),
+    sa.Column("last_number", sa.BigInteger, nullable=False),
+)
+"""The last batch that each worker added to `refusals`, so that one whose commit went unanswered is not added again."""

@@ -20,6 +20,7 @@ from metering.ledger.records import Record
 FIRST_TOKEN_BUCKETS_MS = (25, 50, 100, 250, 500, 1_000, 2_500, 5_000, 10_000, 30_000, 60_000)
 TOKEN_TYPES = ("uncached_input", "cache_read", "cache_write", "output")
 _STALE_AFTER_S = 5
+_REFUSED = "refused "
 
 
 class Gauges(msgspec.Struct, frozen=True):
@@ -55,6 +56,9 @@ class Metrics:
             counts[f"bucket {bisect.bisect_left(FIRST_TOKEN_BUCKETS_MS, record.first_token_ms)}"] += 1
             counts["first_token_ms"] += record.first_token_ms
 
+    def count_refusal(self, code: str) -> None:
+        self._counts[_REFUSED + code] += 1
+
     def share(self, gauges: Gauges) -> Snapshot:
         snapshot = Snapshot(time.time(), dict(self._counts), gauges)
         if self._file:
@@ -89,6 +93,10 @@ class _Sum(Collector):
             for value in values:
                 family.add_metric([value], counts[value])
             yield family
+        family = CounterMetricFamily("metering_refusals", "Requests refused before forwarding.", labels=["code"])
+        for name in sorted(name for name in counts if name.startswith(_REFUSED)):
+            family.add_metric([name.removeprefix(_REFUSED)], counts[name])
+        yield family
         bounds = [*(str(bound / 1000) for bound in FIRST_TOKEN_BUCKETS_MS), "+Inf"]
         totals = accumulate(counts[f"bucket {index}"] for index in range(len(bounds)))
         yield HistogramMetricFamily(

@@ -13,24 +13,28 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
+from metering.accounts.keys import Key
 from metering.api.answers import refuse
 from metering.api.app import demand
 from metering.errors import Invalid, Refusal
 from metering.ledger.books import Ledger
 from metering.ledger.journal import Journal
+from metering.ledger.refusals import RefusalCounter, Refused
 from metering.ledger.webhooks.delivery import deliver_forever
 from metering.ledger.writer import Writer
 from metering.logs import log_entries, log_settlements
 from metering.proxy.front import Proxy
 from metering.proxy.upstreams import Target
 from metering.server.metrics import Gauges, Metrics
+from metering.server.refusal_log import RefusalLog
 
 log = logging.getLogger(__name__)
 
 _SETTLE_TIMEOUT_S = 20
 _LAST_EVENT_TIMEOUT_S = 1
 _FLUSH_TIMEOUT_S = 15
-_LOG_OWED_EVERY_S = 1
+_REFUSALS_TIMEOUT_S = 2
+_LOG_EVERY_S = 1
 
 
 class Worker:
@@ -46,14 +50,17 @@ class Worker:
             raise Invalid(f"data_dir: cannot start a journal in {ledger.config.data_dir}: {error.strerror}.") from None
         self._writer = Writer(ledger, self._journal, partial(log_entries, ledger.config))
         self._metrics = Metrics(self._journal.worker_id, metrics_folder)
-        self.proxy = Proxy(ledger, targets, self._journal, self._writer, self._metrics.count)
+        self._refusals = RefusalCounter(ledger, self._journal.worker_id)
+        self._refusal_log = RefusalLog()
+        self.proxy = Proxy(ledger, targets, self._journal, self._writer, self._metrics.count, self._count_refusal)
         self.routes = [Route("/healthz", self._alive), Route("/readyz", self._ready), Route("/metrics", self._scrape)]
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         self._writer.start()
+        self._refusals.start()
         jobs = (self.proxy.keys.keep_fresh(), self.proxy.gate.run(), deliver_forever(self._ledger), self._share())
-        tasks = [asyncio.create_task(job) for job in (*jobs, self._log_owed())]
+        tasks = [asyncio.create_task(job) for job in (*jobs, self._log_owed(), self._log_refusals())]
         try:
             yield
         finally:
@@ -77,16 +84,30 @@ class Worker:
         owed = list(self._journal.owed)
         log_settlements(self._ledger.id, owed)
         self.unstored = len(owed)
+        self._refusal_log.write_rest()
+        self._refusals.stop(_REFUSALS_TIMEOUT_S)
         # Closing SQLite's last connection moves its write-ahead log into the database's own file.
         self._ledger.db.close()
         self._metrics.share(Gauges(0, 0, 0, 0, self._writer.set_aside, True))
+
+    def _count_refusal(self, key: Key | None, refusal: Refusal) -> None:
+        key_id, customer_id = (key.id, key.customer_id) if key else ("", None)
+        refused = Refused(key_id, refusal.status, refusal.code, customer_id)
+        self._refusals.count(refused)
+        self._refusal_log.count(refused)
+        self._metrics.count_refusal(refusal.code)
+
+    async def _log_refusals(self) -> None:
+        while True:
+            await asyncio.sleep(_LOG_EVERY_S)
+            self._refusal_log.write_due(time.monotonic())
 
     async def _log_owed(self) -> None:
         """Logs each settlement that has been only in memory for a second or so, since a kill would lose it."""
         earlier: set[bytes] = set()
         logged: set[bytes] = set()
         while True:
-            await asyncio.sleep(_LOG_OWED_EVERY_S)
+            await asyncio.sleep(_LOG_EVERY_S)
             owed = set(self._journal.owed.copy())
             log_settlements(self._ledger.id, (owed & earlier) - logged)
             earlier, logged = owed, owed & earlier

@@ -41,7 +41,7 @@ def tour(api):
     for path in ["/customers/acme", f"/keys/{acme.key}", f"/budgets/{acme.budget}", webhook]:
         api.get(path)
         api.patch(path, json={})
-    lists = "customers keys tokens prices exchange-rates entries budgets webhooks periods invoices"
+    lists = "customers keys tokens prices exchange-rates entries refusals budgets webhooks periods invoices"
     for path in [
         *lists.split(),
         *(f"customers/acme/{part}" for part in ["credits", "balance", "roll-forward", "draft-invoice"]),

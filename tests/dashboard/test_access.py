@@ -12,7 +12,7 @@ sqlite_only = pytest.mark.parametrize("database", ["sqlite"])
 
 # Each role may see its own pages and those of the roles before it.
 PAGES = {
-    "key": ["", "/usage", "/requests", "/requests/{id}", "/keys/{id}", "/budgets"],
+    "key": ["", "/usage", "/requests", "/requests/{id}", "/refusals", "/keys/{id}", "/budgets"],
     "bound": [
         *("/customers", "/customers/{id}", "/keys", "/invoices", "/invoices/{number}", "/invoices/{number}/pdf"),
         *("/customers/{id}/drafts/{month}", "/customers/{id}/drafts/{month}/pdf"),
@@ -112,7 +112,7 @@ def test_naming_another_customers_things_shows_nothing_of_them(api, site, role):
     for screen in all_screens():
         if "{id}" in screen.path or "{number}" in screen.path:
             assert visitor.page(filled(screen.path, other)).status_code in (403, 404), screen.path
-    for page in ("", "/usage", "/requests"):
+    for page in ("", "/usage", "/requests", "/refusals"):
         for query in ("customer_id=globex", f"key_id={other.key}", f"invoice_line={other.line}"):
             assert "globex" not in visitor.page(f"{page}?period={MONTH}&{query}").text
     assert visitor.table(f"/requests?request_id={other.request}", "entries") == []

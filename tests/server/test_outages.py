@@ -31,6 +31,10 @@ def database():
     return "sqlite"
 
 
+def refusals(server):
+    return {(row["key_id"], row["status"], row["count"]) for row in server.api.get("/refusals").json().get("data", [])}
+
+
 def health(server):
     return server.http.get("/readyz").json()
 
@@ -60,6 +64,7 @@ def test_known_keys_are_served_through_an_outage_and_the_backlog_drains(server, 
     # Nobody could renew a lease during the outage, so nobody is taken for dead because of it.
     assert {(entry.kind, entry.amount) for entry in server.entries(21)} == {("usage", "0.003000000")}
     wait_for(lambda: health(server)["backlog_bytes"] == 0)
+    wait_for(lambda: refusals(server) == {(None, 503, 1), (other_key["id"], 503, 1)})
 
 
 def test_a_server_stopped_during_an_outage_exits_and_the_next_start_makes_good(server, own_cluster):

@@ -1,12 +1,14 @@
-"""The entries behind a figure, newest first."""
+"""The entries behind a figure, and the refused requests, which have none."""
 
 from typing import get_args
 
+from msgspec.structs import replace
 from starlette.responses import Response
 
 from metering.api.downloads import download
 from metering.api.routing import Paging
 from metering.dashboard import wording
+from metering.dashboard.attention import refusals_url
 from metering.dashboard.blocks import Cell, Field, Link, Page, Stat, Stats, Table, Tone
 from metering.dashboard.routing import screen
 from metering.dashboard.selection import Selection
@@ -16,6 +18,7 @@ from metering.ledger.rollups.figures import ESTIMATED_SOURCES, figures_of
 from metering.money import format_nanos
 from metering.reports.exports import export_entries
 from metering.reports.listing import list_entries
+from metering.reports.refusals import total_refusals
 from metering.reports.usage import usage_report
 from metering.spreadsheet import CONTENT_TYPE, Verbatim
 from metering.times import format_time
@@ -50,7 +53,8 @@ def requests(visit: Visit) -> Page | Response:
         Stat("Revenue" if costs else "Spending", visit.money(total.amount_nanos)),
     ]
     table = entry_table(visit, "Entries, last entered first", page.entries, links)
-    return Page("Requests", [search, Stats(stats), table], selection.describe())
+    refused = Link("Refusals", refusals_url(selection))
+    return Page("Requests", [search, Stats(stats), table], selection.describe(), [refused])
 
 
 def entry_table(visit: Visit, title: str, entries: list[Entry], links: list[Link]) -> Table:
@@ -91,3 +95,30 @@ def _figure(visit: Visit, entry: Entry, nanos: int | None) -> Cell:
     return Cell(
         wording.fine_money(nanos, visit.currency), url("requests", entry.id), Verbatim(format_nanos(nanos)), note
     )
+
+
+@screen("/refusals", "any")
+def refusals(visit: Visit) -> Page:
+    selection = Selection(visit)
+    search = selection.search()
+    rows = [
+        [
+            visit.key(total.key_id) if total.key_id else Cell("Unknown or missing"),
+            visit.customer(total.customer_id) if total.customer_id else BLANK,
+            Cell(str(total.status), exact=total.status),
+            Cell(total.code, code=True),
+            Cell(wording.bucket("hour", total.last_hour_ms, visit.zone), exact=format_time(total.last_hour_ms)),
+            number(total.count),
+        ]
+        for total in total_refusals(visit.ledger, selection.filters)
+    ]
+    table = Table(
+        "refusals",
+        "By key and code, most frequent first",
+        ["Key", "Customer", "Status", "Code", "Last hour", "#Requests"],
+        rows,
+        "No request was refused in this range.",
+        note="A refused request reaches no upstream and is not charged. Only the range, customer and key apply here.",
+    )
+    search = replace(search, fields=[field for field in search.fields if field.name != "model"])
+    return Page("Refusals", [search, table], selection.describe(), parent=Link("Requests", selection.url("requests")))
