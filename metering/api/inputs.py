@@ -18,6 +18,11 @@ from metering.text import check_text
 MAX_NESTING = 16
 MAX_INTEGER = 2**53
 MAX_QUERY_PARAMETERS = 1000
+# Decoding holds the interpreter to its end, and a value can take 70 times its length in memory. A full batch of events
+# with every field and tag has under half as many.
+MAX_VALUES = 100_000
+
+_SLICE_BYTES = 32 * 2**10
 
 _type_info = cache(inspect.type_info)
 _SEQUENCES = (inspect.ListType, inspect.VarTupleType, inspect.SetType, inspect.FrozenSetType)
@@ -72,6 +77,8 @@ def _read_query(query: bytes, expected: type[msgspec.Struct]) -> Any:
 
 
 def _read_body(body: bytes, expected: Any) -> Any:
+    if len(body) > MAX_VALUES and _has_too_many_values(body):
+        raise Invalid(f"The body has more than {MAX_VALUES:,} JSON values. Send it in several requests.")
     try:
         text = body.decode("utf-8-sig") or "{}"
         # msgspec keeps the last of two equal keys, so the standard library looks first.
@@ -85,6 +92,20 @@ def _read_body(body: bytes, expected: Any) -> Any:
         raise Invalid("The body holds a number that is too large.") from None
     except RecursionError:
         raise _too_deep() from None
+
+
+def _has_too_many_values(body: bytes) -> bool:
+    """Counts the commas and opening brackets outside strings, a slice at a time."""
+    values, in_string, open_escape = 0, 0, b""
+    for at in range(0, len(body), _SLICE_BYTES):
+        unescaped = (open_escape + body[at : at + _SLICE_BYTES]).replace(b"\\\\", b"").replace(b'\\"', b"")
+        open_escape = b"\\" if unescaped.endswith(b"\\") else b""
+        parts = unescaped.split(b'"')
+        values += sum(map(b"".join(parts[in_string::2]).count, b",[{"))
+        if values > MAX_VALUES:
+            return True
+        in_string = (in_string + len(parts) - 1) % 2
+    return False
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import msgspec
 
 from metering.accounts.customers import DEFAULT_CUSTOMER
 from metering.api.routing import Call, Endpoints
+from metering.errors import TooLarge
 from metering.handover.reconcile import (
     CAUSES,
     Cause,
@@ -13,6 +14,9 @@ from metering.handover.reconcile import (
     reconcile_files,
     view_of,
 )
+
+# Decoding them holds the interpreter, and so delays live streams. 8 MiB of a provider's pages have fewer.
+MAX_JSON_OBJECTS = 150_000
 
 endpoints = Endpoints()
 
@@ -47,8 +51,17 @@ def book_difference(call: Call, body: BookDifference) -> ReconciliationView:
     return view_of(book(call.ledger, _reconcile(call, body), body.causes, body.customer_id).result)
 
 
+def check_uploads(files: list[tuple[str, bytes]]) -> list[tuple[str, bytes]]:
+    """A provider's files as they came to the server, which must go on relaying while it reads them."""
+    if sum(content.count(b"{") for _, content in files) > MAX_JSON_OBJECTS:
+        raise TooLarge(
+            f"The files have more than {MAX_JSON_OBJECTS:,} JSON objects. Use `metering reconcile` for them."
+        )
+    return files
+
+
 def _reconcile(call: Call, body: ReconcileRequest) -> Reconciliation:
-    files = [(file.name, file.text.encode()) for file in body.files]
+    files = check_uploads([(file.name, file.text.encode()) for file in body.files])
     return reconcile_files(
         call.ledger, files, period=body.period, upstream=body.upstream, provider=body.provider, currency=body.currency
     )

@@ -6,9 +6,13 @@ from urllib.parse import parse_qsl
 
 import msgspec
 
-from metering.errors import Invalid
+from metering.errors import Invalid, TooLarge
 
 MAX_FIELDS = 200
+# Undoing escapes can take 200 times the text's length in memory, and a refused form is shown again with its text.
+MAX_TEXT_BYTES = 256 * 2**10
+CARRIED = "carried"
+"""The one field that may be as long as an upload: files that a page hands on to its next form, in URL-safe base64."""
 
 Values = TypeVar("Values", bound=msgspec.Struct)
 
@@ -37,9 +41,25 @@ def parse(content_type: str, body: bytes) -> Posted:
     try:
         if content_type.startswith("multipart/form-data"):
             return _multipart(content_type, body)
-        return Posted(dict(parse_qsl(body.decode(), errors="strict", max_num_fields=MAX_FIELDS)))
+        return _urlencoded(body)
     except ValueError:
         raise Invalid("The form could not be read. Load the page again, and send it from there.") from None
+
+
+def _urlencoded(body: bytes) -> Posted:
+    before, _, rest = (b"&" + body).partition(f"&{CARRIED}=".encode())
+    carried, _, after = rest.partition(b"&")
+    _check_length(len(body) - len(carried))
+    text = (before + b"&" + after).strip(b"&").decode()
+    fields = dict(parse_qsl(text, errors="strict", max_num_fields=MAX_FIELDS))
+    if carried:
+        fields[CARRIED] = carried.replace(b"%3D", b"=", 2).decode("ascii")
+    return Posted(fields)
+
+
+def _check_length(text_bytes: int) -> None:
+    if text_bytes > MAX_TEXT_BYTES:
+        raise TooLarge(f"The form has over {MAX_TEXT_BYTES:,} bytes of text, apart from its files.")
 
 
 def _multipart(content_type: str, body: bytes) -> Posted:
@@ -54,6 +74,7 @@ def _multipart(content_type: str, body: bytes) -> Posted:
     def on_field(field: Any) -> None:
         make_room()
         posted.fields[field.field_name.decode()] = (field.value or b"").decode()
+        _check_length(sum(len(text) for name, text in posted.fields.items() if name != CARRIED))
 
     def on_file(file: Any) -> None:
         make_room()

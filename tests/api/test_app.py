@@ -92,6 +92,18 @@ def test_a_body_is_limited_in_size_and_time_and_is_not_read_for_a_stranger(new_l
     assert status_with_the_body_unsent(api.secret, 50) == 408
 
 
+@on_sqlite
+def test_a_body_of_too_many_values_is_refused_and_punctuation_in_text_is_no_value(api):
+    for value in (b"{}", b"[]", b"0", b'"\\\\"'):
+        refused = api.post("/events", content=b"[" + (value + b",") * 100_001 + b"0]")
+        assert (refused.status_code, "more than 100,000 JSON values" in refused.text) == (400, True)
+    # Seven characters, once escaped, so that the slices end at every place in them.
+    text = '",,,\\' * 100_000
+    assert "name has 500,000 characters" in api.post("/keys", json={"name": text}).text
+    files = [{"name": "costs.json", "text": '{"data": [' + "{}," * 150_000 + "{}]}"}]
+    assert api.post("/reconciliations", json={"files": files}).status_code == 413
+
+
 @pytest.fixture
 def own_cluster(postgres):
     cluster = Cluster()

@@ -1,7 +1,10 @@
 """What an admin can change."""
 
+import base64
 import re
+import zlib
 
+import msgspec
 import pytest
 
 from metering.dashboard.app import all_screens
@@ -169,3 +172,17 @@ def test_a_month_is_reviewed_reconciled_closed_invoiced_exported_and_credited(ap
     too_much = admin.submit("/invoices/INV-000001", "credit", amount="11", reason="Outage")
     assert too_much.status_code == 409 and "Only 10.00 USD" in too_much.text
     assert "Credit note CN-000001" in admin.done("/invoices/INV-000001", "credit", amount="4", reason="Outage")
+
+
+@sqlite_only
+def test_a_form_is_bounded_in_its_text_and_in_the_files_that_it_carries(admin):
+    for files in (None, {"file": ("a.csv", b"")}):
+        refused = admin.submit("/keys", "create", name="a", models="m," * 140_000, files=files)
+        assert (refused.status_code, "over 262,144 bytes of text" in refused.text) == (413, True)
+
+    def carrying(files):
+        carried = base64.urlsafe_b64encode(zlib.compress(msgspec.msgpack.encode(files), 0)).decode()
+        return admin.submit("/periods/2026-03/reconcile", "again", carried=carried, upstream="")
+
+    assert "did not come back whole" in carrying([("a", b"")] * 1_000).text
+    assert "more than 150,000 JSON objects" in carrying([("a", b"{}," * 150_001)]).text

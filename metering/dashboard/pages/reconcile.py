@@ -6,13 +6,15 @@ Nothing is stored between the two steps: the page that shows a comparison carrie
 import base64
 import zlib
 from decimal import Decimal
+from typing import Annotated
 
 import msgspec
 from msgspec.structs import replace
 
+from metering.api.reconcile import check_uploads
 from metering.dashboard import wording
 from metering.dashboard.blocks import Block, Cell, Field, Form, Link, Notice, Page, Stat, Stats, Table
-from metering.dashboard.posted import Posted
+from metering.dashboard.posted import CARRIED, MAX_FIELDS, Posted
 from metering.dashboard.routing import screen
 from metering.dashboard.visit import Visit, url
 from metering.errors import Invalid
@@ -20,7 +22,7 @@ from metering.handover.reconcile import CAUSES, LABELS, REMEDIES, Reconciliation
 from metering.money import format_nanos
 from metering.times import month_bounds
 
-Files = list[tuple[str, bytes]]
+Files = Annotated[list[tuple[str, bytes]], msgspec.Meta(max_length=MAX_FIELDS)]
 
 _OPTIONS = ("upstream", "currency")
 
@@ -62,14 +64,15 @@ def book_difference(visit: Visit, posted: Posted, month: str) -> Page:
 
 def _compared(visit: Visit, posted: Posted, month: str) -> Reconciliation:
     upstream, currency = (posted.text(name) or None for name in _OPTIONS)
-    return reconcile_files(visit.ledger, _files(visit, posted), period=month, upstream=upstream, currency=currency)
+    files = check_uploads(_files(visit, posted))
+    return reconcile_files(visit.ledger, files, period=month, upstream=upstream, currency=currency)
 
 
 def _files(visit: Visit, posted: Posted) -> Files:
-    if not posted.text("carried"):
+    if not posted.text(CARRIED):
         return posted.files
     try:
-        packed = base64.urlsafe_b64decode(posted.text("carried"))
+        packed = base64.urlsafe_b64decode(posted.text(CARRIED))
         most_bytes = visit.ledger.config.limits.api_body_bytes
         return msgspec.msgpack.decode(zlib.decompressobj().decompress(packed, most_bytes), type=Files)
     except (ValueError, zlib.error, msgspec.DecodeError):
@@ -111,7 +114,7 @@ def _shown(visit: Visit, posted: Posted, result: Reconciliation, blocks: list[Bl
     tables = [replace(table, csv_form="again", most_rows=max(len(table.rows), 1)) for table in tables]
     packed = base64.urlsafe_b64encode(zlib.compress(msgspec.msgpack.encode(_files(visit, posted)))).decode()
     carried = [Field(name, value=posted.text(name), kind="hidden") for name in _OPTIONS]
-    carried.append(Field("carried", value=packed, kind="hidden"))
+    carried.append(Field(CARRIED, value=packed, kind="hidden"))
     accepted = [
         Field(cause, f"{LABELS[cause]}: {amount(left[cause]).text}", "true", "check") for cause in CAUSES if left[cause]
     ]
