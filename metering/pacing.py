@@ -12,6 +12,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
 
+from metering.cancellation import stop_if_cancelled
+
 T = TypeVar("T")
 Result = TypeVar("Result")
 
@@ -41,6 +43,7 @@ def giving_way() -> Iterator[None]:
 @contextmanager
 def turn() -> Iterator[None]:
     """For a few milliseconds of computing. The block must not wait for anything, or take another turn."""
+    stop_if_cancelled()
     with _turn:
         began_s = time.perf_counter() - time.thread_time()
         yield

@@ -4,6 +4,7 @@ import asyncio
 import importlib
 import logging
 from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import cache
 from typing import TypeVar
 
@@ -17,9 +18,12 @@ from metering.accounts.access import Audience, Principal, authenticate
 from metering.accounts.keys import keyring_of
 from metering.accounts.tokens import tokens_of
 from metering.api.answers import answer, refuse
+from metering.api.downloads import within_share
 from metering.api.inputs import arguments_of
 from metering.api.openapi import describe
+from metering.api.pools import Job, pools
 from metering.api.routing import PREFIX, Call, Endpoint
+from metering.cancellation import Cancellation, Cancelled
 from metering.config import Limits
 from metering.db import Database, DatabaseAway
 from metering.errors import NotFound, Refusal, TooLarge, TooSlow, Unauthorized
@@ -32,8 +36,7 @@ MODULES = (
     *("budgets", "credits", "webhooks"),
     *("periods", "invoices", "accounting", "reconcile"),
 )
-# Fewer than the pool has connections, so that reports never keep the ledger's writer waiting for one.
-THREADS = 10
+SMALL_BODY_BYTES = 32 * 2**10
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -55,7 +58,6 @@ def routes(ledger: Ledger) -> list[BaseRoute]:
     """The whole API. Some paths lie under /v1/organization, so put these ahead of the proxy's /v1."""
     # Loaded now, so that credentials can be checked even if the database is away by the first request.
     keyring_of(ledger.db), tokens_of(ledger.db)
-    threads = anyio.CapacityLimiter(THREADS)
     endpoints = all_endpoints()
     by_path: dict[str, dict[str, Endpoint]] = {}
     for endpoint in sorted(endpoints, key=lambda endpoint: endpoint.path.count("{")):
@@ -64,7 +66,7 @@ def routes(ledger: Ledger) -> list[BaseRoute]:
     description = cache(lambda: describe(endpoints))
     return [
         Route(f"{PREFIX}/openapi.json", lambda _: answer(description())),
-        *(Route(path, _Resource(ledger, methods, threads)) for path, methods in by_path.items()),
+        *(Route(path, _Resource(ledger, methods)) for path, methods in by_path.items()),
     ]
 
 
@@ -89,13 +91,49 @@ async def in_thread(db: Database, work: Callable[[], T], threads: anyio.Capacity
         task.cancel()
 
 
+async def respond_in_thread(
+    ledger: Ledger, request: Request, principal: Principal, work: Callable[[], Response], *, only_reads: bool
+) -> Response:
+    """As `in_thread`, within the caller's share of threads. Read the body first.
+
+    If the caller leaves, work that only reads is cancelled, which raises `ClientDisconnect`. A change is still made.
+    """
+    cancellation = Cancellation(allowed=only_reads)
+    job = Job(pools().reading if only_reads else pools().changing, principal, work, cancellation)
+    watching = asyncio.create_task(_on_disconnect(request, job.cancel if only_reads else cancellation.request))
+    try:
+        while not (await asyncio.wait([job.task], timeout=0.5))[0]:
+            _refuse_if_away(ledger.db)
+    finally:
+        watching.cancel()
+        job.cancel()
+    if job.task.cancelled() or isinstance(job.task.exception(), Cancelled):
+        raise ClientDisconnect
+    if not only_reads:  # The answer to a change that has been made is never refused.
+        return job.task.result()
+    return within_share(job.task.result(), principal, ledger.config.limits.stalled_client_s)
+
+
+async def _on_disconnect(request: Request, act: Callable[[], None]) -> None:
+    while (await request.receive())["type"] != "http.disconnect":
+        pass
+    act()
+
+
+def room_for_body(request: Request, principal: Principal) -> AbstractAsyncContextManager[None]:
+    """Waits while the caller has its share of large bodies in memory. One of unknown length may be large."""
+    is_small = int(request.headers.get("content-length", 0)) <= SMALL_BODY_BYTES
+    if is_small and "transfer-encoding" not in request.headers:
+        return nullcontext()
+    return pools().large_bodies.slot(principal)
+
+
 class _Resource:
     """The ASGI application of one path."""
 
-    def __init__(self, ledger: Ledger, methods: dict[str, Endpoint], threads: anyio.CapacityLimiter) -> None:
+    def __init__(self, ledger: Ledger, methods: dict[str, Endpoint]) -> None:
         self._ledger = ledger
         self._methods = methods
-        self._threads = threads
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
@@ -121,13 +159,15 @@ class _Resource:
         ledger = self._ledger
         call = Call(ledger, await demand(ledger, request, endpoint.audience))
         _refuse_if_away(ledger.db)
-        body = b"" if request.method == "GET" else await read_body(request, ledger.config.limits)
+        only_reads = request.method == "GET" or endpoint.audience != "admin"
 
         def run() -> Response:
             arguments = arguments_of(endpoint, request.path_params, request.scope["query_string"], body)
             return answer(endpoint.function(call, **arguments))
 
-        return await in_thread(ledger.db, run, self._threads)
+        async with room_for_body(request, call.principal):
+            body = b"" if request.method == "GET" else await read_body(request, ledger.config.limits)
+            return await respond_in_thread(ledger, request, call.principal, run, only_reads=only_reads)
 
 
 def _refuse_if_away(db: Database) -> None:

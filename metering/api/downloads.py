@@ -1,18 +1,27 @@
-"""Answers that are made as they are sent."""
+"""Answers that are made as they are sent, and the limits on any answer that takes a while to send."""
 
 import asyncio
+import logging
 import threading
 from collections.abc import AsyncIterator, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
-from starlette.responses import StreamingResponse
-from starlette.types import Receive, Scope, Send
+from starlette.responses import Response, StreamingResponse
+from starlette.types import Message, Receive, Scope, Send
 
-from metering.pacing import giving_way
+from metering.accounts.access import OPERATOR, Principal
+from metering.api.pools import Job, pools
+from metering.cancellation import Cancellation
+from metering.errors import TooMany
 
-# Each busy thread lengthens the event loop's wait for the interpreter, and so delays live streams. However many
-# downloads there are, they take turns on these two, a piece at a time.
-_THREADS = ThreadPoolExecutor(2, thread_name_prefix="download")
+LARGE_ANSWER_BYTES = 256 * 2**10
+# A client must take this much within `stalled_client_s`, so that it cannot keep its slot by taking a byte at a time.
+PART_BYTES = 64 * 2**10
+
+_CLOSING = ThreadPoolExecutor(2, thread_name_prefix="closing")
+
+log = logging.getLogger(__name__)
 
 
 def download(pieces: Iterator[bytes], content_type: str, file_name: str | None = None) -> StreamingResponse:
@@ -21,8 +30,25 @@ def download(pieces: Iterator[bytes], content_type: str, file_name: str | None =
     return _Download(pieces, content_type, headers)
 
 
+def within_share(response: Response, principal: Principal, patience_s: float) -> Response:
+    """A download or a large answer counts against its caller until it is sent, so send it. Raises `TooMany`."""
+    if isinstance(response, _Download):
+        response.principal = principal
+    elif len(getattr(response, "body", b"")) <= LARGE_ANSWER_BYTES:
+        return response
+    try:
+        pools().open_downloads.take(principal)
+    except TooMany:
+        if isinstance(response, _Download):
+            response.close()
+        raise
+    return _Counted(response, principal, patience_s)
+
+
 class _Download(StreamingResponse):
     """However the answer ends, a generator of pieces is closed at once, and not when it is collected."""
+
+    principal = OPERATOR
 
     def __init__(self, pieces: Iterator[bytes], content_type: str, headers: dict[str, str]) -> None:
         super().__init__(self._in_threads(), media_type=content_type, headers=headers)
@@ -33,14 +59,25 @@ class _Download(StreamingResponse):
         try:
             await super().__call__(scope, receive, send)
         finally:
-            _THREADS.submit(self._close)
+            self.close()
+
+    def close(self) -> None:
+        _CLOSING.submit(self._close)
 
     async def _in_threads(self) -> AsyncIterator[bytes]:
-        while (piece := await asyncio.wrap_future(_THREADS.submit(self._next))) is not None:
+        cancellation = Cancellation()
+        while True:
+            job = Job(pools().downloading, self.principal, self._next, cancellation)
+            try:
+                await asyncio.wait([job.task])
+            finally:
+                job.cancel()
+            if (piece := job.task.result()) is None:
+                return
             yield piece
 
     def _next(self) -> bytes | None:
-        with self._in_use, giving_way():
+        with self._in_use:
             return next(self._pieces, None)
 
     def _close(self) -> None:
@@ -48,3 +85,35 @@ class _Download(StreamingResponse):
             if isinstance(self._pieces, Generator):
                 self._pieces.close()
             self._pieces = iter(())
+
+
+class _SlowReader(Exception):
+    pass
+
+
+class _Counted(Response):
+    """Another answer, sent in parts. Handed over whole, it would lie in the connection's buffer and count no more."""
+
+    def __init__(self, response: Response, principal: Principal, patience_s: float) -> None:
+        self.status_code, self.raw_headers = response.status_code, response.raw_headers
+        self._response = response
+        self._principal = principal
+        self._patience_s = patience_s
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await self._response(scope, receive, partial(self._send_in_parts, send))
+        except _SlowReader:
+            log.warning("The answer to %r is cut off, because its client reads too slowly.", scope["path"])
+        finally:
+            pools().open_downloads.release(self._principal)
+
+    async def _send_in_parts(self, send: Send, message: Message) -> None:
+        body = message.get("body", b"")
+        for at in range(0, len(body) or 1, PART_BYTES):
+            more = at + PART_BYTES < len(body) or message.get("more_body", False)
+            try:
+                async with asyncio.timeout(self._patience_s):
+                    await send({**message, "body": body[at : at + PART_BYTES], "more_body": more} if body else message)
+            except TimeoutError:
+                raise _SlowReader from None

@@ -30,5 +30,6 @@ def export_entries_as_parquet(call: Call, query: FilterQuery) -> Response:
 
 
 def _export(call: Call, query: FilterQuery, name: ExportName) -> Response:
-    pieces = export_entries(call.ledger, name, filters_of(call, query), costs=call.principal.sees_costs)
+    filters, principal = filters_of(call, query), call.principal
+    pieces = export_entries(call.ledger, name, filters, costs=principal.sees_costs, principal=principal)
     return download(pieces, CONTENT_TYPES[name], name)

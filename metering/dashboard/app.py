@@ -17,7 +17,8 @@ from starlette.staticfiles import StaticFiles
 
 from metering.accounts.access import authenticate
 from metering.accounts.sign_ins import SignIns
-from metering.api.app import Fault, in_thread, read_body
+from metering.api.app import SMALL_BODY_BYTES, Fault, in_thread, read_body, respond_in_thread, room_for_body
+from metering.cancellation import set_cancellable
 from metering.dashboard.blocks import Notice, Page
 from metering.dashboard.posted import Posted, parse
 from metering.dashboard.rendering import Refused, render, render_page
@@ -26,16 +27,16 @@ from metering.dashboard.session import ROOT, News, Session, keep, news_of, sessi
 from metering.dashboard.visit import Visit, url
 from metering.errors import Forbidden, Invalid, NotFound, Refusal, TooLarge, Unauthorized
 from metering.ledger.books import Ledger
+from metering.pacing import giving_way
 
 MODULES = (
     *("overview", "usage", "requests", "entry"),
     *("customers", "keys", "tokens", "prices", "budgets"),
     *("periods", "reconcile", "exports", "invoices"),
 )
-# With the API's, still fewer than the pool has connections.
+# For the pages that need no credential: signing in and out, and failures. They use no database connection.
 THREADS = 3
 
-_SMALL_FORM_BYTES = 32 * 2**10
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; base-uri 'none'; "
@@ -108,15 +109,16 @@ class _Site:
                 keep(Session(), request, tell(News(refusal.message), request, response))
             return response
         visit = Visit(ledger, principal, request.scope["path"], query)
+        answer = partial(_answer, screen, visit, session, request)
         if request.method == "POST":
-            # Only a visitor who could act is given room for an upload.
-            body = await self._body(request, small=not principal.is_among("unbound"))
-        elif "" in query.values():  # A form sends its empty fields too, which would clutter a URL that people share.
+            async with room_for_body(request, principal):
+                # Only a visitor who could act is given room for an upload.
+                act = partial(answer, await self._body(request, small=not principal.is_among("unbound")))
+                return await respond_in_thread(ledger, request, principal, act, only_reads=not principal.is_admin)
+        if "" in query.values():  # A form sends its empty fields too, which would clutter a URL that people share.
             given = urlencode([pair for pair in query.multi_items() if pair[1]], safe=":")
             return RedirectResponse(f"{visit.path}?{given}".rstrip("?"), 303)
-        else:
-            body = None
-        return await in_thread(ledger.db, partial(_answer, screen, visit, session, request, body), self._threads)
+        return await respond_in_thread(ledger, request, principal, partial(answer, None), only_reads=True)
 
     async def sign_in(self, request: Request) -> Response:
         ledger, session = self._ledger, session_of(request)
@@ -126,34 +128,40 @@ class _Site:
             return keep(session, request, tell(News(), request, page))
 
         if request.method != "POST":
-            return await in_thread(ledger.db, partial(form, 200, news_of(request).text))
+            return await in_thread(ledger.db, partial(form, 200, news_of(request).text), self._threads)
         body = await self._body(request, small=True)
         try:
-            secret = _genuine(session, request, body).text("secret")
+            secret = (await self._genuine(session, request, body)).text("secret")
             await self._sign_ins.authenticate(ledger.db, secret, request.client.host if request.client else "")
         except Refusal as refusal:
-            return _with_wait(refusal, await in_thread(ledger.db, partial(form, refusal.status, refusal.message)))
+            refused = partial(form, refusal.status, refusal.message)
+            return _with_wait(refusal, await in_thread(ledger.db, refused, self._threads))
         wanted = request.query_params.get("next", "")
         is_ours = wanted.startswith((f"{ROOT}/", f"{ROOT}?"))
         return keep(Session(secret), request, RedirectResponse(wanted if is_ours else ROOT, 303))
 
     async def sign_out(self, request: Request) -> Response:
-        _genuine(session_of(request), request, await self._body(request, small=True))
+        await self._genuine(session_of(request), request, await self._body(request, small=True))
         return keep(Session(), request, RedirectResponse(url("sign-in"), 303))
+
+    async def _genuine(self, session: Session, request: Request, body: bytes) -> Posted:
+        """Anyone can send such a form, and even a small one can take long enough to parse to delay live streams."""
+        parse_it = giving_way()(partial(_genuine, session, request, body))
+        return await anyio.to_thread.run_sync(parse_it, limiter=self._threads)
 
     async def _body(self, request: Request, *, small: bool) -> bytes:
         limits = self._ledger.config.limits
         if not small:
             return await read_body(request, limits)
         try:
-            return await read_body(request, msgspec.structs.replace(limits, api_body_bytes=_SMALL_FORM_BYTES))
+            return await read_body(request, msgspec.structs.replace(limits, api_body_bytes=SMALL_BODY_BYTES))
         except TooLarge:
-            raise TooLarge(f"The form is over {_SMALL_FORM_BYTES:,} bytes.") from None
+            raise TooLarge(f"The form is over {SMALL_BODY_BYTES:,} bytes.") from None
 
     async def _failure(self, refusal: Refusal) -> Response:
         values = {"heading": _heading(refusal), "message": refusal.message}
         draw = partial(render, self._ledger, "failure.html", refusal.status, **values)
-        return _with_wait(refusal, await anyio.to_thread.run_sync(draw))
+        return _with_wait(refusal, await anyio.to_thread.run_sync(draw, limiter=self._threads))
 
 
 def _answer(screen: Screen, visit: Visit, session: Session, request: Request, body: bytes | None) -> Response:
@@ -177,6 +185,7 @@ def _act(screen: Screen, visit: Visit, session: Session, request: Request, poste
         raise Invalid("This page has no such form.")
     audience, act = screen.actions[posted.text("do")]
     visit.principal.require(audience)
+    set_cancellable(audience != "admin")  # What a reader may do only reads, also when an admin does it.
     try:
         result = act(visit, posted, **request.path_params)
     except Refusal as refusal:

@@ -4,12 +4,13 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
+from metering.cancellation import Cancellation, current_cancellation, set_cancellable
 from metering.db.caches import Cached, read_versions, versions
 from metering.db.columns import SQLITE_FUNCTIONS
 from metering.errors import Invalid, Unavailable
@@ -56,8 +57,13 @@ class Database:
 
     @contextmanager
     def read(self) -> Iterator[sa.Connection]:
-        """A transaction that sees one snapshot and blocks no writer."""
-        with _outages(), self.engine.connect() as connection:
+        """A transaction that sees one snapshot and blocks no writer. It ends early if its work is cancelled."""
+        cancellation = current_cancellation()
+        with (
+            _outages(),
+            self.engine.connect() as connection,
+            _cancellable(connection, cancellation) if cancellation and cancellation.allowed else nullcontext(),
+        ):
             if self.is_sqlite:
                 connection.exec_driver_sql("BEGIN")
             else:
@@ -67,6 +73,7 @@ class Database:
     @contextmanager
     def write(self) -> Iterator[sa.Connection]:
         """A transaction that commits when the block ends. On SQLite it is the only one, so never nest two."""
+        set_cancellable(False)  # A change may take several transactions, and must not stop between two.
         names: set[str] = set()
         with _outages(), self._turn(), self.engine.connect() as connection:
             if self.is_sqlite:
@@ -132,6 +139,30 @@ class Database:
 def upsert(connection: sa.Connection, table: sa.Table) -> sqlite.Insert | postgresql.Insert:
     """An INSERT that has `on_conflict_do_nothing` and `on_conflict_do_update`."""
     return sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
+
+
+@contextmanager
+def _cancellable(connection: sa.Connection, cancellation: Cancellation) -> Iterator[None]:
+    driver: Any = connection.connection.driver_connection
+    was_interrupted = False
+
+    def interrupt() -> None:
+        nonlocal was_interrupted
+        was_interrupted = True
+        with suppress(connection.dialect.loaded_dbapi.Error):
+            if isinstance(driver, sqlite3.Connection):
+                driver.interrupt()
+            else:
+                driver.cancel_safe(timeout=HUNG_AFTER_S)
+
+    sa.event.listen(connection, "before_cursor_execute", lambda *_: cancellation.check())
+    try:
+        with cancellation.interrupting(interrupt):
+            yield
+    finally:
+        # An interrupt can take effect late, and a half-read result keeps its snapshot. Neither may reach the next user.
+        if was_interrupted or cancellation.is_due:
+            connection.invalidate()
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from metering.accounts.access import OPERATOR, Principal
 from metering.ledger.books import Ledger
 from metering.pacing import paced
 from metering.reports.filters import Filters
@@ -33,14 +34,16 @@ _OBJECTS = ("details", "cost_rates", "sell_rates", "tags")
 _AMOUNTS = ("cost", "amount", "reported_cost")
 
 
-def export_entries(ledger: Ledger, name: ExportName, filters: Filters, *, costs: bool) -> Iterator[bytes]:
-    """If the format cannot be made, this call says so, before the first piece."""
+def export_entries(
+    ledger: Ledger, name: ExportName, filters: Filters, *, costs: bool, principal: Principal = OPERATOR
+) -> Iterator[bytes]:
+    """If the format cannot be made, this call says so, before the first piece. Parquet counts against `principal`."""
     fields = [field for field in EntryView.__struct_fields__ if costs or field not in COST_FIELDS]
     pages = _view_pages(ledger, filters, costs, _PARQUET_PAGE if name == "entries.parquet" else _PAGE)
     if name == "entries.jsonl":
         return map(msgspec.json.Encoder().encode_lines, pages)
     if name == "entries.parquet":
-        return parquet_pieces(fields, _flat_pages(pages, fields))
+        return parquet_pieces(fields, _flat_pages(pages, fields), principal)
     return csv_pieces(fields, _csv_rows(_flat_pages(pages, fields), fields))
 
 

@@ -15,32 +15,41 @@ from pathlib import Path
 
 import msgspec
 
-from metering.errors import Invalid, TooMany, Unavailable
+from metering.accounts.access import OPERATOR, Principal
+from metering.accounts.shares import Quota, Shares
+from metering.errors import Invalid, Unavailable
 from metering.reports.parquet_writer import receive, send
 
 MAX_AT_ONCE = 4
+"""For one admin token, and for all keys and readers together."""
+_SHARES = Shares(credential=2, admin=MAX_AT_ONCE, customer=3, non_admins=MAX_AT_ONCE, total=MAX_AT_ONCE + 2)
 
 _PROGRAM = Path(__file__).with_name("parquet_writer.py")
 
 # With a fixed threshold, glibc gives freed buffers back to the system, which saves a fifth of the child's memory.
 _ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": "16384"}
 
-_children: list[subprocess.Popen[bytes]] = []
+_children: dict[subprocess.Popen[bytes], Principal] = {}
+_quota = Quota(_SHARES, "Parquet exports", retry_after_s=10)
 _starting = threading.Lock()
 
 
-def parquet_pieces(fields: list[str], pages: Iterable[list[list[object]]]) -> Generator[bytes, None, None]:
+def parquet_pieces(
+    fields: list[str], pages: Iterable[list[list[object]]], principal: Principal = OPERATOR
+) -> Generator[bytes, None, None]:
     """`pages` hold rows of flat values, with times and amounts as the text that the API gives."""
     if importlib.util.find_spec("arro3") is None:
         raise Invalid('Parquet needs an extra: pip install "metering[parquet]". CSV and JSON Lines need none.')
-    pieces = _pieces(fields, pages)
+    pieces = _pieces(fields, pages, principal)
     # The child starts now, so that a refusal comes before the answer begins, and so that closing always ends it.
     next(pieces)
     return pieces
 
 
-def _pieces(fields: list[str], pages: Iterable[list[list[object]]]) -> Generator[bytes, None, None]:
-    child = _start(fields)
+def _pieces(
+    fields: list[str], pages: Iterable[list[list[object]]], principal: Principal
+) -> Generator[bytes, None, None]:
+    child = _start(fields, principal)
     try:
         yield b""
         for page in pages:
@@ -53,16 +62,21 @@ def _pieces(fields: list[str], pages: Iterable[list[list[object]]]) -> Generator
         child.wait()
 
 
-def _start(fields: list[str]) -> subprocess.Popen[bytes]:
+def _start(fields: list[str], principal: Principal) -> subprocess.Popen[bytes]:
+    command = [sys.executable, "-P", str(_PROGRAM), *fields]
     with _starting:
-        _children[:] = [child for child in _children if child.poll() is None]
-        if len(_children) >= MAX_AT_ONCE:
-            raise TooMany(f"{MAX_AT_ONCE} Parquet exports are running. Try again when one has ended.", retry_after_s=10)
-        command = [sys.executable, "-P", str(_PROGRAM), *fields]
-        _children.append(
-            subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=os.environ | _ALLOCATOR)
-        )
-        return _children[-1]
+        for ended in [child for child in _children if child.poll() is not None]:
+            _quota.release(_children.pop(ended))
+        _quota.take(principal)
+        try:
+            child = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=os.environ | _ALLOCATOR
+            )
+        except OSError:
+            _quota.release(principal)
+            raise
+        _children[child] = principal
+        return child
 
 
 def _exchange(child: subprocess.Popen[bytes], message: bytes) -> Iterator[bytes]:

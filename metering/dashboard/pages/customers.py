@@ -21,8 +21,9 @@ _CLEARABLE = ("address", "email", "tax_id", "tax_note")
 def customers(visit: Visit) -> Page:
     month, costs = visit.this_month, visit.principal.sees_costs
     spent = visit.this_month_by("customer_id")
+    prepaid = [id for id, customer in visit.customers.items() if customer.prepaid]
     with visit.ledger.db.read() as connection:
-        credit = {id: balance_of(connection, id) for id, customer in visit.customers.items() if customer.prepaid}
+        credit = {id: balance_of(connection, id) for id in prepaid}
     rows = []
     for id, name in visit.customer_choices.items():
         figures, href = spent.get(id, Figures()), url("requests", customer_id=id, period=month)

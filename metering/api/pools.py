@@ -1,0 +1,97 @@
+"""A worker's threads for the API and the dashboard, shared so that no caller can keep the others waiting."""
+
+import asyncio
+import math
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
+from typing import Generic, TypeVar
+from weakref import WeakValueDictionary
+
+import anyio.to_thread
+from anyio.lowlevel import RunVar
+
+from metering.accounts.access import Principal
+from metering.accounts.shares import Group, Quota, Shares
+from metering.cancellation import Cancellation
+from metering.pacing import giving_way
+
+T = TypeVar("T")
+
+# A thread uses one database connection. The three totals come to 16 of the 20 that a worker has, so that the ledger's
+# writer and the proxy never wait for one.
+READING = Shares(credential=3, admin=3, customer=4, non_admins=6, total=8)
+# Apart from reading, so that no report delays a revocation, not even the admin's own.
+CHANGING = Shares(credential=3, admin=3, total=4)
+# Each busy thread lengthens the event loop's wait for the interpreter, and so delays live streams. However many
+# downloads there are, they take turns on these few, a piece at a time.
+DOWNLOADING = Shares(credential=1, admin=1, customer=2, non_admins=3, total=4)
+# Bodies are in memory from their first byte until their answer. With no total, a slow sender delays only itself.
+LARGE_BODIES = Shares(credential=4, admin=8)
+# Requests in one pool, waiting or running. A dashboard of 50 panels that five people open at once still fits.
+REQUESTS = Shares(credential=256, admin=256, customer=1_024)
+# An answer that is being sent may keep a whole report in memory.
+OPEN_DOWNLOADS = Shares(credential=16, admin=64, customer=32)
+
+
+class Pool:
+    """A caller queues for each of its shares in turn, the narrowest first.
+
+    So only a few of one caller's requests stand in any queue that it shares with others, however many it sends.
+    """
+
+    def __init__(self, shares: Shares) -> None:
+        self._shares = shares
+        self._requests = Quota(REQUESTS, "requests", retry_after_s=1)
+        self._queues: WeakValueDictionary[Group, asyncio.Semaphore] = WeakValueDictionary()
+
+    @asynccontextmanager
+    async def slot(self, principal: Principal) -> AsyncIterator[None]:
+        """Raises `TooMany` at once if too many of the caller's requests are here already."""
+        self._requests.take(principal)
+        async with AsyncExitStack() as held:
+            held.callback(self._requests.release, principal)
+            for group, limit in self._shares.of(principal).items():
+                await held.enter_async_context(self._queues.setdefault(group, asyncio.Semaphore(limit)))
+            yield
+
+
+class Pools:
+    def __init__(self) -> None:
+        self.reading, self.changing, self.downloading = Pool(READING), Pool(CHANGING), Pool(DOWNLOADING)
+        self.large_bodies = Pool(LARGE_BODIES)
+        self.open_downloads = Quota(OPEN_DOWNLOADS, "downloads", retry_after_s=10)
+
+
+_pools: RunVar[Pools] = RunVar("pools")
+
+
+def pools() -> Pools:
+    """Those of the running event loop, which the API and the dashboard have in common."""
+    if _pools.get(None) is None:
+        _pools.set(Pools())
+    return _pools.get()
+
+
+class Job(Generic[T]):
+    """`work` in a thread, once the caller has a slot. It keeps the slot until the thread is free again."""
+
+    def __init__(self, pool: Pool, principal: Principal, work: Callable[[], T], cancellation: Cancellation) -> None:
+        self._cancellation = cancellation
+        self._has_started = False
+        self.task = asyncio.create_task(self._run(pool, principal, work))
+        # Otherwise asyncio would log the failure of a job that nobody waits for any more.
+        self.task.add_done_callback(lambda task: task.cancelled() or task.exception())
+
+    def cancel(self) -> None:
+        """Work that waits never starts, and work that runs stops if its cancellation allows that."""
+        if not self.task.done():
+            self._cancellation.request()
+            if not self._has_started:
+                self.task.cancel()
+
+    async def _run(self, pool: Pool, principal: Principal, work: Callable[[], T]) -> T:
+        async with pool.slot(principal):
+            self._has_started = True
+            run = giving_way()(partial(self._cancellation.run, work))
+            return await anyio.to_thread.run_sync(run, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(math.inf))
