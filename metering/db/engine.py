@@ -212,7 +212,8 @@ def _postgresql_url(text: str) -> sa.URL:
     if url is None or url.drivername not in ("postgres", "postgresql", "postgresql+psycopg"):
         raise Invalid("database_url must look like postgresql://user@host/metering or sqlite:///path/metering.db.")
     timeouts = {"connect_timeout": "5", "keepalives_idle": "10", "tcp_user_timeout": "20000"}
-    return url.set(drivername="postgresql+psycopg", query={**timeouts, **url.query})
+    # The client's encoding overrides the role's and PGCLIENTENCODING, since no other can carry all text.
+    return url.set(drivername="postgresql+psycopg", query={**timeouts, **url.query, "client_encoding": "utf8"})
 
 
 def _prepare_sqlite(connection: sqlite3.Connection, _: object) -> None:
@@ -239,6 +240,14 @@ def _use_write_ahead_log(connection: sqlite3.Connection) -> None:
 
 
 def _prepare_postgresql(connection: Any, _: object) -> None:
+    if (encoding := connection.info.parameter_status("server_encoding")) != "UTF8":
+        name = connection.info.dbname
+        connection.close()
+        raise Invalid(
+            f'The PostgreSQL database "{name}" has the encoding {encoding}, and metering needs UTF8 '
+            "to store names in any language. Make a database with `createdb --encoding=UTF8 --locale=C "
+            "--template=template0 NAME`, and use that. Move any data into it with pg_dump."
+        )
     # A replica that freezes while it holds the books would stop every other one. The server ends its session instead.
     connection.execute(f"SET idle_in_transaction_session_timeout = '{LOCK_WAIT_S}s'")
     connection.execute(f"SET lock_timeout = '{LOCK_WAIT_S + 5}s'")
