@@ -37,6 +37,7 @@ class Journal:
         """Why the journal cannot be written. While this is set, no request is opened."""
         self.owed: deque[bytes] = deque()
         """Settlements that the disk refused. Whichever of the disk and the database works first takes them."""
+        self._unwritten_progress: dict[str, bytes] = {}
         self.admitting: dict[str, int] = {}
         """When each request started that is waiting for its hold, and so is not yet opened."""
 
@@ -71,9 +72,18 @@ class Journal:
             )
 
     def progress(self, record: Record) -> None:
-        self._append(segments.encode(record) + b"\n")
+        self._unwritten_progress.pop(record.request.id, None)
+        line = segments.encode(record) + b"\n"
+        if not self._append(line):
+            self._unwritten_progress[record.request.id] = line
+
+    def take_unwritten_progress(self) -> list[bytes]:
+        """Each open request's latest progress, where the disk refused it."""
+        taken = (self._unwritten_progress.pop(request_id, None) for request_id in self._unwritten_progress.copy())
+        return list(filter(None, taken))
 
     def settle(self, record: Record) -> None:
+        self._unwritten_progress.pop(record.request.id, None)
         line = segments.encode(record) + b"\n"
         while not self._append(line):
             if not (self._is_full and self._reserve.free_some()):

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 
 import msgspec
+import sqlalchemy as sa
 
 from metering.db import upsert
 from metering.ledger import segments, settling, tables
@@ -75,6 +76,8 @@ class Replay:
 
     def store_open(self) -> None:
         """Gives the database the open requests. It then has all that was read, so those segments can go."""
+        if self._unstored and not self._live:
+            self._drop_overtaken()
         if self._unstored:
             rows = [
                 {
@@ -93,3 +96,17 @@ class Replay:
             self._unstored.clear()
         self.reader.delete_read_segments()
         self._stored_at = time.monotonic()
+
+    def _drop_overtaken(self) -> None:
+        """Progress that a full disk refused went to the database, which is then ahead of the journal."""
+        its_own = sa.select(tables.open_requests.c.record).filter_by(worker_id=self.reader.worker_id)
+        with self._ledger.db.read() as connection:
+            for stored in map(segments.decode, connection.scalars(its_own)):
+                read = self._unstored.get(stored.request.id)
+                # Neither test is enough alone: a clock can step back, and a provider can revise a count downward.
+                if read and stored.at_ms > read.at_ms and _output_tokens(stored) > _output_tokens(read):
+                    del self._unstored[stored.request.id]
+
+
+def _output_tokens(record: Record) -> int:
+    return record.reading.usage.output_tokens if record.reading else -1

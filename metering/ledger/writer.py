@@ -129,6 +129,8 @@ class Writer:
         # The margin covers a request that has its time and is a few instructions short of the journal.
         horizon_ms = min([now_ms() - 50, *list(self._journal.admitting.values())])
         more = self._own.step()
+        if not more:
+            self._own.enter(self._journal.take_unwritten_progress())
         if due:
             if not more:
                 self._own.store_open()

@@ -80,12 +80,14 @@ class Worker:
         for target in self.proxy.targets:
             await target.transport.close()
         self._journal.close()
-        self._writer.stop(_FLUSH_TIMEOUT_S)
-        owed = list(self._journal.owed)
-        log_settlements(self._ledger.id, owed)
-        self.unstored = len(owed)
         self._refusal_log.write_rest()
+        flush_until = time.monotonic() + _FLUSH_TIMEOUT_S
+        # What is owed is logged before the long wait for a database that hangs, since a kill may cut that short.
+        self._writer.stop(_LOG_EVERY_S)
+        log_settlements(self._ledger.id, self._journal.owed.copy())
         self._refusals.stop(_REFUSALS_TIMEOUT_S)
+        self._writer.stop(flush_until - time.monotonic())
+        self.unstored = len(self._journal.owed)
         # Closing SQLite's last connection moves its write-ahead log into the database's own file.
         self._ledger.db.close()
         self._metrics.share(Gauges(0, 0, 0, 0, self._writer.set_aside, True))

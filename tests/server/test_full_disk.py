@@ -9,9 +9,10 @@ from decimal import Decimal
 import psutil
 import pytest
 
-from metering.ledger.tables import entries
+from metering.ledger.tables import entries, open_requests
 from tests.support.service import CHAT
 from tests.support.sockets import wait_for
+from tests.support.upstream import HANG
 from tests.support.wire import DONE
 
 STREAMS = 40
@@ -53,9 +54,13 @@ def forbid_writes_to_files(server):
         worker.rlimit(psutil.RLIMIT_FSIZE, (1, worker.rlimit(psutil.RLIMIT_FSIZE)[1]))
 
 
-def charged(server):
+def stored(server, table):
     with server.ledger.db.read() as connection:
-        return Decimal(sum(row.amount_nanos for row in connection.execute(entries.select()))) / 10**9
+        return connection.execute(table.select()).all()
+
+
+def charged(server):
+    return Decimal(sum(row.amount_nanos for row in stored(server, entries))) / 10**9
 
 
 def restart(server):
@@ -99,15 +104,21 @@ def test_a_disk_that_fills_under_the_journal_and_sqlite_loses_no_settlement(smal
 
 @needs_prlimit
 @pytest.mark.parametrize("database", ["postgresql"])
-def test_the_database_takes_them_before_a_kill_and_the_replay_adds_nothing(launch, upstream):
+def test_the_database_takes_settlements_and_progress_and_a_replay_undoes_neither(launch, upstream):
     server = launch()
     finish = open_streams(server, upstream)
+    upstream.sends([CHAT.delta(" word"), gate := threading.Event(), *[CHAT.delta(" word")] * 6, HANG])
+    lasting = server.open()
+    lasting.read_words(1)
     forbid_writes_to_files(server)
     finish()
     wait_for(lambda: charged(server) == OWED)
+    gate.set()
+    wait_for(lambda: any('"output_tokens":7' in row.record for row in stored(server, open_requests)))
     server.kill()
     restart(server)
-    assert {(entry.kind, entry.outcome) for entry in server.entries(STREAMS)} == {("usage", "completed")}
+    billed = [(entry.kind, entry.outcome, entry.output_tokens) for entry in server.entries(STREAMS + 1)]
+    assert billed == [("usage", "completed", 100)] * STREAMS + [("usage", "interrupted", 7)]
 
 
 @needs_prlimit

@@ -115,7 +115,7 @@ def refusals(visit: Visit) -> Page:
     table = Table(
         "refusals",
         "By key and code, most frequent first",
-        ["Key", "Customer", "Status", "Code", "Last hour", "#Requests"],
+        ["Key", "Customer", "Status", "Code", "Hour of the latest", "#Requests"],
         rows,
         "No request was refused in this range.",
         note="A refused request reaches no upstream and is not charged. Only the range, customer and key apply here.",
