@@ -240,7 +240,9 @@ def _use_write_ahead_log(connection: sqlite3.Connection) -> None:
 
 
 def _prepare_postgresql(connection: Any, _: object) -> None:
-    if (encoding := connection.info.parameter_status("server_encoding")) != "UTF8":
+    encoding = connection.info.parameter_status("server_encoding")
+    # A ledger that is already kept in an encoding such as LATIN1 stays open. None can exist in SQL_ASCII.
+    if encoding != "UTF8" and not connection.execute("SELECT to_regclass('entries')").fetchone()[0]:
         name = connection.info.dbname
         connection.close()
         raise Invalid(

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from metering.accounts.customers import Customer, create_customer, get_customer
 from metering.config import Config
 from metering.ledger.books import Ledger, open_ledger
+from tests.support.postgres import find_binaries
 
 
 @pytest.fixture(params=["SQL_ASCII", "LATIN1"])
@@ -39,3 +40,18 @@ def test_the_clients_own_encoding_changes_no_text(postgres, tmp_path, monkeypatc
     with db.read() as connection:
         assert get_customer(connection, "a").name == "Łódź 東京"
     db.close()
+
+
+def test_a_ledger_that_is_already_in_another_encoding_still_opens(postgres, tmp_path):
+    postgres.execute("CREATE DATABASE kept TEMPLATE template0 ENCODING 'LATIN1'")
+    source, kept = postgres.create_database(), postgres.url("kept")
+    db = open_ledger(Config(data_dir=str(tmp_path), database_url=source)).db
+    create_customer(db, Customer(id="a", name="Müller"))
+    db.close()
+    dump = subprocess.check_output([find_binaries() / "pg_dump", source])
+    subprocess.run([find_binaries() / "psql", "-q", kept], input=dump, check=True, stdout=subprocess.DEVNULL)
+    db = open_ledger(Config(data_dir=str(tmp_path), database_url=kept)).db
+    with db.read() as connection:
+        assert get_customer(connection, "a").name == "Müller"
+    db.close()
+    postgres.drop_database(kept)
