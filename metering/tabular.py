@@ -16,6 +16,7 @@ from decimal import Decimal
 from itertools import chain, islice
 from typing import IO, TypeVar
 
+from metering.cancellation import stop_if_cancelled
 from metering.cells import decimal_mark, parse_count, parse_moment, parse_number
 from metering.errors import Invalid
 
@@ -70,6 +71,7 @@ class Table:
     def __iter__(self) -> Iterator["Row"]:
         width, total_at = len(self._header), None
         for position, cells in self._rows:
+            stop_if_cancelled()
             filled = list(filter(None, cells))
             if not filled or cells == self._header or (len(filled) == 1 and cells[0].startswith("#")):
                 continue
