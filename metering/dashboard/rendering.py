@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     import jinja2
 
 _MENU = {
-    "Reports": {"": "Overview", "/usage": "Usage", "/requests": "Requests"},
+    "Reports": {"": "Overview", "/usage": "Usage", "/requests": "Requests", "/refusals": "Refusals"},
     "Billing": {"/periods": "Month end", "/invoices": "Invoices", "/prices": "Prices"},
     "Accounts": {"/customers": "Customers", "/keys": "Keys", "/budgets": "Budgets", "/tokens": "Tokens"},
 }
