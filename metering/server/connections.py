@@ -2,7 +2,8 @@
 
 import asyncio
 import sys
-from typing import Any
+from typing import Any, ClassVar
+from weakref import WeakSet
 
 import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
@@ -10,8 +11,12 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResp
 from metering.config import Limits
 from metering.proxy.caller import Caller
 
+# Connections whose bodies are being discarded take turns, one read at a time, so that they do not delay streams.
+_DISCARD_EVERY_S = 0.000_5
+
 
 class Connection(HttpToolsProtocol):
+    _resting: ClassVar[WeakSet["Connection"]] = WeakSet()
     _header_bytes: int | None = 0
     """Null while a body is being read."""
     _declined_at: int | None = None
@@ -41,6 +46,32 @@ class Connection(HttpToolsProtocol):
                 self.send_400_response(f"The headers are over {self._limits.header_bytes:,} bytes.")
             elif self._header_timer is None:
                 self._await_headers()
+        elif self._is_discarding():
+            self.flow.pause_reading()
+            self._resting.add(self)
+            self.loop.call_later(len(self._resting) * _DISCARD_EVERY_S, self._discard_more)
+
+    def _is_discarding(self) -> bool:
+        """The request has had its answer, and its body is still coming."""
+        return self._header_bytes is None and self.cycle.response_complete and not self.transport.is_closing()
+
+    def _discard_more(self) -> None:
+        self._resting.discard(self)
+        if not self.transport.is_closing():
+            self.flow.resume_reading()
+
+    def on_response_complete(self) -> None:
+        super().on_response_complete()
+        # Many clients read the answer only when they have sent the body, so it is taken in, for a limited time.
+        if self._is_discarding():
+            self.cycle.body = bytearray()
+            self._await_headers()
+
+    def timeout_keep_alive_handler(self) -> None:
+        super().timeout_keep_alive_handler()
+        # Closing waits until the client has taken the last bytes.
+        if self.transport.get_write_buffer_size():
+            self._expect_progress(None)
 
     def _offers_upgrade(self) -> bool:
         return self.parser.should_upgrade() and any(name == b"upgrade" for name, _ in self.headers)
@@ -72,6 +103,8 @@ class Connection(HttpToolsProtocol):
             return
         self._header_bytes = 0
         self.scope["state"]["caller"].has_sent_all = True
+        if self.cycle.response_complete:
+            self._await_headers()  # uvicorn starts its own timer only at the end of an answer.
         super().on_message_complete()
         if not self.pipeline:
             self.flow.resume_reading()  # A large body pauses it, and only a read shows that the client has left.
@@ -102,10 +135,14 @@ class Connection(HttpToolsProtocol):
         super()._start_asgi_task(cycle, app)
 
     def _await_headers(self) -> None:
-        self._header_timer = self.loop.call_later(self._limits.send_request_s, self.transport.close)
+        if self._header_timer:
+            self._header_timer.cancel()
+        self._header_timer = self.loop.call_later(self._limits.send_request_s, self.transport.abort)
 
     def _expect_progress(self, unsent_before: int | None) -> None:
         """A client that accepts nothing for a while is gone. Closing would wait for it, so the connection is reset."""
+        if self._stall_timer:
+            self._stall_timer.cancel()
         unsent = self.transport.get_write_buffer_size()
         if unsent == unsent_before:
             self.transport.abort()
