@@ -34,7 +34,9 @@ class Upstream(msgspec.Struct, frozen=True, kw_only=True):
     provider: str | None = None
     headers: dict[HeaderName, str] = {}
     include_usage: bool = True
-    on_disconnect: Literal["cancel", "drain"] = "cancel"
+    on_disconnect: Literal["auto", "cancel", "drain"] = "auto"
+    drain_s: Seconds = 300
+    max_tokens_field: Literal["max_tokens", "max_completion_tokens"] | None = None
     idle_timeout_s: Seconds = 600
     connect_timeout_s: Seconds = 10
     tokenizer: str | None = None

@@ -82,7 +82,13 @@ def _commit(ledger: Ledger, records: Sequence[Record], were_open: Sequence[str],
 def _entries(books: Books, records: Sequence[Record]) -> list[Entry]:
     tag_set_ids = books.tag_set_ids(record.request.tags for record in records)
     end_user_ids = books.end_user_ids([record.request.end_user for record in records])
-    return priced(books, list(map(_entry, records, tag_set_ids, end_user_ids)))
+    entries = priced(books, list(map(_entry, records, tag_set_ids, end_user_ids)))
+    for index, (record, entry) in enumerate(zip(records, entries, strict=True)):
+        # No upstream has said that this model exists, so nobody may be able to price it, and it would block the close.
+        if entry.amount_nanos is None and record.status is None:
+            unknown = msgspec.structs.replace(record, reading=_NOTHING_SEEN)
+            (entries[index],) = priced(books, [_entry(unknown, entry.tag_set_id, entry.end_user_id)])
+    return entries
 
 
 def _entry(record: Record, tag_set_id: int | None, end_user_id: int | None) -> Entry:

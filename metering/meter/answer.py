@@ -25,6 +25,8 @@ class Answer(ABC):
         self.done = False
         self.failed = False
         self.doubtful = False
+        self.may_hide_usage = False
+        """It has shown reasoning, or a tool that the provider runs. The text of neither says what it costs."""
         self.input: Input | None = None
         self.output: Output | None = None
         self.least_output_tokens = 0
@@ -71,6 +73,7 @@ class Answer(ABC):
             return
         # A running total covers the text so far only if it has moved: some hosts repeat a stale one until the end.
         before = self.output or Output()
+        self.may_hide_usage |= bool(self.thought or output.reasoning)
         if self.said and (final or output.tokens - output.reasoning > before.tokens - before.reasoning):
             self.said = Generated()
         if self.thought and (final or output.tokens > before.tokens):

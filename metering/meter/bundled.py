@@ -57,10 +57,11 @@ class BundledCounter(Counter):
         messages = _with_definitions(prompt, family)
         if not messages:
             return tokens
-        called = {call.id: call.name for message in messages for call in message.tool_calls}
+        # Counted once, however many results answer the same call.
+        called = {call.id: count(call.name) for message in messages for call in message.tool_calls}
         for message in messages:
             if message.role == "tool":
-                tokens += _MESSAGE_TOKENS + _RESULT_TOKENS + count(called.get(message.answers_call, message.name))
+                tokens += _MESSAGE_TOKENS + _RESULT_TOKENS + called.get(message.answers_call, count(message.name))
             elif any(message.texts) or not message.tool_calls:
                 tokens += _MESSAGE_TOKENS + count(message.role) + (1 + count(message.name) if message.name else 0)
             tokens += sum(map(count, message.texts))

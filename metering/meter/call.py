@@ -1,13 +1,18 @@
 """A request, as far as the proxy needs to understand it."""
 
-import msgspec
+from typing import Any
 
-from metering.meter.decoding import MAX_NAME_CHARS, clean_name
+import msgspec
+from msgspec.structs import replace
+
+from metering.meter.decoding import MAX_NAME_CHARS, as_object, as_text, clean_name, loads
 from metering.meter.fields import BadCall, Fields, too_deep
+from metering.meter.layout import Layout, Pieces, edited
 from metering.meter.protocol import Protocol
 from metering.meter.protocols import PROTOCOLS
 
-_ASK = b'"include_usage":true'
+_INCLUDE_USAGE = "stream_options.include_usage"
+_MAX_METADATA_BYTES = 64 * 1024
 
 
 class Route(msgspec.Struct, frozen=True):
@@ -32,14 +37,42 @@ class Call(msgspec.Struct, frozen=True):
     """Choices times prompts."""
     usage_edit: tuple[int, int, bytes] | None = None
     """The range of the body to replace in order to ask for usage, and with what."""
+    speed: str | None = None
+    layout: Layout = Layout()
+    changes: dict[str, int] = {}
+    """The maximums that the upstream gets in place of the caller's."""
+
+    @property
+    def output_fields(self) -> dict[str, Any]:
+        """The fields that bound the output, as the upstream will get them."""
+        spans = self.layout.spans
+        return (
+            self.route.protocol.output.given(spans, lambda name: loads(self.body[slice(*spans[name])])) | self.changes
+        )
+
+    def with_maximum(self, tokens: int, field: str, *, add_always: bool = False) -> "Call":
+        """The call with no maximum above `tokens`. `field` is added if it has none of the protocol's own.
+
+        A maximum in quotes becomes a number, since some hosts take it for a mistake and go on with none.
+        """
+        output, given = self.route.protocol.output, self.output_fields
+        changes = output.maximums_at_most(given, tokens)
+        if self.max_output_tokens is None or tokens < self.max_output_tokens:
+            changes |= output.budgets_below(given, tokens)
+        if field not in given and (add_always or given.keys().isdisjoint(output.maximums)):
+            changes[field] = tokens
+        return replace(self, changes=self.changes | changes, max_output_tokens=output.maximum(given | changes))
+
+    def pieces(self, *, ask_for_usage: bool) -> Pieces:
+        """The body for the upstream."""
+        edits = self.layout.edits(self.changes) if self.changes else []
+        if ask_for_usage and self.usage_edit:
+            edits.append(self.usage_edit)
+        return edited(self.body, edits) if edits else [self.body]
 
     def asking_for_usage(self) -> bytes | None:
         """The body with `stream_options.include_usage` on and all else the same, or None if it needs no change."""
-        if self.usage_edit is None:
-            return None
-        start, end, replacement = self.usage_edit
-        body = memoryview(self.body)
-        return b"".join((body[:start], replacement, body[end:]))
+        return None if self.usage_edit is None else b"".join(edited(self.body, [self.usage_edit]))
 
     def __repr__(self) -> str:
         # The body is left out, so that no log or traceback can show a prompt.
@@ -64,30 +97,50 @@ def read_call(route: Route, body: bytes) -> Call:
 
 
 def _read_call(route: Route, body: bytes) -> Call:
-    fields = Fields(body, route.protocol.fields)
+    fields = Fields(body, route.protocol.fields, snake_case=route.protocol.snake_case)
     model = route.model or _model(fields)
     stream = route.metered and (route.stream or _streams(fields))
     max_output_tokens, answers = route.protocol.read_limits(fields)
+    if fields.get("response_fields"):
+        # With it, llama.cpp sends only the parts of its answer that are named.
+        raise BadCall("invalid_field", 'The field "response_fields" could hide the usage. Leave it out.')
     return Call(
         route=route,
         body=body,
         model=model,
         stream=stream,
-        end_user=clean_name(fields.get("user")),
-        service_tier=clean_name(fields.get("service_tier") or fields.get("serviceTier")),
+        end_user=_end_user(fields),
+        service_tier=_choice(fields, "service_tier") or _choice(fields, "serviceTier"),
         max_output_tokens=max_output_tokens,
         answers=answers,
-        usage_edit=_usage_edit(body, fields) if stream and "stream_options" in route.protocol.fields else None,
+        usage_edit=_usage_edit(fields) if stream and _INCLUDE_USAGE in route.protocol.fields else None,
+        speed=_choice(fields, "speed"),
+        layout=fields.layout,
     )
 
 
 def _model(fields: Fields) -> str:
-    model = fields.get("model")
-    if not isinstance(model, str) or not model:
+    model = fields.text("model")
+    if not model:
         raise BadCall("missing_model", 'The body needs a "model", as a string.')
     if len(model) > MAX_NAME_CHARS or not model.isprintable():
         raise BadCall("invalid_model", f'The "model" must be at most {MAX_NAME_CHARS} printable characters.')
     return model
+
+
+def _end_user(fields: Fields) -> str | None:
+    for name in ("user", "safety_identifier"):
+        if name in fields.spans and (end_user := clean_name(fields.text(name))):
+            return end_user
+    # Callers choose the names in `metadata`, so none of them is refused for its spelling.
+    if 0 < fields.size("metadata") <= _MAX_METADATA_BYTES:
+        return clean_name(as_object(fields.get("metadata", _MAX_METADATA_BYTES)).get("user_id"))
+    return None
+
+
+def _choice(fields: Fields, name: str) -> str | None:
+    """In protobuf's JSON, a choice may be given by its number."""
+    return clean_name(as_text(fields.get(name))) if name in fields.spans else None
 
 
 def _streams(fields: Fields) -> bool:
@@ -98,17 +151,7 @@ def _streams(fields: Fields) -> bool:
     return stream is True
 
 
-def _usage_edit(body: bytes, fields: Fields) -> tuple[int, int, bytes] | None:
-    if "stream_options" not in fields.spans:
-        end = body.rindex(b"}")
-        return end, end, b',"stream_options":{%s}' % _ASK
-    start, end = fields.spans["stream_options"]
-    options = fields.raw("stream_options")
-    if options == b"null":
-        return start, end, b"{%s}" % _ASK
-    if not options.startswith(b"{"):
+def _usage_edit(fields: Fields) -> tuple[int, int, bytes] | None:
+    if "stream_options" in fields.spans and not fields.starts_with("stream_options", b"{", b"null"):
         raise BadCall("invalid_field", 'The field "stream_options" must be an object.')
-    inner = Fields(options, ("include_usage",))
-    if span := inner.spans.get("include_usage"):
-        return None if inner.get("include_usage") is True else (start + span[0], start + span[1], b"true")
-    return end - 1, end - 1, b"," + _ASK if options[1:-1].strip() else _ASK
+    return None if fields.get(_INCLUDE_USAGE) is True else fields.layout.edits({_INCLUDE_USAGE: True})[0]

@@ -1,6 +1,8 @@
 """Chooses a counter, and counts a call's prompt with it."""
 
 import re
+from collections.abc import Iterator
+from typing import Any
 
 import msgspec
 
@@ -8,8 +10,21 @@ from metering.meter.bundled import ENCODINGS, BundledCounter
 from metering.meter.call import Call
 from metering.meter.counter import Counter, OutputFraming
 from metering.meter.decoding import as_object, loads
+from metering.meter.prompt import Prompt
+from metering.meter.structure import size_of, weight_of
 
-_REASONS_UNSEEN = re.compile(r"(^|/)o\d|gpt-[5-9]|gemini-(2\.5|[3-9])|grok-(3-mini|[4-9])(?!.*non-reasoning)")
+MAX_COUNTED_VALUES = 500_000
+MAX_COUNTED_CHARS = 16_000_000
+"""A body with more JSON values, or more text, is not counted. Its size stands in."""
+
+QUICK_CHARS = 16_384
+"""This much text is counted in about a millisecond."""
+
+_HIDES_USAGE = re.compile(
+    r"(^|/)o\d|gpt-[5-9]|codex|gemini-(2\.5|[3-9]|\w+-latest)|grok-(3-mini|code|[4-9])(?!.*non-reasoning)"
+    r"|search|sonar|compound|:online|:thinking",
+    re.IGNORECASE,
+)
 _BYTES_A_TOKEN = 4
 
 
@@ -44,17 +59,49 @@ def count_prompt(call: Call, counter: Counter) -> int:
     return measure_prompt(call, counter).tokens
 
 
+def is_quick_to_count(call: Call, counter: Counter) -> bool:
+    """Whether the prompt may be counted on an event loop."""
+    return len(call.body) <= QUICK_CHARS and weight_of(call.body) <= QUICK_CHARS and counter.is_loaded(call.model)
+
+
 def measure_prompt(call: Call, counter: Counter) -> PromptCount:
     try:
-        prompt = call.route.protocol.read_prompt(as_object(loads(call.body)))
-        return PromptCount(
-            tokens=counter.count_prompt(prompt, call.model) + prompt.fixed_tokens,
-            may_hide_usage=prompt.may_hide_usage or bool(_REASONS_UNSEEN.search(call.model)),
-            output_framing=counter.output_framing(prompt, call.model),
-        )
+        return count_read_prompt(call.route.protocol.read_prompt(decode_request(call.body)), call.model, counter)
     except Exception:
-        # A prompt that cannot be read must not be free, so its size stands in and the entry is flagged.
-        return PromptCount(len(call.body) // _BYTES_A_TOKEN, may_hide_usage=True)
+        return count_by_size(call)
+
+
+def decode_request(body: bytes) -> dict[str, Any]:
+    """Raises `ValueError` if that would take too much memory."""
+    if len(body) > MAX_COUNTED_VALUES and size_of(body).values > MAX_COUNTED_VALUES:
+        raise ValueError("too many values to count")
+    return as_object(loads(body))
+
+
+def count_read_prompt(prompt: Prompt, model: str, counter: Counter) -> PromptCount:
+    if sum(map(len, _texts(prompt))) > MAX_COUNTED_CHARS:
+        raise ValueError("too much text to count")
+    return PromptCount(
+        tokens=counter.count_prompt(prompt, model) + prompt.fixed_tokens,
+        may_hide_usage=prompt.may_hide_usage or hides_usage(model),
+        output_framing=counter.output_framing(prompt, model),
+    )
+
+
+def count_by_size(call: Call) -> PromptCount:
+    """A prompt that cannot be read must not be free, so its size stands in and the entry is flagged."""
+    return PromptCount(len(call.body) // _BYTES_A_TOKEN, may_hide_usage=True)
+
+
+def hides_usage(model: str) -> bool:
+    """Whether the model reasons or searches without being asked to, and does not show it all."""
+    return _HIDES_USAGE.search(model) is not None
+
+
+def _texts(prompt: Prompt) -> Iterator[str]:
+    yield from prompt.bare_texts
+    for message in prompt.messages:
+        yield from (*message.texts, message.reasoning, *(call.arguments for call in message.tool_calls))
 
 
 def count_output(text: str, call: Call, counter: Counter) -> int:

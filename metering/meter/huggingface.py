@@ -3,6 +3,7 @@
 import json
 from contextlib import suppress
 from datetime import date
+from functools import cache
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -38,6 +39,7 @@ class HuggingFaceCounter(BundledCounter):
             folder = Path(huggingface_hub.snapshot_download(name, allow_patterns=_FILES))
         if not (folder / "tokenizer.json").is_file():
             raise ValueError("it has no tokenizer.json")
+        self._folder = str(folder)
         self._tokenizer = tokenizers.Tokenizer.from_file(folder / "tokenizer.json").compile()
         self._added_to_bare_text = len(self._tokenizer.encode("", padding=None, truncation=None))
         config = _read(folder / "special_tokens_map.json") | _read(folder / "tokenizer_config.json")
@@ -48,6 +50,10 @@ class HuggingFaceCounter(BundledCounter):
         }
         environment = _environment()
         self._templates = {use: environment.from_string(source) for use, source in _templates(folder, config).items()}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process loads it from the same folder, once."""
+        return _loaded_once, (self._folder,)
 
     def is_loaded(self, model: str) -> bool:
         return True
@@ -67,6 +73,11 @@ class HuggingFaceCounter(BundledCounter):
                 )
                 return self.count(text, model)
         return super().count_prompt(prompt, model) + self._added_to_bare_text * len(prompt.bare_texts)
+
+
+@cache
+def _loaded_once(folder: str) -> HuggingFaceCounter:
+    return HuggingFaceCounter(folder)
 
 
 def _read(file: Path) -> dict[str, Any]:

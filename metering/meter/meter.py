@@ -8,13 +8,19 @@ import msgspec
 from metering.meter.array_framing import ArrayFramer
 from metering.meter.call import Call
 from metering.meter.counter import Counter
-from metering.meter.counting import PromptCount, count_output, measure_prompt
+from metering.meter.counting import (
+    QUICK_CHARS,
+    PromptCount,
+    count_output,
+    hides_usage,
+    is_quick_to_count,
+    measure_prompt,
+)
 from metering.meter.decoding import clean_name, salvage
 from metering.meter.figures import Input, Output
 from metering.meter.framing import SseFramer, payloads_of
 from metering.meter.usage import Reading, Usage, UsageSource
 
-_SMALL_CHARS = 16_384
 _UNTYPED = ("", "text/plain", "application/octet-stream")
 
 
@@ -60,8 +66,36 @@ class Meter:
     @property
     def is_small(self) -> bool:
         """A tally is cheap enough to run on the event loop."""
-        chars = self.pending_chars + (len(self._call.body) if self._prompt is None else 0)
-        return chars <= _SMALL_CHARS and self._counter.is_loaded(self._call.model)
+        return self.pending_chars <= QUICK_CHARS and is_quick_to_count(self._call, self._counter)
+
+    @property
+    def call(self) -> Call:
+        return self._call
+
+    @property
+    def counter(self) -> Counter:
+        return self._counter
+
+    @property
+    def prompt(self) -> PromptCount | None:
+        """None until it has been counted."""
+        return self._prompt
+
+    @property
+    def may_hide_usage(self) -> bool:
+        """Whether a count could miss usage, by all that is known so far. Ask again once the prompt is counted."""
+        answer = self._answer
+        return (
+            answer.may_hide_usage
+            or bool(answer.thought or (self._prompt and self._prompt.may_hide_usage))
+            or hides_usage(self._call.model)
+            or hides_usage(clean_name(answer.model) or "")
+        )
+
+    def take_prompt(self, count: PromptCount) -> None:
+        """Keeps the prompt's count, and lets go of the body."""
+        self._prompt = count
+        self._call = msgspec.structs.replace(self._call, body=b"")
 
     def begin(self, status: int, content_type: str) -> bool:
         """Whether the answer is to be relayed as a stream."""
@@ -106,10 +140,10 @@ class Meter:
             return rest if answer.done else b""
         return rest if answer.is_over and not usage_only else b""
 
-    def error_event(self, code: str, message: str) -> bytes:
+    def error_event(self, code: str, message: str, status: int = 502) -> bytes:
         """The last event of a broken stream."""
         protocol = self._call.route.protocol
-        error = (protocol.stream_envelope or protocol.envelope)(502, code, message)
+        error = (protocol.stream_envelope or protocol.envelope)(status, code, message)
         framer = self._framer or SseFramer(self._max_event_bytes)
         return framer.last_event(msgspec.json.encode(error), named=protocol.names_events)
 
@@ -147,7 +181,8 @@ class Meter:
 
         def job() -> Reading:
             if self._prompt is None:
-                self._prompt = measure_prompt(self._call, self._counter)
+                self.take_prompt(measure_prompt(self._call, self._counter))
+            assert self._prompt is not None
             thought = count_thought()
             said = max(count_said() + is_framed * self._prompt.output_framing.tokens(tool_calls), 0)
             tokens = max(reported.tokens + said + thought, least_tokens)

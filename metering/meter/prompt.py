@@ -4,6 +4,12 @@ from typing import Any
 
 import msgspec
 
+from metering.meter.media import allowance, is_image
+
+# What is set aside for input that the request does not show. A provider may bill more: these bound nothing.
+_UNSEEN_IMAGE_TOKENS = 5_000
+UNSEEN_TOKENS = 128_000
+
 
 class ToolCall(msgspec.Struct, frozen=True):
     name: str
@@ -45,3 +51,17 @@ class Prompt(msgspec.Struct):
     """Input that is not text: token ids, and the allowance for images, audio and files."""
     may_hide_usage: bool = False
     """The request asks for reasoning, tools that the provider runs, or context that the provider stores."""
+    unseen_tokens: int = 0
+    """A guess, on the high side, at the input that cannot be counted."""
+    predicted_texts: list[str] = []
+    """A prediction of the answer. The parts that the model rejects are charged as output."""
+
+    def attach(self, kind: str, data: Any = None, detail: Any = None) -> None:
+        """`kind` is a part's type or a media type, and `data` any inline base64."""
+        self.fixed_tokens += allowance(kind, data, detail)
+        self.unseen_tokens += _UNSEEN_IMAGE_TOKENS if is_image(kind) else UNSEEN_TOKENS
+
+    def note_unseen_input(self) -> None:
+        """The provider adds to the prompt: context that it stores, or the results of tools that it runs."""
+        self.may_hide_usage = True
+        self.unseen_tokens += UNSEEN_TOKENS

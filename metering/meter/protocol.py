@@ -7,9 +7,12 @@ from typing import Any
 import msgspec
 
 from metering.meter.answer import Answer
-from metering.meter.fields import BadCall, Fields
-from metering.meter.figures import MAX_TOKENS
+from metering.meter.fields import Fields
+from metering.meter.maximums import OutputFields
 from metering.meter.prompt import Prompt
+
+COMMON_FIELDS = ("user", "safety_identifier", "metadata", "service_tier", "serviceTier", "speed", "response_fields")
+"""Read on every route, since hosts take one vendor's fields on another's."""
 
 
 class Protocol(msgspec.Struct, frozen=True, kw_only=True, eq=False):
@@ -18,7 +21,10 @@ class Protocol(msgspec.Struct, frozen=True, kw_only=True, eq=False):
     path: re.Pattern[str]
     """Its POST paths. Optional groups: `model`, `stream`, and `free` for a token-counting route."""
     fields: tuple[str, ...]
-    """The top-level request fields that the meter relies on."""
+    """The request fields that the meter relies on, those of `output` among them."""
+    snake_case: bool = False
+    """Each field may also be spelt in snake case."""
+    output: OutputFields = OutputFields()
     read_limits: Callable[[Fields], tuple[int | None, int]]
     """The most output tokens that one answer may have, and the number of answers."""
     read_prompt: Callable[[dict[str, Any]], Prompt]
@@ -34,16 +40,3 @@ class Protocol(msgspec.Struct, frozen=True, kw_only=True, eq=False):
 
     def error_body(self, status: int, code: str, message: str) -> bytes:
         return msgspec.json.encode(self.envelope(status, code, message))
-
-
-def output_limit(*values: Any) -> int | None:
-    """The largest limit among `values`. Some hosts read 0 and -1 as no limit, so those are none."""
-    limits = [int(min(value, MAX_TOKENS)) for value in values if type(value) in (int, float) and value >= 1]
-    return max(limits, default=None)
-
-
-def answer_count(name: str, value: Any) -> int:
-    """Some hosts read "8" as 8, so a count that is no number cannot be taken for 1."""
-    if value is not None and type(value) not in (int, float):
-        raise BadCall("invalid_field", f'The field "{name}" must be a whole number.')
-    return output_limit(value) or 1

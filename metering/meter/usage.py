@@ -4,6 +4,7 @@ from decimal import Decimal
 from typing import Literal
 
 import msgspec
+from msgspec.structs import replace
 
 UsageSource = Literal["provider", "counted", "mixed", "imported", "none"]
 
@@ -39,3 +40,12 @@ class Reading(msgspec.Struct, frozen=True, omit_defaults=True):
     response_id: str | None = None
     reported_cost: Decimal | None = None
     """In US dollars, as every host that states a cost gives it."""
+
+
+def with_output_at_most(reading: Reading, output_tokens: int) -> Reading:
+    """The reading with at most this much output."""
+    usage = reading.usage
+    if usage.output_tokens <= output_tokens:
+        return reading
+    usage = replace(usage, output_tokens=output_tokens, reasoning_tokens=min(usage.reasoning_tokens, output_tokens))
+    return replace(reading, usage=usage)

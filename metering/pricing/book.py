@@ -61,7 +61,11 @@ class PriceBook:
         self._prices: dict[tuple[str | None, str], list[Price]] = defaultdict(list)
         self._dated: dict[str, set[str]] = defaultdict(set)
         self._exchange: dict[tuple[str, str], list[ExchangeRate]] = defaultdict(list)
+        self.with_free_prices: set[str | None] = set()
+        """The customers for whom some price is zero. Null is everyone."""
         for price in prices:
+            if not any(price.rates.values()) and price.markup_percent in (None, -100):
+                self.with_free_prices.add(price.customer_id)
             self._prices[price.customer_id, price.model].append(price)
             self._dated[undated(price.model)].add(price.model)
         for rate in sorted(exchange_rates, key=lambda rate: (rate.effective_from_ms, rate.id)):

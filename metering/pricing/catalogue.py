@@ -169,6 +169,16 @@ def context_tokens(provider: str | None, model: str) -> int | None:
     return listing.model.context_tokens if listing else None
 
 
+@cache
+def has_free_model(provider: str | None) -> bool:
+    if not provider or (provider := _canonical(provider)) == NO_PROVIDER:
+        return False
+    models = (model for owner in (provider, *_provider(provider).resells) for model in _provider(owner).models)
+    return provider in _AGGREGATORS or any(
+        not any(steps[0][1] for steps in sheet.rates.values()) for model in models for sheet in model.sheets
+    )
+
+
 def _listed(provider: str, name: str) -> Listing | None:
     for owner in (provider, *_provider(provider).resells):
         for model in _provider(owner).models:

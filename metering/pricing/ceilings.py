@@ -1,12 +1,14 @@
 """The most that a request can be charged for each token, before anyone knows how it will be served."""
 
 from bisect import bisect_left
+from collections.abc import Iterable
 from fractions import Fraction
 from math import ceil
 
 import msgspec
 from msgspec.structs import replace
 
+from metering.pricing import catalogue
 from metering.pricing.arithmetic import Tariff, tariff_of
 from metering.pricing.book import PriceBook
 from metering.pricing.choosing import Field, Subject
@@ -68,7 +70,7 @@ def ceiling(
     `input_tokens` is the most that the prompt can be, and leaves out the thresholds that it cannot pass.
     `media=False` leaves out the audio and image rates, for a request that cannot use them.
     """
-    any_tier = (subject.service_tier or "default").lower() not in _USUAL_TIERS
+    any_tier = not is_usual_tier(subject.service_tier)
     subject = replace(subject, service_tier=None)
     key = ("ceiling", currency, any_tier, replace(subject, started_at_ms=0))
     ways: _Ways | None = book.memo.get(key)
@@ -79,6 +81,15 @@ def ceiling(
     if case not in ways.ceilings:
         ways.ceilings[case] = ways.dearest(*case)
     return ways.ceilings[case]
+
+
+def is_usual_tier(tier: str | None) -> bool:
+    return not tier or tier.lower() in _USUAL_TIERS
+
+
+def may_be_free(book: PriceBook, customer_id: str, providers: Iterable[str | None]) -> bool:
+    """False if no model can cost this customer nothing, whichever it asks for."""
+    return not book.with_free_prices.isdisjoint((None, customer_id)) or any(map(catalogue.has_free_model, providers))
 
 
 def _tariffs(fields: list[Field], sizes: list[int]) -> list[Tariff]:

@@ -1,6 +1,10 @@
 """What the server's connection tells the proxy about a request, beyond ASGI."""
 
-from collections.abc import Callable
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+
+from starlette.requests import ClientDisconnect
 
 
 class Caller:
@@ -16,3 +20,19 @@ class Caller:
         self.has_left = True
         if self.on_leaving:
             self.on_leaving()
+
+    @asynccontextmanager
+    async def while_present(self) -> AsyncIterator[None]:
+        """Cancels the block when the caller leaves, and raises `ClientDisconnect`."""
+        if self.has_left:
+            raise ClientDisconnect
+        try:
+            async with asyncio.timeout(None) as deadline:
+                self.on_leaving = lambda: deadline.reschedule(0)
+                yield
+        except TimeoutError:
+            if deadline.expired():
+                raise ClientDisconnect from None
+            raise
+        finally:
+            self.on_leaving = None

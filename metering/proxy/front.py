@@ -2,34 +2,55 @@
 
 import asyncio
 import random
+import traceback
+from collections import Counter
 from collections.abc import Callable
-from contextlib import nullcontext
 
+import msgspec
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
 from metering import pricing
 from metering.accounts.keys import Key
-from metering.errors import Invalid, NotFound, Refusal, TooLarge, TooSlow, Unavailable
+from metering.errors import NotFound, Refusal, Unauthorized, Unavailable
 from metering.ledger.books import Ledger
 from metering.ledger.journal import Journal
 from metering.ledger.records import Record, Request
 from metering.ledger.writer import Writer
-from metering.meter import PROTOCOLS, BadCall, Call, Meter, Route, read_call, route_for
+from metering.meter import PROTOCOLS, Call, Meter, Route, route_for
 from metering.money import format_known
 from metering.proxy import free
 from metering.proxy.admission import Gate
+from metering.proxy.bodies import SMALL_BYTES, Body, check_size, memory_for_bodies
 from metering.proxy.caller import Caller
-from metering.proxy.headers import Incoming, check_gemini_query
+from metering.proxy.decoder import Decoder
+from metering.proxy.headers import Headers, Incoming, check_query
 from metering.proxy.keys import Keys
+from metering.proxy.maximums import within
 from metering.proxy.permit import Permit
-from metering.proxy.relay import Relay
+from metering.proxy.relay import Admitted, Relay
 from metering.proxy.replies import JSON, refuse, reply
 from metering.proxy.settlement import Account
-from metering.proxy.upstreams import Target, choose
+from metering.proxy.upstreams import Target, choose, usable_by
 from metering.times import now_ms
 
 _FLUSH_TIMEOUT_S = 1
+
+
+class _Arrival(msgspec.Struct, frozen=True):
+    """A request whose key is known, and whose body has not been read."""
+
+    route: Route
+    incoming: Incoming
+    key: Key
+    callers_secret: str
+    caller: Caller
+    receive: Receive
+    body: Body
+
+    @property
+    def is_small(self) -> bool:
+        return self.incoming.content_length is not None and self.incoming.content_length <= SMALL_BYTES
 
 
 class Proxy:
@@ -48,7 +69,10 @@ class Proxy:
         self.unsettled = 0
         self.targets = targets
         self.keys = Keys(ledger.db)
-        self.gate = Gate(ledger, journal.worker_id, self._flush)
+        self._decoder = Decoder()
+        self.gate = Gate(ledger, journal.worker_id, self._flush, self._decoder)
+        self._open_by_key: Counter[str] = Counter()
+        self._memory = memory_for_bodies(ledger.config.limits)
         self._currency = ledger.currency
         self._limits = ledger.config.limits
         self._end_user_header = ledger.config.end_user_header.lower().encode()
@@ -64,6 +88,8 @@ class Proxy:
         try:
             await self._handle(route, scope, receive, send)
         except Refusal as refusal:
+            # The frames that it passed through hold the body, and a cycle would keep them until the next collection.
+            traceback.clear_frames(refusal.__traceback__)
             if self._on_refused:
                 secrets = Incoming(scope["headers"], scope["query_string"], self._end_user_header).secrets
                 self._on_refused(self.keys.named_by(secrets), refusal)
@@ -80,66 +106,104 @@ class Proxy:
                 f"{scope['method']} {path[:200]!a} is not a route that this proxy can meter. The base URL ends in "
                 "/v1 for OpenAI's clients, and has no path for Anthropic's and Google's."
             )
-        if self.open_requests > self._limits.open_requests:
-            message = f"This worker has {self._limits.open_requests:,} requests open (limits.open_requests)."
-            raise Unavailable(message, "too_many_open_requests", retry_after_s=1)
         incoming = Incoming(scope["headers"], scope["query_string"], self._end_user_header)
         key, callers_secret = self.keys.known(incoming.secrets) or await self.keys.look_up(incoming.secrets)
-        if route is None:
-            return await reply(send, 200, [JSON], await free.list_models(self.targets, key, callers_secret, incoming))
-
-        if incoming.query and route.protocol.name == "gemini":
-            check_gemini_query(incoming.query)
+        self._check_room(key)
+        body = Body(self._memory, key.id, self._limits)
+        self._open_by_key[key.id] += 1
         try:
-            call = read_call(route, await self._read_body(caller, receive, incoming.content_length))
-        except BadCall as bad:
-            raise Invalid(bad.message, bad.code) from None
-        target = choose(self.targets, key, call.model)
-        secret = target.secret_for(key, callers_secret)
-        headers = target.headers(incoming, route.protocol.key_header, secret, stream=call.stream)
-        if not route.metered:
-            return await reply(
-                send, *await free.fetch(target, "POST", path, incoming.query, headers, call.body, secret)
-            )
+            if route is None:
+                async with caller.while_present():
+                    models = await free.list_models(self.targets, key, callers_secret, incoming)
+                return await reply(send, 200, [JSON], models)
+            if incoming.query:
+                check_query(incoming.query)
+            check_size(incoming.content_length or 0, self._limits)
+            arrival = _Arrival(route, incoming, key, callers_secret, caller, receive, body)
+            if not route.metered:
+                async with caller.while_present():
+                    counted = await self._count_tokens(arrival, path)
+                return await reply(send, *counted)
+            relay = Relay(await self._admit(arrival), self._limits, self._amount_of, self.keys.is_revoked, caller, send)
+            return await relay.run(path, incoming.query)
+        finally:
+            self._open_by_key[key.id] -= 1
+            body.release()
 
-        asking = call.asking_for_usage() if target.settings.include_usage else None
-        meter = Meter(call, target.counter, withhold_usage=asking is not None, max_event_bytes=self._limits.event_bytes)
-        request = _describe(call, key, target, incoming)
-        permit = await self._admit(key, request, call, target) if self.gate.limits(key) else None
-        if caller.has_left:
+    def _check_room(self, key: Key) -> None:
+        """Past the limit there is room for half as many again, but only for keys that have few requests open."""
+        limit, others = self._limits.open_requests, self.open_requests - 1
+        if others >= limit and self._open_by_key[key.id] >= limit + (limit + 1) // 2 - others:
+            message = f"This worker has {limit:,} requests open (limits.open_requests)."
+            raise Unavailable(message, "too_many_open_requests", retry_after_s=1)
+
+    async def _read(self, arrival: _Arrival) -> tuple[Call, Target]:
+        body = await arrival.body.receive(arrival.caller, arrival.receive, arrival.incoming.content_length)
+        call = await self._decoder.read(arrival.key.id, arrival.route, body)
+        if self.keys.is_revoked(arrival.key.id):
+            raise Unauthorized("This API key is revoked.")
+        return call, choose(self.targets, arrival.key, call.model)
+
+    async def _count_tokens(self, arrival: _Arrival, path: str) -> tuple[int, Headers, bytes]:
+        call, target = await self._read(arrival)
+        secret = target.secret_for(arrival.key, arrival.callers_secret)
+        headers = target.headers(arrival.incoming, arrival.route.protocol.key_header, secret, stream=False)
+        return await free.fetch(target, "POST", path, arrival.incoming.query, headers, call.body, secret)
+
+    async def _admit(self, arrival: _Arrival) -> Admitted:
+        """The checks go from cheap to costly. If the caller leaves meanwhile, the work stops."""
+        if self.gate.limits(arrival.key):
+            async with arrival.caller.while_present(), self.gate.entering(arrival.key):
+                return await self._prepare(arrival, is_limited=True)
+        if arrival.is_small:
+            return await self._prepare(arrival, is_limited=False)
+        async with arrival.caller.while_present():
+            return await self._prepare(arrival, is_limited=False)
+
+    async def _prepare(self, arrival: _Arrival, *, is_limited: bool) -> Admitted:
+        key, incoming = arrival.key, arrival.incoming
+        exhausted = permit = None
+        if is_limited and not arrival.is_small:
+            providers = [target.provider for target in usable_by(key, self.targets)]
+            exhausted = await self.gate.screen(key, _unread(key), providers)
+        call, target = await self._read(arrival)
+        asked_maximum, request = call.max_output_tokens, _describe(call, key, target, incoming)
+        # The key may have been given a limit while its body was arriving.
+        is_limited = self.gate.limits(key)
+        if key.max_output_tokens or (is_limited and self.gate.spends(key)):
+            call = within(call, key.max_output_tokens, target)
+        if is_limited:
+            self._journal.admitting[request.id] = request.started_at_ms
+            try:
+                permit = await self.gate.admit(
+                    key, request, call, target.counter, header_tier=incoming.tier(), exhausted=exhausted
+                )
+            finally:
+                del self._journal.admitting[request.id]
+            if permit.max_output_tokens:
+                call = within(call, permit.max_output_tokens, target)
+        if arrival.caller.has_left:
             if permit:
                 permit.abandon()
             raise ClientDisconnect
-        account = self._open(request, meter, permit)
-        relay = Relay(account, target, secret, permit, self._limits, self._amount_of, caller, send)
-        return await relay.run(
-            target.send("POST", path, incoming.query, headers, asking or call.body, relay.note_connected)
+
+        asks = target.settings.include_usage and call.usage_edit is not None
+        meter = Meter(call, target.counter, withhold_usage=asks, max_event_bytes=self._limits.event_bytes)
+        if permit and permit.prompt:
+            meter.take_prompt(permit.prompt)
+        arrival.body.unsent = call.pieces(ask_for_usage=asks)
+        secret = target.secret_for(key, arrival.callers_secret)
+        headers = target.headers(incoming, call.route.protocol.key_header, secret, stream=call.stream)
+        return Admitted(
+            account=self._open(request, meter, permit),
+            target=target,
+            secret=secret,
+            headers=headers,
+            body=arrival.body,
+            permit=permit,
+            reports_usage=asks or call.usage_edit is None,
+            written_maximum=None if call.max_output_tokens == asked_maximum else call.max_output_tokens,
         )
-
-    async def _read_body(self, caller: Caller, receive: Receive, declared: int) -> bytes:
-        limits, pieces, size = self._limits, [], 0
-        try:
-            async with nullcontext() if caller.has_sent_all else asyncio.timeout(limits.send_request_s):
-                while max(declared, size) <= limits.body_bytes:
-                    message = await receive()
-                    if message["type"] == "http.disconnect":
-                        raise ClientDisconnect
-                    pieces.append(message["body"])
-                    size += len(message["body"])
-                    if not message["more_body"] and size <= limits.body_bytes:
-                        return b"".join(pieces)
-        except TimeoutError:
-            raise TooSlow(
-                f"The body took over {limits.send_request_s:g} s to arrive (limits.send_request_s)."
-            ) from None
-        raise TooLarge(f"The body is over {limits.body_bytes:,} bytes (limits.body_bytes).")
-
-    async def _admit(self, key: Key, request: Request, call: Call, target: Target) -> Permit:
-        self._journal.admitting[request.id] = request.started_at_ms
-        try:
-            return await self.gate.admit(key, request, call, target.counter)
-        finally:
-            del self._journal.admitting[request.id]
 
     def _open(self, request: Request, meter: Meter, permit: Permit | None) -> Account:
         try:
@@ -159,7 +223,7 @@ class Proxy:
                 self._writer.hurry()
             self._on_settled(record)
 
-        return Account(request, meter, self._journal, on_settled)
+        return Account(request, meter, self._decoder, self._journal, on_settled)
 
     def _amount_of(self, record: Record) -> str | None:
         request, reading = record.request, record.reading
@@ -183,8 +247,7 @@ class Proxy:
 def _describe(call: Call, key: Key, target: Target, incoming: Incoming) -> Request:
     started_at_ms = now_ms()
     return Request(
-        # Ids that begin with the time keep the index on them growing at one end.
-        id=f"req_{started_at_ms:011x}{random.getrandbits(64):016x}",
+        id=_new_id(started_at_ms),
         started_at_ms=started_at_ms,
         key_id=key.id,
         customer_id=key.customer_id,
@@ -196,6 +259,17 @@ def _describe(call: Call, key: Key, target: Target, incoming: Incoming) -> Reque
         tags=incoming.tags() | key.tags,
         end_user=incoming.end_user() or call.end_user,
     )
+
+
+def _unread(key: Key) -> Request:
+    """All that is known of a request before its body is read."""
+    at_ms = now_ms()
+    return Request(_new_id(at_ms), at_ms, key.id, key.customer_id, "", None, "", "", False, {}, None)
+
+
+def _new_id(at_ms: int) -> str:
+    """Ids that begin with the time keep the index on them growing at one end."""
+    return f"req_{at_ms:011x}{random.getrandbits(64):016x}"
 
 
 def _nearest_protocol(path: str) -> str:

@@ -24,8 +24,24 @@ _ACCOUNT = frozenset(
     )
 )
 # These could leave the usage out of the answer, or reach a method that is not metered.
-_EVASIVE = frozenset((b"x-goog-fieldmask", b"range", b"x-http-method-override", b"x-http-method", b"x-method-override"))
-_NOT_FORWARDED = _HOP_BY_HOP | _ACCOUNT | _EVASIVE | KEY_HEADERS | {b"host", b"expect", b"cookie", b"accept-encoding"}
+_EVASIVE = frozenset(
+    b"x-goog-fieldmask x-codex-exclude x-codex-exclude-stream-fields range"
+    b" x-http-method-override x-http-method x-method-override".split()
+)
+# The body was read as JSON in UTF-8, and the answer must be one that can be. Other values would change either.
+_JSON = b"application/json"
+_READABLE = {
+    b"content-type": re.compile(rb'application/json(\s*;\s*charset="?utf-?8"?)?', re.IGNORECASE),
+    b"accept": re.compile(rb"(\s*(application/json|text/event-stream|text/plain|\*/\*)\s*(;\s*q=[\d.]+\s*)?(,|$))+"),
+}
+_ASKS_FOR_TIER = re.compile(rb"tier|request-type")
+_NOT_FORWARDED = (
+    _HOP_BY_HOP
+    | _ACCOUNT
+    | _EVASIVE
+    | KEY_HEADERS
+    | {b"host", b"expect", b"cookie", b"accept-encoding", b"content-encoding"}
+)
 # The last three speak for the upstream's own origin, and this server sets a date of its own.
 _NOT_RETURNED = (
     _HOP_BY_HOP
@@ -47,19 +63,29 @@ class Incoming:
     def __init__(self, headers: Headers, query: bytes, end_user_header: bytes) -> None:
         self.secrets: list[str] = []
         self.forwarded: Headers = []
-        self.content_length = 0
+        self.content_length: int | None = 0
+        """None if the body comes in chunks."""
         self._tags = self._end_user = connection = b""
         for header in headers:
             name, value = header
             if name == end_user_header:
                 self._end_user = value
-            elif name not in _NOT_FORWARDED and not name.startswith(_OURS):
-                self.forwarded.append(header)
+            elif name in _READABLE:
+                if _READABLE[name].fullmatch(value):
+                    self.forwarded.append(header)
+                elif name == b"content-type":
+                    self.forwarded.append((name, _JSON))
+            # Servers that follow CGI take an underscore for a hyphen.
+            elif (plain := name.replace(b"_", b"-")) not in _NOT_FORWARDED and not name.startswith(_OURS):
+                if plain not in _READABLE:
+                    self.forwarded.append(header)
             elif name in KEY_HEADERS:
                 scheme, _, rest = value.partition(b" ")
                 self.secrets.append((rest.strip() if scheme.lower() == b"bearer" else value).decode("latin-1"))
             elif name == b"content-length":
                 self.content_length = int(value)
+            elif name == b"transfer-encoding":
+                self.content_length = None
             elif name == b"x-metering-tags":
                 self._tags += b"," + value
             elif name == b"connection":
@@ -74,6 +100,11 @@ class Incoming:
     def end_user(self) -> str | None:
         return check_text(_text(self._end_user), "The end user's name") if self._end_user else None
 
+    def tier(self) -> str | None:
+        """A service tier that a header asks for, as on Bedrock and Vertex."""
+        asked = [value.decode("latin-1") for name, value in self.forwarded if _ASKS_FOR_TIER.search(name)]
+        return ",".join(asked) or None
+
     def _take_key(self, query: str) -> str:
         kept = []
         for pair in query.split("&"):
@@ -85,12 +116,17 @@ class Incoming:
         return "&".join(kept)
 
 
-def check_gemini_query(query: str) -> None:
-    """Google's APIs can be asked for another encoding, or for some fields only. Neither answer could be metered."""
+def check_query(query: str) -> None:
+    """Google's APIs can be asked for another encoding, for some fields only, or to take headers from the query."""
     for pair in query.split("&"):
-        name, _, value = unquote_plus(pair).lstrip("$").partition("=")
-        if name in ("fields", "callback") or (name == "alt" and value.partition(";")[0] not in ("sse", "json")):
-            raise Invalid(f'The query parameter "{name}" would hide the usage. Leave it out, or use alt=sse.')
+        spelt, _, value = unquote_plus(pair).partition("=")
+        name = spelt.lstrip("$")
+        if name == "alt":
+            hides = value.partition(";")[0] not in ("sse", "json")
+        else:
+            hides = name in ("fields", "callback") or (name != spelt and name not in ("prettyPrint", ".xgafv"))
+        if hides:
+            raise Invalid(f"The query parameter {name[:40]!a} could hide the usage. Leave it out, or use alt=sse.")
 
 
 def returned(headers: Iterable[tuple[bytes, bytes]]) -> tuple[Headers, str, bytes]:

@@ -42,6 +42,10 @@ class Keys:
                 return key, secret
         return None
 
+    def is_revoked(self, key_id: str) -> bool:
+        key = self._keyring.value.by_id.get(key_id)
+        return key is not None and key.revoked_at_ms is not None
+
     def named_by(self, secrets: list[str]) -> Key | None:
         """The key that the secrets name, even if it is revoked or has expired."""
         return next(filter(None, map(self._keyring.value.find, secrets)), None)

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from metering.errors import Unavailable
 from metering.ledger.limits.claims import Claim
+from metering.meter.counting import PromptCount
 from metering.proxy.claim_queue import ClaimQueue
 from metering.proxy.quoting import UNCAPPED_TOKENS
 
@@ -27,7 +28,13 @@ class Permit:
         queue: ClaimQueue,
         flush: Callable[[], Awaitable[None]],
         on_end: Callable[[], None],
+        prompt: PromptCount | None = None,
     ) -> None:
+        self.prompt = prompt
+        """The prompt's count, if the hold needed one."""
+        is_shortened = claim.fallback is not None and tokens < claim.wanted_tokens
+        self.max_output_tokens = tokens // claim.answers - claim.extra_tokens if is_shortened else None
+        """The maximum that the request must be given, if the hold covers no more than that."""
         self.refusal = ""
         """Why the hold could not be extended."""
         self._claim = claim
@@ -40,13 +47,17 @@ class Permit:
         self._step = UNCAPPED_TOKENS * claim.answers
         if not (claim.quote and claim.quote.token_nanos):
             self.mark = self._covered = _NEVER
-        elif claim.least_tokens == claim.wanted_tokens:
+        elif not claim.grows:
             # The provider keeps to the maximum by its own count, and the running estimate errs on the high side. So a
             # stream with a maximum is doubted only when it is far beyond it.
             self.mark = self._covered = 2 * tokens + 64
             self._step = min(self._step, max(tokens, _LEAST_STEP_TOKENS))
         else:
             self.mark, self._covered = tokens // 2, tokens
+
+    @property
+    def covered_tokens(self) -> int:
+        return self._covered
 
     async def extend(self, output_tokens: int) -> bool:
         """Whether the hold covers this much output. It waits only if the hold is used up."""

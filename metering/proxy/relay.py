@@ -12,13 +12,17 @@ import msgspec
 from starlette.types import Send
 
 from metering.config import Limits
-from metering.errors import OverBudget, Refusal, Unavailable
+from metering.errors import OverBudget, Refusal, Unauthorized, Unavailable
 from metering.ledger.entries import Outcome
 from metering.ledger.records import Record
 from metering.meter import PROTOCOLS, EventTooLarge, Reading
+from metering.meter.usage import with_output_at_most
+from metering.proxy.bodies import Body
 from metering.proxy.caller import Caller
+from metering.proxy.downstream import Downstream
+from metering.proxy.headers import Headers
 from metering.proxy.permit import Permit
-from metering.proxy.replies import BadGateway, GatewayTimeout, refuse, reply
+from metering.proxy.replies import BadGateway, GatewayTimeout
 from metering.proxy.settlement import Account
 from metering.proxy.transport import BROKEN, Answer
 from metering.proxy.upstreams import Target, blanked
@@ -35,63 +39,82 @@ class Ending(msgspec.Struct, frozen=True):
     error: Refusal | None = None
 
 
+class Admitted(msgspec.Struct, frozen=True):
+    """A request that is in the journal, and is about to be forwarded."""
+
+    account: Account
+    target: Target
+    secret: str | None
+    headers: Headers
+    body: Body
+    permit: Permit | None
+    reports_usage: bool
+    """Whether the upstream will end its stream with the usage, as far as the request decides that."""
+    written_maximum: int | None
+
+
 _COMPLETED = Ending("completed")
 _CLIENT_LEFT = Ending("client_disconnected")
 _UPSTREAM_SAID_SO = Ending("upstream_error")
+_REVOKED = Ending("interrupted")
 
 
 class Relay:
     def __init__(
         self,
-        account: Account,
-        target: Target,
-        secret: str | None,
-        permit: Permit | None,
+        admitted: Admitted,
         limits: Limits,
         amount_of: Callable[[Record], str | None],
+        is_revoked: Callable[[str], bool],
         caller: Caller,
         send: Send,
     ) -> None:
-        self._account = account
-        self._meter = account.meter
-        self._target = target
-        self._secret = secret
-        self._permit = permit
+        self._admitted = admitted
+        self._account = admitted.account
+        self._meter = admitted.account.meter
+        self._target = admitted.target
         self._limits = limits
         self._amount_of = amount_of
+        self._is_revoked = is_revoked
         self._caller = caller
-        self._send = send
+        self._client = Downstream(send, self._meter, self._account.request.id, admitted.written_maximum)
         self._loop = asyncio.get_running_loop()
-        self._id_header = (b"x-metering-request-id", account.request.id.encode())
         self._deadline: asyncio.Timeout | None = None
         self._ending: Ending | None = None
         self._answer: Answer | None = None
         self._connected = self._streaming = False
         self._last_bytes = b""
         self._left: Ending | None = None
-        """Set when the client leaves, to what the outcome is then."""
+        """Set when the client leaves or is turned away, to what the outcome is then."""
+        self._turning_away: asyncio.Future[None] | None = None
         self._pieces = 0
         self._waiting_for_upstream = True
         self._pieces_at_tick = self._pieces_at_progress = -1
         self._heard_at = self._started_at = self._loop.time()
 
-    async def run(self, call_upstream: Awaitable[Answer]) -> None:
+    async def run(self, path: str, query: str) -> None:
         self._caller.on_leaving = self._note_leaving
         self._timer = self._loop.call_later(min(PROGRESS_EVERY_S, self._target.settings.idle_timeout_s), self._tick)
-        ending = await self._exchange(call_upstream)
+        ending = await self._exchange(path, query)
         self._deadline = None
         self._timer.cancel()
         if self._answer:
             self._answer.close()
         await self._settle(ending)
         self._caller.on_leaving = None
-        if not self._left:
+        self._admitted.body.release()
+        if self._turning_away:
+            await self._turning_away
+        elif not self._left:
             await self._send_the_rest(ending)
 
-    async def _exchange(self, call_upstream: Awaitable[Answer]) -> Ending:
+    async def _exchange(self, path: str, query: str) -> Ending:
+        headers, body = self._admitted.headers, self._admitted.body.unsent
         try:
             async with asyncio.timeout(None) as self._deadline:
-                answer = self._answer = await call_upstream
+                answer = self._answer = await self._target.send(
+                    "POST", path, query, headers, body, self._note_connected
+                )
                 self._account.status = answer.status
                 self._pieces += 1
                 self._streaming = self._meter.begin(answer.status, answer.content_type)
@@ -113,14 +136,13 @@ class Relay:
             log.exception("The relay of %s failed.", self._account.request.id)
             return Ending("upstream_error", BadGateway("The proxy could not relay the upstream's answer."))
 
-    def note_connected(self) -> None:
+    def _note_connected(self) -> None:
         self._connected = True
 
     async def _relay_stream(self, answer: Answer) -> Ending:
-        meter, send, permit, account = self._meter, self._send, self._permit, self._account
+        client, meter, permit, account = self._client, self._meter, self._admitted.permit, self._account
         read = self._within_the_hold(answer, permit) if permit else answer.read
-        headers = [*answer.headers, self._id_header, (b"x-accel-buffering", b"no")]
-        await send({"type": "http.response.start", "status": answer.status, "headers": headers})
+        await client.begin(answer.status, answer.headers, is_stream=True)
         message = {"type": "http.response.body", "body": b"", "more_body": True}
         while True:
             self._waiting_for_upstream = True
@@ -140,10 +162,10 @@ class Relay:
             if meter.finished or meter.done or meter.failed:
                 await self._near_the_end()
             elif permit and meter.output_ceiling() > permit.mark and not await self._extend(permit):
-                return Ending("budget_exhausted", OverBudget(permit.refusal))
+                return await self._cut(permit)
             if self._last_bytes:
                 message["body"] = self._last_bytes
-                await send(message)
+                await client.send(message)
                 self._last_bytes = b""
         self._last_bytes = meter.end()
         if meter.finished or meter.done:
@@ -154,7 +176,7 @@ class Relay:
         """What a client takes for the end of its answer is in the journal before the client sees it."""
         meter = self._meter
         if meter.failed:
-            self._last_bytes = blanked(self._last_bytes, self._secret)
+            self._last_bytes = blanked(self._last_bytes, self._admitted.secret)
         if meter.done:
             await self._account.settle(self._outcome(_COMPLETED))
         elif reading := meter.reported():
@@ -182,22 +204,35 @@ class Relay:
         reading = await self._account.count()
         return await permit.extend(reading.usage.output_tokens)
 
+    async def _cut(self, permit: Permit) -> Ending:
+        """The event that passes the hold is neither sent nor charged."""
+        self._last_bytes = b""
+        assert self._answer is not None
+        self._answer.close()
+        reading = with_output_at_most(await self._account.count(), permit.covered_tokens)
+        await self._account.settle("budget_exhausted", reading)
+        return Ending("budget_exhausted", OverBudget(permit.refusal))
+
     async def _read_plain(self, answer: Answer) -> Ending:
-        pieces, size = [], 0
+        pieces: list[bytes] = []
+        size, secret = 0, self._admitted.secret
         while piece := await answer.read():
             self._pieces += 1
-            pieces.append(piece)
             size += len(piece)
             if size > self._limits.answer_bytes:
                 message = f"The upstream's answer is over {self._limits.answer_bytes:,} bytes (limits.answer_bytes)."
                 return Ending("upstream_error", BadGateway(message, "answer_too_large"))
+            if pieces or answer.status >= 300 or not piece.isspace():
+                pieces.append(piece)
+            else:
+                await self._keep_alive(answer, piece)
         body = self._last_bytes = b"".join(pieces)
         self._meter.feed(body)
         if answer.status < 300 and not self._meter.failed:
             self._account.note_first_token()
             return _COMPLETED
-        self._last_bytes = blanked(body, self._secret)
-        answer.headers = [(name, blanked(value, self._secret)) for name, value in answer.headers]
+        self._last_bytes = blanked(body, secret)
+        answer.headers = [(name, blanked(value, secret)) for name, value in answer.headers]
         settings = self._target.settings
         if 300 <= answer.status < 400:
             self._target.warn("answers with a redirect, which is not followed. Check its base_url.")
@@ -205,19 +240,57 @@ class Relay:
             self._target.warn("refuses stream_options. Set include_usage = false for it, and tokens are counted here.")
         return _UPSTREAM_SAID_SO
 
+    async def _keep_alive(self, answer: Answer, spaces: bytes) -> None:
+        """Some hosts send white space until a plain answer is ready, so that no proxy on the way times out."""
+        self._waiting_for_upstream = False
+        if not self._client.has_begun:
+            headers = [(name, blanked(value, self._admitted.secret)) for name, value in answer.headers]
+            await self._client.begin(answer.status, headers, is_stream=False)
+        await self._client.send({"type": "http.response.body", "body": spaces, "more_body": True})
+        self._waiting_for_upstream = True
+
+    @property
+    def _is_stream(self) -> bool:
+        return self._streaming or (self._answer is None and self._account.request.stream)
+
+    @property
+    def _is_over(self) -> bool:
+        return self._streaming and (self._meter.finished or self._meter.done)
+
     def _note_leaving(self) -> None:
-        streamed = self._streaming or (self._answer is None and self._account.request.stream)
-        if self._streaming and (self._meter.finished or self._meter.done):
-            self._left = _COMPLETED
-            if self._target.settings.on_disconnect == "cancel":
-                self._stop(_COMPLETED, READ_ON_S)
+        if self._left is None:
+            self._left = _COMPLETED if self._is_over else _CLIENT_LEFT
+            if self._is_stream:
+                self._go_on_alone(self._left, READ_ON_S if self._is_over else 0)
+
+    def _turn_away(self) -> None:
+        """Ends the answer of a key that has been revoked. The upstream's side goes on as if the client had left."""
+        self._left = _REVOKED
+        self._turning_away = self._client.turn_away(Unauthorized("This API key is revoked."))
+        self._go_on_alone(_REVOKED, 0)
+
+    def _go_on_alone(self, ending: Ending, cancel_after_s: float) -> None:
+        """Cancels the upstream's stream or drains it, as `on_disconnect` says."""
+        settings, meter = self._target.settings, self._meter
+        if settings.on_disconnect == "drain" or self._deadline is None:
             return
-        self._left = _CLIENT_LEFT
-        if streamed and self._target.settings.on_disconnect == "cancel":
-            self._stop(_CLIENT_LEFT)
+        may_drain = settings.on_disconnect == "auto" and self._admitted.reports_usage and self._connected
+        if may_drain and meter.may_hide_usage:
+            self._stop(ending, settings.drain_s)
+        elif may_drain and meter.prompt is None:
+            # Whether the request asks for reasoning or tools shows only when its prompt has been read.
+            self._stop(ending, settings.drain_s)
+            counting = self._account.count_prompt()
+            counting.add_done_callback(lambda _: self._go_on_alone(ending, cancel_after_s) if meter.prompt else None)
+        else:
+            self._stop(ending, cancel_after_s)
 
     def _tick(self) -> None:
-        now, pieces = self._loop.time(), self._pieces
+        now, pieces, body = self._loop.time(), self._pieces, self._admitted.body
+        if not self._left and self._is_revoked(self._account.request.key_id) and self._is_stream and not self._is_over:
+            self._turn_away()
+        if self._meter.prompt and not body.unsent:
+            body.release()
         if pieces != self._pieces_at_tick or not self._waiting_for_upstream:
             self._heard_at = now if pieces else self._started_at
             self._pieces_at_tick = pieces
@@ -258,19 +331,14 @@ class Relay:
                 _uncancel()
 
     async def _send_the_rest(self, ending: Ending) -> None:
-        if self._streaming:
-            last_bytes = self._last_bytes
-            if ending.error and not (self._meter.done or self._meter.failed):
-                last_bytes += self._meter.error_event(ending.error.code, ending.error.message)
-            await self._send({"type": "http.response.body", "body": last_bytes})
-        elif ending.error:
-            await refuse(self._send, PROTOCOLS[self._account.request.protocol], ending.error, self._id_header)
+        if ending.error and not (self._streaming and (self._meter.done or self._meter.failed)):
+            await self._client.fail(ending.error, self._last_bytes)
+        elif self._client.has_begun:
+            await self._client.end(self._last_bytes)
         else:
             assert self._answer and self._account.settled
-            headers = [*self._answer.headers, self._id_header]
-            if ending is _COMPLETED and (amount := self._amount_of(self._account.settled)):
-                headers.append((b"x-metering-amount", amount.encode()))
-            await reply(self._send, self._answer.status, headers, self._last_bytes)
+            amount = self._amount_of(self._account.settled) if ending is _COMPLETED else None
+            await self._client.send_whole(self._answer.status, self._answer.headers, amount, self._last_bytes)
 
 
 def _uncancel() -> None:

@@ -1,23 +1,21 @@
 """One request's account: its progress while it runs, and its one settlement."""
 
 import asyncio
+import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 
 from metering.ledger.entries import Outcome
 from metering.ledger.journal import Journal
 from metering.ledger.records import Record, Request
 from metering.meter import Meter, Reading
+from metering.proxy.decoder import Decoder
 from metering.times import now_ms
-
-# Counting has threads of its own, so that it never queues behind calls to a database that hangs.
-_COUNTING = ThreadPoolExecutor(2, thread_name_prefix="counting")
 
 
 class Account:
-    __slots__ = ("_job", "_journal", "_on_settled", "first_token_ms", "meter", "request", "settled", "status")
-
-    def __init__(self, request: Request, meter: Meter, journal: Journal, on_settled: Callable[[Record], None]) -> None:
+    def __init__(
+        self, request: Request, meter: Meter, decoder: Decoder, journal: Journal, on_settled: Callable[[Record], None]
+    ) -> None:
         self.request = request
         self.meter = meter
         self.status: int | None = None
@@ -25,21 +23,30 @@ class Account:
         self.settled: Record | None = None
         self._journal = journal
         self._on_settled = on_settled
+        self._decoder = decoder
         self._job: asyncio.Future[Reading] | None = None
+        self._prompt_job: asyncio.Task[None] | None = None
+        self._started_s = time.monotonic() - max(0, now_ms() - request.started_at_ms) / 1000
 
     def note_first_token(self) -> None:
-        self.first_token_ms = max(0, now_ms() - self.request.started_at_ms)
+        self.first_token_ms = self._elapsed_ms()
 
     def note_progress(self) -> bool:
         """Journals the reading so far, when it has been counted. Returns False if the last count is still running."""
         if self._job and not self._job.done():
             return False
-        self._count().add_done_callback(lambda job: self.note(job.result()))
+        self._count().add_done_callback(lambda job: None if job.cancelled() else self.note(job.result()))
         return True
 
     def note(self, reading: Reading) -> None:
         if self.settled is None:
-            self._journal.progress(Record(self.request, now_ms(), reading, self.status, self.first_token_ms))
+            self._journal.progress(Record(self.request, self._at_ms(), reading, self.status, self.first_token_ms))
+
+    def count_prompt(self) -> asyncio.Task[None]:
+        """When the task is done, the meter has the prompt's count. It is cancelled if the request settles first."""
+        if self._prompt_job is None:
+            self._prompt_job = asyncio.create_task(self._count_prompt())
+        return self._prompt_job
 
     async def count(self) -> Reading:
         """The reading as of now. If this is cancelled the count goes on, and no text is lost."""
@@ -51,9 +58,19 @@ class Account:
         """Safe to call again, also after it was cancelled: the journal gets one settlement."""
         if self.settled is None:
             reading = reading or self.meter.reported() or await self.count()
-            self.settled = Record(self.request, now_ms(), reading, self.status, self.first_token_ms, outcome)
+            self.settled = Record(self.request, self._at_ms(), reading, self.status, self.first_token_ms, outcome)
             self._journal.settle(self.settled)
             self._on_settled(self.settled)
+            for job in (self._job, self._prompt_job):
+                if job:
+                    job.cancel()
+
+    def _elapsed_ms(self) -> int:
+        return int((time.monotonic() - self._started_s) * 1000)
+
+    def _at_ms(self) -> int:
+        # Recovery tells which of two records is later by this, so a step of the wall clock must not move it.
+        return self.request.started_at_ms + self._elapsed_ms()
 
     def _count(self) -> asyncio.Future[Reading]:
         loop = asyncio.get_running_loop()
@@ -61,5 +78,17 @@ class Account:
             self._job = loop.create_future()
             self._job.set_result(self.meter.tally()())
         else:
-            self._job = loop.run_in_executor(_COUNTING, self.meter.tally())
+            self._job = loop.create_task(self._count_off_the_loop())
         return self._job
+
+    async def _count_off_the_loop(self) -> Reading:
+        if self.meter.prompt is None:
+            await self.count_prompt()
+        if self.meter.is_small:
+            return self.meter.tally()()
+        return await self._decoder.in_thread(self.request.key_id, self.meter.tally())
+
+    async def _count_prompt(self) -> None:
+        meter = self.meter
+        if meter.prompt is None:
+            meter.take_prompt(await self._decoder.measure(self.request.key_id, meter.call, meter.counter))

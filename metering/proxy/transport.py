@@ -5,35 +5,51 @@ each body are of no use to a relay, and cost much of a plain request's CPU.
 """
 
 import asyncio
+import ipaddress
 import urllib.request
 import zlib
 from collections.abc import Awaitable, Callable
-from functools import cached_property
+from contextlib import suppress
+from functools import cached_property, partial
 
 import aiohttp
 import httpx
+from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
 from aiohttp.http import HttpProcessingError, RawResponseMessage
 from yarl import URL
 
+from metering.meter.layout import Pieces
 from metering.proxy.headers import Headers, returned
 
 BROKEN = (aiohttp.ClientError, HttpProcessingError, OSError, zlib.error)
 """What a call or a read raises when the upstream cannot be reached, drops the connection or talks nonsense."""
 
 _PIECE_BYTES = _HEADER_BYTES = 64 * 1024
+_MOST_HEADERS = 1_000
+_WRITE_BYTES = 512 * 1024
 _ANY_HEADER = 32 + zlib.MAX_WBITS
 
 
 class _Inflater:
     """Gzip, of any number of members, or deflate. Only gzip is asked for; anything else is a broken answer."""
 
-    def __init__(self) -> None:
+    def __init__(self, encoding: bytes) -> None:
         self._member = zlib.decompressobj(_ANY_HEADER)
         self._waiting = b""
+        # Some servers send deflate without the zlib header that HTTP asks for.
+        self._may_be_raw = encoding == b"deflate"
 
     def inflate(self, compressed: bytes, most_bytes: int) -> bytes:
         self._waiting += compressed
+        if self._may_be_raw:
+            if len(self._waiting) < 2:
+                return b""
+            self._may_be_raw = False
+            try:
+                self._member.copy().decompress(self._waiting[:2])
+            except zlib.error:
+                self._member = zlib.decompressobj(-zlib.MAX_WBITS)
         plain = b""
         while len(plain) < most_bytes:
             plain += self._member.decompress(self._waiting, most_bytes - len(plain))
@@ -47,9 +63,16 @@ class _Inflater:
 class Answer:
     """An upstream's status and headers, and its body still to be read."""
 
-    __slots__ = ("_connection", "_content", "_inflater", "content_type", "headers", "read", "status")
+    __slots__ = ("_connection", "_content", "_inflater", "_writing", "content_type", "headers", "read", "status")
 
-    def __init__(self, connection: Connection, head: RawResponseMessage, content: aiohttp.StreamReader) -> None:
+    def __init__(
+        self,
+        connection: Connection,
+        head: RawResponseMessage,
+        content: aiohttp.StreamReader,
+        writing: asyncio.Task[None] | None = None,
+    ) -> None:
+        self._writing = writing
         self._connection = connection
         self._content = content
         self.status = head.code
@@ -58,7 +81,7 @@ class Answer:
         self.read: Callable[[], Awaitable[bytes]] = content.readany
         """The next piece of the body, decompressed, or nothing at its end."""
         if encoding not in (b"", b"identity"):
-            self._inflater = _Inflater()
+            self._inflater = _Inflater(encoding)
             self.read = self._read_compressed
 
     def unread(self) -> bytes:
@@ -71,6 +94,8 @@ class Answer:
 
     def close(self) -> None:
         """Unless the connection has gone back to the pool at the answer's end, it closes, which stops generation."""
+        if self._writing:
+            self._writing.cancel()
         self._connection.close()
 
     async def _read_compressed(self) -> bytes:
@@ -93,35 +118,61 @@ class Transport:
         self._tls = httpx.create_ssl_context() if url.scheme == "https" else True
 
     async def send(
-        self, method: str, url: URL, headers: Headers, body: bytes, on_connected: Callable[[], None] | None = None
+        self,
+        method: str,
+        url: URL,
+        headers: Headers,
+        body: bytes | Pieces,
+        on_connected: Callable[[], None] | None = None,
     ) -> Answer:
-        """Until `on_connected` is called, the upstream cannot have done any work."""
-        connection = await self._pool.connect(self._origin, [], self._timeout)
+        """Until `on_connected` is called, the upstream cannot have done any work. Pieces are removed once written."""
+        connection, protocol = await self._connect()
+        body, writing = body if isinstance(body, list) else [body], None
         try:
-            head, protocol = self._head(method, url, headers, len(body)), connection.protocol
-            assert protocol is not None
+            size = sum(map(len, body))
+            head = self._head(method, url, headers, size)
             if on_connected:
                 on_connected()
             protocol.set_response_params(
-                read_until_eof=True, auto_decompress=False, read_bufsize=_PIECE_BYTES, max_field_size=_HEADER_BYTES
+                read_until_eof=True,
+                auto_decompress=False,
+                read_bufsize=_PIECE_BYTES,
+                max_field_size=_HEADER_BYTES,
+                max_headers=_MOST_HEADERS,
             )
-            if protocol.transport and not protocol.transport.is_closing():  # Otherwise the read says what happened.
-                protocol.transport.writelines((head, body))
+            if size > _WRITE_BYTES:
+                body.insert(0, head)
+                writing = asyncio.create_task(_write_in_slices(protocol, body))
+            elif protocol.transport and not protocol.transport.is_closing():  # Otherwise the read says what happened.
+                protocol.transport.writelines((head, *body))
+                body.clear()
             message, content = await protocol.read()
             while 100 <= message.code < 200 and message.code != 101:
                 message, content = await protocol.read()
             if not 200 <= message.code < 600:
                 raise aiohttp.ClientPayloadError(f"{message.code} is not the status of an answer")
             # A refusal can come before a large request has been read, and the next one would wait behind the rest.
-            if message.code < 300 or len(body) <= _PIECE_BYTES:
-                content.on_eof(connection.release)
-            return Answer(connection, message, content)
+            if not body and (message.code < 300 or size <= _PIECE_BYTES):
+                content.on_eof(partial(_release, connection, protocol))
+            return Answer(connection, message, content, writing)
         except BaseException:
+            if writing:
+                writing.cancel()
             connection.close()
             raise
 
     async def close(self) -> None:
         await self._pool.close()
+
+    async def _connect(self) -> tuple[Connection, ResponseHandler]:
+        while True:
+            connection = await self._pool.connect(self._origin, [], self._timeout)
+            protocol = connection.protocol
+            assert protocol is not None
+            # What came while the connection was idle, such as a 408, is not the answer to this request.
+            if protocol._payload is None or not protocol.should_close:
+                return connection, protocol
+            connection.close()
 
     def _head(self, method: str, url: URL, headers: Headers, body_bytes: int) -> bytes:
         target = str(url) if self._proxy and url.scheme == "http" else url.raw_path_qs
@@ -154,9 +205,37 @@ class Transport:
         )
 
 
+async def _write_in_slices(protocol: ResponseHandler, body: Pieces) -> None:
+    """Encrypting a large body in one go would stall the event loop, and copy it."""
+    slices = [memoryview(piece)[at : at + _WRITE_BYTES] for piece in body for at in range(0, len(piece), _WRITE_BYTES)]
+    with suppress(*BROKEN):  # The read says what happened.
+        for piece in slices:
+            await asyncio.sleep(0)
+            await protocol._drain_helper()
+            if protocol.transport is None or protocol.transport.is_closing():
+                break
+            protocol.transport.write(piece)
+    body.clear()
+
+
+def _release(connection: Connection, protocol: ResponseHandler) -> None:
+    # With no parser, aiohttp keeps any further bytes aside, and `should_close` shows that there are some.
+    protocol._parser = None
+    connection.release()
+
+
 def _outbound_proxy(url: URL) -> str | None:
     """aiohttp could read the environment itself, but would do so in a thread for every request."""
-    if any(map(urllib.request.proxy_bypass, (url.host or "", f"{url.host}:{url.port}"))):
+    if any(map(urllib.request.proxy_bypass, (url.host or "", f"{url.host}:{url.port}"))) or _in_no_proxy_range(url):
         return None
     proxy = urllib.request.getproxies().get(url.scheme)
     return f"http://{proxy}" if proxy and "://" not in proxy else proxy
+
+
+def _in_no_proxy_range(url: URL) -> bool:
+    """As in curl, a range such as 10.0.0.0/8 applies to a host that is given as an address."""
+    for entry in urllib.request.getproxies().get("no", "").replace(",", " ").split():
+        with suppress(ValueError):
+            if ipaddress.ip_address(url.host or "") in ipaddress.ip_network(entry, strict=False):
+                return True
+    return False

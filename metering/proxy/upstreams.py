@@ -16,6 +16,7 @@ from metering.accounts.keys import Key
 from metering.config import Upstream
 from metering.errors import Forbidden, Invalid, NotFound
 from metering.meter import Counter, load_counter
+from metering.meter.layout import Pieces
 from metering.proxy.headers import Headers, Incoming
 from metering.proxy.transport import Answer, Transport
 
@@ -88,7 +89,7 @@ class Target:
         path: str,
         query: str,
         headers: Headers,
-        body: bytes,
+        body: bytes | Pieces,
         on_connected: Callable[[], None] | None = None,
     ) -> Answer:
         return await self.transport.send(method, self._url(path, query), headers, body, on_connected)

@@ -81,7 +81,7 @@ class _Sum(Collector):
 
     def __init__(self, snapshots: list[Snapshot]) -> None:
         self._counts = sum((Counter(snapshot.counts) for snapshot in snapshots), Counter[str]())
-        self._live = [snapshot.gauges for snapshot in snapshots if time.time() - snapshot.at < _STALE_AFTER_S]
+        self._live = [snapshot.gauges for snapshot in snapshots if abs(time.time() - snapshot.at) < _STALE_AFTER_S]
 
     def collect(self) -> Iterator[Metric]:
         counts, live = self._counts, self._live

@@ -3,6 +3,7 @@ import contextlib
 import threading
 from types import SimpleNamespace
 
+import pytest
 import sqlalchemy as sa
 
 from metering.ledger import tables
@@ -11,6 +12,7 @@ from metering.verify.run import verify
 from tests.faults.simulation import audit
 from tests.faults.traffic import Traffic
 from tests.faults.wall_clock import WallClock
+from tests.support.service import CHAT
 from tests.support.sockets import wait_for
 
 HOUR_S = 3600
@@ -92,3 +94,25 @@ def test_a_step_back_neither_locks_a_key_out_nor_lifts_its_rate_limit(proxy, clo
     # As a replica would see it whose clock was not stepped.
     clock("2025-09-15T12:00:30Z")
     assert proxy.call(key=key).status_code == 429
+
+
+@pytest.mark.parametrize("stepped_to", ["2025-09-15T09:00:00Z", "2025-09-15T15:00:00Z"])
+def test_a_step_in_mid_request_is_no_part_of_its_duration(proxy, upstream, clock, stepped_to):
+    clock("2025-09-15T12:00:00Z")
+    upstream.sends([gate := threading.Event(), *CHAT.events([" word"], usage=(1000, 100))])
+    caller = proxy.open()
+    wait_for(lambda: upstream.calls)
+    clock(stepped_to)
+    gate.set()
+    caller.read_to_end()
+    entry = proxy.entry()
+    assert entry.started_at <= entry.settled_at < "2025-09-15T12:01"
+    assert entry.first_token_ms < 60_000
+
+
+def test_a_step_back_to_before_a_budget_began_does_not_lift_it(proxy, clock):
+    clock("2025-09-15T12:00:00Z")
+    proxy.api.made("/budgets", key_id=proxy.key_id, limit="0", period="day")
+    assert proxy.call().status_code == 402
+    clock("2025-09-14T12:00:00Z")
+    assert proxy.call().json()["error"]["code"] == "clock_behind"

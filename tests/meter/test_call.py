@@ -1,10 +1,12 @@
+import contextlib
 import json
+import tracemalloc
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from metering.meter import MAX_FIELDS, MAX_JSON_DEPTH, PROTOCOLS, BadCall, route_for
+from metering.meter import MAX_FIELDS, MAX_JSON_DEPTH, PROTOCOLS, BadCall, route_for, structure
 from tests.meter.replay import call_to, wire_call
 from tests.support.wire import WIRES
 
@@ -91,6 +93,8 @@ def test_a_body_that_could_be_misread_is_refused_without_being_quoted(body, code
 
 def test_gemini_may_not_give_its_limits_in_both_spellings():
     assert refusal({"generationConfig": {}, "generation_config": {}}, GEMINI) == "ambiguous_field"
+    assert refusal({"generationConfig": {"maxOutputTokens": 1, "max_output_tokens": 9}}, GEMINI) == "ambiguous_field"
+    assert refusal({"generationConfig": [{"candidateCount": 8}]}, GEMINI) == "invalid_field"
 
 
 def test_a_background_response_is_refused():
@@ -132,7 +136,15 @@ def test_what_real_hosts_accept_is_accepted_and_names_are_cleaned():
     [
         (CHAT, {"max_tokens": 5, "max_completion_tokens": 9, "n": 3}, (9, 3)),
         (CHAT, {"max_tokens": -1, "n": None}, (None, 1)),
-        (CHAT, {"max_tokens": "5"}, (None, 1)),
+        (CHAT, {"max_tokens": "5"}, (5, 1)),
+        (CHAT, {"max_tokens": " 8e3 ", "max_completion_tokens": None, "n": 2.5}, (8000, 3)),
+        (CHAT, {"max_tokens": 5, "max_completion_tokens": -1}, (None, 1)),
+        (CHAT, {"max_tokens": 5, "n_predict": 70, "best_of": 4}, (70, 4)),
+        (CHAT, {"max_tokens": 5, "maxTokens": None}, (None, 1)),
+        (CHAT, {"max_new_tokens": 5}, (None, 1)),
+        (CHAT, {"max_tokens": True}, (None, 1)),
+        ("/v1/completions", {"prompt": [1, "a", {}]}, (None, 3)),
+        (GEMINI, {"generationConfig": {"maxOutputTokens": "8"}}, (8, 1)),
         (CHAT, {"max_tokens": float("inf"), "n": float("nan")}, (100_000_000, 1)),
         ("/v1/completions", {"prompt": ["a", "b"], "n": 2, "best_of": 3}, (None, 6)),
         ("/v1/completions", {"prompt": [1, 2, 3]}, (None, 1)),
@@ -182,3 +194,48 @@ def test_any_body_means_the_same_after_asking_for_usage(others, options, indent)
     body = json.dumps(request, indent=indent).encode()
     sent = call_to(CHAT, body).asking_for_usage() or body
     assert json.loads(sent) == request | {"stream_options": options | {"include_usage": True}}
+
+
+@pytest.mark.parametrize("wire", WIRES.values(), ids=WIRES)
+def test_no_field_is_decoded_whatever_its_size(wire):
+    many = b"[%s{}]" % (b"{}," * 100_000)
+    for name in PROTOCOLS[wire.protocol].fields:
+        *outer, innermost = name.split(".")
+        body = b'{"%s":%s}' % (innermost.encode(), many)
+        for parent in reversed(outer):
+            body = b'{"%s":%s}' % (parent.encode(), body)
+        body = body[:-1] + b',"model":"m"' * (name != "model") + b',"stream":true' * (name != "stream") + b"}"
+        tracemalloc.start()
+        with contextlib.suppress(BadCall):
+            call_to(wire.path(), body)
+        peak_bytes = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        # Decoded, it would take 24 times its size. A list of prompts is split, up to a million of them.
+        assert peak_bytes < len(body) * (24 if name == "prompt" else 4), name
+
+
+@pytest.mark.parametrize("character", ["u", "é", "😀", '"', "\\"])
+@pytest.mark.parametrize("escaped", [False, True])
+def test_a_long_name_is_cut_between_characters(character, escaped):
+    body = json.dumps({"model": "m", "user": "x" + character * 10_000}, ensure_ascii=escaped).encode()
+    assert call_to(CHAT, body).end_user == "x" + character * 255
+
+
+def depth_and_members(value):
+    if not isinstance(value, dict | list):
+        return 0, 0
+    inner = [depth_and_members(item) for item in (value.values() if isinstance(value, dict) else value)]
+    own = len(value) * isinstance(value, dict)
+    return 1 + max((depth for depth, _ in inner), default=0), own + sum(members for _, members in inner)
+
+
+@settings(derandomize=True, deadline=None, database=None, max_examples=100)
+@given(VALUES, st.integers(1, 9))
+def test_a_documents_structure_is_found_wherever_its_slices_end(value, slice_bytes):
+    for _ in range(20):
+        value = [value, '\\"[{']
+    document, (depth, members) = json.dumps(value).encode(), depth_and_members(value)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(structure, "_SLICE_BYTES", slice_bytes)
+        assert structure.size_of(document).members == members
+        assert structure.nests_deeper(document, depth - 1) and not structure.nests_deeper(document, depth)

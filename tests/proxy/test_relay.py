@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.service import CHAT
 from tests.support.sockets import wait_for
-from tests.support.upstream import HANG
+from tests.support.upstream import HANG, RESET
 from tests.support.wire import DONE, WIRES, encode, sse
 
 ASKING = {"stream_options": {"include_usage": True}}
@@ -233,3 +233,50 @@ def test_an_offer_to_upgrade_is_declined_and_the_body_is_still_read(proxy, upstr
     for prompt in ("short", "long " * 200_000):
         assert proxy.call(prompt=prompt, headers=offer).content.endswith(DONE)
         assert upstream.calls[-1].json["messages"][0]["content"] == prompt
+
+
+def test_white_space_that_keeps_a_plain_answer_alive_is_relayed_as_it_comes(proxy, upstream):
+    released, body = threading.Event(), CHAT.plain(" word", (1000, 100))
+    upstream.sends([b" ", 0.05, b"\n", released, body], content_type="application/json")
+    caller = proxy.open(stream=False)
+    assert b"x-metering-request-id" in caller.read_until(b"\r\n1\r\n\n\r\n")
+    released.set()
+    assert body in caller.read_to_end() and b"x-metering-amount" not in caller.received
+    assert proxy.entry().amount == "0.003000000"
+
+    upstream.sends([b" ", 0.05, body[:20], RESET], content_type="application/json")
+    assert proxy.call(stream=False).json()["error"]["code"] == "upstream_error"
+
+
+@pytest.mark.parametrize("window_bits", [zlib.MAX_WBITS, -zlib.MAX_WBITS], ids=["with a header", "raw"])
+def test_deflate_passes_in_both_forms(proxy, upstream, window_bits):
+    body = CHAT.plain(" word", (1000, 100))
+    deflated = zlib.compress(body, wbits=window_bits)
+    steps = [deflated[:1], 0.02, deflated[1:]]
+    upstream.sends(steps, content_type="application/json", headers={"content-encoding": "deflate"})
+    assert proxy.call(stream=False).content == body
+    assert proxy.entry().amount == "0.003000000"
+
+
+def test_an_answer_with_150_headers_passes(proxy, upstream):
+    headers = {f"x-note-{number}": "1" for number in range(150)}
+    upstream.answers(CHAT.plain(" word", (1000, 100)), headers=headers)
+    assert dict(proxy.call(stream=False).headers).items() >= headers.items()
+
+
+@pytest.mark.parametrize("unasked", [b"HTTP/1.1 408 Request Timeout\r\ncontent-length: 0\r\n\r\n", b"HTTP/1.1 40"])
+def test_what_an_upstream_writes_on_an_idle_connection_is_nobodys_answer(proxy, upstream, unasked):
+    answered = threading.Event()
+
+    async def script(call):
+        await call.answer(CHAT.plain(" word", (1000, 100)))
+        await upstream.until_set(answered)
+        await call.raw(unasked)
+
+    upstream.script = script
+    assert proxy.call(stream=False).status_code == 200
+    answered.set()
+    wait_for(lambda: upstream.calls[0].finished)
+    proxy.entry()
+    upstream.streams()
+    assert (proxy.call(stream=False).status_code, upstream.connections) == (200, 2)

@@ -20,13 +20,14 @@ def outbound(monkeypatch):
 
 @pytest.mark.parametrize("scheme", ["http://", ""])
 def test_calls_go_through_the_outbound_proxy(serve, upstream, outbound, monkeypatch, scheme):
+    monkeypatch.setenv("NO_PROXY", "10.0.0.0/8")
     monkeypatch.setenv("HTTP_PROXY", f"{scheme}127.0.0.1:{outbound.port}")
     assert serve().call(stream=False).status_code == 200
     assert [call.target for call in outbound.calls] == [f"{upstream.url}/v1/chat/completions"]
     assert not upstream.calls
 
 
-@pytest.mark.parametrize("listed", ["127.0.0.1", "127.0.0.1:{port}"])
+@pytest.mark.parametrize("listed", ["127.0.0.1", "127.0.0.1:{port}", "fd00::/8, 127.0.0.0/8"])
 def test_an_upstream_in_no_proxy_is_called_directly(serve, upstream, outbound, monkeypatch, listed):
     monkeypatch.setenv("NO_PROXY", listed.format(port=upstream.port))
     assert serve().call(stream=False).status_code == 200

@@ -28,6 +28,16 @@ class Quote(msgspec.Struct, frozen=True):
         )
 
 
+class Fallback(msgspec.Struct, frozen=True):
+    """A request with no maximum is given one, of at most `tokens`, if all that it wants cannot be held."""
+
+    tokens: int
+    wanted_is_guess: bool = False
+    """What it wants is probably far too much, so it gets that only if as much is left for other requests."""
+    waits: bool = True
+    """Before it takes less for the sake of other requests' holds, it asks once more."""
+
+
 class Claim(msgspec.Struct, frozen=True, kw_only=True):
     """A request that wants to be admitted, or, if it `extends`, a stream that wants a larger hold."""
 
@@ -40,6 +50,15 @@ class Claim(msgspec.Struct, frozen=True, kw_only=True):
     wanted_tokens: int = 0
     least_tokens: int = 0
     answers: int = 1
+    extra_tokens: int = 0
+    """What each answer may be charged beyond its maximum. The wanted and the least tokens include it."""
+    spare_nanos: int = 0
+    """Held as well, as far as there is room, for input that cannot be counted."""
+    fallback: Fallback | None = None
+    grows: bool = False
+    """Whether it is a stream with no maximum, whose hold is extended as it runs."""
+    screens: bool = False
+    """Its body has not been read. It takes nothing, and only asks whether it would be refused whatever that holds."""
     extends: bool = False
     announces_unpriced: bool = False
 

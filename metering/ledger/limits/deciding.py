@@ -6,16 +6,17 @@ from typing import Any
 import sqlalchemy as sa
 
 from metering.db import upsert
-from metering.errors import Forbidden, OverBudget
+from metering.errors import Forbidden, OverBudget, Unavailable
 from metering.ledger.books import Ledger
 from metering.ledger.limits import alerts, owners, windows
+from metering.ledger.limits.budgets import Budget, budgets_of
 from metering.ledger.limits.claims import Claim, Quote, Verdict, too_many_at_once
 from metering.ledger.limits.funds import Fund, read_funds
 from metering.ledger.limits.holds import Held, release
 from metering.ledger.limits.tables import holds, rate_windows
 from metering.ledger.records import Request
 from metering.money import format_nanos
-from metering.times import now_ms
+from metering.times import format_time, now_ms
 
 _TAKE = holds.insert()
 _EXTEND = holds.update().where(holds.c.request_id == sa.bindparam("extended"))
@@ -60,23 +61,36 @@ class _Batch:
         key, request, quote = claim.key, claim.request, claim.quote
         funds = self._funds.get(request.id, [])
         window = self._windows.get(key.id, [])
-        if funds and quote is None:
+        if claim.spends and (budget := self._not_begun(request)):
+            return Verdict(refusal=_clock_is_behind(budget))
+        if funds and quote is None and not claim.screens:
             return self._refuse_unpriced(claim)
         if key.requests_per_minute and (refusal := windows.refusal(window, key.requests_per_minute, self._at_ms)):
             return Verdict(refusal=refusal)
-        tokens = claim.wanted_tokens
+        tokens, nanos = claim.wanted_tokens, 0
         if funds and quote:
-            tokens = quote.tokens_within(min(fund.room_nanos for fund in funds), tokens)
+            room_nanos = min(fund.room_nanos for fund in funds)
+            tokens = quote.tokens_within(room_nanos, tokens)
             if tokens < claim.least_tokens:
                 return self._refuse_spending(claim, quote, funds, tokens)
+            if fallback := claim.fallback:
+                crowds_out = fallback.wanted_is_guess and 2 * quote.nanos(tokens) > max(room_nanos, 0)
+                if tokens < claim.wanted_tokens or crowds_out:
+                    tokens = min(tokens, fallback.tokens)
+                unspent_nanos = min(fund.unspent_nanos for fund in funds)
+                if fallback.waits and tokens < quote.tokens_within(unspent_nanos, fallback.tokens):
+                    return Verdict(for_holds=True)
+            nanos = quote.nanos(tokens)
+            nanos += min(claim.spare_nanos, max(room_nanos - nanos, 0))
         if key.max_concurrent and self._held.requests[key.id] >= key.max_concurrent:
             return Verdict(refusal=too_many_at_once(key.max_concurrent), for_holds=True)
+        if claim.screens:
+            return self._refuse_if_spent(funds)
 
         if key.requests_per_minute:
             self._windows[key.id] = windows.counting(window, self._at_ms)
             self._counted.add(key.id)
         if claim.spends or key.max_concurrent:
-            nanos = quote.nanos(tokens) if funds and quote else 0
             self._taken.append((request, nanos))
             self._held.requests[key.id] += 1
             for fund in funds:
@@ -133,6 +147,12 @@ class _Batch:
         for model, request in sorted(self._unpriced.items()):
             alerts.announce_unpriced(connection, self._ledger, model, request.upstream, request.key_id, self._at_ms)
 
+    def _not_begun(self, request: Request) -> Budget | None:
+        """A hard budget that counts from a later time than this clock shows, and so would miss the request."""
+        hard = budgets_of(self._ledger.db).value.hard
+        budgets = (budget for owner in owners.owners_of(request) for budget in hard.get(owner, ()))
+        return next((budget for budget in budgets if self._at_ms < budget.counts_from_ms), None)
+
     def _read(self, query: sa.Executable, ids: list[str]) -> dict[str, Any]:
         return {row[0]: row[1] for row in self._connection.execute(query, {"ids": list(set(ids))})} if ids else {}
 
@@ -146,6 +166,15 @@ class _Batch:
         )
         return Verdict(refusal=refusal)
 
+    def _refuse_if_spent(self, funds: list[Fund]) -> Verdict:
+        spent_up = [fund for fund in funds if fund.unspent_nanos <= 0]
+        for fund in spent_up:
+            if fund.budget and fund.budget.limit_nanos:
+                self._exhausted[fund.budget.id, fund.start_ms] = fund
+        if not spent_up:
+            return Verdict()
+        return Verdict(refusal=spent_up[0].refusal(self._ledger.currency, "Nothing that has a price can be served."))
+
     def _refuse_spending(self, claim: Claim, quote: Quote, funds: list[Fund], fitting_tokens: int) -> Verdict:
         needed_nanos = quote.nanos(claim.least_tokens)
         spent_up = [fund for fund in funds if fund.unspent_nanos < needed_nanos]
@@ -155,7 +184,7 @@ class _Batch:
             if (budget := fund.budget) and max(needed_nanos, 2 * fund.unspent_nanos) <= budget.limit_nanos:
                 self._exhausted[budget.id, fund.start_ms] = fund
         advice = f"This request needs {format_nanos(needed_nanos)}"
-        if (each := fitting_tokens // claim.answers) > 0:
+        if (each := fitting_tokens // claim.answers - claim.extra_tokens) > 0:
             advice += f". It would fit with max_tokens {each} or less."
         elif claim.least_tokens:
             advice += (
@@ -165,3 +194,11 @@ class _Batch:
             advice += " for its prompt."
         tightest = min(spent_up or funds, key=lambda fund: fund.room_nanos)
         return Verdict(refusal=tightest.refusal(self._ledger.currency, advice), for_holds=not spent_up)
+
+
+def _clock_is_behind(budget: Budget) -> Unavailable:
+    return Unavailable(
+        f"The budget {budget.id} counts from {format_time(budget.counts_from_ms)}, and the server's clock is behind "
+        "that. Ask the operator to set the clock.",
+        "clock_behind",
+    )

@@ -8,11 +8,12 @@ import msgspec
 from metering.meter.answer import Answer
 from metering.meter.decoding import as_list, as_object, as_text
 from metering.meter.figures import Figures, Report, overwritten
-from metering.meter.media import allowance
+from metering.meter.maximums import with_other_hosts
 from metering.meter.prompt import Function, Message, Prompt, ToolCall
-from metering.meter.protocol import Protocol, output_limit
+from metering.meter.protocol import COMMON_FIELDS, Protocol
 
 _TOOL_CALL_TOKENS = 30
+_OUTPUT = with_other_hosts("max_tokens")
 _COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")
 _ERROR_TYPES = {
     401: "authentication_error",
@@ -65,6 +66,8 @@ class MessagesAnswer(Answer):
     def read(self, event: _Event) -> None:
         if block := event.delta or event.content_block:
             self._read_block(event.index, block)
+            if event.content_block:
+                self.may_hide_usage |= block.type not in ("text", "tool_use")
             if event.usage:
                 self._read_usage(as_object(event.usage))
         elif event.type == "message_stop":
@@ -136,13 +139,14 @@ def _read_prompt(request: dict[str, Any]) -> Prompt:
             name, description = as_text(tool.get("name")), as_text(tool.get("description"))
             prompt.functions.append(Function(name, description, as_object(tool["input_schema"])))
         else:
-            prompt.may_hide_usage = True
+            prompt.note_unseen_input()
     prompt.forced_function = as_text(as_object(request.get("tool_choice")).get("name"))
     output_format = as_object(request.get("output_config")).get("format") or request.get("output_format")
     if schema := as_object(as_object(output_format).get("schema")):
         prompt.response_format = Function("", "", schema)
-    thinks = as_object(request.get("thinking")).get("type", "disabled") != "disabled"
-    prompt.may_hide_usage |= thinks or bool(request.get("mcp_servers") or request.get("container"))
+    prompt.may_hide_usage |= as_object(request.get("thinking")).get("type", "disabled") != "disabled"
+    if request.get("mcp_servers") or request.get("container"):
+        prompt.note_unseen_input()
     return prompt
 
 
@@ -162,7 +166,7 @@ def _read_message(role: str, content: Any, prompt: Prompt, answers_call: str = "
         elif source.get("type") in ("text", "content"):
             _read_message(role, source.get("data") or source.get("content"), prompt)
         elif source:
-            prompt.fixed_tokens += allowance(kind, source.get("data"))
+            prompt.attach(kind, source.get("data"))
         else:
             # Earlier thinking, which the provider may or may not keep, or the encrypted result of one of its tools.
             prompt.may_hide_usage = True
@@ -179,8 +183,9 @@ PROTOCOL = Protocol(
     name="anthropic-messages",
     key_header="x-api-key",
     path=re.compile("/v1/messages(?P<free>/count_tokens)?"),
-    fields=("model", "stream", "user", "service_tier", "max_tokens", "messages", "system", "tools", "tool_choice"),
-    read_limits=lambda fields: (output_limit(fields.get("max_tokens")), 1),
+    fields=("model", "stream", "messages", "system", "tools", "tool_choice", *COMMON_FIELDS, *_OUTPUT.names),
+    output=_OUTPUT,
+    read_limits=_OUTPUT.read_limits,
     read_prompt=_read_prompt,
     answer=MessagesAnswer,
     envelope=_envelope,

@@ -7,14 +7,20 @@ import msgspec
 
 from metering.meter.answer import Answer
 from metering.meter.decoding import as_list, as_object, as_text
-from metering.meter.fields import Fields
 from metering.meter.figures import overwritten
+from metering.meter.maximums import positive, with_other_hosts
 from metering.meter.media import GENERATED_IMAGE_TOKENS
 from metering.meter.prompt import Message, Prompt, ToolCall
-from metering.meter.protocol import Protocol, answer_count, output_limit
+from metering.meter.protocol import COMMON_FIELDS, Protocol
 from metering.meter.protocols import openai
 
 TOOL_CALL_TOKENS = 7
+
+_OUTPUT = with_other_hosts("max_tokens", "max_completion_tokens")
+# As OpenAI, xAI and OpenRouter ask for a search.
+_SEARCH_FIELDS = ("web_search_options", "search_parameters", "plugins")
+# These ask one host or another for reasoning, or for it to be left out of the answer.
+_REASONING_FIELDS = ("enable_thinking", "thinking_budget", "include_reasoning", "reasoning_format", "extra_body")
 
 
 class _Delta(msgspec.Struct, gc=False):
@@ -133,6 +139,7 @@ class ChatAnswer(Answer):
             as_text(detail.get("text") or detail.get("summary"))
             for detail in map(as_object, as_list(delta.reasoning_details))
         )
+        self.may_hide_usage = True
         if text:
             self.thought.add(index, text)
 
@@ -160,9 +167,9 @@ def _tool_call(value: Any) -> ToolCall:
     return ToolCall(as_text(function.get("name")), as_text(arguments), as_text(call.get("id")))
 
 
-def _read_limits(fields: Fields) -> tuple[int | None, int]:
-    limit = output_limit(fields.get("max_tokens"), fields.get("max_completion_tokens"))
-    return limit, answer_count("n", fields.get("n"))
+def hides_candidates(request: dict[str, Any]) -> bool:
+    """The candidates that lose are generated and never shown."""
+    return (positive(request.get("best_of")) or 1) > (positive(request.get("n")) or 1)
 
 
 def _read_prompt(request: dict[str, Any]) -> Prompt:
@@ -182,10 +189,15 @@ def _read_prompt(request: dict[str, Any]) -> Prompt:
     openai.read_tools(tools, request.get("tool_choice") or request.get("function_call"), prompt)
     if schema := as_object(as_object(request.get("response_format")).get("json_schema")):
         prompt.response_format = openai.read_function(schema, "schema")
+    prompt.predicted_texts = openai.read_content(as_object(request.get("prediction")).get("content"), Prompt())
+    if any(request.get(name) is not None for name in _SEARCH_FIELDS):
+        prompt.note_unseen_input()
     prompt.may_hide_usage |= (
         openai.asks_for_reasoning(request.get("reasoning_effort") or request.get("reasoning"))
-        or request.get("web_search_options") is not None
+        or as_object(request.get("thinking")).get("type", "disabled") != "disabled"
+        or any(request.get(name) is not None for name in _REASONING_FIELDS)
         or bool(request.get("audio") or request.get("prediction"))
+        or hides_candidates(request)
     )
     return prompt
 
@@ -195,10 +207,11 @@ PROTOCOL = Protocol(
     key_header="authorization",
     path=re.compile("/v1/chat/completions"),
     fields=(
-        *("model", "stream", "stream_options", "user", "service_tier", "max_tokens", "max_completion_tokens", "n"),
+        *("model", "stream", "stream_options.include_usage", *COMMON_FIELDS, *_OUTPUT.names),
         *("messages", "tools", "tool_choice", "functions", "function_call", "response_format"),
     ),
-    read_limits=_read_limits,
+    output=_OUTPUT,
+    read_limits=_OUTPUT.read_limits,
     read_prompt=_read_prompt,
     answer=ChatAnswer,
     envelope=openai.envelope,

@@ -7,29 +7,34 @@ import msgspec
 
 from metering.meter.decoding import as_text
 from metering.meter.fields import Fields, strict_copy
+from metering.meter.maximums import with_other_hosts
 from metering.meter.prompt import Prompt
-from metering.meter.protocol import Protocol, answer_count, output_limit
+from metering.meter.protocol import COMMON_FIELDS, Protocol
 from metering.meter.protocols import openai
-from metering.meter.protocols.chat import ChatAnswer
+from metering.meter.protocols.chat import ChatAnswer, hides_candidates
 
-_SEVERAL_PROMPTS = re.compile(rb'\[\s*["\[]')
+_OUTPUT = with_other_hosts("max_tokens")
+_MOST_DECODED_ITEMS = 1_000_000
 
 
 def _read_limits(fields: Fields) -> tuple[int | None, int]:
-    # All `best_of` candidates are generated and charged for, though only `n` come back.
-    choices = max(answer_count("n", fields.get("n")), answer_count("best_of", fields.get("best_of")))
-    prompts = fields.raw("prompt")
-    if _SEVERAL_PROMPTS.match(prompts):
-        choices *= len(msgspec.json.decode(strict_copy(prompts), type=list[msgspec.Raw]))
-    return output_limit(fields.get("max_tokens")), choices
+    maximum, choices = _OUTPUT.read_limits(fields)
+    return maximum, choices * (_prompts_in(fields.raw("prompt")) if fields.starts_with("prompt", b"[") else 1)
+
+
+def _prompts_in(items: bytes) -> int:
+    """A list of nothing but token ids is one prompt. In any other, each item is one."""
+    openings = items.count(b'"') // 2 + items.count(b"[") - 1 + items.count(b"{")
+    if not openings or items.count(b",") > _MOST_DECODED_ITEMS:
+        return max(openings, 1)
+    return len(msgspec.json.decode(strict_copy(items), type=list[msgspec.Raw]))
 
 
 def _read_prompt(request: dict[str, Any]) -> Prompt:
     prompt = openai.read_bare_prompt(request.get("prompt"))
     if suffix := as_text(request.get("suffix")):
         prompt.bare_texts.append(suffix)
-    # The candidates that lose are generated and never shown.
-    prompt.may_hide_usage |= (output_limit(request.get("best_of")) or 1) > (output_limit(request.get("n")) or 1)
+    prompt.may_hide_usage |= hides_candidates(request)
     return prompt
 
 
@@ -37,18 +42,8 @@ PROTOCOL = Protocol(
     name="openai-completions",
     key_header="authorization",
     path=re.compile("/v1/completions"),
-    fields=(
-        "model",
-        "stream",
-        "stream_options",
-        "user",
-        "service_tier",
-        "max_tokens",
-        "n",
-        "best_of",
-        "prompt",
-        "suffix",
-    ),
+    fields=("model", "stream", "stream_options.include_usage", "prompt", "suffix", *COMMON_FIELDS, *_OUTPUT.names),
+    output=_OUTPUT,
     read_limits=_read_limits,
     read_prompt=_read_prompt,
     answer=ChatAnswer,

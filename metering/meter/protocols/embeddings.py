@@ -9,7 +9,7 @@ from metering.meter.answer import Answer
 from metering.meter.decoding import as_object, as_text
 from metering.meter.fields import BadCall, Fields
 from metering.meter.figures import Output
-from metering.meter.protocol import Protocol
+from metering.meter.protocol import COMMON_FIELDS, Protocol
 from metering.meter.protocols import openai
 
 
@@ -42,7 +42,7 @@ PROTOCOL = Protocol(
     name="openai-embeddings",
     key_header="authorization",
     path=re.compile("/v1/embeddings"),
-    fields=("model", "user", "input", "encoding_format"),
+    fields=("model", "input", "encoding_format", *COMMON_FIELDS),
     read_limits=_read_limits,
     read_prompt=lambda request: openai.read_bare_prompt(request.get("input")),
     answer=EmbeddingsAnswer,

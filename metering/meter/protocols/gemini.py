@@ -7,13 +7,19 @@ import msgspec
 
 from metering.meter.answer import Answer
 from metering.meter.decoding import as_list, as_object, as_text
-from metering.meter.fields import BadCall, Fields
+from metering.meter.fields import BadCall, Fields, snake
 from metering.meter.figures import Figures, Report
-from metering.meter.media import GENERATED_IMAGE_TOKENS, allowance
+from metering.meter.maximums import OutputFields
+from metering.meter.media import GENERATED_IMAGE_TOKENS
 from metering.meter.prompt import Function, Message, Prompt, ToolCall
-from metering.meter.protocol import Protocol, answer_count, output_limit
+from metering.meter.protocol import COMMON_FIELDS, Protocol
 
 _TOOL_CALL_TOKENS = 5
+_OUTPUT = OutputFields(
+    maximums=("generationConfig.maxOutputTokens",),
+    answer_counts=("generationConfig.candidateCount",),
+    budgets_beyond=("generationConfig.thinkingConfig.thinkingBudget",),
+)
 _IMAGE, _AUDIO = ("IMAGE", 2), ("AUDIO", 4)
 _COUNTS = ("promptTokenCount", "candidatesTokenCount", "thoughtsTokenCount", "totalTokenCount")
 _TIERS = {"ON_DEMAND_PRIORITY": "priority", "ON_DEMAND_FLEX": "flex"}
@@ -134,21 +140,17 @@ def _report(usage: dict[str, Any]) -> Report:
     )
 
 
-def _snake(name: str) -> str:
-    return re.sub("[A-Z]", lambda capital: "_" + capital[0].lower(), name)
-
-
 def _get(fields: Any, name: str) -> Any:
     fields = as_object(fields)
-    return fields[name] if name in fields else fields.get(_snake(name))
+    return fields[name] if name in fields else fields.get(snake(name))
 
 
 def _read_limits(fields: Fields) -> tuple[int | None, int]:
-    if "generationConfig" in fields.spans and "generation_config" in fields.spans:
-        raise BadCall("ambiguous_field", 'Send the field "generationConfig" only once, in one spelling.')
-    config = as_object(fields.get("generationConfig") or fields.get("generation_config"))
-    limit = output_limit(config.get("maxOutputTokens"), config.get("max_output_tokens"))
-    return limit, max(answer_count(name, config.get(name)) for name in ("candidateCount", "candidate_count"))
+    # A lenient parser takes a list of objects in place of one, and so would find limits that are not read here.
+    for name in ("generationConfig", "generationConfig.thinkingConfig"):
+        if name in fields.spans and not fields.starts_with(name, b"{", b"null"):
+            raise BadCall("invalid_field", f'The field "{name}" must be an object.')
+    return _OUTPUT.read_limits(fields)
 
 
 def _read_prompt(request: dict[str, Any]) -> Prompt:
@@ -159,7 +161,8 @@ def _read_prompt(request: dict[str, Any]) -> Prompt:
         _read_content("assistant" if _get(content, "role") == "model" else "user", content, prompt)
     for tool in as_list(request.get("tools")):
         declarations = _get(tool, "functionDeclarations")
-        prompt.may_hide_usage |= declarations is None
+        if declarations is None or len(tool) > 1:
+            prompt.note_unseen_input()
         for function in as_list(declarations):
             schema = as_object(_get(function, "parameters") or _get(function, "parametersJsonSchema"))
             name, description = as_text(_get(function, "name")), as_text(_get(function, "description"))
@@ -168,9 +171,9 @@ def _read_prompt(request: dict[str, Any]) -> Prompt:
     if schema := as_object(_get(config, "responseSchema") or _get(config, "responseJsonSchema")):
         prompt.response_format = Function("", "", schema)
     thinking = _get(config, "thinkingConfig")
-    prompt.may_hide_usage |= bool(
-        _get(request, "cachedContent") or (thinking and _get(thinking, "thinkingBudget") != 0)
-    )
+    prompt.may_hide_usage |= bool(thinking and _get(thinking, "thinkingBudget") != 0)
+    if _get(request, "cachedContent"):
+        prompt.note_unseen_input()
     return prompt
 
 
@@ -180,7 +183,7 @@ def _read_content(role: str, content: Any, prompt: Prompt) -> None:
         if (text := _get(part, "text")) is not None:
             texts.append(as_text(text))
         elif blob := _get(part, "inlineData") or _get(part, "fileData"):
-            prompt.fixed_tokens += allowance(as_text(_get(blob, "mimeType")), _get(blob, "data"))
+            prompt.attach(as_text(_get(blob, "mimeType")), _get(blob, "data"))
         elif call := _get(part, "functionCall"):
             calls.append(ToolCall(as_text(_get(call, "name")), as_text(_get(call, "args"))))
         elif result := _get(part, "functionResponse"):
@@ -209,9 +212,11 @@ PROTOCOL = Protocol(
         r":(?:generateContent|(?P<stream>streamGenerateContent)|(?P<free>countTokens))"
     ),
     fields=(
-        *("contents", "tools", "generationConfig", "generation_config", "systemInstruction", "system_instruction"),
-        *("user", "serviceTier", "service_tier"),
+        *("contents", "tools", "systemInstruction", *_OUTPUT.names),
+        *(name for name in COMMON_FIELDS if name != "service_tier"),
     ),
+    snake_case=True,
+    output=_OUTPUT,
     read_limits=_read_limits,
     read_prompt=_read_prompt,
     answer=GeminiAnswer,

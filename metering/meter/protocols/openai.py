@@ -5,7 +5,6 @@ from typing import Any
 
 from metering.meter.decoding import as_list, as_object, as_text
 from metering.meter.figures import Figures, Report
-from metering.meter.media import allowance
 from metering.meter.prompt import Function, Prompt
 
 _ERROR_TYPES = {
@@ -92,7 +91,7 @@ def read_content(content: Any, prompt: Prompt) -> list[str]:
             texts += read_content(part["thinking"], prompt)
         elif kind := as_text(part.get("type")):
             attachment = as_object(part.get(kind)) or part
-            prompt.fixed_tokens += allowance(kind, _first(attachment, "data", "file_data"), attachment.get("detail"))
+            prompt.attach(kind, _first(attachment, "data", "file_data"), attachment.get("detail"))
         else:
             texts.append(as_text(part))
     return texts
@@ -107,7 +106,7 @@ def read_tools(tools: Any, choice: Any, prompt: Prompt) -> None:
         elif kind == "namespace":
             read_tools(tool.get("tools"), None, prompt)
         else:
-            prompt.may_hide_usage = True
+            prompt.note_unseen_input()
     if name := (as_object(as_object(choice).get("function")) or as_object(choice)).get("name"):
         prompt.forced_function = as_text(name)
 

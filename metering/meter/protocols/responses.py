@@ -9,13 +9,15 @@ from metering.meter.answer import Answer
 from metering.meter.decoding import as_list, as_object, as_text
 from metering.meter.fields import BadCall, Fields
 from metering.meter.figures import Figures
+from metering.meter.maximums import with_other_hosts
 from metering.meter.prompt import Message, Prompt, ToolCall
-from metering.meter.protocol import Protocol, output_limit
+from metering.meter.protocol import COMMON_FIELDS, Protocol
 from metering.meter.protocols import openai
 from metering.meter.protocols.chat import TOOL_CALL_TOKENS
 
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed", "response.done")
 _CALLS = ("function_call", "custom_tool_call")
+_OUTPUT = with_other_hosts("max_output_tokens")
 
 
 class _Item(msgspec.Struct, gc=False):
@@ -88,6 +90,7 @@ class ResponsesAnswer(Answer):
             self.doubtful |= any(item.type == "image_generation_call" for item in response.output or ())
 
     def _read_call(self, item: _Item) -> None:
+        self.may_hide_usage |= item.type not in ("message", *_CALLS)
         if item.type in _CALLS:
             self.tool_calls += 1
             self.said.fixed_tokens += TOOL_CALL_TOKENS
@@ -109,7 +112,7 @@ def _is_search(item: _Item) -> bool:
 def _read_limits(fields: Fields) -> tuple[int | None, int]:
     if fields.get("background"):
         raise BadCall("background_unsupported", 'A background response cannot be metered. Leave out "background".')
-    return output_limit(fields.get("max_output_tokens")), 1
+    return _OUTPUT.read_limits(fields)
 
 
 def _read_prompt(request: dict[str, Any]) -> Prompt:
@@ -121,9 +124,9 @@ def _read_prompt(request: dict[str, Any]) -> Prompt:
     openai.read_tools(request.get("tools"), request.get("tool_choice"), prompt)
     if "schema" in (text_format := as_object(as_object(request.get("text")).get("format"))):
         prompt.response_format = openai.read_function(text_format, "schema")
-    prompt.may_hide_usage |= openai.asks_for_reasoning(as_object(request.get("reasoning")).get("effort")) or any(
-        request.get(stored) for stored in ("previous_response_id", "conversation", "prompt")
-    )
+    prompt.may_hide_usage |= openai.asks_for_reasoning(as_object(request.get("reasoning")).get("effort"))
+    if any(request.get(stored) for stored in ("previous_response_id", "conversation", "prompt")):
+        prompt.note_unseen_input()
     return prompt
 
 
@@ -138,7 +141,7 @@ def _read_item(item: dict[str, Any], prompt: Prompt) -> None:
         prompt.messages.append(Message("tool", openai.read_content(item.get("output"), prompt), answers_call=call_id))
     else:
         # Encrypted reasoning, a reference to a stored item, or the call of a tool that the provider ran.
-        prompt.may_hide_usage = True
+        prompt.note_unseen_input()
 
 
 def _stream_envelope(status: int, code: str, message: str) -> dict[str, Any]:
@@ -151,9 +154,10 @@ PROTOCOL = Protocol(
     key_header="authorization",
     path=re.compile("/v1/responses(?P<free>/input_tokens)?"),
     fields=(
-        *("model", "stream", "background", "user", "service_tier", "max_output_tokens"),
+        *("model", "stream", "background", *COMMON_FIELDS, *_OUTPUT.names),
         *("input", "instructions", "tools", "tool_choice", "text"),
     ),
+    output=_OUTPUT,
     read_limits=_read_limits,
     read_prompt=_read_prompt,
     answer=ResponsesAnswer,

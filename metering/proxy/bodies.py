@@ -1,0 +1,89 @@
+"""Receives request bodies, within the limits of size and time and a fair share of memory."""
+
+import asyncio
+import io
+
+from starlette.requests import ClientDisconnect
+from starlette.types import Receive
+
+from metering.config import Limits
+from metering.errors import TooLarge, TooSlow, Unavailable
+from metering.meter.layout import Pieces
+from metering.proxy.caller import Caller
+from metering.proxy.shares import Shares
+
+SMALL_BYTES = 64 * 1024
+"""The server buffers this much of any request, so a body of this size needs no share of memory."""
+
+_LEAST_MEMORY_BYTES = 512 * 2**20
+_LARGEST_BODIES_IN_MEMORY = 8
+
+
+def memory_for_bodies(limits: Limits) -> Shares:
+    return Shares(max(_LARGEST_BODIES_IN_MEMORY * limits.body_bytes, _LEAST_MEMORY_BYTES))
+
+
+def check_size(size: int, limits: Limits) -> None:
+    if size > limits.body_bytes:
+        raise TooLarge(f"The body is over {limits.body_bytes:,} bytes (limits.body_bytes).")
+
+
+class Body:
+    """One request's body and its share of memory. Call `release` when the bytes are no longer needed."""
+
+    __slots__ = ("_key_id", "_limits", "_memory", "_reserved_bytes", "unsent")
+
+    def __init__(self, memory: Shares, key_id: str, limits: Limits) -> None:
+        self._memory = memory
+        self._key_id = key_id
+        self._limits = limits
+        self._reserved_bytes = 0
+        self.unsent: Pieces = []
+        """What goes to the upstream. The transport empties it."""
+
+    async def receive(self, caller: Caller, receive: Receive, declared_bytes: int | None) -> bytes:
+        if caller.has_sent_all and declared_bytes is not None and declared_bytes <= SMALL_BYTES:
+            return (await _next_piece(receive))[0]
+        if declared_bytes is not None and declared_bytes > SMALL_BYTES:
+            await self._reserve(declared_bytes)
+        # It grows in place, where joining pieces would need the memory twice.
+        with io.BytesIO() as received:
+            try:
+                async with asyncio.timeout(self._limits.send_request_s):
+                    more = True
+                    while more:
+                        if received.tell() > SMALL_BYTES and not self._reserved_bytes:
+                            await self._reserve(self._limits.body_bytes)
+                        piece, more = await _next_piece(receive)
+                        received.write(piece)
+                        check_size(received.tell(), self._limits)
+            except TimeoutError:
+                message = f"The body took over {self._limits.send_request_s:g} s to arrive (limits.send_request_s)."
+                raise TooSlow(message) from None
+            self._keep(received.tell())
+            return received.getvalue()
+
+    def release(self) -> None:
+        self.unsent.clear()
+        self._keep(0)
+
+    async def _reserve(self, size: int) -> None:
+        try:
+            async with asyncio.timeout(self._limits.send_request_s):
+                await self._memory.take(self._key_id, size)
+        except TimeoutError:
+            message = "This key's share of the memory for large bodies is in use. Send fewer at once."
+            raise Unavailable(message, "too_many_large_bodies", retry_after_s=1) from None
+        self._reserved_bytes = size
+
+    def _keep(self, size: int) -> None:
+        if self._reserved_bytes > size:
+            self._memory.give_back(self._key_id, self._reserved_bytes - size)
+            self._reserved_bytes = size
+
+
+async def _next_piece(receive: Receive) -> tuple[bytes, bool]:
+    message = await receive()
+    if message["type"] == "http.disconnect":
+        raise ClientDisconnect
+    return message["body"], message["more_body"]

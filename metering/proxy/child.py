@@ -1,0 +1,82 @@
+"""A child process that decodes large bodies.
+
+Decoding holds the interpreter from start to end, so in a thread it would stall every stream. A process can also be
+killed when the caller leaves, and gives its memory back.
+"""
+
+import copyreg
+import os
+import pickle
+import subprocess
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from metering.meter import PROTOCOLS, Protocol
+
+Result = TypeVar("Result")
+
+_NICENESS = 10
+
+
+class Child:
+    """Runs one call at a time. It ends when its input closes, so it never outlives its worker."""
+
+    def __init__(self) -> None:
+        self._process = subprocess.Popen(
+            # multiprocessing would run the main module again, and that may be a user's program.
+            [sys.executable, "-P", "-c", f"import {__name__} as child; child.serve()"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+            # A Ctrl-C in the terminal must not end it while the worker is still settling.
+            start_new_session=True,
+        )
+
+    @property
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
+    def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        """It blocks, and raises `OSError` if the process dies."""
+        stdin, stdout = self._process.stdin, self._process.stdout
+        assert stdin and stdout
+        try:
+            pickle.dump((function, arguments), stdin, pickle.HIGHEST_PROTOCOL)
+            stdin.flush()
+            result: Result = pickle.load(stdout)
+        except (OSError, EOFError, pickle.UnpicklingError):
+            self.close()
+            raise ChildProcessError(f"it ended with the status {self._process.returncode}") from None
+        return result
+
+    def kill(self) -> None:
+        self._process.kill()
+
+    def close(self) -> None:
+        """Not while a call is running: `kill` ends that."""
+        with suppress(BrokenPipeError), self._process:
+            self.kill()
+        self._process.wait()
+
+
+def serve() -> None:
+    os.nice(_NICENESS)
+    requests, results = sys.stdin.buffer, sys.stdout.buffer
+    sys.stdout = sys.stderr
+    with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
+        while True:
+            pickle.dump(_called(*pickle.load(requests)), results)
+            results.flush()
+
+
+def _called(function: Callable[..., Result], arguments: tuple[Any, ...]) -> Result:
+    return function(*arguments)
+
+
+def _protocol_named(name: str) -> Protocol:
+    return PROTOCOLS[name]
+
+
+copyreg.pickle(Protocol, lambda protocol: (_protocol_named, (protocol.name,)))

@@ -1,0 +1,53 @@
+"""The answer to one forwarded request, on its way to the client."""
+
+import asyncio
+from collections.abc import Awaitable
+
+from starlette.types import Message, Send
+
+from metering.errors import Refusal
+from metering.meter import Meter
+from metering.proxy.headers import Headers
+from metering.proxy.replies import refuse, reply
+
+
+class Downstream:
+    def __init__(self, send: Send, meter: Meter, request_id: str, written_maximum: int | None) -> None:
+        self.send = send
+        self.has_begun = False
+        self._is_stream = False
+        self._meter = meter
+        self._own_headers = [(b"x-metering-request-id", request_id.encode())]
+        if written_maximum:
+            self._own_headers.append((b"x-metering-max-output-tokens", b"%d" % written_maximum))
+
+    async def begin(self, status: int, headers: Headers, *, is_stream: bool) -> None:
+        self.has_begun, self._is_stream = True, is_stream
+        headers = [*headers, *self._own_headers, (b"x-accel-buffering", b"no")]
+        await self.send({"type": "http.response.start", "status": status, "headers": headers})
+
+    def end(self, last_bytes: bytes) -> Awaitable[None]:
+        return self.send({"type": "http.response.body", "body": last_bytes})
+
+    async def send_whole(self, status: int, headers: Headers, amount: str | None, body: bytes) -> None:
+        charged = [(b"x-metering-amount", amount.encode())] if amount else []
+        await reply(self.send, status, [*headers, *self._own_headers, *charged], body)
+
+    def fail(self, error: Refusal, last_events: bytes = b"", event_status: int = 502) -> Awaitable[None]:
+        """Ends with an error, in the form that the answer still allows."""
+        protocol = self._meter.call.route.protocol
+        if not self.has_begun:
+            return refuse(self.send, protocol, error, *self._own_headers)
+        if self._is_stream:
+            return self.end(last_events + self._meter.error_event(error.code, error.message, event_status))
+        return self.end(protocol.error_body(error.status, error.code, error.message))
+
+    def turn_away(self, error: Refusal) -> asyncio.Future[None]:
+        """Ends with an error while the relay goes on. Whatever is sent from now on is dropped."""
+        ending = asyncio.ensure_future(self.fail(error, event_status=error.status))
+        self.send = _drop
+        return ending
+
+
+async def _drop(_: Message) -> None:
+    pass
