@@ -15,6 +15,7 @@ from pathlib import Path
 import msgspec
 import psutil
 
+from benchmarks import history
 from metering.config import Config
 from metering.ledger.books import open_ledger
 from tests.support.service import Process
@@ -65,11 +66,13 @@ class Gateway:
 class Metering(Gateway):
     """With the ledger on, list prices, and the usual log line for each request."""
 
-    def __init__(self, stack, upstream, workers=1, **settings):
+    def __init__(self, stack, upstream, workers=1, entries=0, **settings):
         folder = temporary_folder(stack)
         upstreams = [{"name": "endpoint", "base_url": f"http://127.0.0.1:{upstream.port}/v1", "provider": "openai"}]
         ledger = open_ledger(msgspec.convert({"data_dir": str(folder), "upstreams": upstreams, **settings}, Config))
         stack.callback(ledger.db.close)
+        if entries:
+            history.load(ledger, entries)
         self.server = Process(ledger, folder, stack, workers).prepare()
         super().__init__("metering", self.server.port, self.server.process.pid, self.server.key)
 

@@ -1,15 +1,22 @@
-"""Goes past each limit, on a server whose memory is capped: `python -m benchmarks.limits` (Linux)."""
+"""Goes past each limit, on a server whose memory is capped: `python -m benchmarks.limits` (Linux).
 
+Then one caller does its worst beside 20 live streams. That part fails if it delays an event or takes too much memory.
+"""
+
+import argparse
 import contextlib
 import json
 import socket
+import sys
+import threading
 import time
 from pathlib import Path
 
 import psutil
 import sqlalchemy as sa
 
-from benchmarks import gateways
+from benchmarks import gateways, heavy_callers
+from benchmarks.live_streams import MODEL, LiveStreams
 from tests.dashboard.conftest import Visitor
 from tests.support.limits import at_once
 from tests.support.postgres import Cluster
@@ -18,6 +25,7 @@ from tests.support.sockets import wait_for
 from tests.support.upstream import HANG, Upstream
 
 MEMORY_CAP = 2 * 2**30
+MOST_DELAY_MS = 100
 MEBIBYTE = b"x" * 2**20
 # The limits of time and number are lowered, so that the run is short. Those of size are the defaults.
 LIMITS = {"send_request_s": 1, "open_requests": 200, "report_rows": 100}
@@ -57,6 +65,22 @@ def trials(server, upstream):
         wait_for(lambda: upstream.open_calls == len(callers))
         return server.call().status_code
 
+    def keyless(count):
+        """Each takes its 401, sends one byte of its body, and waits for the server to close the connection."""
+        with contextlib.ExitStack() as stack:
+            callers = [
+                stack.enter_context(socket.create_connection(("127.0.0.1", server.port), 10)) for _ in range(count)
+            ]
+            for caller in callers:
+                caller.sendall(f"POST {CHAT.route} HTTP/1.1\r\ncontent-length: 1000\r\n\r\n".encode())
+                assert caller.recv(65536).startswith(b"HTTP/1.1 401")
+                caller.sendall(b"x")
+            for caller in callers:
+                with contextlib.suppress(ConnectionResetError):
+                    while caller.recv(65536):
+                        pass
+        return "closed"
+
     def report():
         server.api.made("/events", events=[event | {"id": str(n), "model": f"m{n}"} for n in range(101)])
         return server.api.get("/usage", params={"group_by": "model"}).status_code
@@ -73,6 +97,8 @@ def trials(server, upstream):
         "5 million fields": lambda: post(b"{" + b'"a":1,' * 5_000_000 + b'"model":"m"}'),
         "headers that never end": lambda: raw(server, head),
         "a body that never ends": lambda: raw(server, head + b"content-length: 9\r\n\r\n{"),
+        "100 unfinished bodies with no key": lambda: keyless(100),
+        "  1,000": lambda: keyless(1_000),
         "5,000 tags": lambda: post(CHAT.request(), **{"x-metering-tags": ",".join(f"t{n}=x" for n in range(5_000))}),
         "a model's name of 50 MB": lambda: post(CHAT.request("m" * 50_000_000)),
         "an event of 2 GB": lambda: endless("text/event-stream"),
@@ -115,7 +141,7 @@ def flood(server):
     print(f"{rounds * 100:,.0f} bad keys a second: {flooded:.0f} transactions a second, against {idle:.0f} when idle")
 
 
-def main():
+def past_each_limit():
     with contextlib.ExitStack() as stack:
         upstream, cluster = stack.enter_context(contextlib.closing(Upstream())), Cluster()
         stack.callback(cluster.remove)
@@ -132,6 +158,62 @@ def main():
             )
         upstream.streams()
         assert server.call().is_success and "Traceback" not in server.log
+
+
+@contextlib.contextmanager
+def watching_memory(pid):
+    """Gives a list, to which the memory of the server and its children together is added every 10 ms."""
+    server, seen_mb, done = psutil.Process(pid), [], threading.Event()
+
+    def watch():
+        while not done.wait(0.01):
+            with contextlib.suppress(psutil.NoSuchProcess, FileNotFoundError):
+                lists = Path(f"/proc/{pid}/task").glob("*/children")
+                children = [psutil.Process(int(child)) for path in lists for child in path.read_text().split()]
+                seen_mb.append(sum(process.memory_info().rss for process in (server, *children)) / 1e6)
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        yield seen_mb
+    finally:
+        done.set()
+        watcher.join()
+
+
+def beside_live_streams():
+    """Gives the names of the trials that failed."""
+    with contextlib.ExitStack() as stack:
+        upstream, live = stack.enter_context(contextlib.closing(Upstream())), LiveStreams(stack)
+        upstreams = [
+            {"name": "live", "base_url": f"http://127.0.0.1:{live.port}/v1", "models": [MODEL]},
+            {"name": "mock", "base_url": f"{upstream.url}/v1"},
+        ]
+        server = gateways.Metering(stack, upstream, entries=100_000, upstreams=upstreams).server
+        psutil.Process(server.process.pid).rlimit(psutil.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
+        live.start(server)
+        failed = []
+        print(f"\n{'':44}{'answers':>32}{'time':>9}{'peak memory':>13}{'worst delay':>13}")
+        for name, trial in ({"nothing": lambda: time.sleep(3) or ""} | heavy_callers.trials(server, upstream)).items():
+            live.worst_delay_ms()
+            with watching_memory(server.process.pid) as seen_mb:
+                began = time.monotonic()
+                answer, took_s, delay_ms = trial(), time.monotonic() - began, live.worst_delay_ms()
+            print(f"{name:44}{answer:>32}{took_s:7.1f} s{max(seen_mb):10.0f} MB{delay_ms:10.0f} ms", flush=True)
+            failed += [name.strip()] * (delay_ms > MOST_DELAY_MS or max(seen_mb) * 1e6 > MEMORY_CAP)
+        assert server.call().is_success and "Traceback" not in server.log, server.log[-3000:]
+        return failed
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=["limits", "heavy"])
+    only = parser.parse_args().only
+    gateways.allow_many_sockets()
+    if only != "heavy":
+        past_each_limit()
+    if only != "limits" and (failed := beside_live_streams()):
+        sys.exit(f"Over {MOST_DELAY_MS} ms or the cap on memory: {'; '.join(failed)}")
 
 
 if __name__ == "__main__":
