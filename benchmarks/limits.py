@@ -6,6 +6,7 @@ Then one caller does its worst beside 20 live streams. That part fails if it del
 import argparse
 import contextlib
 import json
+import os
 import socket
 import sys
 import threading
@@ -192,6 +193,8 @@ def beside_live_streams():
         server = gateways.Metering(stack, upstream, entries=100_000, upstreams=upstreams).server
         psutil.Process(server.process.pid).rlimit(psutil.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
         live.start(server)
+        # A real caller has a machine of its own. Here its hundreds of threads would take the cores from the server.
+        os.nice(19)
         failed = []
         print(f"\n{'':44}{'answers':>32}{'time':>9}{'peak memory':>13}{'worst delay':>13}")
         for name, trial in ({"nothing": lambda: time.sleep(3) or ""} | heavy_callers.trials(server, upstream)).items():

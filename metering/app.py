@@ -14,6 +14,7 @@ from uvicorn.middleware.proxy_headers import ProxyHeadersMiddleware
 from metering.api.app import routes as api_routes
 from metering.dashboard.app import routes as dashboard_routes
 from metering.ledger.books import Ledger
+from metering.server.connections import shared_state
 from metering.server.worker import Worker
 
 
@@ -34,7 +35,7 @@ def create_app(
     async def lifespan(_: Starlette) -> AsyncIterator[dict[str, object]]:
         try:
             async with worker.running():
-                yield {"limits": ledger.config.limits}
+                yield shared_state(ledger.config.limits)
         finally:  # A second Ctrl-C cancels the lifespan.
             if worker.unstored and on_unstored:
                 on_unstored(worker.unstored)

@@ -46,8 +46,8 @@ class Body:
             return (await _next_piece(receive))[0]
         if declared_bytes is not None and declared_bytes > SMALL_BYTES:
             await self._reserve(declared_bytes)
-        # It grows in place, where joining pieces would need the memory twice.
-        with io.BytesIO() as received:
+        # It is filled in place. Joining pieces, or growing, would copy it.
+        with io.BytesIO(bytes(declared_bytes or 0)) as received:
             try:
                 async with asyncio.timeout(self._limits.send_request_s):
                     more = True

@@ -31,7 +31,7 @@ class Child:
             stdout=subprocess.PIPE,
             env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
             # A Ctrl-C in the terminal must not end it while the worker is still settling.
-            start_new_session=True,
+            process_group=0,
         )
 
     @property

@@ -2,21 +2,26 @@
 
 import asyncio
 import sys
-from typing import Any, ClassVar
-from weakref import WeakSet
+from functools import partial
+from typing import Any
 
 import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from metering.config import Limits
 from metering.proxy.caller import Caller
+from metering.server.bursts import Burst
 
-# Connections whose bodies are being discarded take turns, one read at a time, so that they do not delay streams.
-_DISCARD_EVERY_S = 0.000_5
+_STARTS_A_TURN = 32
+_DISCARDS_A_TURN = 4
+
+
+def shared_state(limits: Limits) -> dict[str, object]:
+    """What a worker's connections need in the application's state."""
+    return {"limits": limits, "starts": Burst(_STARTS_A_TURN), "discards": Burst(_DISCARDS_A_TURN)}
 
 
 class Connection(HttpToolsProtocol):
-    _resting: ClassVar[WeakSet["Connection"]] = WeakSet()
     _header_bytes: int | None = 0
     """Null while a body is being read."""
     _declined_at: int | None = None
@@ -47,16 +52,17 @@ class Connection(HttpToolsProtocol):
             elif self._header_timer is None:
                 self._await_headers()
         elif self._is_discarding():
-            self.flow.pause_reading()
-            self._resting.add(self)
-            self.loop.call_later(len(self._resting) * _DISCARD_EVERY_S, self._discard_more)
+            self._await_turn_to_discard()
 
     def _is_discarding(self) -> bool:
         """The request has had its answer, and its body is still coming."""
         return self._header_bytes is None and self.cycle.response_complete and not self.transport.is_closing()
 
+    def _await_turn_to_discard(self) -> None:
+        self.flow.pause_reading()
+        self.loop.call_soon(self.app_state["discards"].run, self._discard_more)
+
     def _discard_more(self) -> None:
-        self._resting.discard(self)
         if not self.transport.is_closing():
             self.flow.resume_reading()
 
@@ -65,6 +71,7 @@ class Connection(HttpToolsProtocol):
         # Many clients read the answer only when they have sent the body, so it is taken in, for a limited time.
         if self._is_discarding():
             self.cycle.body = bytearray()
+            self._await_turn_to_discard()
             self._await_headers()
 
     def timeout_keep_alive_handler(self) -> None:
@@ -132,7 +139,7 @@ class Connection(HttpToolsProtocol):
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
         self._running = cycle
-        super()._start_asgi_task(cycle, app)
+        self.app_state["starts"].run(partial(super()._start_asgi_task, cycle, app))
 
     def _await_headers(self) -> None:
         if self._header_timer:
