@@ -1,5 +1,6 @@
 """A request, as far as the proxy needs to understand it."""
 
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -79,6 +80,7 @@ class Call(msgspec.Struct, frozen=True):
         return f"Call({self.route.protocol.name}, {self.model!r}, {len(self.body)} bytes)"
 
 
+@lru_cache(maxsize=64)
 def route_for(path: str) -> Route | None:
     """The route of a POST to `path`, which has no query."""
     for protocol in PROTOCOLS.values():

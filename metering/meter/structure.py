@@ -36,7 +36,7 @@ def weight_of(document: bytes) -> int:
 
 
 def nests_deeper(document: bytes, most: int) -> bool:
-    if len(document) <= 2 * most or not _looks_deeper(document, most):
+    if len(document) <= 2 * most or _opens_at_most(document, most) or not _looks_deeper(document, most):
         return False
     depth = 0
     for marks in _punctuation(document):
@@ -45,6 +45,16 @@ def nests_deeper(document: bytes, most: int) -> bool:
             return True
         depth = depths[-1]
     return False
+
+
+def _opens_at_most(document: bytes, most: int) -> bool:
+    """Searching skips long prose and base64 many times faster than counting does."""
+    for bracket in b"[{":
+        at = -1
+        while (at := document.find(bracket, at + 1)) >= 0:
+            if (most := most - 1) < 0:
+                return False
+    return True
 
 
 def _looks_deeper(document: bytes, most: int) -> bool:

@@ -10,9 +10,11 @@ from starlette.requests import ClientDisconnect
 class Caller:
     """It is in the scope's state. ASGI alone would cost every request a timer for its body and a task to watch it."""
 
-    __slots__ = ("has_left", "has_sent_all", "on_leaving")
+    __slots__ = ("has_left", "has_sent_all", "hold_headers", "on_leaving")
 
-    def __init__(self) -> None:
+    def __init__(self, hold_headers: Callable[[], None]) -> None:
+        self.hold_headers = hold_headers
+        """Makes the answer's headers wait for its body, so that both go out in one write."""
         self.has_sent_all = self.has_left = False
         self.on_leaving: Callable[[], None] | None = None
 

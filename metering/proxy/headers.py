@@ -71,7 +71,7 @@ class Incoming:
             if name == end_user_header:
                 self._end_user = value
             elif name in _READABLE:
-                if _READABLE[name].fullmatch(value):
+                if value == _JSON or _READABLE[name].fullmatch(value):
                     self.forwarded.append(header)
                 elif name == b"content-type":
                     self.forwarded.append((name, _JSON))

@@ -338,6 +338,7 @@ class Relay:
         else:
             assert self._answer and self._account.settled
             amount = self._amount_of(self._account.settled) if ending is _COMPLETED else None
+            self._caller.hold_headers()
             await self._client.send_whole(self._answer.status, self._answer.headers, amount, self._last_bytes)
 
 

@@ -176,8 +176,7 @@ class Transport:
 
     def _head(self, method: str, url: URL, headers: Headers, body_bytes: int) -> bytes:
         target = str(url) if self._proxy and url.scheme == "http" else url.raw_path_qs
-        # Connecting has left Host among the origin's headers, and for plain HTTP any credentials of the outbound proxy.
-        fields = {name.lower().encode(): value.encode() for name, value in self._origin.headers.items()}
+        fields = self._origin_headers.copy()
         for name, _ in headers:
             fields.pop(name, None)
         if method != "GET":
@@ -187,6 +186,11 @@ class Transport:
         if not head.count(b"\r") == head.count(b"\n") == len(lines):
             raise ValueError("A header holds a line break.")
         return head
+
+    @cached_property
+    def _origin_headers(self) -> dict[bytes, bytes]:
+        """Connecting leaves Host here, and for plain HTTP any credentials of the outbound proxy."""
+        return {name.lower().encode(): value.encode() for name, value in self._origin.headers.items()}
 
     # These two are made at their first use, since they need a running loop.
     @cached_property

@@ -5,7 +5,7 @@ import logging
 import os
 import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import lru_cache
 from urllib.parse import quote
 
@@ -83,7 +83,7 @@ class Target:
             headers.append((name.encode(), (f"Bearer {secret}" if name == "authorization" else secret).encode()))
         return headers
 
-    async def send(
+    def send(
         self,
         method: str,
         path: str,
@@ -91,8 +91,8 @@ class Target:
         headers: Headers,
         body: bytes | Pieces,
         on_connected: Callable[[], None] | None = None,
-    ) -> Answer:
-        return await self.transport.send(method, self._url(path, query), headers, body, on_connected)
+    ) -> Awaitable[Answer]:
+        return self.transport.send(method, self._url(path, query), headers, body, on_connected)
 
     def warn(self, message: str) -> None:
         """At most once in ten seconds, since every request may meet the same trouble."""

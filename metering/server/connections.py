@@ -21,6 +21,23 @@ def shared_state(limits: Limits) -> dict[str, object]:
     return {"limits": limits, "starts": Burst(_STARTS_A_TURN), "discards": Burst(_DISCARDS_A_TURN)}
 
 
+class _HeldHeaders:
+    """Takes the place of a request's transport for two writes, the headers and the body, and makes them one."""
+
+    __slots__ = ("_cycle", "_headers", "_transport", "close")
+
+    def __init__(self, cycle: RequestResponseCycle) -> None:
+        self._cycle, self._transport, self._headers = cycle, cycle.transport, b""
+        self.close = cycle.transport.close
+
+    def write(self, data: bytes) -> None:
+        if self._headers:
+            self._cycle.transport = self._transport
+            self._transport.writelines((self._headers, data))
+        else:
+            self._headers = data
+
+
 class Connection(HttpToolsProtocol):
     _header_bytes: int | None = 0
     """Null while a body is being read."""
@@ -99,7 +116,7 @@ class Connection(HttpToolsProtocol):
         if self._offers_upgrade():
             return
         self._header_bytes = None
-        self.scope["state"]["caller"] = Caller()
+        self.scope["state"]["caller"] = Caller(self._hold_headers)
         if self._header_timer:
             self._header_timer.cancel()
             self._header_timer = None
@@ -140,6 +157,10 @@ class Connection(HttpToolsProtocol):
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
         self._running = cycle
         self.app_state["starts"].run(partial(super()._start_asgi_task, cycle, app))
+
+    def _hold_headers(self) -> None:
+        if self._running:
+            self._running.transport = _HeldHeaders(self._running)  # type: ignore[assignment]
 
     def _await_headers(self) -> None:
         if self._header_timer:
