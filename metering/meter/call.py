@@ -135,7 +135,7 @@ def _end_user(fields: Fields) -> str | None:
         if name in fields.spans and (end_user := clean_name(fields.text(name))):
             return end_user
     # Callers choose the names in `metadata`, so none of them is refused for its spelling.
-    if 0 < fields.size("metadata") <= _MAX_METADATA_BYTES:
+    if "metadata" in fields.spans and fields.size("metadata") <= _MAX_METADATA_BYTES:
         return clean_name(as_object(fields.get("metadata", _MAX_METADATA_BYTES)).get("user_id"))
     return None
 

@@ -19,7 +19,7 @@ MAX_FIELD_BYTES = 4096
 _STRING = rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
 _BEFORE_VALUE = re.compile(rb"\s*[{,]\s*" + _STRING + rb"\s*:\s*")
 # Enough for 512 characters however they are written, and never half an escape.
-_START_OF_STRING = re.compile(rb'"(?:[^"\\]|\\u.{4}|\\.){0,2048}')
+_START_OF_STRING = re.compile(rb'"(?:[^"\\]|\\u.{4}|\\.){0,2048}+')
 _LONGEST_NAME_CHARS = 64
 
 
@@ -75,11 +75,11 @@ class Fields:
         return end - start
 
     def get(self, name: str, most_bytes: int = MAX_FIELD_BYTES) -> Any:
-        if name not in self.spans:
+        if (span := self.spans.get(name)) is None:
             return None
-        if self.size(name) > most_bytes:
+        if span[1] - span[0] > most_bytes:
             raise BadCall("invalid_field", f'The field "{name}" is over {most_bytes:,} bytes long.')
-        return _decoded(name, self.raw(name))
+        return _decoded(name, self._document[span[0] : span[1]])
 
     def text(self, name: str) -> str | None:
         """The field if it is a string, of any length. A long one is cut, after 512 characters or more."""

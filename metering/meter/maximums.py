@@ -47,14 +47,12 @@ class OutputFields(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         if given.keys().isdisjoint(self.maximums):
             return None
         most = 0
-        for name in self.given_maximums(given):
-            if (tokens := positive(given[name])) is None:
-                return None
-            most = max(most, tokens)
+        for name, value in given.items():
+            if name in self.maximums or name in self.other_maximums:
+                if (tokens := positive(value)) is None:
+                    return None
+                most = max(most, tokens)
         return most
-
-    def given_maximums(self, given: dict[str, Any]) -> list[str]:
-        return [name for name in given if name in self.maximums or name in self.other_maximums]
 
     def answers(self, given: dict[str, Any]) -> int:
         most = 1
@@ -74,7 +72,8 @@ class OutputFields(msgspec.Struct, frozen=True, kw_only=True, dict=True):
 
     def maximums_at_most(self, given: dict[str, Any], tokens: int) -> dict[str, int]:
         """The maximums to change so that each is a plain number, and none is above `tokens`."""
-        wanted = {name: min(positive(given[name]) or tokens, tokens) for name in self.given_maximums(given)}
+        names = [name for name in given if name in self.maximums or name in self.other_maximums]
+        wanted = {name: min(positive(given[name]) or tokens, tokens) for name in names}
         return {name: value for name, value in wanted.items() if value != given[name]}
 
     def budgets_below(self, given: dict[str, Any], tokens: int) -> dict[str, int]:

@@ -5,6 +5,7 @@ from itertools import accumulate
 
 import msgspec
 
+_SHORT_BYTES = 4096
 _SLICE_BYTES = 256 * 1024
 _NOT_PUNCTUATION = bytes(set(range(256)) - set(b"[]{},:"))
 # As signed bytes, these are the steps up and down.
@@ -36,7 +37,7 @@ def weight_of(document: bytes) -> int:
 
 
 def nests_deeper(document: bytes, most: int) -> bool:
-    if len(document) <= 2 * most or _opens_at_most(document, most) or not _looks_deeper(document, most):
+    if _opens_at_most(document, most) or not _looks_deeper(document, most):
         return False
     depth = 0
     for marks in _punctuation(document):
@@ -48,7 +49,9 @@ def nests_deeper(document: bytes, most: int) -> bool:
 
 
 def _opens_at_most(document: bytes, most: int) -> bool:
-    """Searching skips long prose and base64 many times faster than counting does."""
+    if len(document) <= _SHORT_BYTES:
+        return document.count(b"[") + document.count(b"{") <= most
+    # Searching skips long prose and base64 many times faster than counting does.
     for bracket in b"[{":
         at = -1
         while (at := document.find(bracket, at + 1)) >= 0:

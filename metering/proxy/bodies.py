@@ -65,7 +65,8 @@ class Body:
 
     def release(self) -> None:
         self.unsent.clear()
-        self._keep(0)
+        if self._reserved_bytes:
+            self._keep(0)
 
     async def _reserve(self, size: int) -> None:
         try:

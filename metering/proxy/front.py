@@ -124,7 +124,11 @@ class Proxy:
                 async with caller.while_present():
                     counted = await self._count_tokens(arrival, path)
                 return await reply(send, *counted)
-            relay = Relay(await self._admit(arrival), self._limits, self._amount_of, self.keys.is_revoked, caller, send)
+            if self.gate.limits(key) or not arrival.is_small:
+                admitted = await self._admit(arrival)
+            else:
+                admitted = await self._prepare(arrival, is_limited=False)  # Too quick to be worth watching.
+            relay = Relay(admitted, self._limits, self._amount_of, self.keys.is_revoked, caller, send)
             return await relay.run(path, incoming.query)
         finally:
             self._open_by_key[key.id] -= 1
@@ -155,8 +159,6 @@ class Proxy:
         if self.gate.limits(arrival.key):
             async with arrival.caller.while_present(), self.gate.entering(arrival.key):
                 return await self._prepare(arrival, is_limited=True)
-        if arrival.is_small:
-            return await self._prepare(arrival, is_limited=False)
         async with arrival.caller.while_present():
             return await self._prepare(arrival, is_limited=False)
 

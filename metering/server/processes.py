@@ -145,6 +145,8 @@ def _start_worker(
     # A full collection would otherwise walk every object of every imported library, with all streams stopped.
     gc.collect()
     gc.freeze()
+    # A few dozen open requests pass the usual 700 objects, and each collection would walk them all for nothing.
+    gc.set_threshold(10_000)
     return app
 
 
