@@ -23,7 +23,7 @@ def load(tmp_path):
         (UPSTREAM + "idle_timeout = 5", 'The nearest is "upstreams.idle_timeout_s"'),
         (UPSTREAM + 'currency = "EUR"', "belongs at the top"),
         ('base_url = "x"', "belongs under"),
-        (UPSTREAM + 'on_disconnect = "close"', "one of: cancel, drain"),
+        (UPSTREAM + 'on_disconnect = "close"', "one of: auto, cancel, drain"),
         (UPSTREAM + "idle_timeout_s = 0", "idle_timeout_s"),
         (UPSTREAM + 'headers = { X-Realm = "a\\nb" }', "headers"),
         (UPSTREAM.replace("[[upstreams]]", "[upstreams]"), "two brackets"),

@@ -80,7 +80,7 @@ def update(
     max_concurrent: AtOnce = None,
     max_output_tokens: MostOutput = None,
 ) -> None:
-    """Change a key. An empty value clears a setting, and so does 0 for a limit."""
+    """Change a key. An empty value clears a text, and 0 clears a limit."""
     settings = _settings(tags, models, upstreams, expires_at, requests_per_minute, max_concurrent, max_output_tokens)
     settings = {field: value or None for field, value in settings.items()}
     if name is not None:

@@ -85,7 +85,7 @@ def _entries(books: Books, records: Sequence[Record]) -> list[Entry]:
     entries = priced(books, list(map(_entry, records, tag_set_ids, end_user_ids)))
     for index, (record, entry) in enumerate(zip(records, entries, strict=True)):
         # No upstream has said that this model exists, so nobody may be able to price it, and it would block the close.
-        if entry.amount_nanos is None and record.status is None:
+        if entry.amount_nanos is None and record.status is None and not entry.output_tokens:
             unknown = msgspec.structs.replace(record, reading=_NOTHING_SEEN)
             (entries[index],) = priced(books, [_entry(unknown, entry.tag_set_id, entry.end_user_id)])
     return entries

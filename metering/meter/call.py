@@ -64,6 +64,11 @@ class Call(msgspec.Struct, frozen=True):
             changes[field] = tokens
         return replace(self, changes=self.changes | changes, max_output_tokens=output.maximum(given | changes))
 
+    def with_reasoning_below(self, tokens: int) -> "Call":
+        return replace(
+            self, changes=self.changes | self.route.protocol.output.budgets_below(self.output_fields, tokens)
+        )
+
     def pieces(self, *, ask_for_usage: bool) -> Pieces:
         """The body for the upstream."""
         edits = self.layout.edits(self.changes) if self.changes else []

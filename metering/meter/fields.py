@@ -133,8 +133,10 @@ def _members(document: bytes | msgspec.Raw) -> dict[_Key, msgspec.Raw]:
             return _decode(strict_copy(bytes(document)))
     except msgspec.ValidationError:
         raise BadCall("invalid_json", "The body must be a JSON object.") from None
-    except (msgspec.DecodeError, UnicodeDecodeError):
-        raise BadCall("invalid_json", "The body is not valid JSON in UTF-8.") from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        # msgspec gives the kind of fault and its offset, and quotes nothing.
+        cause = f" {error}." if isinstance(error, msgspec.DecodeError) else ""
+        raise BadCall("invalid_json", f"The body is not valid JSON in UTF-8.{cause}") from None
 
 
 def _decode(document: bytes | msgspec.Raw) -> dict[_Key, msgspec.Raw]:

@@ -12,6 +12,14 @@ from metering.meter.fields import BadCall, Fields
 from metering.meter.figures import MAX_TOKENS
 
 
+class GivenNames(msgspec.Struct, frozen=True):
+    """The fields of one request that make its hold large, for a refusal to name."""
+
+    maximums: tuple[str, ...] = ("max_tokens",)
+    budgets_within: tuple[str, ...] = ()
+    others: tuple[str, ...] = ()
+
+
 class OutputFields(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     """Where a protocol's requests say how much may be generated."""
 
@@ -59,7 +67,7 @@ class OutputFields(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         for name in filter(given.__contains__, self.answer_counts):
             # Hosts differ on whether "8" is 8, and a stream is over only when that many answers have ended.
             if type(given[name]) not in (int, float):
-                raise BadCall("invalid_field", f'The field "{name}" must be a whole number.')
+                raise BadCall("invalid_field", f'The field "{name}" must be a number, without quotes.')
             most = max(most, positive(given[name]) or 1)
         return most
 
@@ -69,6 +77,13 @@ class OutputFields(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         within = [positive(given.get(name)) or 0 for name in self.budgets_within]
         beyond = [positive(given.get(name)) or 0 for name in self.budgets_beyond]
         return max([0, *beyond, *(tokens for tokens in within if tokens >= maximum)])
+
+    def given_names(self, given: dict[str, Any]) -> GivenNames:
+        maximums = tuple(name for name in given if name in self.maximums or name in self.other_maximums)
+        if given.keys().isdisjoint(self.maximums):
+            maximums = (*self.maximums[:1], *maximums)
+        others = tuple(name for name in given if name not in maximums)
+        return GivenNames(maximums, tuple(name for name in others if name in self.budgets_within), others)
 
     def maximums_at_most(self, given: dict[str, Any], tokens: int) -> dict[str, int]:
         """The maximums to change so that each is a plain number, and none is above `tokens`."""

@@ -25,7 +25,8 @@ def within(call: Call, most_tokens: int | None, target: Target) -> Call:
         return call
 
     field, is_required = _field_for(call.model, target) if len(own_fields) > 1 else (own_fields[0], True)
-    return call.with_maximum(tokens, field, add_always=is_required)
+    call = call.with_maximum(tokens, field, add_always=is_required)
+    return call.with_reasoning_below(most_tokens) if most_tokens else call
 
 
 def _field_for(model: str, target: Target) -> tuple[str, bool]:

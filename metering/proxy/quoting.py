@@ -55,12 +55,14 @@ def quoted(
     usual = tier and pricing.ceiling(book, currency, subject, padded, media=media)
     asks_for_dearer = prompt.writes_cache or (usual and usual.input_nanos < ceiling.input_nanos)
     dearest_nanos = ceiling.most_nanos(padded if asks_for_dearer else counted, 0)
+    output, given = call.route.protocol.output, call.output_fields
     claim = replace(
         claim,
         quote=Quote(max(plain_nanos, dearest_nanos), ceiling.output_nanos),
         spare_nanos=ceil(prompt.unseen_tokens * ceiling.input_nanos),
         answers=max(call.answers, 1),
-        extra_tokens=prompt.predicted_tokens + call.route.protocol.output.reasoning_beyond(call.output_fields),
+        extra_tokens=prompt.predicted_tokens + output.reasoning_beyond(given),
+        names=output.given_names(given),
     )
     return _with_output(claim, call, prompt, padded)
 

@@ -332,7 +332,9 @@ class Relay:
 
     async def _send_the_rest(self, ending: Ending) -> None:
         if ending.error and not (self._streaming and (self._meter.done or self._meter.failed)):
-            await self._client.fail(ending.error, self._last_bytes)
+            # A client that retries the server's faults must not take an exhausted budget for one.
+            status = ending.error.status if ending.outcome == "budget_exhausted" else 502
+            await self._client.fail(ending.error, self._last_bytes, status)
         elif self._client.has_begun:
             await self._client.end(self._last_bytes)
         else:

@@ -38,7 +38,7 @@ def test_a_cap_on_output_tokens_is_set_shown_and_cleared(api, admin):
     (key,) = api.get("/keys").json()["data"]
     path = f"/keys/{key['id']}"
     assert key["max_output_tokens"] == 8_000
-    assert "Output tokens a request 8,000" in admin.words(path)
+    assert "Output tokens an answer 8,000" in admin.words(path)
     admin.done(path, "update", name="agent", max_output_tokens="")
     assert api.get(path).json()["max_output_tokens"] is None
 

@@ -53,8 +53,9 @@ def test_what_is_held_follows_what_the_request_allows(proxy, upstream):
     upstream.sends([HANG])
     held = []
     for fields in {"max_tokens": 100}, {"max_tokens": 100, "n": 3}, {}, {"max_tokens": 100, "modalities": ["audio"]}:
-        proxy.open(prompt=STANDARD_PROMPT, **fields).read_until(b"200 OK")
+        (caller := proxy.open(prompt=STANDARD_PROMPT, **fields)).read_until(b"200 OK")
         held.append(proxy.api.get(path).json()["held"])
+        caller.leave()
         settled(proxy, path)
     # The prompt is 1,000 tokens at the cache's 2.50. Output is at 10, or at 80 as audio.
     assert held == ["0.003500000", "0.005500000", "0.043460000", "0.010500000"]
@@ -67,8 +68,9 @@ def test_a_dearer_tier_is_held_only_for_a_request_that_asks_for_one(proxy, upstr
     upstream.sends([HANG])
     held = []
     for fields in *({"service_tier": tier} for tier in (None, "auto", "flex", "priority")), {"speed": "fast"}:
-        proxy.open(**STANDARD, **fields).read_until(b"200 OK")
+        (caller := proxy.open(**STANDARD, **fields)).read_until(b"200 OK")
         held.append(proxy.api.get(path).json()["held"])
+        caller.leave()
         settled(proxy, path)
     assert held == ["0.004500000"] * 3 + ["0.006500000"] * 2
 

@@ -194,6 +194,8 @@ def leave_before_the_usage(proxy, upstream, wire, first=b"", **fields):
     ("protocol", "fields"),
     [
         ("openai-chat", {"reasoning_effort": "high"}),
+        ("openai-chat", {"chat_template_kwargs": {"enable_thinking": True}}),
+        ("openai-chat", {"think": True}),
         ("openai-chat", {"reasoning_effort": "high", "prompt": " word" * 300_000}),
         ("openai-chat", {"model": "gpt-5"}),
         ("openai-chat", {"web_search_options": {}}),
@@ -297,3 +299,48 @@ def test_nothing_in_a_request_switches_its_usage_off(proxy, upstream):
     for query in ("fields=id", "%24httpHeaders=X-Goog-FieldMask:id", "$alt=proto"):
         refused = proxy.http.post(f"{CHAT.route}?{query}", content=CHAT.request(), headers=CHAT.headers(proxy.key))
         assert "could hide the usage" in refused.json()["error"]["message"]
+
+
+@pytest.mark.parametrize("asked", [50, 100, 101])
+def test_a_keys_maximum_bounds_the_reasoning_budget_whatever_the_requests_own_maximum(proxy, upstream, asked):
+    proxy.call(key=prepaid(proxy, "0.01", max_output_tokens=100), max_tokens=asked, reasoning={"max_tokens": 5000})
+    assert upstream.calls[0].json["reasoning"] == {"max_tokens": 99}
+
+
+@pytest.mark.parametrize(
+    ("fields", "advice", "followed"),
+    [
+        ({"max_completion_tokens": 8000}, "with max_completion_tokens 996 or less.", {"max_completion_tokens": 996}),
+        (
+            {"max_tokens": 5, "n_predict": 8000},
+            "with max_tokens and n_predict 996 or less.",
+            {"max_tokens": 5, "n_predict": 996},
+        ),
+        (
+            {"max_tokens": 8000, "thinking": {"budget_tokens": 4000}},
+            "with max_tokens 996 or less, and thinking.budget_tokens below that.",
+            {"max_tokens": 996, "thinking": {"budget_tokens": 995}},
+        ),
+        (
+            {"max_tokens": 100, "reasoning": {"max_tokens": 5000}},
+            "Lower reasoning.max_tokens.",
+            {"max_tokens": 100, "reasoning": {"max_tokens": 500}},
+        ),
+        ({"max_tokens": 1, "n": 5000}, "Lower n.", {"max_tokens": 1, "n": 2}),
+    ],
+)
+def test_a_402_names_the_fields_to_lower_and_following_it_works(proxy, fields, advice, followed):
+    key, request = prepaid(proxy, "0.01"), {"model": "m", "messages": [{"role": "user", "content": "hi"}]}
+    assert post(proxy, key, json.dumps(request | fields)).json()["error"]["message"].endswith(advice)
+    assert post(proxy, key, json.dumps(request | followed)).status_code == 200
+
+
+def test_a_stream_that_runs_out_of_credit_is_not_called_a_fault_of_the_server(proxy, upstream):
+    upstream.streams(words=500)
+    answer = post(proxy, prepaid(proxy, "0.001"), CHAT.request(stream=True))
+    error = json.loads(answer.text.strip().rpartition("data: ")[2])["error"]
+    assert (error["type"], error["code"]) == ("insufficient_quota", "budget_exhausted")
+
+
+def test_a_body_that_is_not_json_is_refused_with_the_place_of_the_fault(proxy):
+    assert "trailing comma in object (byte 13)" in post(proxy, proxy.key, b'{"model":"m",}').json()["error"]["message"]

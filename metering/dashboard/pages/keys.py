@@ -48,7 +48,7 @@ def key(visit: Visit, id: str) -> Page:
         "Upstreams": ", ".join(found.upstreams) or "All",
         "Requests a minute": wording.count(found.requests_per_minute) if found.requests_per_minute else "No limit",
         "Requests at once": wording.count(found.max_concurrent) if found.max_concurrent else "No limit",
-        "Output tokens a request": wording.count(found.max_output_tokens) if found.max_output_tokens else "No limit",
+        "Output tokens an answer": wording.count(found.max_output_tokens) if found.max_output_tokens else "No limit",
         "Expires": "Never" if found.expires_at_ms is None else wording.moment(found.expires_at_ms, visit.zone),
     }
     rotation = "The old secret stops working at once. The key keeps its history and its budgets."
@@ -121,7 +121,7 @@ def _fields(key: Key) -> list[Field]:
         Field("max_concurrent", "Requests at once", str(key.max_concurrent or ""), "decimal"),
         Field(
             "max_output_tokens",
-            "Output tokens a request",
+            "Output tokens an answer",
             str(key.max_output_tokens or ""),
             "decimal",
             hint="Written into a request whose own maximum is higher or absent.",

@@ -30,6 +30,7 @@ class Allowance(msgspec.Struct, frozen=True, kw_only=True):
     budgets: list[BudgetLeft]
     requests_per_minute: int | None
     max_concurrent: int | None
+    max_output_tokens: int | None
 
 
 def allowance_of(ledger: Ledger, key_id: str) -> Allowance:
@@ -58,4 +59,5 @@ def allowance_of(ledger: Ledger, key_id: str) -> Allowance:
         ],
         requests_per_minute=key.requests_per_minute,
         max_concurrent=key.max_concurrent,
+        max_output_tokens=key.max_output_tokens,
     )

@@ -8,6 +8,7 @@ import msgspec
 from metering.accounts import Key
 from metering.errors import Refusal, TooMany
 from metering.ledger.records import Request
+from metering.meter.maximums import GivenNames
 
 
 class Quote(msgspec.Struct, frozen=True):
@@ -52,6 +53,7 @@ class Claim(msgspec.Struct, frozen=True, kw_only=True):
     answers: int = 1
     extra_tokens: int = 0
     """What each answer may be charged beyond its maximum. The wanted and the least tokens include it."""
+    names: GivenNames = GivenNames()
     spare_nanos: int = 0
     """Held as well, as far as there is room, for input that cannot be counted."""
     fallback: Fallback | None = None

@@ -183,17 +183,23 @@ class _Batch:
             # could never have paid for this request, has only met a request that is too large.
             if (budget := fund.budget) and max(needed_nanos, 2 * fund.unspent_nanos) <= budget.limit_nanos:
                 self._exhausted[budget.id, fund.start_ms] = fund
-        advice = f"This request needs {format_nanos(needed_nanos)}"
-        if (each := fitting_tokens // claim.answers - claim.extra_tokens) > 0:
-            advice += f". It would fit with max_tokens {each} or less."
-        elif claim.least_tokens:
-            advice += (
-                f", of which its prompt is {format_nanos(quote.prompt_nanos)}. The max_tokens that would fit is 0."
-            )
-        else:
-            advice += " for its prompt."
+        way_out = _way_out(claim, quote, fitting_tokens, for_holds=not spent_up)
+        advice = f"This request needs {format_nanos(needed_nanos)}{way_out}"
         tightest = min(spent_up or funds, key=lambda fund: fund.room_nanos)
         return Verdict(refusal=tightest.refusal(self._ledger.currency, advice), for_holds=not spent_up)
+
+
+def _way_out(claim: Claim, quote: Quote, fitting_tokens: int, *, for_holds: bool) -> str:
+    names = claim.names
+    if (each := fitting_tokens // claim.answers - claim.extra_tokens) > 0:
+        budgets = "".join(f", and {name} below that" for name in names.budgets_within)
+        return f". It would fit with {' and '.join(names.maximums)} {each} or less{budgets}."
+    if for_holds:
+        return ". Try again when the open requests have ended."
+    if not claim.least_tokens:
+        return " for its prompt."
+    causes = f"Lower {' or '.join(names.others)}." if fitting_tokens > 0 and names.others else "No answer to it fits."
+    return f", of which its prompt is {format_nanos(quote.prompt_nanos)}. {causes}"
 
 
 def _clock_is_behind(budget: Budget) -> Unavailable:

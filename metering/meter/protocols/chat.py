@@ -20,7 +20,10 @@ _OUTPUT = with_other_hosts("max_tokens", "max_completion_tokens")
 # As OpenAI, xAI and OpenRouter ask for a search.
 _SEARCH_FIELDS = ("web_search_options", "search_parameters", "plugins")
 # These ask one host or another for reasoning, or for it to be left out of the answer.
-_REASONING_FIELDS = ("enable_thinking", "thinking_budget", "include_reasoning", "reasoning_format", "extra_body")
+_REASONING_FIELDS = (
+    *("enable_thinking", "think", "thinking_budget", "include_reasoning", "reasoning_format"),
+    *("chat_template_kwargs", "extra_body"),
+)
 
 
 class _Delta(msgspec.Struct, gc=False):
