@@ -5,6 +5,7 @@ A few reports at once would add up to a visible stall. So they take turns, a sli
 slices when something else wants to run.
 """
 
+import asyncio
 import sys
 import threading
 import time
@@ -19,12 +20,34 @@ Result = TypeVar("Result")
 
 _NOTICED_S = 0.000_2
 _LONGEST_REST_S = 0.003
+_TICK_S = 0.005
+_REST_FOR_LATE_LOOP_S = 0.01
 # Any shorter gains nothing. Left on for good, it costs a plain request a tenth more CPU.
 _SHORT_SWITCH_S = 0.000_25
 
 _turn = threading.Lock()
 _switching = threading.Lock()
 _earlier_switches_s: list[float] = []
+_ticks_due_s: dict[object, float] = {}
+
+
+@contextmanager
+def watching_the_loop() -> Iterator[None]:
+    """On the event loop, around the wait for a thread. It lets `turn` see when the loop falls behind."""
+    watcher, loop = object(), asyncio.get_running_loop()
+    timer: asyncio.TimerHandle
+
+    def tick() -> None:
+        nonlocal timer
+        _ticks_due_s[watcher] = time.perf_counter() + _TICK_S
+        timer = loop.call_later(_TICK_S, tick)
+
+    tick()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        del _ticks_due_s[watcher]
 
 
 @contextmanager
@@ -45,6 +68,8 @@ def turn() -> Iterator[None]:
     """For a few milliseconds of computing. The block must not wait for anything, or take another turn."""
     stop_if_cancelled()
     with _turn:
+        if any(time.perf_counter() > due_s + _TICK_S for due_s in _ticks_due_s.copy().values()):
+            time.sleep(_REST_FOR_LATE_LOOP_S)
         began_s = time.perf_counter() - time.thread_time()
         yield
         # Time that passed without this thread running went to others. With nobody else about, nothing is slowed.

@@ -14,7 +14,7 @@ from anyio.lowlevel import RunVar
 from metering.accounts.access import Principal
 from metering.accounts.shares import Group, Quota, Shares
 from metering.cancellation import Cancellation
-from metering.pacing import giving_way
+from metering.pacing import giving_way, watching_the_loop
 
 T = TypeVar("T")
 
@@ -94,4 +94,6 @@ class Job(Generic[T]):
         async with pool.slot(principal):
             self._has_started = True
             run = giving_way()(partial(self._cancellation.run, work))
-            return await anyio.to_thread.run_sync(run, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(math.inf))
+            with watching_the_loop():
+                unlimited = anyio.CapacityLimiter(math.inf)
+                return await anyio.to_thread.run_sync(run, abandon_on_cancel=True, limiter=unlimited)

@@ -146,7 +146,8 @@ def _start_worker(
     gc.collect()
     gc.freeze()
     # A few dozen open requests pass the usual 700 objects, and each collection would walk them all for nothing.
-    gc.set_threshold(10_000)
+    # Much higher thresholds would make one collection long enough to delay streams.
+    gc.set_threshold(3_000, 3)
     return app
 
 
