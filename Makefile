@@ -18,6 +18,7 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict metering
 	$(BIN)/lint-imports
+	$(BIN)/python scripts/check_import_cycles.py
 
 test-install: .venv/.dev
 	$(BIN)/pytest -q tests/install/check_install.py

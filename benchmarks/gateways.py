@@ -16,8 +16,8 @@ import msgspec
 import psutil
 
 from benchmarks import history
-from metering.config import Config
-from metering.ledger.books import open_ledger
+from metering.core.config import Config
+from metering.wiring.ledger import open_ledger
 from tests.support.service import Process
 from tests.support.shells import Api
 from tests.support.sockets import free_port, wait_for

@@ -10,11 +10,11 @@ import sqlalchemy as sa
 
 from metering.accounts.customers import Customer, create_customer
 from metering.accounts.tables import api_keys
+from metering.core.times import month_bounds
 from metering.ledger import tables
 from metering.ledger.rollups.calendar import HOUR_MS
 from metering.ledger.rollups.tables import BLOCK_SIZE, MEASURES
 from metering.pricing import Rates, store_rates
-from metering.times import month_bounds
 
 KEYS, CUSTOMERS, MODELS, TEAMS, DAYS = 200, 40, 20, 8, 90
 DAY_MS = 24 * HOUR_MS
@@ -105,20 +105,20 @@ def load(ledger, size):
 def _add_what_entries_point_to(ledger):
     for number in range(CUSTOMERS):
         create_customer(ledger.db, Customer(id=f"customer-{number}", name=f"Customer {number}"))
-    with ledger.transaction() as books:
+    with ledger.transaction() as txn:
         keys = [
             {"id": f"key_{k}", "name": f"Key {k}", "customer_id": f"customer-{k % CUSTOMERS}", "digest": b"%d" % k}
             for k in range(KEYS)
         ]
         blank = {"hint": "", "adopted": False, "tags": {}, "models": [], "upstreams": [], "created_at_ms": START_MS}
-        books.connection.execute(api_keys.insert(), [blank | key for key in keys])
+        txn.connection.execute(api_keys.insert(), [blank | key for key in keys])
         for team in range(TEAMS):
-            assert books.tag_set_ids([{"team": f"team-{team}"}]) == [team + 1]
+            assert txn.tag_set_ids([{"team": f"team-{team}"}]) == [team + 1]
         for model in range(MODELS):
             quoted = tuple((unit, Decimal(nanos * (model + 1)) / 1000) for unit, nanos in _UNITS.items())
             for side, markup in enumerate((None, Decimal(20)), 1):
                 rates = Rates(origin="catalogue", quoted=quoted, currency="USD", markup_percent=markup)
-                assert store_rates(books.connection, [rates]) == {rates: 2 * model + side}
+                assert store_rates(txn.connection, [rates]) == {rates: 2 * model + side}
 
 
 def _add_rollups(connection):

@@ -12,14 +12,14 @@ from benchmarks import gateways
 from benchmarks.load import drive, request
 from benchmarks.streams import run, sampled
 from metering import pricing
-from metering.config import Config
+from metering.core.config import Config
+from metering.core.times import now_ms
 from metering.ledger import tables
-from metering.ledger.books import open_ledger
 from metering.ledger.journal import Journal
 from metering.ledger.records import Record, Request
 from metering.ledger.replay import Replay
 from metering.meter import Reading, Usage
-from metering.times import now_ms
+from metering.wiring.ledger import open_ledger
 from tests.support.postgres import Cluster
 from tests.support.sockets import wait_for
 

@@ -17,9 +17,9 @@ import sqlalchemy as sa
 from benchmarks import history
 from metering.billing.closing import close_period
 from metering.billing.issuing import issue_invoices
-from metering.config import Config
-from metering.ledger.books import open_ledger
-from metering.times import month_bounds
+from metering.core.config import Config
+from metering.core.times import month_bounds
+from metering.wiring.ledger import open_ledger
 from tests.support.postgres import Cluster
 
 MONTH = "2026-01"

@@ -9,9 +9,9 @@ from functools import partial
 
 import genai_prices
 
-from metering.meter.usage import Usage
+from metering.core.times import now_ms
 from metering.pricing import PriceBook, Subject, rate
-from metering.times import now_ms
+from metering.usage.readings import Usage
 
 MODEL = "gpt-4o-2024-08-06"
 

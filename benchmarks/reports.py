@@ -21,12 +21,12 @@ import psutil
 import sqlalchemy as sa
 
 from benchmarks import history
-from metering.config import Config, Upstream
-from metering.ledger.books import open_ledger
+from metering.core.config import Config, Upstream
+from metering.core.times import month_bounds
 from metering.reports.filters import Filters
 from metering.reports.listing import list_entries
 from metering.reports.usage import usage_report
-from metering.times import month_bounds
+from metering.wiring.ledger import open_ledger
 from tests.support import upstream as mock
 from tests.support.postgres import Cluster
 from tests.support.service import Process

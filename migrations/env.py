@@ -5,7 +5,7 @@ from pathlib import Path
 import sqlalchemy as sa
 from alembic import context
 
-from metering.config import load_config
+from metering.core.config import load_config
 from metering.db import Database
 from metering.db.migrate import lock_schema
 
@@ -19,7 +19,7 @@ def run(connection: sa.Connection, metadata: sa.MetaData | None = None) -> None:
 if "connection" in context.config.attributes:
     run(context.config.attributes["connection"])
 else:
-    from metering.schema import metadata
+    from metering.wiring.schema import metadata
 
     settings = load_config()
     Path(settings.data_dir).mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -24,9 +24,9 @@ THEIR_PARENTS = {"InvoiceId-C-000-O", "InvoiceId-C-003-C"}
 
 def sample_files(folder: Path) -> list[Path]:
     sys.path.insert(0, str(ROOT))
-    from metering.config import Config, Seller
-    from metering.handover.accounting import focus_export
-    from metering.ledger.books import open_ledger
+    from metering.core.config import Config, Seller
+    from metering.integrations.accounting import focus_export
+    from metering.wiring.ledger import open_ledger
     from tests.support.months import FIRST, SECOND, busy_months
 
     ledger = open_ledger(Config(data_dir=str(folder / "data"), timezone="Europe/Berlin", seller=Seller(name="Example")))

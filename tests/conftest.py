@@ -8,11 +8,11 @@ import hypothesis
 import msgspec
 import pytest
 
-from metering.config import Config
+from metering.core.config import Config
+from metering.core.times import parse_time
 from metering.db import Database
 from metering.db.migrate import migrate
-from metering.ledger.books import open_ledger
-from metering.times import parse_time
+from metering.wiring.ledger import open_ledger
 from tests.support.postgres import Cluster, find_binaries
 
 pytest_plugins = ["tests.support.shells", "tests.support.service"]

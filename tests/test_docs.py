@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from metering import config
+from metering.core import config
 from metering.meter import MAX_FIELDS, MAX_JSON_DEPTH, PROTOCOLS
 from metering.server.metrics import Gauges, Metrics
 

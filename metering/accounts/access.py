@@ -6,13 +6,13 @@ from typing import Literal
 
 import msgspec
 
+from metering.accounts.cache_miss import look_again
 from metering.accounts.credentials import digest_of
 from metering.accounts.keys import keyring_of
-from metering.accounts.looking import look_again
 from metering.accounts.tokens import tokens_of
+from metering.core.errors import Forbidden, Unauthorized
+from metering.core.times import now_ms
 from metering.db import Database
-from metering.errors import Forbidden, Unauthorized
-from metering.times import now_ms
 
 ADMIN_TOKEN_ENV = "METERING_ADMIN_TOKEN"
 
@@ -73,7 +73,7 @@ OPERATOR = Principal(role="admin", name="Operator")
 
 
 async def authenticate(db: Database, secret: str) -> Principal:
-    """Raises `Unauthorized`, or `DatabaseAway` if the secret is unknown and the database cannot be asked."""
+    """Raises `Unauthorized`, or `DatabaseUnavailable` if the secret is unknown and the database cannot be asked."""
     if principal := _find(db, secret):
         return principal
     await look_again(db)

@@ -8,10 +8,10 @@ from msgspec import UNSET, Meta, UnsetType
 from msgspec.structs import asdict, replace
 
 from metering.accounts.tables import ACCOUNTS, customers
+from metering.core.errors import Conflict, Invalid, NotFound
+from metering.core.money import format_decimal, parse_decimal
+from metering.core.text import check_text
 from metering.db import Database, changed, upsert
-from metering.errors import Conflict, Invalid, NotFound
-from metering.money import format_decimal, parse_decimal
-from metering.text import check_text
 
 DEFAULT_CUSTOMER = "default"
 MAX_ID_CHARS = 128
@@ -49,7 +49,7 @@ class CustomerChange(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def create_customer(db: Database, new: Customer) -> tuple[Customer, bool]:
-    """The customer, and whether this call made it. It is safe to repeat with the same content."""
+    """The customer, and whether this call made it. It is idempotent with the same content."""
     customer = _checked(new)
     with db.write() as connection:
         insert = upsert(connection, customers).values(asdict(customer)).on_conflict_do_nothing()

@@ -5,8 +5,8 @@ import sqlalchemy as sa
 from metering.accounts.keys import NewKey, add_key
 from metering.accounts.tables import access_tokens, api_keys, first_run
 from metering.accounts.tokens import NewToken, add_token
+from metering.core.times import now_ms
 from metering.db import Database, upsert
-from metering.times import now_ms
 
 
 def welcome(db: Database, admin_token_is_set: bool) -> tuple[str | None, str | None]:

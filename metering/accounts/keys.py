@@ -15,10 +15,10 @@ from msgspec.structs import asdict, replace
 from metering.accounts.credentials import digest_of, hint_of, new_id, new_secret
 from metering.accounts.customers import DEFAULT_CUSTOMER, get_customer, given
 from metering.accounts.tables import ACCOUNTS, access_tokens, api_keys
+from metering.core.errors import Conflict, Invalid, NotFound
+from metering.core.text import check_tags, check_text
+from metering.core.times import now_ms, parse_time
 from metering.db import Cached, Database, changed
-from metering.errors import Conflict, Invalid, NotFound
-from metering.text import check_tags, check_text
-from metering.times import now_ms, parse_time
 
 MIN_SECRET_CHARS = 12
 MAX_SECRET_CHARS = 4096
@@ -162,7 +162,7 @@ def rotate_key(db: Database, key_id: str, secret: str | None = None) -> tuple[Ke
 
 
 def revoke_key(db: Database, key_id: str) -> Key:
-    """Safe to repeat."""
+    """Idempotent."""
     with db.write() as connection:
         key = get_key(connection, key_id, lock=True)
         if key.revoked_at_ms is None:

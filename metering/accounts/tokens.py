@@ -9,10 +9,10 @@ from msgspec.structs import asdict
 from metering.accounts.credentials import digest_of, hint_of, new_id, new_secret
 from metering.accounts.customers import get_customer
 from metering.accounts.tables import ACCOUNTS, access_tokens
+from metering.core.errors import Invalid, NotFound
+from metering.core.text import check_text
+from metering.core.times import now_ms
 from metering.db import Cached, Database, changed
-from metering.errors import Invalid, NotFound
-from metering.text import check_text
-from metering.times import now_ms
 
 SECRET_PREFIX = "mt"
 
@@ -71,7 +71,7 @@ def list_tokens(connection: sa.Connection, *, after: str | None = None, limit: i
 
 
 def revoke_token(db: Database, token_id: str) -> Token:
-    """Safe to repeat."""
+    """Idempotent."""
     revoke = (
         access_tokens.update()
         .where(access_tokens.c.id == check_text(token_id, "id"))

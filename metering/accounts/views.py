@@ -4,7 +4,7 @@ import msgspec
 
 from metering.accounts.keys import Key
 from metering.accounts.tokens import Role, Token
-from metering.times import format_known_time, format_time, now_ms
+from metering.core.times import format_known_time, format_time, now_ms
 
 
 class KeyView(msgspec.Struct, frozen=True, kw_only=True):

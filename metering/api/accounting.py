@@ -7,10 +7,10 @@ from starlette.responses import Response
 
 from metering.api.downloads import download
 from metering.api.routing import Call, Endpoints
-from metering.handover import accounting
-from metering.handover.accounting import QuickBooksOptions, SalesExport, XeroOptions
-from metering.money import format_nanos
-from metering.spreadsheet import CONTENT_TYPE
+from metering.core.money import format_nanos
+from metering.integrations import accounting
+from metering.integrations.accounting import QuickBooksOptions, SalesExport, XeroOptions
+from metering.tabular.writer import CONTENT_TYPE
 
 endpoints = Endpoints()
 

@@ -17,18 +17,18 @@ from starlette.types import Receive, Scope, Send
 from metering.accounts.access import Audience, Principal, authenticate
 from metering.accounts.keys import keyring_of
 from metering.accounts.tokens import tokens_of
-from metering.api.answers import answer, refuse
 from metering.api.downloads import within_share
 from metering.api.inputs import arguments_of
 from metering.api.openapi import describe
 from metering.api.pools import Job, pools
+from metering.api.responses import answer, refuse
 from metering.api.routing import PREFIX, Call, Endpoint
-from metering.cancellation import Cancellation, Cancelled
-from metering.config import Limits
-from metering.db import Database, DatabaseAway
-from metering.errors import NotFound, Refusal, TooLarge, TooSlow, Unauthorized
-from metering.ledger.books import Ledger
-from metering.pacing import giving_way
+from metering.core.cancellation import Cancellation, Cancelled
+from metering.core.config import Limits
+from metering.core.errors import NotFound, Refusal, TooLarge, TooSlow, Unauthorized
+from metering.core.pacing import giving_way
+from metering.db import Database, DatabaseUnavailable
+from metering.ledger.posting import Ledger
 
 MODULES = (
     *("customers", "keys", "tokens", "prices"),
@@ -56,7 +56,7 @@ def all_endpoints() -> list[Endpoint]:
 
 def routes(ledger: Ledger) -> list[BaseRoute]:
     """The whole API. Some paths lie under /v1/organization, so put these ahead of the proxy's /v1."""
-    # Loaded now, so that credentials can be checked even if the database is away by the first request.
+    # Loaded now, so that credentials can be checked even if the database is unavailable by the first request.
     keyring_of(ledger.db), tokens_of(ledger.db)
     endpoints = all_endpoints()
     by_path: dict[str, dict[str, Endpoint]] = {}
@@ -71,7 +71,7 @@ def routes(ledger: Ledger) -> list[BaseRoute]:
 
 
 async def demand(ledger: Ledger, request: Request, audience: Audience) -> Principal:
-    """The caller, or a `Refusal` to give to `answers.refuse`. Known credentials work while the database is away."""
+    """The caller, or a `Refusal`. Known credentials work while the database is unavailable."""
     scheme, _, secret = request.headers.get("authorization", "").partition(" ")
     if scheme.lower() != "bearer" or not secret.strip():
         raise Unauthorized('Send a token or an API key, as "Authorization: Bearer SECRET".')
@@ -85,7 +85,7 @@ async def in_thread(db: Database, work: Callable[[], T], threads: anyio.Capacity
     task = asyncio.create_task(anyio.to_thread.run_sync(giving_way()(work), abandon_on_cancel=True, limiter=threads))
     try:
         while not (await asyncio.wait([task], timeout=0.5))[0]:
-            _refuse_if_away(db)
+            _refuse_if_unavailable(db)
         return task.result()
     finally:
         task.cancel()
@@ -103,7 +103,7 @@ async def respond_in_thread(
     watching = asyncio.create_task(_on_disconnect(request, job.cancel if only_reads else cancellation.request))
     try:
         while not (await asyncio.wait([job.task], timeout=0.5))[0]:
-            _refuse_if_away(ledger.db)
+            _refuse_if_unavailable(ledger.db)
     finally:
         watching.cancel()
         job.cancel()
@@ -158,7 +158,7 @@ class _Resource:
             return response
         ledger = self._ledger
         call = Call(ledger, await demand(ledger, request, endpoint.audience))
-        _refuse_if_away(ledger.db)
+        _refuse_if_unavailable(ledger.db)
         only_reads = request.method == "GET" or endpoint.audience != "admin"
 
         def run() -> Response:
@@ -170,9 +170,9 @@ class _Resource:
             return await respond_in_thread(ledger, request, call.principal, run, only_reads=only_reads)
 
 
-def _refuse_if_away(db: Database) -> None:
-    if db.away:
-        raise DatabaseAway("the database does not answer")
+def _refuse_if_unavailable(db: Database) -> None:
+    if db.unavailable:
+        raise DatabaseUnavailable("the database does not answer")
 
 
 async def read_body(request: Request, limits: Limits) -> bytes:

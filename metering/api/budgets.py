@@ -5,11 +5,11 @@ import msgspec
 from metering.accounts import get_key
 from metering.accounts.keys import no_such_key
 from metering.api.routing import Call, Created, Endpoints, Page, Paging
-from metering.errors import Invalid
-from metering.ledger.limits import budgeting, budgets
-from metering.ledger.limits.allowance import Allowance, allowance_of
-from metering.ledger.limits.budgeting import BudgetChange, NewBudget
-from metering.ledger.limits.views import BudgetView, budget_view
+from metering.budgets import budgets, operations
+from metering.budgets.allowance import Allowance, allowance_of
+from metering.budgets.operations import BudgetChange, NewBudget
+from metering.budgets.views import BudgetView, budget_view
+from metering.core.errors import Invalid
 
 endpoints = Endpoints()
 
@@ -30,7 +30,7 @@ class AllowanceQuery(msgspec.Struct, frozen=True):
 @endpoints.post("/budgets")
 def create_budget(call: Call, body: NewBudget) -> Created[BudgetView]:
     """Create a budget. It starts from what the ledger already holds for its period."""
-    standing, is_new = budgeting.create_budget(call.ledger, body)
+    standing, is_new = operations.create_budget(call.ledger, body)
     return Created(budget_view(standing, call.ledger.currency), is_new)
 
 
@@ -60,13 +60,13 @@ def get_budget(call: Call, id: str) -> BudgetView:
 @endpoints.patch("/budgets/{id}")
 def update_budget(call: Call, id: str, body: BudgetChange) -> BudgetView:
     """Change a budget."""
-    return budget_view(budgeting.update_budget(call.ledger, id, body), call.ledger.currency)
+    return budget_view(operations.update_budget(call.ledger, id, body), call.ledger.currency)
 
 
 @endpoints.delete("/budgets/{id}")
 def delete_budget(call: Call, id: str) -> BudgetView:
     """Delete a budget."""
-    return budget_view(budgeting.delete_budget(call.ledger, id), call.ledger.currency)
+    return budget_view(operations.delete_budget(call.ledger, id), call.ledger.currency)
 
 
 @endpoints.get("/allowance", "any")

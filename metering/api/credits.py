@@ -2,9 +2,9 @@
 
 from metering.accounts import Customer, get_customer
 from metering.api.routing import Call, Created, Endpoints, Page, Paging
-from metering.ledger.limits import balances, credits
-from metering.ledger.limits.credits import NewCredit
-from metering.ledger.limits.views import BalanceView, CreditView, RollView, balance_view, credit_view, roll_view
+from metering.credits import balances, credits
+from metering.credits.credits import NewCredit
+from metering.credits.views import BalanceView, CreditView, RollView, balance_view, credit_view, roll_view
 
 endpoints = Endpoints()
 

@@ -12,8 +12,8 @@ from starlette.types import Message, Receive, Scope, Send
 
 from metering.accounts.access import OPERATOR, Principal
 from metering.api.pools import Job, pools
-from metering.cancellation import Cancellation
-from metering.errors import TooMany
+from metering.core.cancellation import Cancellation
+from metering.core.errors import TooMany
 
 LARGE_ANSWER_BYTES = 256 * 2**10
 # A client must take this much within `stalled_client_s`, so that it cannot keep its slot by taking a byte at a time.

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from metering.api.routing import MAX_PAGE, Call, Created, Endpoints, Page, Paging
 from metering.billing.disputes import entries_of_line
-from metering.errors import NotFound
+from metering.core.errors import NotFound
 from metering.ledger.adjustments import NewAdjustment, post_new_adjustment
 from metering.ledger.end_users import forget_end_user
 from metering.reports import listing
@@ -69,9 +69,9 @@ def get_entry(call: Call, id: int) -> EntryView:
 @endpoints.post("/adjustments")
 def create_adjustment(call: Call, body: NewAdjustment) -> Created[EntryView]:
     """Book a fee, goodwill or a true-up."""
-    with call.ledger.transaction() as books:
-        entry, is_new = post_new_adjustment(books, body)
-        return Created(entry_views(books.connection, [entry], call.ledger.currency, costs=True)[0], is_new)
+    with call.ledger.transaction() as txn:
+        entry, is_new = post_new_adjustment(txn, body)
+        return Created(entry_views(txn.connection, [entry], call.ledger.currency, costs=True)[0], is_new)
 
 
 @endpoints.delete("/end-users/{name:path}")

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Meta
 
 from metering.api.routing import Call, Endpoints
-from metering.ledger.events import MAX_EVENTS, UsageEvent, record_events
+from metering.ingest.events import MAX_EVENTS, UsageEvent, record_events
 
 endpoints = Endpoints()
 
@@ -24,7 +24,7 @@ class EventCounts(msgspec.Struct, frozen=True):
 def create_events(call: Call, body: EventBatch) -> EventCounts:
     """Enter usage that did not pass the proxy, all or none.
 
-    It is safe to repeat. An id that its key already has with other content is a 409.
+    It is idempotent. An id that its key already has with other content is a 409.
     """
     receipt = record_events(call.ledger, body.events)
     return EventCounts(receipt.accepted, receipt.duplicates)

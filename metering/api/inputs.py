@@ -12,8 +12,8 @@ import msgspec
 from msgspec import inspect
 
 from metering.api.routing import Endpoint, Nothing
-from metering.errors import Invalid
-from metering.text import check_text
+from metering.core.errors import Invalid
+from metering.core.text import check_text
 
 MAX_NESTING = 16
 MAX_INTEGER = 2**53

@@ -12,8 +12,8 @@ from metering.billing.documents import Invoice
 from metering.billing.issuing import draft_invoice
 from metering.billing.pdf import render_pdf
 from metering.billing.views import InvoiceView, invoice_view
-from metering.money import parse_amount
-from metering.times import month_bounds
+from metering.core.money import parse_amount
+from metering.core.times import month_bounds
 
 endpoints = Endpoints()
 
@@ -29,7 +29,7 @@ class DraftQuery(msgspec.Struct, frozen=True):
 
 
 class NewCreditNote(msgspec.Struct, frozen=True):
-    """`amount` is positive and before tax. With an `id` it is safe to repeat."""
+    """`amount` is positive and before tax. With an `id` it is idempotent."""
 
     amount: str
     reason: str

@@ -9,7 +9,7 @@ import msgspec
 from starlette.responses import Response
 
 from metering.accounts.access import NEEDED
-from metering.api.answers import ErrorAnswer
+from metering.api.responses import ErrorAnswer
 from metering.api.routing import Created, Endpoint, Nothing
 
 Schema = dict[str, Any]
@@ -84,7 +84,7 @@ def _responses(endpoint: Endpoint, schemas: dict[Any, Schema]) -> Schema:
     return {
         **responses,
         "4XX": {"description": "Refused. The message says why.", "content": _json(schemas[ErrorAnswer])},
-        "503": {"description": "The database is away. Try again.", "content": _json(schemas[ErrorAnswer])},
+        "503": {"description": "The database is unavailable. Try again.", "content": _json(schemas[ErrorAnswer])},
     }
 
 

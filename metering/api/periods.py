@@ -33,14 +33,14 @@ def get_period(call: Call, period: str) -> ReviewView:
 
 @endpoints.post("/periods/{period}/close")
 def close_period(call: Call, period: str, body: PeriodClose) -> ReviewView:
-    """Close a month and every earlier one. It is safe to repeat."""
+    """Close a month and every earlier one. It is idempotent."""
     closing.close_period(call.ledger, period, force=body.force)
     return get_period(call, period)
 
 
 @endpoints.post("/periods/{period}/invoices")
 def issue_invoices(call: Call, period: str) -> Page[InvoiceView]:
-    """Issue a closed month's invoices, after any that earlier months lack. It is safe to repeat.
+    """Issue a closed month's invoices, after any that earlier months lack. It is idempotent.
 
     The answer has all of the month's invoices in one page.
     """

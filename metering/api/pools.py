@@ -12,9 +12,9 @@ import anyio.to_thread
 from anyio.lowlevel import RunVar
 
 from metering.accounts.access import Principal
-from metering.accounts.shares import Group, Quota, Shares
-from metering.cancellation import Cancellation
-from metering.pacing import giving_way, watching_the_loop
+from metering.accounts.quotas import Group, Quota, Shares
+from metering.core.cancellation import Cancellation
+from metering.core.pacing import giving_way, watching_the_loop
 
 T = TypeVar("T")
 

@@ -3,13 +3,13 @@
 import msgspec
 
 from metering.api.routing import Call, Created, Endpoints, Page, Paging
+from metering.core.times import parse_time
 from metering.ledger.rerate import DEFAULT_REASON, RerateResult, rerate, rerate_result
 from metering.pricing import exchange, prices
 from metering.pricing.book import Side
 from metering.pricing.exchange import ExchangeRateForm, ExchangeRateView, exchange_rate_view
 from metering.pricing.forms import PriceForm, PriceView, price_view
 from metering.reports.filters import Filters, Wanted, parse_tag_filters
-from metering.times import parse_time
 
 endpoints = Endpoints()
 
@@ -98,7 +98,7 @@ def list_exchange_rates(call: Call, query: ExchangeRateQuery) -> Page[ExchangeRa
 
 @endpoints.post("/rerate")
 def rerate_requests(call: Call, body: RerateRequest) -> RerateResult:
-    """Price past requests again, and correct those that differ. It is safe to repeat."""
+    """Price past requests again, and correct those that differ. It is idempotent."""
     line = None
     if body.invoice_line is not None:
         from metering.billing.disputes import entries_of_line

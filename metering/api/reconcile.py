@@ -4,16 +4,8 @@ import msgspec
 
 from metering.accounts.customers import DEFAULT_CUSTOMER
 from metering.api.routing import Call, Endpoints
-from metering.errors import TooLarge
-from metering.handover.reconcile import (
-    CAUSES,
-    Cause,
-    Reconciliation,
-    ReconciliationView,
-    book,
-    reconcile_files,
-    view_of,
-)
+from metering.core.errors import TooLarge
+from metering.reconciliation import CAUSES, Cause, Reconciliation, ReconciliationView, book, reconcile_files, view_of
 
 # Decoding them holds the interpreter, and so delays live streams. 8 MiB of a provider's pages have fewer.
 MAX_JSON_OBJECTS = 150_000
@@ -47,7 +39,7 @@ def reconcile_month(call: Call, body: ReconcileRequest) -> ReconciliationView:
 
 @endpoints.post("/reconciliations/book")
 def book_difference(call: Call, body: BookDifference) -> ReconciliationView:
-    """Compare, then book what is still open as cost adjustments. It is safe to repeat."""
+    """Compare, then book what is still open as cost adjustments. It is idempotent."""
     return view_of(book(call.ledger, _reconcile(call, body), body.causes, body.customer_id).result)
 
 

@@ -31,8 +31,8 @@ import msgspec
 from msgspec import Meta
 
 from metering.accounts.access import Audience, Principal
-from metering.errors import Invalid
-from metering.ledger.books import Ledger
+from metering.core.errors import Invalid
+from metering.ledger.posting import Ledger
 
 PREFIX = "/api/v1"
 MAX_PAGE = 1000

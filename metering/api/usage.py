@@ -14,7 +14,7 @@ from metering.reports.query import FilterQuery
 from metering.reports.refusals import RefusalCount, cursor_of, list_refusals
 from metering.reports.usage import GROUPS, parse_group_by, usage_report
 from metering.reports.usage_views import usage_csv, usage_json
-from metering.spreadsheet import CONTENT_TYPE
+from metering.tabular.writer import CONTENT_TYPE
 
 # A report of this size is sent whole, so that it never waits its turn behind an export.
 _SMALL_ROWS = 10_000

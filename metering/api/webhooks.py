@@ -1,10 +1,10 @@
 """Endpoints for webhooks. Only an admin may read them, since a URL often holds a token."""
 
 from metering.api.routing import Call, Created, Endpoints, Page, Paging
-from metering.ledger.webhooks import endpoints as webhooks
-from metering.ledger.webhooks import log
-from metering.ledger.webhooks.endpoints import NewWebhook, WebhookChange
-from metering.ledger.webhooks.views import (
+from metering.webhooks import deliveries
+from metering.webhooks import endpoints as webhooks
+from metering.webhooks.endpoints import NewWebhook, WebhookChange
+from metering.webhooks.views import (
     DeliveryView,
     WebhookView,
     WebhookWithSecret,
@@ -17,7 +17,7 @@ endpoints = Endpoints()
 
 
 class DeliveryQuery(Paging, frozen=True):
-    state: log.State | None = None
+    state: deliveries.State | None = None
 
 
 @endpoints.post("/webhooks")
@@ -62,18 +62,20 @@ def rotate_webhook(call: Call, id: str) -> WebhookWithSecret:
 @endpoints.post("/webhooks/{id}/test")
 def send_test_event(call: Call, id: str) -> Created[DeliveryView]:
     """Send a test event to a webhook."""
-    return Created(delivery_view(log.send_test(call.ledger.db, id)))
+    return Created(delivery_view(deliveries.send_test(call.ledger.db, id)))
 
 
 @endpoints.get("/webhooks/{id}/deliveries", "admin")
 def list_deliveries(call: Call, id: str, query: DeliveryQuery) -> Page[DeliveryView]:
     """List a webhook's deliveries and their attempts, newest first."""
     with call.ledger.db.read() as connection:
-        found = log.list_deliveries(connection, id, state=query.state, before=query.after_number, limit=query.limit + 1)
+        found = deliveries.list_deliveries(
+            connection, id, state=query.state, before=query.after_number, limit=query.limit + 1
+        )
     return query.page([delivery_view(delivery) for delivery in found], lambda delivery: delivery.id)
 
 
 @endpoints.post("/webhooks/{id}/deliveries/{delivery_id}/retry")
 def retry_delivery(call: Call, id: str, delivery_id: int) -> DeliveryView:
     """Send a delivery again now."""
-    return delivery_view(log.retry(call.ledger.db, id, delivery_id))
+    return delivery_view(deliveries.retry(call.ledger.db, id, delivery_id))

@@ -11,16 +11,16 @@ import sqlalchemy as sa
 from msgspec.structs import replace
 
 from metering import pricing
-from metering.billing.currency import round_minor
 from metering.billing.documents import Line, LineKind
 from metering.billing.periods import booked_between, months_between
-from metering.ledger.books import Ledger
+from metering.core.currency import round_minor
+from metering.core.money import NANOS
+from metering.core.times import month_bounds
 from metering.ledger.entries import DETAILS, IS_REQUEST, TOKEN_FIELDS
+from metering.ledger.posting import Ledger
 from metering.ledger.rollups.figures import sums
 from metering.ledger.tables import entries
-from metering.meter.usage import Usage
-from metering.money import NANOS
-from metering.times import month_bounds
+from metering.usage.readings import Usage
 
 UNIT_NAMES = {
     "input": "input tokens",

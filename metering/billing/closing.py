@@ -8,11 +8,11 @@ from metering.billing.digest import digest_of
 from metering.billing.periods import Period, closed_periods, get_period, months_between, open_since_ms
 from metering.billing.review import blockers_of, unpriced_of
 from metering.billing.tables import period_digests, periods
+from metering.core.errors import Conflict
+from metering.core.times import now_ms
 from metering.db import upsert
-from metering.errors import Conflict
 from metering.ledger import tables
-from metering.ledger.books import Ledger
-from metering.times import now_ms
+from metering.ledger.posting import Ledger
 
 
 def close_period(ledger: Ledger, month: str, *, force: bool = False) -> Period:
@@ -41,10 +41,10 @@ def store_digests(ledger: Ledger) -> None:
 
 def _shut(ledger: Ledger, period: Period, unpriced: Counter[str], seen: int, force: bool) -> None:
     """`unpriced` was counted up to the entry `seen`, so that only later entries are read under the lock."""
-    with ledger.transaction() as books:
-        if books.closed_until_ms >= period.end_ms:
+    with ledger.transaction() as txn:
+        if txn.closed_until_ms >= period.end_ms:
             return
-        connection = books.connection
+        connection = txn.connection
         unpriced.update(unpriced_of(ledger, connection, period, after=seen))
         blockers = blockers_of(connection, period, unpriced)
         early = any(blocker.code == "not_ended" for blocker in blockers)
@@ -55,4 +55,4 @@ def _shut(ledger: Ledger, period: Period, unpriced: Counter[str], seen: int, for
         closed = {"closed_at_ms": now_ms(), "overridden": [blocker.problem for blocker in blockers]}
         months = months_between(open_since_ms(connection, period.start_ms), period.end_ms, ledger.zone)
         connection.execute(periods.insert(), [{"period": month, **closed} for month in months])
-        books.close_until(period.end_ms)
+        txn.close_until(period.end_ms)

@@ -4,22 +4,22 @@ import secrets
 
 from msgspec.structs import replace
 
-from metering.billing.credit import applied_to_credit_note, position_of
-from metering.billing.currency import format_minor, minor_digits, tax_on, whole_minor
 from metering.billing.documents import Invoice, Line
 from metering.billing.numbering import enter
-from metering.billing.store import find_invoice, get_invoice, list_invoices
-from metering.errors import Conflict, Invalid
-from metering.ledger.books import Books, Ledger
+from metering.billing.store import find_invoice, get_invoice, list_invoices, position_of
+from metering.core.currency import format_minor, minor_digits, tax_on, whole_minor
+from metering.core.errors import Conflict, Invalid
+from metering.core.text import MAX_REASON_CHARS, check_text
+from metering.core.times import month_bounds, month_of, now_ms
+from metering.credits.application import applied_to_credit_note
 from metering.ledger.entries import Entry
-from metering.text import MAX_REASON_CHARS, check_text
-from metering.times import month_bounds, month_of, now_ms
+from metering.ledger.posting import Ledger, LedgerTransaction
 
 
 def write_credit_note(
     ledger: Ledger, number: str, amount_nanos: int, reason: str, note_id: str | None = None
 ) -> tuple[Invoice, bool]:
-    """The credit note, and whether it is new. The amount is positive and before tax. An id makes it safe to repeat."""
+    """The credit note, and whether it is new. The amount is positive and before tax. An id makes it idempotent."""
     note_id = f"cn_{secrets.token_hex(12)}" if note_id is None else check_text(note_id, "id")
     reason = check_text(reason.strip(), "reason", max_chars=MAX_REASON_CHARS)
     currency = ledger.currency
@@ -27,15 +27,15 @@ def write_credit_note(
         raise Invalid("amount must be above zero: it is what the customer gets back, before tax.")
     if amount_nanos != whole_minor(amount_nanos, currency):
         raise Invalid(f"amount: a document in {currency} has {minor_digits(currency)} decimal places. Round it first.")
-    with ledger.transaction() as books:
-        invoice = get_invoice(books.connection, number)
-        if known := find_invoice(books.connection, credit_note_id=note_id):
+    with ledger.transaction() as txn:
+        invoice = get_invoice(txn.connection, number)
+        if known := find_invoice(txn.connection, credit_note_id=note_id):
             if (known.corrects, -known.subtotal_nanos, known.reason) != (number, amount_nanos, reason):
                 raise Conflict(f'The id "{note_id}" belongs to {known.number}, which differs. Choose another id.')
             return known, False
         if invoice.kind != "invoice":
             raise Conflict(f"{number} is a credit note. To charge its amount again, post an adjustment.")
-        documents = [invoice, *list_invoices(books.connection, corrects=number)]
+        documents = [invoice, *list_invoices(txn.connection, corrects=number)]
         left = max(sum(document.subtotal_nanos for document in documents), 0)
         if amount_nanos > left:
             raise Conflict(
@@ -43,12 +43,12 @@ def write_credit_note(
                 "To give more, post an adjustment.",
                 "credit_too_large",
             )
-        return enter(books, _compose(books, documents, amount_nanos, reason, note_id)), True
+        return enter(txn, _compose(txn, documents, amount_nanos, reason, note_id)), True
 
 
-def _compose(books: Books, documents: list[Invoice], amount_nanos: int, reason: str, note_id: str) -> Invoice:
+def _compose(txn: LedgerTransaction, documents: list[Invoice], amount_nanos: int, reason: str, note_id: str) -> Invoice:
     """Posts the note's entry. The parties and the tax are the invoice's, whatever they have become since."""
-    invoice, zone, at_ms = documents[0], books.ledger.zone, now_ms()
+    invoice, zone, at_ms = documents[0], txn.ledger.zone, now_ms()
     entry = Entry(
         kind="credit_note",
         customer_id=invoice.customer_id,
@@ -58,9 +58,9 @@ def _compose(books: Books, documents: list[Invoice], amount_nanos: int, reason: 
         amount_nanos=-amount_nanos,
         reason=f"Credit on {invoice.number}: {reason}",
     )
-    (entry,) = books.post([entry])
+    (entry,) = txn.post([entry])
     month = month_of(entry.booked_at_ms, zone)
-    position = position_of(books.connection, invoice.customer_id, month, month_bounds(month, zone)[1])
+    position = position_of(txn.connection, invoice.customer_id, month, month_bounds(month, zone)[1])
     applied = applied_to_credit_note(position, documents, amount_nanos)
     net = -amount_nanos - applied.credit_nanos
     # Tax is rounded on all that has been credited so far, so that notes never return more of it than was charged.

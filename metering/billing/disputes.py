@@ -8,11 +8,11 @@ from metering.billing.charges import IS_FREE, detail
 from metering.billing.documents import Line
 from metering.billing.periods import booked_between
 from metering.billing.store import find_invoice
-from metering.errors import NotFound
+from metering.core.errors import NotFound
+from metering.core.text import check_text
+from metering.core.times import month_bounds
 from metering.ledger.entries import IS_REQUEST
 from metering.ledger.tables import books, entries
-from metering.text import check_text
-from metering.times import month_bounds
 
 
 def entries_of_line(connection: sa.Connection, line_id: str, customer_id: str | None = None) -> sa.ColumnElement[bool]:

@@ -5,7 +5,7 @@ from typing import Literal
 
 import msgspec
 
-from metering.config import Seller
+from metering.core.config import Seller
 
 DocumentKind = Literal["invoice", "credit_note"]
 LineKind = Literal["usage", "late_usage", "correction", "no_charge", "adjustment", "credit_note", "rounding"]
@@ -75,7 +75,7 @@ class Invoice(msgspec.Struct, frozen=True, kw_only=True):
     tax_note: str | None
     total_nanos: int
     credit_note_id: str | None = None
-    """The caller's own id, which makes writing a credit note safe to repeat."""
+    """The caller's own id, which makes writing a credit note idempotent."""
     corrects: str | None = None
     reason: str | None = None
 

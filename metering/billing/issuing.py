@@ -9,21 +9,21 @@ import sqlalchemy as sa
 from metering.accounts import Customer, get_customer
 from metering.billing.charges import Charges, charges_of, customers_of
 from metering.billing.closing import store_digests
-from metering.billing.credit import Position, applied_to_month, position_of
-from metering.billing.currency import round_minor, tax_on
 from metering.billing.documents import Buyer, Invoice, with_line_ids
 from metering.billing.numbering import enter
 from metering.billing.periods import Period, closed_periods, get_period, list_periods
-from metering.billing.store import find_invoice, invoices_of
+from metering.billing.store import find_invoice, invoices_of, position_of
 from metering.billing.tables import invoice_runs
+from metering.core.currency import round_minor, tax_on
+from metering.core.errors import Conflict
+from metering.core.times import month_of, now_ms, to_datetime, to_ms
+from metering.credits.application import Position, applied_to_month
 from metering.db import upsert
-from metering.errors import Conflict
-from metering.ledger.books import Ledger
-from metering.times import month_of, now_ms, to_datetime, to_ms
+from metering.ledger.posting import Ledger
 
 
 def issue_invoices(ledger: Ledger, month: str, on_issue: Callable[[Invoice], None] | None = None) -> list[Invoice]:
-    """All of a closed month's invoices, issuing those that it lacks. It is safe to repeat, to race and to kill.
+    """All of a closed month's invoices, issuing those that it lacks. It is idempotent, to race and to kill.
 
     Earlier months are issued first, since what they take of a customer's credit decides what is left for this one.
     `on_issue` is told of each invoice that this call issued.
@@ -75,12 +75,12 @@ def _issue(ledger: Ledger, period: Period, customer_id: str) -> Invoice | None:
         if find_invoice(connection, **which):
             return None
         charges = charges_of(ledger, connection, customer_id, period.month)
-    with ledger.transaction() as books:
-        if find_invoice(books.connection, **which):
+    with ledger.transaction() as txn:
+        if find_invoice(txn.connection, **which):
             return None
-        customer = get_customer(books.connection, customer_id)
-        position = position_of(books.connection, customer_id, period.month, period.end_ms)
-        return enter(books, _compose(ledger, customer, period, charges, position))
+        customer = get_customer(txn.connection, customer_id)
+        position = position_of(txn.connection, customer_id, period.month, period.end_ms)
+        return enter(txn, _compose(ledger, customer, period, charges, position))
 
 
 def _awaiting_credit(ledger: Ledger, connection: sa.Connection, customer_id: str, period: Period) -> list[Period]:

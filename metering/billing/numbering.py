@@ -1,4 +1,4 @@
-"""The one way in which a document comes to exist."""
+"""Assigns the next gapless number to an invoice or a credit note, and stores it."""
 
 import msgspec
 import sqlalchemy as sa
@@ -6,18 +6,18 @@ import sqlalchemy as sa
 from metering.billing.documents import Invoice, with_line_ids
 from metering.billing.tables import invoices
 from metering.billing.views import invoice_view
-from metering.ledger.books import Books
-from metering.ledger.limits.credits import record_billed
-from metering.ledger.webhooks import EventType, announce
+from metering.credits.credits import record_billed
+from metering.ledger.posting import LedgerTransaction
+from metering.webhooks import EventType, announce
 
 
 def number_of(series: str, sequence: int) -> str:
     return f"{series}{sequence:06d}"
 
 
-def enter(books: Books, draft: Invoice) -> Invoice:
+def enter(txn: LedgerTransaction, draft: Invoice) -> Invoice:
     """Gives a draft the next number of its series, stores it, moves the balance and announces it, all or nothing."""
-    connection, settings = books.connection, books.ledger.config.invoices
+    connection, settings = txn.connection, txn.ledger.config.invoices
     series = settings.prefix if draft.kind == "invoice" else settings.credit_note_prefix
     sequence = 1 + (connection.scalar(sa.select(sa.func.max(invoices.c.sequence)).filter_by(series=series)) or 0)
     position = 1 + (connection.scalar(sa.select(sa.func.max(invoices.c.position))) or 0)
@@ -26,7 +26,7 @@ def enter(books: Books, draft: Invoice) -> Invoice:
         draft, position=position, number=number, lines=with_line_ids(draft.lines, number)
     )
     connection.execute(invoices.insert(), {**msgspec.to_builtins(document), "series": series, "sequence": sequence})
-    record_billed(books, number, document.customer_id, document.settled_nanos, f"{document.title} {number}")
+    record_billed(txn, number, document.customer_id, document.settled_nanos, f"{document.title} {number}")
     # A month can have thousands of lines, and a webhook's body should stay small.
     data = {name: value for name, value in msgspec.to_builtins(invoice_view(document)).items() if name != "lines"}
     event: EventType = "invoice.issued" if document.kind == "invoice" else "credit_note.issued"

@@ -8,8 +8,8 @@ import msgspec
 import sqlalchemy as sa
 
 from metering.billing.tables import invoice_runs, period_digests, periods
+from metering.core.times import month_bounds, month_of, now_ms
 from metering.ledger.tables import books, entries
-from metering.times import month_bounds, month_of, now_ms
 
 Status = Literal["open", "closing", "closed", "invoiced"]
 

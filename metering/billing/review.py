@@ -6,14 +6,14 @@ import msgspec
 import sqlalchemy as sa
 
 from metering.billing.periods import Period, booked_between, closed_until_ms, get_period
-from metering.ledger.books import Ledger
+from metering.core.times import format_time, now_ms
 from metering.ledger.entries import is_live
+from metering.ledger.leases import unsettled
+from metering.ledger.posting import Ledger
 from metering.ledger.rollups.figures import Figures, total_of
 from metering.ledger.tables import entries
-from metering.ledger.workers import unsettled
 from metering.reports.filters import Filters
 from metering.reports.usage import usage_report
-from metering.times import format_time, now_ms
 
 _NAMED = 20
 

@@ -8,9 +8,10 @@ import sqlalchemy as sa
 
 from metering.billing.documents import DocumentKind, Invoice
 from metering.billing.tables import invoices
-from metering.db import Database
-from metering.errors import NotFound
-from metering.text import check_text
+from metering.core.errors import NotFound
+from metering.core.text import check_text
+from metering.credits.application import Position, given_until
+from metering.db import Database, exact_sum
 
 _PAGE_SIZE = 200
 
@@ -65,3 +66,16 @@ def invoices_of(db: Database, period: str | None = None, kind: DocumentKind | No
 
 def _invoice_of(row: sa.Row[*tuple[Any, ...]]) -> Invoice:
     return msgspec.convert(row, Invoice, from_attributes=True)
+
+
+def position_of(connection: sa.Connection, customer_id: str, month: str, end_ms: int) -> Position:
+    """A customer's credit at the end of a month. Credit that is bought or given back later does not pay for it."""
+    documents = sa.select(
+        exact_sum(invoices.c.credit_applied_nanos),
+        exact_sum(invoices.c.grants_applied_nanos),
+        exact_sum(invoices.c.subtotal_nanos),
+    ).where(invoices.c.customer_id == customer_id)
+    applied, _, _ = connection.execute(documents.where(invoices.c.period <= month)).one()
+    # Money or a grant that a later credit note has already given back cannot be given back again.
+    ever_applied, grants_applied, subtotals = connection.execute(documents).one()
+    return Position(*given_until(connection, customer_id, end_ms), applied, grants_applied, subtotals - ever_applied)

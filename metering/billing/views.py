@@ -2,13 +2,13 @@
 
 import msgspec
 
-from metering.billing.currency import format_minor
 from metering.billing.documents import Buyer, DocumentKind, Invoice, Line, LineKind
 from metering.billing.periods import Period, Status
 from metering.billing.review import Blocker, Review
-from metering.config import Seller
-from metering.money import format_decimal, format_nanos
-from metering.times import format_known_time, format_time
+from metering.core.config import Seller
+from metering.core.currency import format_minor
+from metering.core.money import format_decimal, format_nanos
+from metering.core.times import format_known_time, format_time
 
 
 class LineView(msgspec.Struct, frozen=True, kw_only=True):

@@ -8,10 +8,10 @@ import typer
 
 from metering.cli.exports import Output, write_whole
 from metering.cli.shell import Shell, command
-from metering.errors import Invalid
-from metering.handover import accounting
-from metering.handover.accounting import DateOrder, QuickBooksOptions, SalesExport, XeroOptions
-from metering.money import format_nanos
+from metering.core.errors import Invalid
+from metering.core.money import format_nanos
+from metering.integrations import accounting
+from metering.integrations.accounting import DateOrder, QuickBooksOptions, SalesExport, XeroOptions
 
 Period = Annotated[str, typer.Option(metavar="YYYY-MM", help="The month.")]
 CustomerId = Annotated[str | None, typer.Option("--customer", help="Only this customer's.")]

@@ -15,7 +15,7 @@ def create(
     customer_id: Annotated[str, typer.Option("--customer", "--customer-id", help="Whose account it is booked to.")],
     amount: Annotated[str, typer.Option(help="Positive to charge, negative to give back.")],
     reason: Annotated[str, typer.Option(help="The customer sees it on the invoice.")],
-    adjustment_id: Annotated[str | None, typer.Option("--id", help="Makes the command safe to repeat.")] = None,
+    adjustment_id: Annotated[str | None, typer.Option("--id", help="Makes the command idempotent.")] = None,
     category: Annotated[Category | None, typer.Option(help="What kind it is.")] = None,
     key_id: Annotated[str | None, typer.Option("--key", "--key-id", help="The key that reports show it under.")] = None,
     cost: Annotated[str | None, typer.Option(help="What it costs us.")] = None,
@@ -32,9 +32,9 @@ def create(
         cost=cost,
         booked_at=booked_at,
     )
-    with shell.ledger.transaction() as books:
-        entry, is_new = post_new_adjustment(books, new)
-        (view,) = entry_views(books.connection, [entry], shell.ledger.currency, costs=True)
+    with shell.ledger.transaction() as txn:
+        entry, is_new = post_new_adjustment(txn, new)
+        (view,) = entry_views(txn.connection, [entry], shell.ledger.currency, costs=True)
     shell.show(view, "id", "customer_id", "booked_at", "amount", "cost", "category", "reason")
     if not is_new:
         shell.say("It was booked already, so nothing was added.")

@@ -4,12 +4,12 @@ from typing import Annotated, Any
 
 import typer
 
+from metering.budgets import budgets, operations
+from metering.budgets.allowance import allowance_of
+from metering.budgets.budgets import Period
+from metering.budgets.views import budget_view
 from metering.cli.shell import Shell, command
-from metering.errors import Invalid
-from metering.ledger.limits import budgeting, budgets
-from metering.ledger.limits.allowance import allowance_of
-from metering.ledger.limits.budgets import Period
-from metering.ledger.limits.views import budget_view
+from metering.core.errors import Invalid
 
 BudgetId = Annotated[str, typer.Argument(metavar="BUDGET_ID")]
 KeyId = Annotated[str | None, typer.Option("--key", "--key-id", help="A key's id.")]
@@ -34,10 +34,10 @@ def create(
     hard: Annotated[bool, typer.Option("--hard/--soft", help=_HARD_HELP)] = True,
     alerts: Alerts = None,
     name: Name = None,
-    budget_id: Annotated[str | None, typer.Option("--id", help="Makes the command safe to repeat.")] = None,
+    budget_id: Annotated[str | None, typer.Option("--id", help="Makes the command idempotent.")] = None,
 ) -> None:
     """Put a budget on a key or on a customer."""
-    new = budgeting.NewBudget(
+    new = operations.NewBudget(
         id=budget_id,
         name=name,
         key_id=key_id,
@@ -47,7 +47,7 @@ def create(
         hard=hard,
         alert_percents=_percents(alerts or []),
     )
-    shell.show(budget_view(budgeting.create_budget(shell.ledger, new)[0], shell.ledger.currency))
+    shell.show(budget_view(operations.create_budget(shell.ledger, new)[0], shell.ledger.currency))
 
 
 @command("budgets list")
@@ -77,14 +77,14 @@ def update(
     """Change a budget. `--alert ""` removes its alerts."""
     settings: dict[str, Any] = {"limit": limit, "period": period, "hard": hard, "name": name}
     settings["alert_percents"] = _percents(alerts) if alerts else None
-    change = budgeting.BudgetChange(**{field: value for field, value in settings.items() if value is not None})
-    shell.show(budget_view(budgeting.update_budget(shell.ledger, budget_id, change), shell.ledger.currency))
+    change = operations.BudgetChange(**{field: value for field, value in settings.items() if value is not None})
+    shell.show(budget_view(operations.update_budget(shell.ledger, budget_id, change), shell.ledger.currency))
 
 
 @command("budgets delete")
 def delete(shell: Shell, budget_id: BudgetId) -> None:
     """Delete a budget."""
-    shell.show(budget_view(budgeting.delete_budget(shell.ledger, budget_id), shell.ledger.currency))
+    shell.show(budget_view(operations.delete_budget(shell.ledger, budget_id), shell.ledger.currency))
 
 
 @command("budgets allowance")

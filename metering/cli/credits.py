@@ -6,9 +6,9 @@ import typer
 
 from metering.accounts import get_customer
 from metering.cli.shell import Shell, command
-from metering.ledger.limits import balances, credits
-from metering.ledger.limits.credits import CreditKind
-from metering.ledger.limits.views import balance_view, credit_view, roll_view
+from metering.credits import balances, credits
+from metering.credits.credits import CreditKind
+from metering.credits.views import balance_view, credit_view, roll_view
 
 CustomerId = Annotated[str, typer.Argument(metavar="CUSTOMER_ID")]
 
@@ -19,7 +19,7 @@ def add(
     customer_id: CustomerId,
     amount: Annotated[str, typer.Option(help="Positive and before tax, as `100.00`.")],
     kind: Annotated[CreditKind, typer.Option(help="A grant is free, and cannot be refunded.")] = "purchase",
-    credit_id: Annotated[str | None, typer.Option("--id", help="Makes the command safe to repeat.")] = None,
+    credit_id: Annotated[str | None, typer.Option("--id", help="Makes the command idempotent.")] = None,
     reason: Annotated[str | None, typer.Option(help="Such as the payment's reference.")] = None,
     booked_at: Annotated[str | None, typer.Option(help="A date or a time in an open month. By default now.")] = None,
     alert_below: Annotated[str | None, typer.Option(help="The balance to announce as low.")] = None,

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
+from metering.backup.copies import back_up, copy_to_postgresql, count_rows
 from metering.cli.shell import Shell, command
-from metering.transfer import back_up, copy_to_postgresql, count_rows
 
 
 @command("db backup")

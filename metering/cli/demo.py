@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from metering.cli.shell import Shell, command
-from metering.errors import Invalid
+from metering.core.errors import Invalid
 
 
 @command("demo")

@@ -8,15 +8,15 @@ import sqlalchemy as sa
 import typer
 
 from metering.cli.shell import Shell, command
-from metering.errors import NotFound
-from metering.ledger.charging import is_free, reported_cost_of
+from metering.core.errors import NotFound
+from metering.core.money import format_decimal, format_known
+from metering.core.text import check_text
+from metering.ledger.charges import is_free, reported_cost_of
 from metering.ledger.entries import Entry, entry_of
 from metering.ledger.tables import entries
-from metering.money import format_decimal, format_known
 from metering.pricing import Line, Rates, lines, load_rates
-from metering.pricing.explaining import describe
+from metering.pricing.explanation import describe
 from metering.reports.views import entry_views
-from metering.text import check_text
 
 _ABOUT = ("request_id", "customer_id", "key_id", "upstream", "requested_model", "model", "service_tier", "started_at")
 

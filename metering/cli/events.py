@@ -8,9 +8,9 @@ from typing import Annotated, TypeVar
 import typer
 
 from metering.cli.shell import Shell, command
-from metering.ledger.event_files import read_events
-from metering.ledger.event_import import staging
-from metering.ledger.events import Receipt
+from metering.ingest.event_files import read_events
+from metering.ingest.events import Receipt
+from metering.ingest.staging import staging
 
 T = TypeVar("T")
 

@@ -9,7 +9,7 @@ import typer
 
 from metering.cli.filtering import Selection, with_filters
 from metering.cli.shell import Shell, command
-from metering.errors import Invalid
+from metering.core.errors import Invalid
 from metering.reports.exports import ExportName, export_entries
 
 Output = Annotated[Path | None, typer.Option("--output", "--out", "-o", metavar="FILE", help="By default stdout.")]

@@ -13,9 +13,9 @@ from metering.billing.pdf import render_pdf
 from metering.billing.views import invoice_view
 from metering.cli.periods import Month
 from metering.cli.shell import Shell, command
-from metering.errors import Invalid, NotFound
-from metering.money import parse_amount
-from metering.times import month_bounds, month_of, now_ms
+from metering.core.errors import Invalid, NotFound
+from metering.core.money import parse_amount
+from metering.core.times import month_bounds, month_of, now_ms
 
 Number = Annotated[str, typer.Argument(metavar="NUMBER", help="Such as INV-000012.")]
 PeriodOption = Annotated[str | None, typer.Option("--period", metavar="MONTH", help="Such as 2026-11.")]
@@ -34,7 +34,7 @@ def draft(shell: Shell, period: PeriodOption = None, customer: CustomerOption = 
 
 @command("invoices issue")
 def issue(shell: Shell, month: Month) -> None:
-    """Issue a closed month's invoices, after any that earlier months lack. It is safe to repeat."""
+    """Issue a closed month's invoices, after any that earlier months lack. It is idempotent."""
     new: list[Invoice] = []
     with shell.progress(f"Issuing {month}"):
         issued = issuing.issue_invoices(shell.ledger, month, new.append)
@@ -100,7 +100,7 @@ def credit(
     number: Number,
     amount: Annotated[str, typer.Option(help="What the customer gets back, before tax.")],
     reason: Annotated[str, typer.Option(help="It is printed on the credit note.")],
-    note_id: Annotated[str | None, typer.Option("--id", help="Your own id, which makes it safe to repeat.")] = None,
+    note_id: Annotated[str | None, typer.Option("--id", help="Your own id, which makes it idempotent.")] = None,
 ) -> None:
     """Write a credit note against an invoice."""
     note, is_new = write_credit_note(shell.ledger, number, parse_amount(amount, "--amount"), reason, note_id)

@@ -8,8 +8,8 @@ import typer
 from metering.accounts import DEFAULT_CUSTOMER, keys
 from metering.accounts.views import key_view, key_with_secret
 from metering.cli.shell import Shell, command
-from metering.reports.slips import key_warnings
-from metering.text import parse_tags
+from metering.core.text import parse_tags
+from metering.reports.warnings import key_warnings
 
 KeyId = Annotated[str, typer.Argument(metavar="KEY_ID")]
 Tags = Annotated[list[str] | None, typer.Option("--tag", "--tags", metavar="NAME=VALUE", help="May be repeated.")]

@@ -10,8 +10,8 @@ import typer
 from typer.core import TyperGroup
 
 from metering.cli.shell import ConfigOption, JsonOption, Shell, common_options, declared, printable
-from metering.db import DatabaseAway
-from metering.errors import Refusal
+from metering.core.errors import Refusal
+from metering.db import DatabaseUnavailable
 
 # Each first word, with the help of its group and the modules in this package that declare its commands.
 COMMANDS = {
@@ -97,8 +97,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     shell = Shell()
     try:
         typer.main.get_command(app).main(arguments, prog_name="metering", obj=shell)
-    except DatabaseAway as away:
-        sys.exit(_failure(f"The database is not available: {away.cause}"))
+    except DatabaseUnavailable as error:
+        sys.exit(_failure(f"The database is not available: {error.cause}"))
     except Refusal as refusal:
         sys.exit(_failure(refusal.message))
     except OSError as error:

@@ -9,13 +9,13 @@ import msgspec
 import typer
 
 from metering.cli.shell import Shell, command
-from metering.errors import Invalid
+from metering.core.errors import Invalid
+from metering.core.times import format_time, now_ms, parse_time
 from metering.pricing import UNITS, Subject, book_of, check_provider, prices, provider_of
-from metering.pricing.explaining import Verdict, explain
+from metering.pricing.explanation import Verdict, explain
 from metering.pricing.forms import PriceForm, PriceView, price_view
-from metering.pricing.importing import import_prices
-from metering.reports.slips import price_warnings
-from metering.times import format_time, now_ms, parse_time
+from metering.pricing.price_import import import_prices
+from metering.reports.warnings import price_warnings
 
 Customer = Annotated[str | None, typer.Option("--customer", "--customer-id", help="The customer's id.")]
 Upstream = Annotated[str | None, typer.Option(help="The upstream's name.")]

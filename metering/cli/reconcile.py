@@ -6,13 +6,13 @@ from typing import Annotated
 
 import typer
 
+from metering import reconciliation
 from metering.accounts.customers import DEFAULT_CUSTOMER
 from metering.cli.shell import Shell, command
-from metering.errors import Invalid
-from metering.handover import reconcile
-from metering.handover.reconcile import CAUSES, LABELS, MAX_FILE_BYTES, REMEDIES, Cause, Reconciliation, Row
-from metering.handover.reconcile.admin_apis import ApiName, fetch_statements
-from metering.money import format_nanos
+from metering.core.errors import Invalid
+from metering.core.money import format_nanos
+from metering.reconciliation import CAUSES, LABELS, MAX_FILE_BYTES, REMEDIES, Cause, Reconciliation, Row
+from metering.reconciliation.admin_apis import ApiName, fetch_statements
 
 
 @command("reconcile")
@@ -39,20 +39,20 @@ def reconcile_month(
         if period is None:
             raise Invalid("--api needs --period, such as 2026-11.")
         statements = fetch_statements(api, period, base_url=base_url, projects=project or ())
-        result = reconcile.reconcile(
+        result = reconciliation.reconcile(
             shell.ledger, statements, period=period, upstream=upstream, provider=provider, currency=currency
         )
     elif base_url or project:
         raise Invalid("--base-url and --project go with --api.")
     else:
         contents = [(path.name, _read(path)) for path in files or ()]
-        result = reconcile.reconcile_files(
+        result = reconciliation.reconcile_files(
             shell.ledger, contents, period=period, upstream=upstream, provider=provider, currency=currency
         )
-    booking = reconcile.book(shell.ledger, result, causes, customer) if book else None
+    booking = reconciliation.book(shell.ledger, result, causes, customer) if book else None
     result = booking.result if booking else result
     if shell.json:
-        shell.show(reconcile.view_of(result))
+        shell.show(reconciliation.view_of(result))
     else:
         _print(shell, result, days)
     for entry in booking.entries if booking else ():

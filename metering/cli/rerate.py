@@ -5,9 +5,9 @@ from typing import Annotated, Any
 import typer
 
 from metering.cli.shell import Shell, command
+from metering.core.times import parse_time
 from metering.ledger.rerate import DEFAULT_REASON, rerate, rerate_result
 from metering.reports.filters import Filters, parse_tag_filters
-from metering.times import parse_time
 
 _STEPS = 1000
 

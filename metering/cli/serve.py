@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from metering.cli.shell import Shell, command
-from metering.config import UPSTREAM_KEY_ENV, load_config
+from metering.core.config import UPSTREAM_KEY_ENV, load_config
 
 
 @command("serve")

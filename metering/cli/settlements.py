@@ -6,15 +6,15 @@ from typing import Annotated
 import typer
 
 from metering.cli.shell import Shell, command
-from metering.errors import Invalid
-from metering.ledger.logged import import_settlements
+from metering.core.errors import Invalid
+from metering.ledger.logged_settlements import import_settlements
 
 _MOST_NAMED = 10
 
 
 @command("settlements import")
 def import_log(shell: Shell, file: Annotated[Path, typer.Argument(help="The server's log.")]) -> None:
-    """Enter the settlements that a server logged because it could not store them. It is safe to repeat."""
+    """Enter the settlements that a server logged because it could not store them. It is idempotent."""
     with file.open("rb") as log:
         imported = import_settlements(shell.existing_ledger, log)
     shell.show(imported, "found", "entered")

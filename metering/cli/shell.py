@@ -21,13 +21,13 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 import msgspec
 import typer
 
-from metering.config import Config, load_config
-from metering.errors import NotFound
+from metering.core.config import Config, load_config
+from metering.core.errors import NotFound
 
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from metering.ledger.books import Ledger
+    from metering.ledger.posting import Ledger
 
 Function = TypeVar("Function", bound=Callable[..., None])
 
@@ -52,7 +52,7 @@ class Shell:
 
     @cached_property
     def ledger(self) -> "Ledger":
-        from metering.ledger.books import open_ledger
+        from metering.wiring.ledger import open_ledger
 
         missing_file = self._missing_file()
         ledger = open_ledger(self.config)

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from metering.billing.currency import format_minor
 from metering.cli.shell import Shell, command
-from metering.errors import Conflict, Invalid
+from metering.core.currency import format_minor
+from metering.core.errors import Conflict, Invalid
 
 BaseUrl = Annotated[str | None, typer.Option(envvar="STRIPE_API_BASE", help="Another address for Stripe's API.")]
 
@@ -19,16 +19,14 @@ def push(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List what would be sent.")] = False,
     base_url: BaseUrl = None,
 ) -> None:
-    """Send issued invoices and credit notes to the account of STRIPE_API_KEY. It is safe to repeat."""
+    """Send issued invoices and credit notes to the account of STRIPE_API_KEY. It is idempotent."""
     _need_sdk()
-    from metering.handover.stripe import pushing
-    from metering.handover.stripe.account import Account, mode_of_key
+    from metering.integrations.stripe import push
+    from metering.integrations.stripe.account import Account, mode_of_key
 
     mode = mode_of_key()
-    steps = (
-        pushing.plan(shell.ledger, mode, period) if dry_run else pushing.push(shell.ledger, Account(base_url), period)
-    )
-    done: list[pushing.Pushed] = []
+    steps = push.plan(shell.ledger, mode, period) if dry_run else push.push(shell.ledger, Account(base_url), period)
+    done: list[push.Pushed] = []
     try:
         with shell.progress(f"{'Checking against' if dry_run else 'Sending to'} Stripe's {mode} mode") as advance:
             for pushed in steps:
@@ -63,8 +61,8 @@ def push(
 def link(shell: Shell, customer_id: str, stripe_id: str, base_url: BaseUrl = None) -> None:
     """Bill a customer that Stripe already has (cus_...), in place of making a new one."""
     _need_sdk()
-    from metering.handover.stripe.account import Account
-    from metering.handover.stripe.customers import link_customer
+    from metering.integrations.stripe.account import Account
+    from metering.integrations.stripe.customers import link_customer
 
     account = Account(base_url)
     link_customer(shell.ledger.db, account, customer_id, stripe_id)

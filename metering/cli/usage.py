@@ -9,12 +9,12 @@ import typer
 from metering.accounts import keyring_of
 from metering.cli.filtering import Selection, with_filters
 from metering.cli.shell import Shell, command
+from metering.core.money import NANOS
+from metering.core.times import to_datetime
 from metering.ledger.rollups.calendar import Bucket
 from metering.ledger.rollups.figures import Figures
-from metering.money import NANOS
 from metering.reports.usage import GROUPS, UsageReport, parse_group_by, usage_report
 from metering.reports.usage_views import usage_csv, usage_json
-from metering.times import to_datetime
 
 _BAR_CELLS = 20
 _EIGHTHS = " ▏▎▍▌▋▊▉"

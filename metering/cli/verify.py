@@ -1,7 +1,7 @@
 """The command that checks the ledger."""
 
 from metering.cli.shell import Shell, command
-from metering.errors import Conflict
+from metering.core.errors import Conflict
 from metering.verify.run import ALL_CHECKS, verify
 
 

@@ -5,8 +5,8 @@ from typing import Annotated, Any
 import typer
 
 from metering.cli.shell import Shell, command
-from metering.ledger.webhooks import EVENT_TYPES, endpoints, log
-from metering.ledger.webhooks.views import delivery_view, webhook_view, webhook_with_secret
+from metering.webhooks import EVENT_TYPES, deliveries, endpoints
+from metering.webhooks.views import delivery_view, webhook_view, webhook_with_secret
 
 WebhookId = Annotated[str, typer.Argument(metavar="WEBHOOK_ID")]
 Events = Annotated[
@@ -60,19 +60,21 @@ def delete(shell: Shell, webhook_id: WebhookId) -> None:
 @command("webhooks test")
 def send_test(shell: Shell, webhook_id: WebhookId) -> None:
     """Queue a test event for a running server to send."""
-    shell.show(delivery_view(log.send_test(shell.ledger.db, webhook_id)), "id", "event_id", "type", "state")
+    shell.show(delivery_view(deliveries.send_test(shell.ledger.db, webhook_id)), "id", "event_id", "type", "state")
 
 
 @command("webhooks deliveries")
-def deliveries(
+def list_deliveries(
     shell: Shell,
     webhook_id: WebhookId,
-    state: Annotated[log.State | None, typer.Option(help="Only these.")] = None,
+    state: Annotated[deliveries.State | None, typer.Option(help="Only these.")] = None,
     limit: Annotated[int, typer.Option(min=1, max=100_000, help="The most to show.")] = 100,
 ) -> None:
     """List a webhook's deliveries, newest first."""
     with shell.ledger.db.read() as connection:
-        found = [delivery_view(each) for each in log.list_deliveries(connection, webhook_id, state=state, limit=limit)]
+        found = [
+            delivery_view(each) for each in deliveries.list_deliveries(connection, webhook_id, state=state, limit=limit)
+        ]
     if shell.json or not found:
         shell.show(found)
         return
@@ -96,7 +98,9 @@ def retry(
     shell: Shell, webhook_id: WebhookId, delivery_id: Annotated[int, typer.Argument(metavar="DELIVERY_ID")]
 ) -> None:
     """Queue a delivery again."""
-    shell.show(delivery_view(log.retry(shell.ledger.db, webhook_id, delivery_id)), "id", "event_id", "type", "state")
+    shell.show(
+        delivery_view(deliveries.retry(shell.ledger.db, webhook_id, delivery_id)), "id", "event_id", "type", "state"
+    )
 
 
 def _show_secret(shell: Shell, webhook: endpoints.Webhook) -> None:

@@ -16,18 +16,18 @@ from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from metering.accounts.access import authenticate
-from metering.accounts.sign_ins import SignIns
+from metering.accounts.sign_in_rate_limit import SignIns
 from metering.api.app import SMALL_BODY_BYTES, Fault, in_thread, read_body, respond_in_thread, room_for_body
-from metering.cancellation import set_cancellable
+from metering.core.cancellation import set_cancellable
+from metering.core.errors import Forbidden, Invalid, NotFound, Refusal, TooLarge, Unauthorized
+from metering.core.pacing import giving_way
 from metering.dashboard.blocks import Notice, Page
-from metering.dashboard.posted import Posted, parse
+from metering.dashboard.form_data import FormData, parse
+from metering.dashboard.page_request import PageRequest, url
 from metering.dashboard.rendering import Refused, render, render_page
 from metering.dashboard.routing import Done, Screen, declared
-from metering.dashboard.session import ROOT, News, Session, keep, news_of, session_of, tell
-from metering.dashboard.visit import Visit, url
-from metering.errors import Forbidden, Invalid, NotFound, Refusal, TooLarge, Unauthorized
-from metering.ledger.books import Ledger
-from metering.pacing import giving_way
+from metering.dashboard.session import ROOT, Flash, Session, flash_of, session_of, set_flash, set_session
+from metering.ledger.posting import Ledger
 
 MODULES = (
     *("overview", "usage", "requests", "entry"),
@@ -66,11 +66,11 @@ def routes(ledger: Ledger) -> list[BaseRoute]:
         Mount(f"{ROOT}/static", StaticFiles(directory=Path(__file__).with_name("static"))),
         site.route("/sign-in", site.sign_in, "GET", "POST"),
         site.route("/sign-out", site.sign_out, "POST"),
-        *(site.route(screen.path, partial(site.visit, screen), "GET", "POST") for screen in screens),
+        *(site.route(screen.path, partial(site.serve, screen), "GET", "POST") for screen in screens),
     ]
 
 
-def _unknown(_: Visit, unknown: str) -> Page:
+def _unknown(_: PageRequest, unknown: str) -> Page:
     raise NotFound("There is no such page.")
 
 
@@ -96,7 +96,7 @@ class _Site:
 
         return Route(ROOT + path, respond, methods=methods)
 
-    async def visit(self, screen: Screen, request: Request) -> Response:
+    async def serve(self, screen: Screen, request: Request) -> Response:
         ledger, session, query = self._ledger, session_of(request), request.query_params
         try:
             if not session.secret:
@@ -106,10 +106,10 @@ class _Site:
             wanted = request.scope["raw_path"].decode("latin-1") + (f"?{query}" if query else "")
             response = RedirectResponse(url("sign-in", next=None if wanted == ROOT else wanted), 303)
             if session.secret:
-                keep(Session(), request, tell(News(refusal.message), request, response))
+                set_session(Session(), request, set_flash(Flash(refusal.message), request, response))
             return response
-        visit = Visit(ledger, principal, request.scope["path"], query)
-        answer = partial(_answer, screen, visit, session, request)
+        page_request = PageRequest(ledger, principal, request.scope["path"], query)
+        answer = partial(_answer, screen, page_request, session, request)
         if request.method == "POST":
             async with room_for_body(request, principal):
                 # Only a visitor who could act is given room for an upload.
@@ -117,7 +117,7 @@ class _Site:
                 return await respond_in_thread(ledger, request, principal, act, only_reads=not principal.is_admin)
         if "" in query.values():  # A form sends its empty fields too, which would clutter a URL that people share.
             given = urlencode([pair for pair in query.multi_items() if pair[1]], safe=":")
-            return RedirectResponse(f"{visit.path}?{given}".rstrip("?"), 303)
+            return RedirectResponse(f"{page_request.path}?{given}".rstrip("?"), 303)
         return await respond_in_thread(ledger, request, principal, partial(answer, None), only_reads=True)
 
     async def sign_in(self, request: Request) -> Response:
@@ -125,10 +125,10 @@ class _Site:
 
         def form(status: int, message: str) -> Response:
             page = render(ledger, "sign_in.html", status, csrf_token=session.csrf_token, message=message)
-            return keep(session, request, tell(News(), request, page))
+            return set_session(session, request, set_flash(Flash(), request, page))
 
         if request.method != "POST":
-            return await in_thread(ledger.db, partial(form, 200, news_of(request).text), self._threads)
+            return await in_thread(ledger.db, partial(form, 200, flash_of(request).text), self._threads)
         body = await self._body(request, small=True)
         try:
             secret = (await self._genuine(session, request, body)).text("secret")
@@ -138,13 +138,13 @@ class _Site:
             return _with_wait(refusal, await in_thread(ledger.db, refused, self._threads))
         wanted = request.query_params.get("next", "")
         is_ours = wanted.startswith((f"{ROOT}/", f"{ROOT}?"))
-        return keep(Session(secret), request, RedirectResponse(wanted if is_ours else ROOT, 303))
+        return set_session(Session(secret), request, RedirectResponse(wanted if is_ours else ROOT, 303))
 
     async def sign_out(self, request: Request) -> Response:
         await self._genuine(session_of(request), request, await self._body(request, small=True))
-        return keep(Session(), request, RedirectResponse(url("sign-in"), 303))
+        return set_session(Session(), request, RedirectResponse(url("sign-in"), 303))
 
-    async def _genuine(self, session: Session, request: Request, body: bytes) -> Posted:
+    async def _genuine(self, session: Session, request: Request, body: bytes) -> FormData:
         """Anyone can send such a form, and even a small one can take long enough to parse to delay live streams."""
         parse_it = giving_way()(partial(_genuine, session, request, body))
         return await anyio.to_thread.run_sync(parse_it, limiter=self._threads)
@@ -164,46 +164,48 @@ class _Site:
         return _with_wait(refusal, await anyio.to_thread.run_sync(draw, limiter=self._threads))
 
 
-def _answer(screen: Screen, visit: Visit, session: Session, request: Request, body: bytes | None) -> Response:
+def _answer(
+    screen: Screen, page_request: PageRequest, session: Session, request: Request, body: bytes | None
+) -> Response:
     try:
-        visit.principal.require(screen.audience)
+        page_request.principal.require(screen.audience)
         if body is not None:
-            return _act(screen, visit, session, request, _genuine(session, request, body))
-        shown = screen.show(visit, **request.path_params)
+            return _act(screen, page_request, session, request, _genuine(session, request, body))
+        shown = screen.show(page_request, **request.path_params)
         if isinstance(shown, Response):
             return shown
-        return tell(News(), request, render_page(screen, visit, session, shown, news_of(request)))
+        return set_flash(Flash(), request, render_page(screen, page_request, session, shown, flash_of(request)))
     except Refusal as refusal:
-        plain = Visit(visit.ledger, visit.principal, request.scope["path"], QueryParams())
+        plain = PageRequest(page_request.ledger, page_request.principal, request.scope["path"], QueryParams())
         response = render_page(screen, plain, session, Page(_heading(refusal), [Notice(refusal.message, "bad")]))
         response.status_code = refusal.status
         return _with_wait(refusal, response)
 
 
-def _act(screen: Screen, visit: Visit, session: Session, request: Request, posted: Posted) -> Response:
-    if posted.text("do") not in screen.actions:
+def _act(screen: Screen, page_request: PageRequest, session: Session, request: Request, form: FormData) -> Response:
+    if form.text("do") not in screen.actions:
         raise Invalid("This page has no such form.")
-    audience, act = screen.actions[posted.text("do")]
-    visit.principal.require(audience)
+    audience, act = screen.actions[form.text("do")]
+    page_request.principal.require(audience)
     set_cancellable(audience != "admin")  # What a reader may do only reads, also when an admin does it.
     try:
-        result = act(visit, posted, **request.path_params)
+        result = act(page_request, form, **request.path_params)
     except Refusal as refusal:
-        page = screen.page(visit, **request.path_params)
-        return render_page(screen, visit, session, page, refused=Refused(posted, refusal))
+        page = screen.page(page_request, **request.path_params)
+        return render_page(screen, page_request, session, page, refused=Refused(form, refusal))
     if isinstance(result, Done):
-        news = News(result.news, result.warning, result.secret)
-        return tell(news, request, RedirectResponse(result.then or visit.here(), 303))
-    return render_page(screen, visit, session, result)
+        flash = Flash(result.message, result.warning, result.secret)
+        return set_flash(flash, request, RedirectResponse(result.then or page_request.here(), 303))
+    return render_page(screen, page_request, session, result)
 
 
-def _genuine(session: Session, request: Request, body: bytes) -> Posted:
+def _genuine(session: Session, request: Request, body: bytes) -> FormData:
     """The form, if it comes from one of our own pages."""
-    posted = parse(request.headers.get("content-type", ""), body)
+    form = parse(request.headers.get("content-type", ""), body)
     is_foreign = request.headers.get("sec-fetch-site", "same-origin") not in ("same-origin", "none")
-    if is_foreign or not session.accepts(posted.text("csrf_token")):
+    if is_foreign or not session.accepts(form.text("csrf_token")):
         raise Forbidden("The form is out of date, or came from another site. Load the page again, and resend it.")
-    return posted
+    return form
 
 
 def _heading(refusal: Refusal) -> str:

@@ -3,17 +3,17 @@
 from collections.abc import Iterator
 
 from metering.billing.periods import list_periods
-from metering.dashboard import wording
+from metering.budgets.budgets import list_budgets
+from metering.core.times import DAY_MS, now_ms
+from metering.credits.balances import balance_of
+from metering.dashboard import display
 from metering.dashboard.blocks import Item, Link
+from metering.dashboard.page_request import PageRequest, url
 from metering.dashboard.selection import Selection
-from metering.dashboard.visit import Visit, url
-from metering.ledger import workers
-from metering.ledger.limits.balances import balance_of
-from metering.ledger.limits.budgets import list_budgets
+from metering.ledger import leases
 from metering.ledger.rollups.figures import ESTIMATED_SOURCES
 from metering.reports.refusals import total_refusals
 from metering.reports.usage import usage_report
-from metering.times import DAY_MS, now_ms
 
 NEAR_LIMIT_PERCENT = 80
 # A busy worker always has a moment's records on their way.
@@ -22,10 +22,10 @@ BACKLOG_AGE_MS = 10_000
 _MOST_OF_A_KIND = 3
 
 
-def needs_attention(visit: Visit, selection: Selection) -> Iterator[Item]:
-    found = [item for look in (_usage, _refusals, _budgets, _credit) for item in look(visit, selection)]
-    if visit.principal.is_among("unbound"):
-        found += _ledger(visit)
+def needs_attention(request: PageRequest, selection: Selection) -> Iterator[Item]:
+    found = [item for look in (_usage, _refusals, _budgets, _credit) for item in look(request, selection)]
+    if request.principal.is_among("unbound"):
+        found += _ledger(request)
     yield from sorted(found, key=lambda item: ("bad", "warn", "info").index(item.tone))
 
 
@@ -35,88 +35,88 @@ def refusals_url(selection: Selection) -> str:
     return selection.url("refusals", invoice_line=None, **dict.fromkeys(names))
 
 
-def _usage(visit: Visit, selection: Selection) -> Iterator[Item]:
-    report = usage_report(visit.ledger, selection.filters, ("model", "outcome"))
+def _usage(request: PageRequest, selection: Selection) -> Iterator[Item]:
+    report = usage_report(request.ledger, selection.filters, ("model", "outcome"))
     total = report.total
     if models := sorted({row.group[0] or "(none)" for row in report.rows if row.figures.unpriced_requests > 0}):
         more = f" and {len(models) - _MOST_OF_A_KIND} more" if len(models) > _MOST_OF_A_KIND else ""
         text = f"No price for {', '.join(models[:_MOST_OF_A_KIND])}{more}."
-        title = wording.counted(sum(max(row.figures.unpriced_requests, 0) for row in report.rows), "unpriced request")
+        title = display.counted(sum(max(row.figures.unpriced_requests, 0) for row in report.rows), "unpriced request")
         yield Item(title, text, "bad", Link("See them", selection.url("requests", flag="unpriced")))
     if total.estimated_amount_nanos > 0:
-        title = f"{wording.percent(total.estimated_amount_nanos, total.amount_nanos)} of the amount is estimated"
-        text = f"{visit.money(total.estimated_amount_nanos)} rests on tokens counted here."
+        title = f"{display.percent(total.estimated_amount_nanos, total.amount_nanos)} of the amount is estimated"
+        text = f"{request.money(total.estimated_amount_nanos)} rests on tokens counted here."
         yield Item(
             title, text, "info", Link("See them", selection.url("requests", usage_source=list(ESTIMATED_SOURCES)))
         )
     if left := sum(row.figures.requests for row in report.rows if row.group[1] == "client_disconnected"):
-        text = f"{wording.percent(left, total.requests)} of requests, billed for what was produced."
+        text = f"{display.percent(left, total.requests)} of requests, billed for what was produced."
         link = Link("See them", selection.url("requests", outcome="client_disconnected"))
-        yield Item(wording.counted(left, "disconnect"), text, "info", link)
+        yield Item(display.counted(left, "disconnect"), text, "info", link)
 
 
-def _refusals(visit: Visit, selection: Selection) -> Iterator[Item]:
-    totals, link = total_refusals(visit.ledger, selection.filters), Link("See them", refusals_url(selection))
+def _refusals(request: PageRequest, selection: Selection) -> Iterator[Item]:
+    totals, link = total_refusals(request.ledger, selection.filters), Link("See them", refusals_url(selection))
     if known := [total for total in totals if total.key_id]:
         most = known[0]
-        owner = f"{visit.name_of('key_id', most.key_id)} ({visit.name_of('customer_id', most.customer_id)})"
-        text = f"{owner} had {wording.count(most.count)} with {most.status} {most.code}."
+        owner = f"{request.name_of('key_id', most.key_id)} ({request.name_of('customer_id', most.customer_id)})"
+        text = f"{owner} had {display.count(most.count)} with {most.status} {most.code}."
         is_recent = any(now_ms() - total.last_hour_ms < DAY_MS for total in known)
-        title = wording.counted(sum(total.count for total in known), "refused request")
+        title = display.counted(sum(total.count for total in known), "refused request")
         yield Item(title, text, "bad" if is_recent else "info", link)
     # Any server on the internet gets some of these.
     if unknown := sum(total.count for total in totals if not total.key_id):
-        yield Item(f"{wording.counted(unknown, 'request')} with no known key", "They were refused.", "info", link)
+        yield Item(f"{display.counted(unknown, 'request')} with no known key", "They were refused.", "info", link)
 
 
-def _budgets(visit: Visit, selection: Selection) -> Iterator[Item]:
-    customer_id, key_id = visit.principal.narrow(visit.get("customer_id"), visit.get("key_id"))
+def _budgets(request: PageRequest, selection: Selection) -> Iterator[Item]:
+    customer_id, key_id = request.principal.narrow(request.get("customer_id"), request.get("key_id"))
     near = [
         each
-        for each in list_budgets(visit.ledger, customer_id=customer_id, key_id=key_id)
+        for each in list_budgets(request.ledger, customer_id=customer_id, key_id=key_id)
         if each.spent_nanos * 100 >= each.budget.limit_nanos * NEAR_LIMIT_PERCENT
     ]
     link = Link("See budgets", url("budgets"))
     for standing in sorted(near, key=lambda each: each.remaining_nanos)[:_MOST_OF_A_KIND]:
         budget, (kind, owner) = standing.budget, standing.budget.owner
         is_spent = standing.spent_nanos >= budget.limit_nanos
-        state = "is spent" if is_spent else f"is at {wording.percent(standing.spent_nanos, budget.limit_nanos)}"
-        spent, limit = visit.money(standing.spent_nanos), visit.money(budget.limit_nanos)
-        text = f"{visit.name_of(f'{kind}_id', owner)}: {spent} of {limit}."
+        state = "is spent" if is_spent else f"is at {display.percent(standing.spent_nanos, budget.limit_nanos)}"
+        spent, limit = request.money(standing.spent_nanos), request.money(budget.limit_nanos)
+        text = f"{request.name_of(f'{kind}_id', owner)}: {spent} of {limit}."
         yield Item(
             f"Budget {f'“{budget.name}” ' if budget.name else ''}{state}", text, "bad" if is_spent else "warn", link
         )
     if len(near) > _MOST_OF_A_KIND:
-        yield Item(wording.counted(len(near) - _MOST_OF_A_KIND, "more budget"), "Also near the limit.", "warn", link)
+        yield Item(display.counted(len(near) - _MOST_OF_A_KIND, "more budget"), "Also near the limit.", "warn", link)
 
 
-def _credit(visit: Visit, selection: Selection) -> Iterator[Item]:
-    if not visit.principal.is_among("token"):
+def _credit(request: PageRequest, selection: Selection) -> Iterator[Item]:
+    if not request.principal.is_among("token"):
         return
     prepaid = [
-        each for each in visit.customers.values() if each.prepaid and selection.filters.customer_id in (None, each.id)
+        each for each in request.customers.values() if each.prepaid and selection.filters.customer_id in (None, each.id)
     ]
-    with visit.ledger.db.read() as connection:
+    with request.ledger.db.read() as connection:
         dry = [each for each in prepaid if balance_of(connection, each.id).available_nanos <= 0]
     for customer in dry[:_MOST_OF_A_KIND]:
         link = Link("See the balance", url("customers", customer.id))
         yield Item(f"{customer.name} has no credit left", "Its requests are refused.", "bad", link)
 
 
-def _ledger(visit: Visit) -> Iterator[Item]:
+def _ledger(request: PageRequest) -> Iterator[Item]:
     now = now_ms()
-    with visit.ledger.db.read() as connection:
-        behind = [each for each in workers.all_workers(connection) if now - each.caught_up_to_ms > BACKLOG_AGE_MS]
-        set_aside = workers.count_set_aside(connection)
-        periods = list_periods(connection, visit.zone)
+    with request.ledger.db.read() as connection:
+        behind = [each for each in leases.all_workers(connection) if now - each.caught_up_to_ms > BACKLOG_AGE_MS]
+        set_aside = leases.count_set_aside(connection)
+        periods = list_periods(connection, request.zone)
     if waiting := [each for each in behind if each.backlog_bytes or each.lease_until_ms < now]:
-        since = wording.moment(min(each.caught_up_to_ms for each in waiting), visit.zone)
+        since = display.moment(min(each.caught_up_to_ms for each in waiting), request.zone)
         text = f"Requests since {since} may be missing here until the journals reach the ledger."
-        yield Item(f"Backlog on {wording.counted(len(waiting), 'worker')}", text, "bad")
+        yield Item(f"Backlog on {display.counted(len(waiting), 'worker')}", text, "bad")
     if set_aside:
         text = "They are not in the ledger. Run “metering set-aside list”."
-        yield Item(f"{wording.counted(set_aside, 'record')} set aside", text, "bad")
+        yield Item(f"{display.counted(set_aside, 'record')} set aside", text, "bad")
     if due := [period for period in periods if period.end_ms <= now and period.status != "invoiced"]:
-        title = f"{wording.month(due[-1].start_ms, visit.zone)} is not invoiced"
+        title = f"{display.month(due[-1].start_ms, request.zone)} is not invoiced"
         text = "It is closed." if due[-1].is_closed else "The month has ended."
         yield Item(title, text, "warn", Link("Review it", url("periods", due[-1].month)))

@@ -5,8 +5,8 @@ from typing import Literal
 
 import msgspec
 
-from metering import spreadsheet
-from metering.spreadsheet import csv_pieces
+from metering.tabular import writer
+from metering.tabular.writer import csv_pieces
 
 Tone = Literal["", "good", "warn", "bad", "info", "quiet"]
 Span = Literal["full", "wide", "half", "narrow"]
@@ -17,7 +17,7 @@ class Cell(msgspec.Struct, frozen=True):
 
     text: str
     href: str | None = None
-    exact: spreadsheet.Cell | msgspec.UnsetType = msgspec.UNSET
+    exact: writer.Cell | msgspec.UnsetType = msgspec.UNSET
     note: str = ""
     """A second line, in smaller type."""
     tone: Tone = ""
@@ -150,7 +150,7 @@ class Page(msgspec.Struct, frozen=True):
     badge: Cell | None = None
 
 
-def _exact(cell: Cell | str) -> spreadsheet.Cell:
+def _exact(cell: Cell | str) -> writer.Cell:
     if isinstance(cell, str):
         return cell
     return cell.text if cell.exact is msgspec.UNSET else cell.exact

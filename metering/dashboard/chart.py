@@ -7,14 +7,14 @@ from decimal import Decimal
 
 import msgspec
 
-from metering.dashboard import wording
+from metering.core.money import format_decimal
+from metering.core.times import now_ms, to_datetime
+from metering.dashboard import display
 from metering.dashboard.blocks import Block, Link
+from metering.dashboard.page_request import PageRequest
 from metering.dashboard.selection import Selection
-from metering.dashboard.visit import Visit
 from metering.ledger.rollups.calendar import HOUR_MS, Bucket, span_of
-from metering.money import format_decimal
 from metering.reports.usage import usage_report
-from metering.times import now_ms, to_datetime
 
 MAX_SERIES = 7
 MAX_BARS = 200
@@ -51,18 +51,18 @@ class Chart(Block, frozen=True):
 
 
 def spending_chart(
-    visit: Visit, selection: Selection, field: str, width: Bucket | None = None, tabs: Sequence[Link] = ()
+    request: PageRequest, selection: Selection, field: str, width: Bucket | None = None, tabs: Sequence[Link] = ()
 ) -> Chart:
     """Stacked by `field`. The bars are as wide as asked, or wider if there would be too many to tell apart."""
-    filters, zone, noun = selection.filters, visit.zone, "Revenue" if visit.principal.sees_costs else "Spending"
-    months = usage_report(visit.ledger, filters, (), "month").rows
+    filters, zone, noun = selection.filters, request.zone, "Revenue" if request.principal.sees_costs else "Spending"
+    months = usage_report(request.ledger, filters, (), "month").rows
     if not months:
         return Chart(noun, tabs)
     from_ms = (months[0].bucket_ms or 0) if filters.from_ms is None else filters.from_ms
     to_ms = max(now_ms(), (months[-1].bucket_ms or 0) + 1) if filters.to_ms is None else filters.to_ms
     least = _WIDTHS[width or ("hour" if to_ms - from_ms <= 50 * HOUR_MS else "day")]
     width = next((name for name, ms in _WIDTHS.items() if ms >= least and to_ms - from_ms <= ms * MAX_BARS), "month")
-    rows = usage_report(visit.ledger, filters, (field,), width).rows
+    rows = usage_report(request.ledger, filters, (field,), width).rows
     totals: Counter[str | None] = Counter()
     for row in rows:
         totals[row.group[0]] += row.figures.amount_nanos
@@ -76,14 +76,14 @@ def spending_chart(
     legend = [
         Series(
             colour,
-            visit.name_of(field, group) if group or field not in ("model", "key_id") else "Adjustments",
-            visit.money(totals[group]),
+            request.name_of(field, group) if group or field not in ("model", "key_id") else "Adjustments",
+            request.money(totals[group]),
             selection.url("requests", **changes) if (changes := narrowings[colour]) else None,
         )
         for group, colour in colours.items()
     ]
     if any(stack[0] for stack in stacks.values()):
-        legend.append(Series(0, "Other", visit.money(sum(stack[0] for stack in stacks.values())), None))
+        legend.append(Series(0, "Other", request.money(sum(stack[0] for stack in stacks.values())), None))
 
     spans = [span_of(width, from_ms, zone)]
     while spans[-1][1] < max(to_ms, max(stacks, default=0) + 1):
@@ -100,19 +100,19 @@ def spending_chart(
         if start_ms not in stacks:
             continue
         stack, up, down = stacks[start_ms], 0, 0
-        when = f"{wording.bucket(width, start_ms, zone)}: {visit.money(stack.total())}"
+        when = f"{display.bucket(width, start_ms, zone)}: {request.money(stack.total())}"
         for series in legend:
             if nanos := stack[series.colour]:
                 top, up, down = (up + nanos, up + nanos, down) if nanos > 0 else (down, up, down + nanos)
                 changes = selection.within(start_ms, end_ms) | (narrowings.get(series.colour) or {})
                 x, y = place * slot + (slot - bar_width) / 2, (levels[-1] - top) * scale
-                title, href = f"{when}\n{series.name}: {visit.money(nanos)}", selection.url("requests", **changes)
+                title, href = f"{when}\n{series.name}: {request.money(nanos)}", selection.url("requests", **changes)
                 segments.append(Segment(series.colour, x, y, abs(nanos) * scale, title, href))
     ticks = [
-        ((place + 0.5) * slot, _tick(visit, width, spans[place][0]))
+        ((place + 0.5) * slot, _tick(request, width, spans[place][0]))
         for place in range(0, len(spans), math.ceil(len(spans) / 8))
     ]
-    marks = [((levels[-1] - level) * scale, _level(level, visit.currency)) for level in levels]
+    marks = [((levels[-1] - level) * scale, _level(level, request.currency)) for level in levels]
     return Chart(f"{noun} by {width}", tabs, legend, segments, bar_width, marks, ticks)
 
 
@@ -127,11 +127,11 @@ def _level(nanos: int, currency: str) -> str:
     amount = Decimal(nanos).scaleb(-9)
     for digits, letter in ((12, "T"), (9, "B"), (6, "M"), (3, "K")):
         if abs(amount) >= 10**digits:
-            return wording.with_currency(format_decimal(amount.scaleb(-digits)) + letter, currency)
-    return wording.exact_money(amount, currency) if amount % 1 else wording.with_currency(f"{amount:.0f}", currency)
+            return display.with_currency(format_decimal(amount.scaleb(-digits)) + letter, currency)
+    return display.exact_money(amount, currency) if amount % 1 else display.with_currency(f"{amount:.0f}", currency)
 
 
-def _tick(visit: Visit, width: Bucket, at_ms: int) -> str:
+def _tick(request: PageRequest, width: Bucket, at_ms: int) -> str:
     if width in _TICK_FORMATS:
-        return to_datetime(at_ms, visit.zone).strftime(_TICK_FORMATS[width])
-    return wording.day(at_ms, visit.zone, year=False)
+        return to_datetime(at_ms, request.zone).strftime(_TICK_FORMATS[width])
+    return display.day(at_ms, request.zone, year=False)

@@ -11,15 +11,15 @@ from msgspec.structs import replace
 from starlette.responses import HTMLResponse, Response
 
 from metering.api.downloads import download
+from metering.core.errors import NotFound, Refusal
 from metering.dashboard import MADE_UP_MARKER
 from metering.dashboard.blocks import Block, Form, Link, Page, Table
-from metering.dashboard.posted import Posted
+from metering.dashboard.form_data import FormData
+from metering.dashboard.page_request import PageRequest
 from metering.dashboard.routing import Screen, declared
-from metering.dashboard.session import ROOT, News, Session
-from metering.dashboard.visit import Visit
-from metering.errors import NotFound, Refusal
-from metering.ledger.books import Ledger
-from metering.spreadsheet import CONTENT_TYPE
+from metering.dashboard.session import ROOT, Flash, Session
+from metering.ledger.posting import Ledger
+from metering.tabular.writer import CONTENT_TYPE
 
 if TYPE_CHECKING:
     import jinja2
@@ -34,11 +34,11 @@ _MENU = {
 class Refused(msgspec.Struct, frozen=True):
     """A form that was sent and turned down."""
 
-    posted: Posted
+    form: FormData
     refusal: Refusal
 
     def is_of(self, form: Form) -> bool:
-        return self.posted.text("do") in form.buttons
+        return self.form.text("do") in form.buttons
 
     @property
     def field(self) -> str:
@@ -51,24 +51,29 @@ class Refused(msgspec.Struct, frozen=True):
 
 
 def render_page(
-    screen: Screen, visit: Visit, session: Session, page: Page, news: News | None = None, refused: Refused | None = None
+    screen: Screen,
+    request: PageRequest,
+    session: Session,
+    page: Page,
+    flash: Flash | None = None,
+    refused: Refused | None = None,
 ) -> Response:
-    if name := visit.get("csv"):
+    if name := request.get("csv"):
         for block in page.blocks:
             if isinstance(block, Table) and block.name == name:
                 return download(block.csv(), CONTENT_TYPE, f"{block.name}.csv")
         raise NotFound(f'This page has no table "{name[:40]}".')
-    page = replace(page, blocks=list(_offered(screen, visit, page)))
+    page = replace(page, blocks=list(_offered(screen, request, page)))
     has_its_form = refused and any(isinstance(block, Form) and refused.is_of(block) for block in page.blocks)
     return render(
-        visit.ledger,
+        request.ledger,
         "page.html",
         refused.refusal.status if refused else 200,
-        visit=visit,
+        request=request,
         page=page,
-        menu=_menu(visit),
+        menu=_menu(request),
         csrf_token=session.csrf_token,
-        news=news or News(),
+        flash=flash or Flash(),
         refused=refused,
         problem=refused.refusal.message if refused and not has_its_form else "",
     )
@@ -79,9 +84,9 @@ def render(ledger: Ledger, template: str, status: int, **values: Any) -> Respons
     return HTMLResponse(_templates().get_template(template).render(root=ROOT, made_up=made_up, **values), status)
 
 
-def _offered(screen: Screen, visit: Visit, page: Page) -> Iterator[Block]:
+def _offered(screen: Screen, request: PageRequest, page: Page) -> Iterator[Block]:
     """Without the buttons that the visitor may not press, and the forms that this leaves with none."""
-    allowed = {name for name, (audience, _) in screen.actions.items() if visit.principal.is_among(audience)}
+    allowed = {name for name, (audience, _) in screen.actions.items() if request.principal.is_among(audience)}
     for block in filter(None, page.blocks):
         if not isinstance(block, Form):
             yield block
@@ -89,13 +94,13 @@ def _offered(screen: Screen, visit: Visit, page: Page) -> Iterator[Block]:
             yield replace(block, buttons=buttons)
 
 
-def _menu(visit: Visit) -> dict[str, list[Link]]:
-    section = "".join(re.findall(r"/[^/]*", visit.path)[1:2]).replace("/exports", "/periods")
+def _menu(request: PageRequest) -> dict[str, list[Link]]:
+    section = "".join(re.findall(r"/[^/]*", request.path)[1:2]).replace("/exports", "/periods")
     return {
         group: [
             Link(text, ROOT + path, path == section)
             for path, text in items.items()
-            if visit.principal.is_among(declared[path].audience)
+            if request.principal.is_among(declared[path].audience)
         ]
         for group, items in _MENU.items()
     }

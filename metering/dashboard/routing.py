@@ -1,10 +1,10 @@
 """How a page and the actions of its forms are declared.
 
     @screen("/keys", "token")
-    def keys(visit: Visit) -> Page: ...
+    def keys(visit: PageRequest) -> Page: ...
 
     @keys.action("create")
-    def create(visit: Visit, posted: Posted) -> Done: ...
+    def create(visit: PageRequest, posted: FormData) -> Done: ...
 
 Both are also given the path's parameters. An action is for admins unless it names another audience. If it raises a
 `Refusal`, its page is shown again with the message and the values that were typed.
@@ -16,15 +16,15 @@ import msgspec
 from starlette.responses import Response
 
 from metering.accounts.access import Audience
+from metering.core.errors import Invalid
 from metering.dashboard.blocks import Page
-from metering.dashboard.visit import Visit
-from metering.errors import Invalid
+from metering.dashboard.page_request import PageRequest
 
 
 class Done(msgspec.Struct, frozen=True):
     """Sends the browser on, by default to the same page, so that a reload does not repeat the action."""
 
-    news: str
+    message: str
     then: str | None = None
     warning: str = ""
     secret: str = ""
@@ -41,9 +41,9 @@ class Screen(msgspec.Struct, frozen=True):
     show: Show
     actions: dict[str, tuple[Audience, Act]] = {}
 
-    def page(self, visit: Visit, **parameters: str) -> Page:
+    def page(self, request: PageRequest, **parameters: str) -> Page:
         """For an action that answers with its page and something more."""
-        shown = self.show(visit, **parameters)
+        shown = self.show(request, **parameters)
         if not isinstance(shown, Page):
             raise Invalid("This page has no such form.")
         return shown

@@ -5,14 +5,14 @@ from datetime import timedelta
 from msgspec.structs import replace
 
 from metering.billing.disputes import entries_of_line
-from metering.dashboard import wording
+from metering.core.errors import Invalid
+from metering.core.times import bounds, format_time, month_bounds, month_of, now_ms, parse_time, to_datetime
+from metering.dashboard import display
 from metering.dashboard.blocks import Field, Link, Search
-from metering.dashboard.visit import Parameter, Visit, url
-from metering.errors import Invalid
+from metering.dashboard.page_request import PageRequest, Parameter, url
 from metering.reports.filters import Filters
 from metering.reports.query import FilterQuery
 from metering.reports.usage import usage_report
-from metering.times import bounds, format_time, month_bounds, month_of, now_ms, parse_time, to_datetime
 
 _SEVERAL = ("model", "upstream", "outcome", "usage_source", "kind", "flag", "end_user", "request_id")
 _NAMES = ("customer_id", "key_id", *_SEVERAL, "tag", "invoice_line")
@@ -22,33 +22,33 @@ _NO_RANGE: dict[str, Parameter] = dict.fromkeys(("from", "to", "through", "perio
 class Selection:
     """It takes the API's filters, and also `through`: the last day included, which is how people give a range."""
 
-    def __init__(self, visit: Visit, *, all_time: bool = False) -> None:
+    def __init__(self, request: PageRequest, *, all_time: bool = False) -> None:
         """With no range in the URL it is the present month, or with `all_time` the whole ledger."""
-        self._visit, self._all_time = visit, all_time
-        zone, to = visit.zone, visit.get("to")
-        if through := visit.get("through"):
+        self._request, self._all_time = request, all_time
+        zone, to = request.zone, request.get("to")
+        if through := request.get("through"):
             to = format_time(bounds("day", parse_time(through, "through", zone), zone)[1])
-        self._period = visit.get("period")
-        if not (all_time or self._period or visit.get("from") or to):
+        self._period = request.get("period")
+        if not (all_time or self._period or request.get("from") or to):
             self._period = month_of(now_ms(), zone)
-        customer_id, key_id = visit.principal.narrow(visit.get("customer_id"), visit.get("key_id"))
-        tags = tuple(visit.query.getlist("tag"))
+        customer_id, key_id = request.principal.narrow(request.get("customer_id"), request.get("key_id"))
+        tags = tuple(request.query.getlist("tag"))
         query = FilterQuery(
-            start=visit.get("from"), to=to, period=self._period, customer_id=customer_id, key_id=key_id, tag=tags
+            start=request.get("from"), to=to, period=self._period, customer_id=customer_id, key_id=key_id, tag=tags
         )
-        several = {name: tuple(visit.query.getlist(name)) or None for name in _SEVERAL}
+        several = {name: tuple(request.query.getlist(name)) or None for name in _SEVERAL}
         self.filters = replace(query.filters(zone), **several)
-        if line := visit.get("invoice_line"):
-            with visit.ledger.db.read() as connection:
+        if line := request.get("invoice_line"):
+            with request.ledger.db.read() as connection:
                 self.filters = replace(
-                    self.filters, extra=entries_of_line(connection, line, visit.principal.customer_id)
+                    self.filters, extra=entries_of_line(connection, line, request.principal.customer_id)
                 )
         if through and self.filters.from_ms == self.filters.to_ms:
             raise Invalid("The first day is later than the last. Swap them.")
 
     def url(self, page: str, **changes: Parameter) -> str:
         """Another report's page, about the same entries but for `changes`. A new range replaces the whole range."""
-        query: dict[str, Parameter] = {name: self._visit.query.getlist(name) for name in _NAMES}
+        query: dict[str, Parameter] = {name: self._request.query.getlist(name) for name in _NAMES}
         if not changes.keys() & _NO_RANGE.keys():
             query |= {"period": self._period} if self._period else self._range(self.filters.from_ms, self.filters.to_ms)
         return url(page, **query | changes)
@@ -64,14 +64,14 @@ class Selection:
         if value is None:
             return {"kind": ["adjustment", "credit_note"]} if field in ("model", "outcome") else None
         if field.startswith("tag:"):
-            tags = (so_far or {}).get("tag") or self._visit.query.getlist("tag")
+            tags = (so_far or {}).get("tag") or self._request.query.getlist("tag")
             assert isinstance(tags, list)
             return {"tag": [*tags, f"{field.removeprefix('tag:')}:{value}"]}
         return {field: value} if field in _NAMES else None
 
     def before(self) -> Filters | None:
         """The range before, for as long as this one has run so far. For a month it begins on the 1st."""
-        from_ms, to_ms, zone = self.filters.from_ms, self.filters.to_ms, self._visit.zone
+        from_ms, to_ms, zone = self.filters.from_ms, self.filters.to_ms, self._request.zone
         if from_ms is None or to_ms is None or from_ms >= now_ms():
             return None
         start_ms = bounds("month", from_ms - 1, zone)[0] if self.is_month else 2 * from_ms - to_ms
@@ -81,49 +81,53 @@ class Selection:
     @property
     def is_month(self) -> bool:
         from_ms = self.filters.from_ms
-        return from_ms is not None and bounds("month", from_ms, self._visit.zone) == (from_ms, self.filters.to_ms)
+        return from_ms is not None and bounds("month", from_ms, self._request.zone) == (from_ms, self.filters.to_ms)
 
     def describe(self) -> str:
         """The range, and the choices that a phone folds away with the filter bar."""
-        visit = self._visit
+        request = self._request
         names = ("customer_id", "key_id", "model", "outcome")
-        return " · ".join([self._span(), *(visit.name_of(n, value) for n in names for value in visit.query.getlist(n))])
+        return " · ".join(
+            [self._span(), *(request.name_of(n, value) for n in names for value in request.query.getlist(n))]
+        )
 
     def _span(self) -> str:
-        from_ms, to_ms, zone = self.filters.from_ms, self.filters.to_ms, self._visit.zone
+        from_ms, to_ms, zone = self.filters.from_ms, self.filters.to_ms, self._request.zone
         if from_ms is not None and self.is_month:
-            return wording.month(from_ms, zone)
+            return display.month(from_ms, zone)
         if from_ms is None and to_ms is None:
             return "All time"
         whole_days = all(at_ms is None or self._date(at_ms) for at_ms in (from_ms, to_ms))
-        say = wording.day if whole_days else wording.moment
+        say = display.day if whole_days else display.moment
         first = "The start" if from_ms is None else say(from_ms, zone)
         last = "now" if to_ms is None else say(to_ms - whole_days, zone)
         return first if first == last else f"{first} to {last}"
 
     def search(self, *more: Field) -> Search:
         """The filter bar. Filters that it has no field for are shown beneath it, and are kept when it is sent."""
-        visit, filters = self._visit, self.filters
+        request, filters = self._request, self.filters
         fields = [
             Field("from", "From", self._day_of(filters.from_ms), "date"),
             Field("through", "Through", self._day_of(filters.to_ms and filters.to_ms - 1), "date"),
         ]
         lists = {"model": self._models()}
-        if visit.principal.key_id is None:
-            lists = {"key_id": visit.key_choices, **lists}
-        if visit.principal.customer_id is None:
-            lists = {"customer_id": visit.customer_choices, **lists}
+        if request.principal.key_id is None:
+            lists = {"key_id": request.key_choices, **lists}
+        if request.principal.customer_id is None:
+            lists = {"customer_id": request.customer_choices, **lists}
         for name, choices in lists.items():
-            value, title = visit.get(name) or "", wording.label(name)
+            value, title = request.get(name) or "", display.label(name)
             fields.append(Field(name, title, value, choices={"": "All", **choices}))
         fields += more
-        fields = [field for field in fields if field.name not in _NAMES or len(visit.query.getlist(field.name)) <= 1]
+        fields = [field for field in fields if field.name not in _NAMES or len(request.query.getlist(field.name)) <= 1]
         shown = {field.name for field in fields}
-        rest = [(name, value) for name in _NAMES if name not in shown for value in visit.query.getlist(name)]
+        rest = [(name, value) for name in _NAMES if name not in shown for value in request.query.getlist(name)]
         chips = [
             Link(
-                f"{wording.label(name)}: {visit.name_of(name, value)}",
-                visit.here(**{name: [other for other in visit.query.getlist(name) if other != value], "cursor": None}),
+                f"{display.label(name)}: {request.name_of(name, value)}",
+                request.here(
+                    **{name: [other for other in request.query.getlist(name) if other != value], "cursor": None}
+                ),
             )
             for name, value in rest
         ]
@@ -133,10 +137,10 @@ class Selection:
 
     def keeping(self, name: str) -> list[Field]:
         """A field that carries one of the page's own parameters through the filter bar."""
-        return [Field(name, value=value, kind="hidden") for value in self._visit.query.getlist(name)]
+        return [Field(name, value=value, kind="hidden") for value in self._request.query.getlist(name)]
 
     def _presets(self) -> list[Link]:
-        zone, now = self._visit.zone, now_ms()
+        zone, now = self._request.zone, now_ms()
         today, this_ms = to_datetime(now, zone).date(), bounds("month", now, zone)[0]
         ranges: dict[str, dict[str, Parameter]] = {"All time": {}} if self._all_time else {}
         for text, days in (("Today", 1), ("7 days", 7), ("30 days", 30), ("90 days", 90)):
@@ -148,7 +152,7 @@ class Selection:
             period = wanted.get("period")
             return current == (self._range(*month_bounds(period, zone)) if isinstance(period, str) else wanted)
 
-        return [Link(text, self._visit.here(**_NO_RANGE | each), is_current(each)) for text, each in ranges.items()]
+        return [Link(text, self._request.here(**_NO_RANGE | each), is_current(each)) for text, each in ranges.items()]
 
     def _models(self) -> dict[str, str]:
         filters = self.filters
@@ -157,7 +161,7 @@ class Selection:
         )
         return {
             row.group[0]: row.group[0]
-            for row in usage_report(self._visit.ledger, mine, ("model",)).rows
+            for row in usage_report(self._request.ledger, mine, ("model",)).rows
             if row.group[0]
         }
 
@@ -171,7 +175,7 @@ class Selection:
 
     def _date(self, at_ms: int) -> str:
         """Empty unless a day begins at that instant."""
-        return self._day_of(at_ms) if bounds("day", at_ms, self._visit.zone)[0] == at_ms else ""
+        return self._day_of(at_ms) if bounds("day", at_ms, self._request.zone)[0] == at_ms else ""
 
     def _day_of(self, at_ms: int | None) -> str:
-        return "" if at_ms is None else str(to_datetime(at_ms, self._visit.zone).date())
+        return "" if at_ms is None else str(to_datetime(at_ms, self._request.zone).date())

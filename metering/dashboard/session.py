@@ -9,7 +9,7 @@ import msgspec
 from starlette.requests import Request
 from starlette.responses import Response
 
-from metering.errors import Invalid
+from metering.core.errors import Invalid
 
 ROOT = "/dashboard"
 LIFETIME_S = 12 * 3600
@@ -32,7 +32,7 @@ class Session(msgspec.Struct, frozen=True):
         return hmac.compare_digest(csrf_token.encode(), self.csrf_token.encode())
 
 
-class News(msgspec.Struct, frozen=True):
+class Flash(msgspec.Struct, frozen=True):
     """What a form did, for the next page to show once. Each part travels in a short-lived cookie."""
 
     text: str = ""
@@ -49,22 +49,22 @@ def session_of(request: Request) -> Session:
         return Session()
 
 
-def keep(session: Session, request: Request, response: Response) -> Response:
+def set_session(session: Session, request: Request, response: Response) -> Response:
     if len(session.secret.encode()) > MAX_SECRET_BYTES:
         raise Invalid(f"A secret of over {MAX_SECRET_BYTES:,} characters does not fit in a cookie. Use a token.")
     secret = base64.urlsafe_b64encode(session.secret.encode()).decode().rstrip("=")
     return _set(request, response, _SESSION, f"{session.nonce}.{secret}", LIFETIME_S)
 
 
-def news_of(request: Request) -> News:
-    return News(*(unquote(request.cookies.get(f"metering_news_{part}", "")) for part in News.__struct_fields__))
+def flash_of(request: Request) -> Flash:
+    return Flash(*(unquote(request.cookies.get(f"metering_flash_{part}", "")) for part in Flash.__struct_fields__))
 
 
-def tell(news: News, request: Request, response: Response) -> Response:
-    """It replaces any earlier news, so empty news clears that."""
-    for part, text in msgspec.structs.asdict(news).items():
-        if text or f"metering_news_{part}" in request.cookies:
-            _set(request, response, f"metering_news_{part}", quote(text[:300], safe=""), 60 if text else 0)
+def set_flash(flash: Flash, request: Request, response: Response) -> Response:
+    """It replaces any earlier flash, so empty flash clears that."""
+    for part, text in msgspec.structs.asdict(flash).items():
+        if text or f"metering_flash_{part}" in request.cookies:
+            _set(request, response, f"metering_flash_{part}", quote(text[:300], safe=""), 60 if text else 0)
     return response
 
 

@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
-from metering.cancellation import Cancellation, current_cancellation, set_cancellable
+from metering.core.cancellation import Cancellation, current_cancellation, set_cancellable
+from metering.core.errors import Invalid, Unavailable
 from metering.db.caches import Cached, read_versions, versions
 from metering.db.columns import SQLITE_FUNCTIONS
-from metering.errors import Invalid, Unavailable
 
 T = TypeVar("T")
 
@@ -36,7 +36,7 @@ _SQLITE_AWAY = {
 _POSTGRESQL_AWAY = ("08", "25006", "25P03", "28", "3D", "40", "42501", "53", "55P03", "57", "58")
 
 
-class DatabaseAway(Unavailable):
+class DatabaseUnavailable(Unavailable):
     """The database could not be used just now. `cause` is the driver's reason, for the operator's eyes only."""
 
     code = "database_unavailable"
@@ -92,7 +92,7 @@ class Database:
                 )
             connection.commit()
         if any(cache.name in names for cache in list(self._caches.values())):
-            with suppress(DatabaseAway):  # The change is committed, and the next refresh finds it.
+            with suppress(DatabaseUnavailable):  # The change is committed, and the next refresh finds it.
                 self.refresh()
 
     def cached(self, name: str, load: Callable[[sa.Connection], T]) -> Cached[T]:
@@ -115,10 +115,12 @@ class Database:
                 cache.current(connection, known_versions)
 
     @property
-    def away(self) -> bool:
+    def unavailable(self) -> bool:
         """Whether refreshes have failed or hung for some seconds. It lets a caller refuse at once, and not wait."""
         since = self._unanswered_since
         return since is not None and time.monotonic() - since > HUNG_AFTER_S
+
+    away = unavailable  # Its released name.
 
     def close(self) -> None:
         self.engine.dispose()
@@ -129,7 +131,7 @@ class Database:
             yield
             return
         if not self._sqlite_turn.acquire(timeout=LOCK_WAIT_S):
-            raise DatabaseAway("database is locked")
+            raise DatabaseUnavailable("database is locked")
         try:
             yield
         finally:
@@ -170,10 +172,10 @@ def _outages() -> Iterator[None]:
     try:
         yield
     except sa.exc.TimeoutError as error:
-        raise DatabaseAway("every connection is in use") from error
+        raise DatabaseUnavailable("every connection is in use") from error
     except sa.exc.DBAPIError as error:
         if _is_outage(error):
-            raise DatabaseAway(str(error.orig)) from error
+            raise DatabaseUnavailable(str(error.orig)) from error
         raise
 
 

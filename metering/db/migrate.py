@@ -4,8 +4,8 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
+from metering.core.errors import Invalid
 from metering.db.engine import Database
-from metering.errors import Invalid
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries the migrations inside the package, and a checkout keeps them beside it.

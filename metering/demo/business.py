@@ -9,15 +9,15 @@ from metering.accounts.keys import Key, NewKey, add_key
 from metering.billing.closing import close_period
 from metering.billing.credit_notes import write_credit_note
 from metering.billing.issuing import issue_invoices
+from metering.budgets.budgets import Period
+from metering.budgets.operations import BudgetChange, NewBudget, create_budget, update_budget
+from metering.core.money import NANOS
+from metering.core.times import format_time, month_of
+from metering.credits.credits import NewCredit, add_credit
 from metering.ledger.adjustments import Adjustment, post_adjustments
-from metering.ledger.books import Ledger
-from metering.ledger.limits.budgeting import BudgetChange, NewBudget, create_budget, update_budget
-from metering.ledger.limits.budgets import Period
-from metering.ledger.limits.credits import NewCredit, add_credit
-from metering.money import NANOS
+from metering.ledger.posting import Ledger
 from metering.pricing.forms import PriceForm
 from metering.pricing.prices import add_price
-from metering.times import format_time, month_of
 
 UNPRICED_MODEL = "example-finetune-v2"
 PREPAID = "demo-labs"
@@ -115,8 +115,8 @@ def end_first_month(ledger: Ledger, first_ms: int, second_ms: int) -> None:
     write_credit_note(ledger, invoices["placeholder-law"].number, 2 * NANOS, "Answers cut short during an outage")
     fee = Adjustment(customer_id="example-corp", amount_nanos=10 * NANOS, reason="Priority support", category="fee")
     gift = Adjustment(customer_id="sample-retail", amount_nanos=-2 * NANOS, reason="Slow answers", category="goodwill")
-    with ledger.transaction() as books:
-        post_adjustments(books, [msgspec.structs.replace(each, booked_at_ms=at_ms) for each in (fee, gift)])
+    with ledger.transaction() as txn:
+        post_adjustments(txn, [msgspec.structs.replace(each, booked_at_ms=at_ms) for each in (fee, gift)])
 
 
 def set_budgets(ledger: Ledger, keys: dict[str, Key]) -> None:

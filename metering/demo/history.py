@@ -10,15 +10,15 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from metering.accounts.keys import Key
+from metering.core.money import format_nanos
+from metering.core.times import DAY_MS, bounds, month_of, now_ms, to_datetime
 from metering.demo import business
 from metering.demo.business import UNPRICED_MODEL, Workload
-from metering.ledger.books import Ledger
-from metering.ledger.charging import priced
+from metering.ledger.charges import priced
 from metering.ledger.entries import Entry
+from metering.ledger.posting import Ledger
 from metering.ledger.rollups.figures import Figures, figures_of
-from metering.money import format_nanos
-from metering.spreadsheet import Verbatim, csv_pieces
-from metering.times import DAY_MS, bounds, month_of, now_ms, to_datetime
+from metering.tabular.writer import Verbatim, csv_pieces
 
 _HOUR_MS = 3_600_000
 _BY_WEEKDAY = (1.0, 1.1, 1.15, 1.05, 0.85, 0.35, 0.3)
@@ -53,14 +53,14 @@ def seed(ledger: Ledger) -> History:
         for request in _requests(dice, workload, key, first_ms, unpriced_from_ms=this_ms - 6 * DAY_MS, until_ms=now)
     ]
     made.sort(key=lambda request: request.entry.started_at_ms)
-    with ledger.transaction() as books:
-        tag_sets = books.tag_set_ids(request.tags for request in made)
-        end_users = books.end_user_ids([request.end_user for request in made])
+    with ledger.transaction() as txn:
+        tag_sets = txn.tag_set_ids(request.tags for request in made)
+        end_users = txn.end_user_ids([request.end_user for request in made])
         entries = [
             replace(request.entry, tag_set_id=tag_set, end_user_id=end_user)
             for request, tag_set, end_user in zip(made, tag_sets, end_users, strict=True)
         ]
-        posted = books.post(priced(books, entries))
+        posted = txn.post(priced(txn, entries))
     business.end_first_month(ledger, first_ms, second_ms)
     business.set_budgets(ledger, {key.name: key for _, key, _ in accounts})
     billed = (entry for entry in posted if entry.upstream == "openai" and second_ms <= entry.started_at_ms < this_ms)

@@ -18,16 +18,16 @@ import msgspec
 
 from metering import pricing
 from metering.accounts.first_run import welcome
-from metering.config import Config
+from metering.core.config import Config
+from metering.core.errors import Invalid
 from metering.dashboard import MADE_UP_MARKER
 from metering.demo.endpoint import model_endpoint
 from metering.demo.history import History, seed
 from metering.demo.traffic import send_traffic
-from metering.errors import Invalid
-from metering.ledger.books import open_ledger
-from metering.logs import log_to_stdout
+from metering.server.logs import log_to_stdout
 from metering.server.processes import listen, serve
 from metering.server.welcome import greeting, url_of
+from metering.wiring.ledger import open_ledger
 
 NOTICE = "This is a demo. Its customers, history and amounts are made up, and no request leaves this machine."
 

@@ -7,13 +7,13 @@ from typing import Literal
 import msgspec
 
 from metering.accounts import get_customer, get_key
-from metering.errors import Conflict, Invalid
-from metering.ledger.books import Books
+from metering.core.errors import Conflict, Invalid
+from metering.core.money import parse_amount
+from metering.core.text import MAX_REASON_CHARS, check_text
+from metering.core.times import bounds, format_time, month_of, now_ms, parse_time
 from metering.ledger.entries import Entry, entry_of
+from metering.ledger.posting import LedgerTransaction
 from metering.ledger.tables import entries
-from metering.money import parse_amount
-from metering.text import MAX_REASON_CHARS, check_text
-from metering.times import bounds, format_time, month_of, now_ms, parse_time
 
 Category = Literal["fee", "goodwill", "true_up"]
 
@@ -24,7 +24,7 @@ class Adjustment(msgspec.Struct, frozen=True, kw_only=True):
     """A positive amount charges the customer. A cost with no amount changes only our margin."""
 
     id: str | None = None
-    """Makes it safe to repeat."""
+    """Makes it idempotent."""
     customer_id: str
     amount_nanos: int = 0
     cost_nanos: int | None = None
@@ -38,7 +38,7 @@ class Adjustment(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class NewAdjustment(msgspec.Struct, frozen=True, kw_only=True):
-    """`id` makes it safe to repeat. A positive `amount` charges the customer, and a negative one gives back."""
+    """`id` makes it idempotent. A positive `amount` charges the customer, and a negative one gives back."""
 
     id: str | None = None
     customer_id: str
@@ -50,7 +50,7 @@ class NewAdjustment(msgspec.Struct, frozen=True, kw_only=True):
     booked_at: str | None = None
 
 
-def post_new_adjustment(books: Books, new: NewAdjustment) -> tuple[Entry, bool]:
+def post_new_adjustment(txn: LedgerTransaction, new: NewAdjustment) -> tuple[Entry, bool]:
     """`post_adjustment`, from the text that a user gave."""
     adjustment = Adjustment(
         id=new.id,
@@ -60,9 +60,9 @@ def post_new_adjustment(books: Books, new: NewAdjustment) -> tuple[Entry, bool]:
         reason=new.reason,
         category=new.category,
         key_id=new.key_id,
-        booked_at_ms=None if new.booked_at is None else _booking_time(new.booked_at, books.ledger.zone),
+        booked_at_ms=None if new.booked_at is None else _booking_time(new.booked_at, txn.ledger.zone),
     )
-    return post_adjustment(books, adjustment)
+    return post_adjustment(txn, adjustment)
 
 
 def _booking_time(text: str, zone: tzinfo) -> int:
@@ -76,22 +76,22 @@ def _booking_time(text: str, zone: tzinfo) -> int:
     return at_ms
 
 
-def post_adjustment(books: Books, adjustment: Adjustment) -> tuple[Entry, bool]:
+def post_adjustment(txn: LedgerTransaction, adjustment: Adjustment) -> tuple[Entry, bool]:
     """The entry, and whether it is new. It calls `books.post`, so it must be the transaction's only posting."""
-    return post_adjustments(books, [adjustment])[0]
+    return post_adjustments(txn, [adjustment])[0]
 
 
-def post_adjustments(books: Books, adjustments: Sequence[Adjustment]) -> list[tuple[Entry, bool]]:
+def post_adjustments(txn: LedgerTransaction, adjustments: Sequence[Adjustment]) -> list[tuple[Entry, bool]]:
     """Several with different ids, all or none."""
-    drafts = [_entry(books, adjustment) for adjustment in adjustments]
-    earlier = [_earlier(books, adjustment, draft) for adjustment, draft in zip(adjustments, drafts, strict=True)]
-    posted = iter(books.post([draft for draft, known in zip(drafts, earlier, strict=True) if known is None]))
+    drafts = [_entry(txn, adjustment) for adjustment in adjustments]
+    earlier = [_earlier(txn, adjustment, draft) for adjustment, draft in zip(adjustments, drafts, strict=True)]
+    posted = iter(txn.post([draft for draft, known in zip(drafts, earlier, strict=True) if known is None]))
     return [(next(posted), True) if known is None else (known, False) for known in earlier]
 
 
-def _entry(books: Books, adjustment: Adjustment) -> Entry:
-    customer = get_customer(books.connection, adjustment.customer_id)
-    if adjustment.key_id is not None and get_key(books.connection, adjustment.key_id).customer_id != customer.id:
+def _entry(txn: LedgerTransaction, adjustment: Adjustment) -> Entry:
+    customer = get_customer(txn.connection, adjustment.customer_id)
+    if adjustment.key_id is not None and get_key(txn.connection, adjustment.key_id).customer_id != customer.id:
         raise Invalid(f'key_id: that key does not belong to the customer "{customer.id}".')
     if not adjustment.amount_nanos and not adjustment.cost_nanos:
         raise Invalid("An adjustment needs an amount or a cost other than zero.")
@@ -114,10 +114,10 @@ def _entry(books: Books, adjustment: Adjustment) -> Entry:
     )
 
 
-def _earlier(books: Books, adjustment: Adjustment, draft: Entry) -> Entry | None:
+def _earlier(txn: LedgerTransaction, adjustment: Adjustment, draft: Entry) -> Entry | None:
     """The entry that this one repeats. A repeat is answered even after its month has closed; a new one is not."""
     same_id = entries.select().where(entries.c.record_id == draft.record_id)
-    if row := draft.record_id and books.connection.execute(same_id).first():
+    if row := draft.record_id and txn.connection.execute(same_id).first():
         known = entry_of(row)
         differing = [name for name in _COMPARED if getattr(known, name) != getattr(draft, name)]
         # One that was given no time was booked at the moment it was written.
@@ -129,7 +129,7 @@ def _earlier(books: Books, adjustment: Adjustment, draft: Entry) -> Entry | None
                 f'The adjustment "{adjustment.id}" is entry {known.id}, and differs in {names}. Use a new id.'
             )
         return known
-    if adjustment.booked_at_ms is not None and adjustment.booked_at_ms < books.closed_until_ms:
-        opens = format_time(books.closed_until_ms)
+    if adjustment.booked_at_ms is not None and adjustment.booked_at_ms < txn.closed_until_ms:
+        opens = format_time(txn.closed_until_ms)
         raise Conflict(f"booked_at is in a closed month. Book it at {opens} or later.", "period_closed")
     return None

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from msgspec.structs import replace
 
 from metering.ledger.tables import entries
-from metering.meter.usage import Usage, UsageSource
+from metering.usage.readings import Usage, UsageSource
 
 Kind = Literal["usage", "reversal", "replacement", "adjustment", "credit_note"]
 Outcome = Literal["completed", "client_disconnected", "upstream_error", "budget_exhausted", "interrupted"]
@@ -21,14 +21,14 @@ IS_REQUEST = entries.c.kind.in_([kind for kind, requests in REQUESTS_BY_KIND.ite
 
 
 class Entry(msgspec.Struct, frozen=True, kw_only=True):
-    """One row of `entries`, field for column. `Books.post` sets `id` and `booked_at_ms`."""
+    """One row of `entries`, field for column. `LedgerTransaction.post` sets `id` and `booked_at_ms`."""
 
     id: int = 0
     kind: Kind = "usage"
     request_id: str | None = None
     revision: int = 0
     record_id: str | None = None
-    """Unique. It makes a write safe to repeat where the request's id alone cannot, as for an adjustment."""
+    """Unique. It makes a write idempotent where the request's id alone cannot, as for an adjustment."""
     key_id: str | None = None
     customer_id: str
     upstream: str | None = None

@@ -14,7 +14,7 @@ from collections import deque
 from contextlib import suppress
 from pathlib import Path
 
-from metering.errors import Unavailable
+from metering.core.errors import Unavailable
 from metering.ledger import segments
 from metering.ledger.records import Record
 from metering.ledger.reserve import Reserve

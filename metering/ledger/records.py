@@ -3,7 +3,7 @@
 import msgspec
 
 from metering.ledger.entries import Outcome
-from metering.meter.usage import Reading
+from metering.usage.readings import Reading
 
 
 class Request(msgspec.Struct, frozen=True, array_like=True):

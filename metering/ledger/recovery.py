@@ -2,10 +2,10 @@
 
 import sqlalchemy as sa
 
-from metering.ledger import segments, settling, tables
-from metering.ledger.books import Ledger
+from metering.ledger import segments, settlement, tables
 from metering.ledger.entries import Entry
-from metering.ledger.limits.holds import release_worker
+from metering.ledger.holds import release_worker
+from metering.ledger.posting import Ledger
 
 _BATCH = 1_000
 
@@ -19,8 +19,8 @@ def retire(ledger: Ledger, worker_id: str) -> list[Entry]:
             records = [segments.decode(text) for text in connection.scalars(its_own.limit(_BATCH))]
         if not records:
             break
-        entered += settling.enter(ledger, records, [record.request.id for record in records])
-    with ledger.transaction() as books:
-        release_worker(books, worker_id)
-        books.connection.execute(tables.workers.delete().where(tables.workers.c.id == worker_id))
+        entered += settlement.enter(ledger, records, [record.request.id for record in records])
+    with ledger.transaction() as txn:
+        release_worker(txn, worker_id)
+        txn.connection.execute(tables.workers.delete().where(tables.workers.c.id == worker_id))
     return entered

@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from metering.db import DatabaseAway, upsert
-from metering.ledger.books import Ledger
+from metering.core.times import now_ms
+from metering.db import DatabaseUnavailable, upsert
+from metering.ledger.posting import Ledger
 from metering.ledger.rollups.calendar import span_of
 from metering.ledger.tables import refusal_batches, refusals
-from metering.times import now_ms
 
 log = logging.getLogger(__name__)
 
@@ -73,7 +73,7 @@ class RefusalCounter:
             dropped, self._dropped = self._dropped, 0
         self._number += 1
         if dropped:
-            log.warning("Reports lack %d refusals, for which there was no room while the database was away.", dropped)
+            log.warning("Reports lack %d refusals, which were dropped while the database was unavailable.", dropped)
         self._send_batch()
 
     def stop(self, timeout_s: float) -> None:
@@ -89,7 +89,7 @@ class RefusalCounter:
             try:
                 self.store()
                 failing = False
-            except DatabaseAway:
+            except DatabaseUnavailable:
                 continue  # The writer reports outages.
             except Exception:
                 if not failing:

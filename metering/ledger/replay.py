@@ -7,9 +7,9 @@ import msgspec
 import sqlalchemy as sa
 
 from metering.db import upsert
-from metering.ledger import segments, settling, tables
-from metering.ledger.books import Ledger
+from metering.ledger import segments, settlement, tables
 from metering.ledger.entries import Entry
+from metering.ledger.posting import Ledger
 from metering.ledger.records import Record
 
 # Most requests settle sooner than this, and so are never written as open at all.
@@ -61,7 +61,7 @@ class Replay:
             except (msgspec.DecodeError, UnicodeDecodeError) as error:
                 # After a power cut a file can end in zeros.
                 if line.strip(b" \0\n"):
-                    settling.set_aside(self._ledger, line, error)
+                    settlement.set_aside(self._ledger, line, error)
                 continue
             if record.outcome:
                 settled[record.request.id] = record
@@ -71,7 +71,7 @@ class Replay:
         if settled:
             # What a dead worker stored before it died is not known here.
             were_open = [request_id for request_id in settled if not self._live or request_id in self._stored]
-            self._on_entered(settling.enter(self._ledger, list(settled.values()), were_open))
+            self._on_entered(settlement.enter(self._ledger, list(settled.values()), were_open))
             self._stored.difference_update(were_open)
 
     def store_open(self) -> None:

@@ -10,15 +10,15 @@ import msgspec
 import sqlalchemy as sa
 from msgspec.structs import replace
 
-from metering.errors import Invalid
-from metering.ledger.books import Ledger
-from metering.ledger.charging import charge_for, flags_with, priced
+from metering.core.errors import Invalid
+from metering.core.money import format_nanos
+from metering.core.text import MAX_REASON_CHARS, check_text
+from metering.core.times import now_ms
+from metering.ledger.charges import charge_for, flags_with, priced
 from metering.ledger.entries import Entry, correction, entry_of, is_live
+from metering.ledger.posting import Ledger
 from metering.ledger.tables import entries
-from metering.money import format_nanos
 from metering.pricing import book_of, provider_of, warm
-from metering.text import MAX_REASON_CHARS, check_text
-from metering.times import now_ms
 
 BATCH_IDS = 500
 DEFAULT_REASON = "Priced again"
@@ -85,8 +85,8 @@ def rerate_result(rerated: Rerated, dry_run: bool) -> RerateResult:
 
 def _ids_to_scan(ledger: Ledger, start: int, end: int) -> range:
     # Taking the books waits out any batch that was priced before this run began. Later ones need no second look.
-    with ledger.transaction() as books:
-        last_id, closed_until_ms = books.last_entry_id, books.closed_until_ms
+    with ledger.transaction() as txn:
+        last_id, closed_until_ms = txn.last_entry_id, txn.closed_until_ms
     # Only booked_at has an index. It is started_at, or for a late entry an instant no later than the last close.
     booked = entries.c.booked_at_ms.between(start, max(end, closed_until_ms))
     # "+ 0" keeps a planner from walking the ids from either end in search of the first match.
@@ -118,14 +118,14 @@ def _differing(ledger: Ledger, providers: dict[str, str | None], *wanted: sa.Col
 
 def _correct(ledger: Ledger, changes: _Changes, reason: str) -> _Changes:
     """Looks again under the lock: another writer may have corrected an entry, or the book may have changed."""
-    with ledger.transaction() as books:
+    with ledger.transaction() as txn:
         query = sa.select(entries.c.id).where(entries.c.id.in_([live.id for live, _ in changes]), is_live())
-        still_live = set(books.connection.scalars(query))
+        still_live = set(txn.connection.scalars(query))
         changes = [(live, right) for live, right in changes if live.id in still_live]
-        rights = priced(books, [right for _, right in changes])
+        rights = priced(txn, [right for _, right in changes])
         changes = [(live, right) for (live, _), right in zip(changes, rights, strict=True) if _differ(live, right)]
         now = now_ms()
-        books.post([entry for live, right in changes for entry in correction(live, right, reason, now)])
+        txn.post([entry for live, right in changes for entry in correction(live, right, reason, now)])
     return changes
 
 

@@ -3,12 +3,12 @@
 import msgspec
 import sqlalchemy as sa
 
-from metering.errors import Invalid, NotFound
-from metering.ledger import segments, settling, tables
-from metering.ledger.books import Ledger
+from metering.core.errors import Invalid, NotFound
+from metering.core.text import check_text
+from metering.core.times import format_known_time, format_time
+from metering.ledger import segments, settlement, tables
 from metering.ledger.entries import Entry
-from metering.text import check_text
-from metering.times import format_known_time, format_time
+from metering.ledger.posting import Ledger
 
 
 class SetAside(msgspec.Struct, frozen=True):
@@ -42,7 +42,7 @@ def retry_set_aside(ledger: Ledger, record_id: str) -> list[Entry]:
     if line is None:
         raise _no_such(record_id)
     try:
-        entered = settling.commit(ledger, [segments.decode(line)], [])
+        entered = settlement.commit(ledger, [segments.decode(line)], [])
     except (ValueError, OverflowError, sa.exc.StatementError) as error:
         raise Invalid(f"Record {record_id} is still rejected: {getattr(error, 'orig', error)}") from None
     drop_set_aside(ledger, record_id)

@@ -140,3 +140,15 @@ refusal_batches = sa.Table(
     sa.Column("last_number", sa.BigInteger, nullable=False),
 )
 """The last batch that each worker added to `refusals`, so that one whose commit went unanswered is not added again."""
+
+# A hold is also a key's slot among its concurrent requests, so it may be for no money.
+holds = sa.Table(
+    "holds",
+    metadata,
+    sa.Column("request_id", sa.Text, primary_key=True),
+    sa.Column("worker_id", sa.Text, nullable=False),
+    sa.Column("key_id", sa.Text, nullable=False),
+    sa.Column("customer_id", sa.Text, nullable=False),
+    sa.Column("started_at_ms", sa.BigInteger, nullable=False),
+    sa.Column("amount_nanos", Nanos, nullable=False),
+)

@@ -1,6 +1,6 @@
 """A worker's one writing thread. It moves journals into the database, keeps the lease, and retires dead workers.
 
-While the database is away it only waits, and the backlog stays on disk.
+While the database is unavailable it only waits, and the backlog stays on disk.
 """
 
 import logging
@@ -10,13 +10,13 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from queue import SimpleQueue
 
-from metering.db import DatabaseAway
-from metering.ledger import recovery, segments, workers
-from metering.ledger.books import Ledger
+from metering.core.times import now_ms
+from metering.db import DatabaseUnavailable
+from metering.ledger import leases, recovery, segments
 from metering.ledger.entries import Entry
 from metering.ledger.journal import Journal
+from metering.ledger.posting import Ledger
 from metering.ledger.replay import Replay
-from metering.times import now_ms
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ class Writer:
         self._own = Replay(ledger, journal.reader, on_entered, live=True)
         self._taken_over: list[Replay] = []
         self._unreadable: list[segments.Reader] = []
-        self._leases = workers.LeaseWatch(ledger.config.lease_s)
+        self._leases = leases.LeaseWatch(ledger.config.lease_s)
         self._caught_up_to_ms = now_ms()
         self._next_round = 0.0
         self._hurried = threading.Event()
@@ -109,9 +109,9 @@ class Writer:
             more = work()
         except Exception as error:
             self._leases.interrupt()
-            trouble = error.cause if isinstance(error, DatabaseAway) else repr(error)
+            trouble = error.cause if isinstance(error, DatabaseUnavailable) else repr(error)
             if not self.trouble:
-                unexpected = not isinstance(error, DatabaseAway)
+                unexpected = not isinstance(error, DatabaseUnavailable)
                 log.warning("Entries cannot be written, and wait in the journal: %s", trouble, exc_info=unexpected)
             self.trouble = trouble
             return False
@@ -147,9 +147,9 @@ class Writer:
     def _keep_leases(self) -> None:
         lease_s = self._ledger.config.lease_s
         with self._ledger.db.write() as connection:
-            workers.renew_lease(connection, self._journal.worker_id, lease_s, self._caught_up_to_ms, self.backlog()[0])
+            leases.renew_lease(connection, self._journal.worker_id, lease_s, self._caught_up_to_ms, self.backlog()[0])
             dead = self._leases.dead(connection)
-            self.set_aside = workers.count_set_aside(connection)
+            self.set_aside = leases.count_set_aside(connection)
         for worker_id in set(dead) - {replay.reader.worker_id for replay in self._taken_over}:
             log.warning("The lease of %s has run out. Its open requests are settled as interrupted.", worker_id)
             self._on_entered(recovery.retire(self._ledger, worker_id))

@@ -7,15 +7,15 @@ What always holds:
 - No figure in a reading is negative, and each token is in exactly one of the four totals.
 """
 
-from metering.meter.call import Call, Route, read_call, route_for
-from metering.meter.counter import Counter
-from metering.meter.counting import count_prompt, load_counter
-from metering.meter.fields import MAX_FIELDS, MAX_JSON_DEPTH, BadCall
-from metering.meter.framing import EventTooLarge
+from metering.meter.counting.counter import Counter
+from metering.meter.counting.prompt_count import count_prompt, load_counter
+from metering.meter.framing.sse import EventTooLarge
 from metering.meter.meter import Meter
 from metering.meter.protocol import Protocol
 from metering.meter.protocols import PROTOCOLS
-from metering.meter.usage import Reading, Usage, UsageSource
+from metering.meter.request.call import Call, Route, read_call, route_for
+from metering.meter.request.fields import MAX_FIELDS, MAX_JSON_DEPTH, BadCall
+from metering.usage.readings import Reading, Usage, UsageSource
 
 __all__ = [
     "MAX_FIELDS",

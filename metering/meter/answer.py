@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 
 import msgspec
 
-from metering.meter.figures import Input, Output, Report
-from metering.meter.generated import Generated
+from metering.meter.generated_text import Generated
+from metering.meter.reported_usage import Input, Output, Report
 
 
 class Answer(ABC):

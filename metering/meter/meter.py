@@ -5,10 +5,8 @@ from functools import partial
 
 import msgspec
 
-from metering.meter.array_framing import ArrayFramer
-from metering.meter.call import Call
-from metering.meter.counter import Counter
-from metering.meter.counting import (
+from metering.meter.counting.counter import Counter
+from metering.meter.counting.prompt_count import (
     QUICK_CHARS,
     PromptCount,
     count_output,
@@ -17,9 +15,11 @@ from metering.meter.counting import (
     measure_prompt,
 )
 from metering.meter.decoding import clean_name, salvage
-from metering.meter.figures import Input, Output
-from metering.meter.framing import SseFramer, payloads_of
-from metering.meter.usage import Reading, Usage, UsageSource
+from metering.meter.framing.json_array import ArrayFramer
+from metering.meter.framing.sse import SseFramer, payloads_of
+from metering.meter.reported_usage import Input, Output
+from metering.meter.request.call import Call
+from metering.usage.readings import Reading, Usage, UsageSource
 
 _UNTYPED = ("", "text/plain", "application/octet-stream")
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from metering.meter.media import allowance, is_image
+from metering.meter.counting.media import allowance, is_image
 
 # What is set aside for input that the request does not show. A provider may bill more: these bound nothing.
 _UNSEEN_IMAGE_TOKENS = 5_000

@@ -7,9 +7,9 @@ from typing import Any
 import msgspec
 
 from metering.meter.answer import Answer
-from metering.meter.fields import Fields
-from metering.meter.maximums import OutputFields
 from metering.meter.prompt import Prompt
+from metering.meter.request.fields import Fields
+from metering.meter.request.maximums import OutputFields
 
 COMMON_FIELDS = ("user", "safety_identifier", "metadata", "service_tier", "serviceTier", "speed", "response_fields")
 """Read on every route, since hosts take one vendor's fields on another's."""

@@ -9,8 +9,8 @@ from metering.pricing.arithmetic import Line, consistent, lines, total_nanos
 from metering.pricing.book import ExchangeRate, Price, PriceBook, book_of
 from metering.pricing.catalogue import check_provider, context_tokens, provider_of, warm
 from metering.pricing.ceilings import Ceiling, ceiling
-from metering.pricing.choosing import Subject
 from metering.pricing.hosts import provider_for
+from metering.pricing.price_selection import Subject
 from metering.pricing.rates import UNITS, Rates, cost_rates_view, load_rates, sell_rates_view, store_rates
 from metering.pricing.rating import PRICING_FLAGS, Charge, rate
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from metering.meter.usage import Usage
-from metering.money import NANOS
+from metering.core.money import NANOS
 from metering.pricing.rates import EXACT, TOKEN_UNITS, UNITS, Rates
+from metering.usage.readings import Usage
 
 _FALLS_BACK_ON = {
     "cache_read": "input",

@@ -11,11 +11,11 @@ from pathlib import Path
 
 import msgspec
 
-from metering.config import Upstream
-from metering.errors import Invalid, Unavailable
+from metering.core.config import Upstream
+from metering.core.errors import Invalid, Unavailable
+from metering.core.times import DAY_MS
 from metering.pricing.book import undated
 from metering.pricing.hosts import provider_for
-from metering.times import DAY_MS
 
 CURRENCY = "USD"
 NO_PROVIDER = "none"

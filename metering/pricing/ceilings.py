@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from metering.pricing import catalogue
 from metering.pricing.arithmetic import Tariff, tariff_of
 from metering.pricing.book import PriceBook
-from metering.pricing.choosing import Field, Subject
+from metering.pricing.price_selection import Field, Subject
 from metering.pricing.rating import remember
 
 _TEXT_INPUT = ("input", "cache_read", "cache_write", "cache_write_1h")

@@ -6,12 +6,12 @@ import msgspec
 import sqlalchemy as sa
 from msgspec.structs import asdict, replace
 
+from metering.core.money import format_decimal, parse_decimal
+from metering.core.times import format_time, now_ms, parse_time
 from metering.db import Database, changed
-from metering.money import format_decimal, parse_decimal
 from metering.pricing import tables
 from metering.pricing.book import CACHE, ExchangeRate, read_exchange_rates
 from metering.pricing.forms import MAX_RATE, BadField, check_currency, check_range
-from metering.times import format_time, now_ms, parse_time
 
 
 class ExchangeRateForm(msgspec.Struct, frozen=True, kw_only=True):

@@ -8,12 +8,12 @@ import iso4217
 import msgspec
 from msgspec import Meta
 
-from metering.errors import Invalid
-from metering.money import format_decimal, parse_decimal
+from metering.core.errors import Invalid
+from metering.core.money import format_decimal, parse_decimal
+from metering.core.text import check_text
+from metering.core.times import format_known_time, format_time, now_ms, parse_time
 from metering.pricing.book import ANY_MODEL, Price, Side
 from metering.pricing.rates import UNITS
-from metering.text import check_text
-from metering.times import format_known_time, format_time, now_ms, parse_time
 
 # High enough for the dearest model in the weakest currency.
 MAX_RATE = 1_000_000_000

@@ -7,14 +7,14 @@ from datetime import tzinfo
 import sqlalchemy as sa
 from msgspec.structs import asdict, replace
 
+from metering.core.errors import Conflict, NotFound
+from metering.core.money import format_decimal
+from metering.core.text import check_text
+from metering.core.times import format_time, now_ms
 from metering.db import Database, changed
-from metering.errors import Conflict, NotFound
-from metering.money import format_decimal
 from metering.pricing import tables
 from metering.pricing.book import CACHE, Price, read_prices, select_prices
 from metering.pricing.forms import BadField, PriceForm, price_from
-from metering.text import check_text
-from metering.times import format_time, now_ms
 
 # Named here by its columns, since accounts and pricing import nothing of each other.
 _customers = sa.table("customers", sa.column("id", sa.Text))
@@ -30,7 +30,7 @@ def add_price(db: Database, currency: str, zone: tzinfo, form: PriceForm) -> Pri
 
 
 def withdraw_price(db: Database, price_id: int, at_ms: int | None = None) -> Price:
-    """By default from the price's own start, as if it had never been added. It is safe to repeat."""
+    """By default from the price's own start, as if it had never been added. It is idempotent."""
     with changing(db) as connection:
         price = get_price(connection, price_id)
         at_ms = max(price.effective_from_ms, at_ms or 0)

@@ -7,9 +7,9 @@ from typing import Any, Literal
 import msgspec
 import sqlalchemy as sa
 
+from metering.core.money import format_decimal
 from metering.db import intern
 from metering.db.bulk import lookup_batches
-from metering.money import format_decimal
 from metering.pricing import tables
 
 TOKEN_UNITS = (

@@ -6,11 +6,11 @@ from typing import Any
 
 import msgspec
 
-from metering.meter.usage import Usage
 from metering.pricing.arithmetic import Tariff, consistent, tariff_of
 from metering.pricing.book import PriceBook
-from metering.pricing.choosing import Field, Subject
+from metering.pricing.price_selection import Field, Subject
 from metering.pricing.rates import Rates
+from metering.usage.readings import Usage
 
 PRICING_FLAGS = ("partly_priced", "unpriced")
 

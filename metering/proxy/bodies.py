@@ -6,11 +6,11 @@ import io
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive
 
-from metering.config import Limits
-from metering.errors import TooLarge, TooSlow, Unavailable
-from metering.meter.layout import Pieces
+from metering.core.config import Limits
+from metering.core.errors import TooLarge, TooSlow, Unavailable
+from metering.meter.request.layout import Pieces
 from metering.proxy.caller import Caller
-from metering.proxy.shares import Shares
+from metering.proxy.fair_shares import Shares
 
 SMALL_BYTES = 64 * 1024
 """The server buffers this much of any request, so a body of this size needs no share of memory."""

@@ -6,11 +6,11 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from metering.db import DatabaseAway
-from metering.errors import Unavailable
-from metering.ledger.books import Ledger
-from metering.ledger.limits.claims import Claim, Verdict
-from metering.ledger.limits.deciding import decide
+from metering.budgets.admission import decide
+from metering.budgets.claims import Claim, Verdict
+from metering.core.errors import Unavailable
+from metering.db import DatabaseUnavailable
+from metering.ledger.posting import Ledger
 from metering.ledger.records import Request
 
 log = logging.getLogger(__name__)
@@ -36,7 +36,7 @@ class ClaimQueue:
     async def ask(self, claim: Claim) -> Verdict:
         """Raises `Unavailable` if the database does not answer in time. If it raises anything, no new hold remains."""
         stuck = self._busy_since is not None and time.monotonic() - self._busy_since > ANSWER_WITHIN_S
-        if stuck or self._ledger.db.away:
+        if stuck or self._ledger.db.unavailable:
             raise _unavailable()
         loop = asyncio.get_running_loop()
         answer: asyncio.Future[Verdict | None] = loop.create_future()
@@ -78,7 +78,7 @@ class ClaimQueue:
     async def drain(self) -> None:
         """Waits, for a short time, until nothing is under way."""
         with suppress(TimeoutError):
-            async with asyncio.timeout(0 if self._ledger.db.away else ANSWER_WITHIN_S):
+            async with asyncio.timeout(0 if self._ledger.db.unavailable else ANSWER_WITHIN_S):
                 await self._idle.wait()
 
     def _wake(self) -> None:
@@ -100,7 +100,7 @@ class ClaimQueue:
         except Exception as error:
             self._given_up |= given_up
             # The writer already reports an outage.
-            if not isinstance(error, DatabaseAway):
+            if not isinstance(error, DatabaseUnavailable):
                 log.exception("Limits could not be checked.")
         self._busy_since = None
         for answer, verdict in zip(answers, verdicts, strict=True):
@@ -115,6 +115,6 @@ def _answer(answer: asyncio.Future[Verdict | None], verdict: Verdict | None) -> 
 def _unavailable() -> Unavailable:
     return Unavailable(
         "This key's budget or credit cannot be checked, as the database is not available. Try again shortly.",
-        DatabaseAway.code,
+        DatabaseUnavailable.code,
         retry_after_s=1,
     )

@@ -13,14 +13,14 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from metering.errors import Invalid, Unavailable
+from metering.core.errors import Invalid, Unavailable
+from metering.core.pacing import giving_way
 from metering.meter import BadCall, Call, Counter, Route, read_call
-from metering.meter.bounds import PromptBound, bound_by_size, bound_prompt
-from metering.meter.counting import PromptCount, count_by_size, is_quick_to_count, measure_prompt
-from metering.meter.structure import weight_of
-from metering.pacing import giving_way
-from metering.proxy.child import Child
-from metering.proxy.shares import Shares
+from metering.meter.counting.prompt_bound import PromptBound, bound_by_size, bound_prompt
+from metering.meter.counting.prompt_count import PromptCount, count_by_size, is_quick_to_count, measure_prompt
+from metering.meter.request.structure import weight_of
+from metering.proxy.decoder_process import Child
+from metering.proxy.fair_shares import Shares
 
 log = logging.getLogger(__name__)
 

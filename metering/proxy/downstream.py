@@ -5,10 +5,10 @@ from collections.abc import Awaitable
 
 from starlette.types import Message, Send
 
-from metering.errors import Refusal
+from metering.core.errors import Refusal
 from metering.meter import Meter
-from metering.proxy.headers import Headers
 from metering.proxy.replies import refuse, reply
+from metering.upstreams.headers import Headers
 
 
 class Downstream:

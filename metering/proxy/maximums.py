@@ -3,8 +3,8 @@
 import re
 
 from metering.meter import Call
-from metering.meter.maximums import longest_answer
-from metering.proxy.upstreams import Target
+from metering.meter.request.maximums import longest_answer
+from metering.upstreams.target import Target
 
 # These take the newer of chat's two fields, and their reasoning models refuse the older.
 _NEWER_FIELD_PROVIDERS = ("openai", "azure")

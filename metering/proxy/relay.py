@@ -11,21 +11,21 @@ from collections.abc import Awaitable, Callable
 import msgspec
 from starlette.types import Send
 
-from metering.config import Limits
-from metering.errors import OverBudget, Refusal, Unauthorized, Unavailable
+from metering.core.config import Limits
+from metering.core.errors import OverBudget, Refusal, Unauthorized, Unavailable
 from metering.ledger.entries import Outcome
 from metering.ledger.records import Record
 from metering.meter import PROTOCOLS, EventTooLarge, Reading
-from metering.meter.usage import with_output_at_most
+from metering.proxy.admission import Admission
 from metering.proxy.bodies import Body
 from metering.proxy.caller import Caller
 from metering.proxy.downstream import Downstream
-from metering.proxy.headers import Headers
-from metering.proxy.permit import Permit
 from metering.proxy.replies import BadGateway, GatewayTimeout
-from metering.proxy.settlement import Account
-from metering.proxy.transport import BROKEN, Answer
-from metering.proxy.upstreams import Target, blanked
+from metering.proxy.settlement import Settlement
+from metering.upstreams.headers import Headers
+from metering.upstreams.target import Target, blanked
+from metering.upstreams.transport import BROKEN, Answer
+from metering.usage.readings import with_output_at_most
 
 log = logging.getLogger(__name__)
 
@@ -42,12 +42,12 @@ class Ending(msgspec.Struct, frozen=True):
 class Admitted(msgspec.Struct, frozen=True):
     """A request that is in the journal, and is about to be forwarded."""
 
-    account: Account
+    settlement: Settlement
     target: Target
     secret: str | None
     headers: Headers
     body: Body
-    permit: Permit | None
+    admission: Admission | None
     reports_usage: bool
     """Whether the upstream will end its stream with the usage, as far as the request decides that."""
     written_maximum: int | None
@@ -70,14 +70,14 @@ class Relay:
         send: Send,
     ) -> None:
         self._admitted = admitted
-        self._account = admitted.account
-        self._meter = admitted.account.meter
+        self._settlement = admitted.settlement
+        self._meter = admitted.settlement.meter
         self._target = admitted.target
         self._limits = limits
         self._amount_of = amount_of
         self._is_revoked = is_revoked
         self._caller = caller
-        self._client = Downstream(send, self._meter, self._account.request.id, admitted.written_maximum)
+        self._client = Downstream(send, self._meter, self._settlement.request.id, admitted.written_maximum)
         self._loop = asyncio.get_running_loop()
         self._deadline: asyncio.Timeout | None = None
         self._ending: Ending | None = None
@@ -115,7 +115,7 @@ class Relay:
                 answer = self._answer = await self._target.send(
                     "POST", path, query, headers, body, self._note_connected
                 )
-                self._account.status = answer.status
+                self._settlement.status = answer.status
                 self._pieces += 1
                 self._streaming = self._meter.begin(answer.status, answer.content_type)
                 return await (self._relay_stream(answer) if self._streaming else self._read_plain(answer))
@@ -133,15 +133,15 @@ class Relay:
             self._target.warn(f"{what} ({type(error.__cause__ or error).__name__}).")
             return Ending("upstream_error", BadGateway(f"The upstream {what}."))
         except Exception:
-            log.exception("The relay of %s failed.", self._account.request.id)
+            log.exception("The relay of %s failed.", self._settlement.request.id)
             return Ending("upstream_error", BadGateway("The proxy could not relay the upstream's answer."))
 
     def _note_connected(self) -> None:
         self._connected = True
 
     async def _relay_stream(self, answer: Answer) -> Ending:
-        client, meter, permit, account = self._client, self._meter, self._admitted.permit, self._account
-        read = self._within_the_hold(answer, permit) if permit else answer.read
+        client, meter, admission, settlement = self._client, self._meter, self._admitted.admission, self._settlement
+        read = self._within_the_hold(answer, admission) if admission else answer.read
         await client.begin(answer.status, answer.headers, is_stream=True)
         message = {"type": "http.response.body", "body": b"", "more_body": True}
         while True:
@@ -157,12 +157,12 @@ class Relay:
             self._pieces += 1
             # Kept on `self` until it is sent, so that the client gets it even if the exchange stops at an await.
             self._last_bytes = meter.feed(piece)
-            if account.first_token_ms is None and meter.produced:
-                account.note_first_token()
+            if settlement.first_token_ms is None and meter.produced:
+                settlement.note_first_token()
             if meter.finished or meter.done or meter.failed:
                 await self._near_the_end()
-            elif permit and meter.output_ceiling() > permit.mark and not await self._extend(permit):
-                return await self._cut(permit)
+            elif admission and meter.output_ceiling() > admission.mark and not await self._extend(admission):
+                return await self._cut(admission)
             if self._last_bytes:
                 message["body"] = self._last_bytes
                 await client.send(message)
@@ -178,40 +178,40 @@ class Relay:
         if meter.failed:
             self._last_bytes = blanked(self._last_bytes, self._admitted.secret)
         if meter.done:
-            await self._account.settle(self._outcome(_COMPLETED))
+            await self._settlement.settle(self._outcome(_COMPLETED))
         elif reading := meter.reported():
-            self._account.note(reading)
-        elif not PROTOCOLS[self._account.request.protocol].has_terminator:
-            self._account.note(await self._account.count())
+            self._settlement.note(reading)
+        elif not PROTOCOLS[self._settlement.request.protocol].has_terminator:
+            self._settlement.note(await self._settlement.count())
 
-    def _within_the_hold(self, answer: Answer, permit: Permit) -> Callable[[], Awaitable[bytes]]:
+    def _within_the_hold(self, answer: Answer, admission: Admission) -> Callable[[], Awaitable[bytes]]:
         """One read can bring hundreds of events. Slices stop at the mark: the ceiling needs 3 bytes for each token."""
         rest = b""
 
         async def read_slice() -> bytes:
             nonlocal rest
             piece = rest or await answer.read()
-            room = max(64, 3 * (permit.mark - self._meter.output_ceiling()))
+            room = max(64, 3 * (admission.mark - self._meter.output_ceiling()))
             rest = piece[room:]
             return piece[:room]
 
         return read_slice
 
-    async def _extend(self, permit: Permit) -> bool:
-        if await permit.extend(self._meter.output_ceiling()):
+    async def _extend(self, admission: Admission) -> bool:
+        if await admission.extend(self._meter.output_ceiling()):
             return True
         # The ceiling errs on the high side, so a stream is cut only on an exact count.
-        reading = await self._account.count()
-        return await permit.extend(reading.usage.output_tokens)
+        reading = await self._settlement.count()
+        return await admission.extend(reading.usage.output_tokens)
 
-    async def _cut(self, permit: Permit) -> Ending:
+    async def _cut(self, admission: Admission) -> Ending:
         """The event that passes the hold is neither sent nor charged."""
         self._last_bytes = b""
         assert self._answer is not None
         self._answer.close()
-        reading = with_output_at_most(await self._account.count(), permit.covered_tokens)
-        await self._account.settle("budget_exhausted", reading)
-        return Ending("budget_exhausted", OverBudget(permit.refusal))
+        reading = with_output_at_most(await self._settlement.count(), admission.covered_tokens)
+        await self._settlement.settle("budget_exhausted", reading)
+        return Ending("budget_exhausted", OverBudget(admission.refusal))
 
     async def _read_plain(self, answer: Answer) -> Ending:
         pieces: list[bytes] = []
@@ -229,7 +229,7 @@ class Relay:
         body = self._last_bytes = b"".join(pieces)
         self._meter.feed(body)
         if answer.status < 300 and not self._meter.failed:
-            self._account.note_first_token()
+            self._settlement.note_first_token()
             return _COMPLETED
         self._last_bytes = blanked(body, secret)
         answer.headers = [(name, blanked(value, secret)) for name, value in answer.headers]
@@ -251,7 +251,7 @@ class Relay:
 
     @property
     def _is_stream(self) -> bool:
-        return self._streaming or (self._answer is None and self._account.request.stream)
+        return self._streaming or (self._answer is None and self._settlement.request.stream)
 
     @property
     def _is_over(self) -> bool:
@@ -280,14 +280,19 @@ class Relay:
         elif may_drain and meter.prompt is None:
             # Whether the request asks for reasoning or tools shows only when its prompt has been read.
             self._stop(ending, settings.drain_s)
-            counting = self._account.count_prompt()
+            counting = self._settlement.count_prompt()
             counting.add_done_callback(lambda _: self._go_on_alone(ending, cancel_after_s) if meter.prompt else None)
         else:
             self._stop(ending, cancel_after_s)
 
     def _tick(self) -> None:
         now, pieces, body = self._loop.time(), self._pieces, self._admitted.body
-        if not self._left and self._is_revoked(self._account.request.key_id) and self._is_stream and not self._is_over:
+        if (
+            not self._left
+            and self._is_revoked(self._settlement.request.key_id)
+            and self._is_stream
+            and not self._is_over
+        ):
             self._turn_away()
         if self._meter.prompt and not body.unsent:
             body.release()
@@ -299,8 +304,8 @@ class Relay:
             self._stop(Ending("upstream_error", GatewayTimeout(f"The upstream sent nothing for {patience_s:g} s.")))
             return
         # Until the headers come, only the prompt can be counted, and only once the upstream may have it.
-        unchanged = pieces == self._pieces_at_progress or self._account.settled or not self._connected
-        if not unchanged and now - self._started_at >= PROGRESS_EVERY_S - 0.01 and self._account.note_progress():
+        unchanged = pieces == self._pieces_at_progress or self._settlement.settled or not self._connected
+        if not unchanged and now - self._started_at >= PROGRESS_EVERY_S - 0.01 and self._settlement.note_progress():
             self._pieces_at_progress = pieces
         self._timer = self._loop.call_later(min(PROGRESS_EVERY_S, patience_s / 4), self._tick)
 
@@ -323,10 +328,10 @@ class Relay:
         elif ending.outcome == "upstream_error" and ending.error and not self._streaming:
             reading = self._meter.reported() or Reading(flags=("usage_unknown",))
         if reading and ending.error and ending.outcome == "upstream_error":
-            self._account.status = ending.error.status
-        while self._account.settled is None:
+            self._settlement.status = ending.error.status
+        while self._settlement.settled is None:
             try:
-                await self._account.settle(self._outcome(ending), reading)
+                await self._settlement.settle(self._outcome(ending), reading)
             except asyncio.CancelledError:
                 _uncancel()
 
@@ -338,8 +343,8 @@ class Relay:
         elif self._client.has_begun:
             await self._client.end(self._last_bytes)
         else:
-            assert self._answer and self._account.settled
-            amount = self._amount_of(self._account.settled) if ending is _COMPLETED else None
+            assert self._answer and self._settlement.settled
+            amount = self._amount_of(self._settlement.settled) if ending is _COMPLETED else None
             self._caller.hold_headers()
             await self._client.send_whole(self._answer.status, self._answer.headers, amount, self._last_bytes)
 

@@ -2,9 +2,9 @@
 
 from starlette.types import Send
 
-from metering.errors import Refusal
+from metering.core.errors import Refusal
 from metering.meter import Protocol
-from metering.proxy.headers import Headers
+from metering.upstreams.headers import Headers
 
 JSON = (b"content-type", b"application/json")
 

@@ -4,15 +4,15 @@ import asyncio
 import time
 from collections.abc import Callable
 
+from metering.core.times import now_ms
 from metering.ledger.entries import Outcome
 from metering.ledger.journal import Journal
 from metering.ledger.records import Record, Request
 from metering.meter import Meter, Reading
 from metering.proxy.decoder import Decoder
-from metering.times import now_ms
 
 
-class Account:
+class Settlement:
     def __init__(
         self, request: Request, meter: Meter, decoder: Decoder, journal: Journal, on_settled: Callable[[Record], None]
     ) -> None:

@@ -11,13 +11,13 @@ from typing import Any, Literal
 import msgspec
 
 from metering.accounts.access import OPERATOR, Principal
-from metering.ledger.books import Ledger
-from metering.pacing import paced
+from metering.core.pacing import paced
+from metering.ledger.posting import Ledger
 from metering.reports.filters import Filters
 from metering.reports.listing import entry_pages
 from metering.reports.parquet import parquet_pieces
 from metering.reports.views import COST_FIELDS, EntryView, entry_views
-from metering.spreadsheet import CONTENT_TYPE, Cell, Verbatim, csv_pieces
+from metering.tabular.writer import CONTENT_TYPE, Cell, Verbatim, csv_pieces
 
 ExportName = Literal["entries.csv", "entries.jsonl", "entries.parquet"]
 

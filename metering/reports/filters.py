@@ -6,12 +6,12 @@ from typing import Any, get_args
 import msgspec
 import sqlalchemy as sa
 
+from metering.core.errors import Invalid
+from metering.core.text import MAX_TAGS, check_text
 from metering.db.interning import digest
-from metering.errors import Invalid
 from metering.ledger.entries import Kind, Outcome
 from metering.ledger.tables import end_users, entries, tag_values
-from metering.meter.usage import UsageSource
-from metering.text import MAX_TAGS, check_text
+from metering.usage.readings import UsageSource
 
 Wanted = str | tuple[str, ...] | None
 """One value, or any of several."""

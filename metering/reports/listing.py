@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import msgspec
 import sqlalchemy as sa
 
+from metering.core.pacing import paced
 from metering.db import Database
 from metering.ledger.entries import Entry, entry_of
 from metering.ledger.rollups.tables import BLOCK_SIZE, entry_blocks
 from metering.ledger.tables import books, entries
-from metering.pacing import paced
 from metering.reports.filters import Filters
 
 _MOST_BLOCKS = 32

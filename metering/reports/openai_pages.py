@@ -9,14 +9,14 @@ from typing import Any, Generic, Literal, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from metering.errors import Invalid
-from metering.ledger.books import Ledger
+from metering.core.errors import Invalid
+from metering.core.money import format_nanos
+from metering.core.times import now_ms
+from metering.ledger.posting import Ledger
 from metering.ledger.rollups.calendar import Width
 from metering.ledger.rollups.figures import Figures
-from metering.money import format_nanos
 from metering.reports.filters import Filters
 from metering.reports.usage import usage_report
-from metering.times import now_ms
 
 Result = TypeVar("Result")
 

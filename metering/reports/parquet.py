@@ -16,8 +16,8 @@ from pathlib import Path
 import msgspec
 
 from metering.accounts.access import OPERATOR, Principal
-from metering.accounts.shares import Quota, Shares
-from metering.errors import Invalid, Unavailable
+from metering.accounts.quotas import Quota, Shares
+from metering.core.errors import Invalid, Unavailable
 from metering.reports.parquet_writer import receive, send
 
 MAX_AT_ONCE = 4

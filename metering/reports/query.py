@@ -6,9 +6,9 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta
 
-from metering.errors import Invalid
+from metering.core.errors import Invalid
+from metering.core.times import month_bounds, parse_time, parse_zone
 from metering.reports.filters import Filters, parse_tag_filters
-from metering.times import month_bounds, parse_time, parse_zone
 
 
 class FilterQuery(msgspec.Struct, frozen=True, kw_only=True):

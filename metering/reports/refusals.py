@@ -5,12 +5,12 @@ import re
 import msgspec
 import sqlalchemy as sa
 
-from metering.errors import Invalid
-from metering.ledger.books import Ledger
+from metering.core.errors import Invalid
+from metering.core.times import format_time, parse_time
+from metering.ledger.posting import Ledger
 from metering.ledger.rollups.calendar import span_of
 from metering.ledger.tables import refusals
 from metering.reports.filters import Filters
-from metering.times import format_time, parse_time
 
 
 class RefusalCount(msgspec.Struct, frozen=True):

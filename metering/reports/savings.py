@@ -6,8 +6,8 @@ from fractions import Fraction
 
 import msgspec
 
-from metering.ledger.books import Ledger
-from metering.money import to_nanos
+from metering.core.money import to_nanos
+from metering.ledger.posting import Ledger
 from metering.pricing import Rates, load_rates
 from metering.reports.filters import Filters
 from metering.reports.usage import UsageRow, usage_report

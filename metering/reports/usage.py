@@ -9,16 +9,16 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
-from metering.errors import Invalid
-from metering.ledger.books import Ledger
+from metering.core.errors import Invalid
+from metering.core.pacing import paced, turn
+from metering.core.text import MAX_TAG_CHARS, check_text
+from metering.ledger.posting import Ledger
 from metering.ledger.rollups.calendar import HOUR_MS, Width, span_of
 from metering.ledger.rollups.figures import Figures, sums, total_of
 from metering.ledger.rollups.tables import AMOUNTS, COUNTS, key_days, key_hours
 from metering.ledger.tables import end_users, entries, tag_values
-from metering.pacing import paced, turn
 from metering.reports.filters import Filters
 from metering.reports.spans import Span, cover, tiers_with
-from metering.text import MAX_TAG_CHARS, check_text
 
 GROUPS = (
     *("key_id", "customer_id", "model", "upstream", "outcome", "usage_source", "end_user"),

@@ -6,12 +6,12 @@ from typing import Any
 
 import msgspec
 
+from metering.core.money import format_nanos
+from metering.core.pacing import paced
+from metering.core.times import format_time, to_datetime
 from metering.ledger.rollups.figures import Figures
-from metering.money import format_nanos
-from metering.pacing import paced
 from metering.reports.usage import UsageReport, UsageRow
-from metering.spreadsheet import Cell, Verbatim, csv_pieces
-from metering.times import format_time, to_datetime
+from metering.tabular.writer import Cell, Verbatim, csv_pieces
 
 _ROWS_IN_A_PIECE = 500
 

@@ -7,13 +7,13 @@ import msgspec
 import sqlalchemy as sa
 from msgspec import UNSET, UnsetType
 
+from metering.core.money import format_known
+from metering.core.pacing import paced
+from metering.core.times import format_time
 from metering.ledger.entries import Entry, Kind, Outcome
 from metering.ledger.tables import end_users, tag_sets
-from metering.meter.usage import UsageSource
-from metering.money import format_known
-from metering.pacing import paced
 from metering.pricing import cost_rates_view, load_rates, sell_rates_view
-from metering.times import format_time
+from metering.usage.readings import UsageSource
 
 COST_FIELDS = ("cost", "reported_cost", "cost_rates")
 

@@ -8,7 +8,7 @@ from typing import Any
 import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
-from metering.config import Limits
+from metering.core.config import Limits
 from metering.proxy.caller import Caller
 from metering.server.bursts import Burst
 

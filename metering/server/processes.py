@@ -20,14 +20,15 @@ import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.config import STARTUP_FAILURE
 
-from metering.app import create_app
-from metering.config import Config
-from metering.db import DatabaseAway
-from metering.errors import Invalid, Refusal, Unavailable
-from metering.ledger.books import Ledger, open_ledger
-from metering.logs import flush_log, log_to_stdout
+from metering.core.config import Config
+from metering.core.errors import Invalid, Refusal, Unavailable
+from metering.db import DatabaseUnavailable
+from metering.ledger.posting import Ledger
+from metering.server.app import create_app
 from metering.server.connections import Connection
-from metering.server.supervisor import DATABASE_AWAY, Reports, Supervisor
+from metering.server.logs import flush_log, log_to_stdout
+from metering.server.supervisor import DATABASE_UNAVAILABLE, Reports, Supervisor
+from metering.wiring.ledger import open_ledger
 
 log = logging.getLogger(__name__)
 
@@ -109,9 +110,9 @@ def _start_child(config: Config, metrics_folder: Path, reports: Reports) -> ASGI
     threading.Thread(target=_stop_with_parent, daemon=True).start()
     try:
         app = _start_worker(open_ledger(config), metrics_folder, _end_child, reports.send_unstored)
-    except DatabaseAway as away:
-        log.warning("A new worker waits for the database: %s", away.cause)
-        sys.exit(DATABASE_AWAY)
+    except DatabaseUnavailable as error:
+        log.warning("A new worker waits for the database: %s", error.cause)
+        sys.exit(DATABASE_UNAVAILABLE)
     except Refusal as refusal:
         log.error("%s", refusal.message)
         sys.exit(STARTUP_FAILURE)

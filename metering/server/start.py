@@ -6,13 +6,14 @@ import time
 
 from metering.accounts.access import ADMIN_TOKEN_ENV
 from metering.accounts.first_run import welcome
-from metering.config import Config
-from metering.db import DatabaseAway
-from metering.ledger.books import Ledger, open_ledger
-from metering.logs import log_to_stdout
-from metering.proxy.upstreams import check
+from metering.core.config import Config
+from metering.db import DatabaseUnavailable
+from metering.ledger.posting import Ledger
+from metering.server.logs import log_to_stdout
 from metering.server.processes import listen, serve
 from metering.server.welcome import greeting, url_of
+from metering.upstreams.target import check
+from metering.wiring.ledger import open_ledger
 
 log = logging.getLogger(__name__)
 
@@ -42,10 +43,10 @@ def _wait_for_ledger(config: Config) -> Ledger:
     while True:
         try:
             return open_ledger(config)
-        except DatabaseAway as away:
+        except DatabaseUnavailable as error:
             if time.monotonic() > give_up_at:
                 raise
-            if away.cause != said:
-                said = away.cause
+            if error.cause != said:
+                said = error.cause
                 log.warning("Waiting up to %d s for the database: %s", _WAIT_FOR_DATABASE_S, said)
             time.sleep(0.5)

@@ -15,7 +15,7 @@ from uvicorn.supervisors.multiprocess import Multiprocess, Process
 
 log = logging.getLogger(__name__)
 
-DATABASE_AWAY = os.EX_TEMPFAIL
+DATABASE_UNAVAILABLE = os.EX_TEMPFAIL
 """The exit status of a worker that could not start for lack of the database. That is always worth another try."""
 
 _LONGEST_BACKOFF_S = 30
@@ -101,7 +101,7 @@ class Supervisor(Multiprocess):
             slot = self._slots[index] = _Slot(start_at=0)
         elif slot.start_at is None:
             # A worker that was killed, or that found no database, says nothing of whether another could start.
-            slot.has_failed |= status > 0 and status != DATABASE_AWAY
+            slot.has_failed |= status > 0 and status != DATABASE_UNAVAILABLE
             slot.back_off()
             log.error("Worker %s could not start (status %s). The next try is in %g s.", pid, status, slot.backoff_s)
         if slot.start_at is None or time.monotonic() < slot.start_at:

@@ -7,8 +7,8 @@ import socket
 import httpx
 import msgspec
 
-from metering.config import Config, Upstream
-from metering.proxy.upstreams import api_key
+from metering.core.config import Config, Upstream
+from metering.upstreams.target import api_key
 
 
 def url_of(listener: socket.socket) -> str:

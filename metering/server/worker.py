@@ -14,19 +14,19 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from metering.accounts.keys import Key
-from metering.api.answers import refuse
 from metering.api.app import demand
-from metering.errors import Invalid, Refusal
-from metering.ledger.books import Ledger
+from metering.api.responses import refuse
+from metering.core.errors import Invalid, Refusal
 from metering.ledger.journal import Journal
+from metering.ledger.posting import Ledger
 from metering.ledger.refusals import RefusalCounter, Refused
-from metering.ledger.webhooks.delivery import deliver_forever
 from metering.ledger.writer import Writer
-from metering.logs import log_entries, log_settlements
-from metering.proxy.front import Proxy
-from metering.proxy.upstreams import Target
+from metering.proxy.app import Proxy
+from metering.server.logs import log_entries, log_settlements
 from metering.server.metrics import Gauges, Metrics
 from metering.server.refusal_log import RefusalLog
+from metering.upstreams.target import Target
+from metering.webhooks.dispatcher import deliver_forever
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +59,7 @@ class Worker:
     async def running(self) -> AsyncIterator[None]:
         self._writer.start()
         self._refusals.start()
-        jobs = (self.proxy.keys.keep_fresh(), self.proxy.gate.run(), deliver_forever(self._ledger), self._share())
+        jobs = (self.proxy.keys.keep_fresh(), self.proxy.limiter.run(), deliver_forever(self._ledger), self._share())
         tasks = [asyncio.create_task(job) for job in (*jobs, self._log_owed(), self._log_refusals())]
         try:
             yield
@@ -74,7 +74,7 @@ class Worker:
             if time.monotonic() - started > (_SETTLE_TIMEOUT_S if self.proxy.unsettled else _LAST_EVENT_TIMEOUT_S):
                 break
             await asyncio.sleep(0.01)
-        await self.proxy.gate.close()
+        await self.proxy.limiter.close()
         for task in tasks:
             task.cancel()
         for target in self.proxy.targets:
@@ -120,7 +120,7 @@ class Worker:
             await asyncio.sleep(0.5)
 
     def _gauges(self) -> Gauges:
-        database_up = not (self._writer.trouble or self._ledger.db.away)
+        database_up = not (self._writer.trouble or self._ledger.db.unavailable)
         proxy, writer = self.proxy, self._writer
         return Gauges(proxy.open_requests, proxy.open_streams, *writer.backlog(), writer.set_aside, database_up)
 

@@ -6,20 +6,19 @@ from contextlib import nullcontext
 import sqlalchemy as sa
 
 from metering.billing.charges import IS_INVOICED
-from metering.billing.credit import position_of
-from metering.billing.currency import format_minor, round_minor, tax_on
 from metering.billing.digest import digest_of
 from metering.billing.documents import Invoice
 from metering.billing.numbering import number_of
 from metering.billing.periods import booked_between, closed_periods, closed_until_ms
-from metering.billing.store import list_invoices
+from metering.billing.store import list_invoices, position_of
 from metering.billing.tables import invoices
+from metering.core.currency import format_minor, round_minor, tax_on
+from metering.core.money import format_nanos
+from metering.core.times import month_bounds, month_of
+from metering.credits.tables import credits
 from metering.db import exact_sum
-from metering.ledger.books import Ledger
-from metering.ledger.limits.tables import credits
+from metering.ledger.posting import Ledger
 from metering.ledger.tables import entries
-from metering.money import format_nanos
-from metering.times import month_bounds, month_of
 from metering.verify.checks import Checks, entry_batches
 
 checks = Checks()

@@ -16,8 +16,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from metering.ledger.books import Ledger
 from metering.ledger.entries import Entry, entry_of
+from metering.ledger.posting import Ledger
 from metering.ledger.tables import entries
 
 BATCH_ROWS = 2_000

@@ -8,11 +8,11 @@ import sqlalchemy as sa
 
 from metering.accounts.tables import api_keys
 from metering.db.interning import digest
-from metering.ledger.books import Ledger
 from metering.ledger.entries import IS_REQUEST, REQUESTS_BY_KIND, TOKEN_FIELDS, Entry, entry_of, reversal_of
+from metering.ledger.posting import Ledger
 from metering.ledger.tables import books, end_users, entries, tag_sets, tag_values
-from metering.schema import metadata
 from metering.verify.checks import BATCH_ROWS, Checks, entry_batches, streamed
+from metering.wiring.schema import metadata
 
 _CHARGES = ("usage", "replacement")
 _OWN_TO_A_REVERSAL = ("id", "record_id", "settled_at_ms", "booked_at_ms", "reason")

@@ -5,16 +5,17 @@ from collections.abc import Iterator
 
 import sqlalchemy as sa
 
+from metering.budgets.budgets import ledger_totals, read_budgets
+from metering.budgets.tables import budget_totals
+from metering.core.money import format_nanos
+from metering.core.times import bounds, format_time, month_of
+from metering.credits.balances import MOVEMENTS
+from metering.credits.credits import MOVEMENT_BY_KIND
+from metering.credits.tables import balance_months, credits
 from metering.db import exact_sum
-from metering.ledger.books import Ledger
-from metering.ledger.limits.balances import MOVEMENTS
-from metering.ledger.limits.budgets import ledger_totals, read_budgets
-from metering.ledger.limits.credits import MOVEMENT_BY_KIND
-from metering.ledger.limits.owners import quarter_hour
-from metering.ledger.limits.tables import balance_months, budget_totals, credits, holds
-from metering.ledger.tables import entries
-from metering.money import format_nanos
-from metering.times import bounds, format_time, month_of
+from metering.ledger.owners import quarter_hour
+from metering.ledger.posting import Ledger
+from metering.ledger.tables import entries, holds
 from metering.verify.checks import Checks
 
 checks = Checks()

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import sqlalchemy as sa
 
-from metering.ledger.books import Ledger
-from metering.ledger.charging import is_free, reported_cost_of
+from metering.core.money import format_known
+from metering.ledger.charges import is_free, reported_cost_of
 from metering.ledger.entries import IS_REQUEST, Entry
-from metering.money import format_known
+from metering.ledger.posting import Ledger
 from metering.pricing import Rates, load_rates, total_nanos
 from metering.verify.checks import Checks, entry_batches
 

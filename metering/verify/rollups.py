@@ -5,12 +5,12 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from metering.ledger.books import Ledger
+from metering.core.times import format_time
+from metering.ledger.posting import Ledger
 from metering.ledger.rollups.calendar import HOUR_MS, span_of
 from metering.ledger.rollups.figures import rows_from_entries
 from metering.ledger.rollups.tables import BLOCK_SIZE, MEASURES, TIERS, entry_blocks, key_hours
 from metering.ledger.tables import entries
-from metering.times import format_time
 from metering.verify.checks import Checks
 
 checks = Checks()

@@ -6,8 +6,8 @@ from collections.abc import Callable
 import msgspec
 import sqlalchemy as sa
 
-from metering.db import DatabaseAway
-from metering.ledger.books import Ledger
+from metering.db import DatabaseUnavailable
+from metering.ledger.posting import Ledger
 from metering.ledger.tables import books
 from metering.verify import billing, core, limits, rates, rollups
 from metering.verify.checks import Check
@@ -60,7 +60,7 @@ def _run(check: Check, ledger: Ledger, connection: sa.Connection) -> Finding:
             count += 1
             if count <= EXAMPLES_KEPT:
                 examples.append(difference)
-    except (sa.exc.DBAPIError, DatabaseAway):
+    except (sa.exc.DBAPIError, DatabaseUnavailable):
         raise
     except Exception as error:
         # A row can be damaged past reading. That is a difference too, and the other checks may say where it is.

@@ -7,9 +7,9 @@ from metering.accounts.first_run import welcome
 from metering.accounts.keys import Key, KeyChange, NewKey, create_key, keyring_of
 from metering.accounts.tables import access_tokens, api_keys
 from metering.accounts.tokens import NewToken, create_token
-from metering.errors import Conflict, Invalid, NotFound
-from metering.ledger.books import open_ledger
-from metering.times import parse_time
+from metering.core.errors import Conflict, Invalid, NotFound
+from metering.core.times import parse_time
+from metering.wiring.ledger import open_ledger
 
 ADOPTED = "sk-from-the-old-gateway"
 

@@ -10,7 +10,7 @@ import pytest
 
 from metering.api.app import all_endpoints
 from metering.api.routing import Nothing
-from metering.times import format_time, now_ms
+from metering.core.times import format_time, now_ms
 from tests.support.business import MONTH, seed, use
 
 # The cost, markup and margin of the seeded business, and the names of fields that would hold them.

@@ -5,9 +5,9 @@ import time
 import httpx
 import pytest
 
-from metering.config import Config
-from metering.db import DatabaseAway
-from metering.ledger.books import open_ledger
+from metering.core.config import Config
+from metering.db import DatabaseUnavailable
+from metering.wiring.ledger import open_ledger
 from tests.support.postgres import Cluster
 from tests.support.sockets import wait_for
 
@@ -122,7 +122,7 @@ def test_a_database_that_is_down_or_hung_gives_503_and_never_401(own_cluster, ap
     def refresh():
         try:
             ledger.db.refresh()
-        except DatabaseAway:
+        except DatabaseUnavailable:
             return False
         return True
 

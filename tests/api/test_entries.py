@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from metering.times import parse_time
+from metering.core.times import parse_time
 from tests.support.entries import book
 
 FEE = {"id": "fee-1", "customer_id": "default", "amount": "12.50", "reason": "Support", "category": "fee"}
@@ -70,8 +70,8 @@ def test_an_adjustment_is_booked_no_later_than_next_month(api, clock):
 def test_a_closed_month_takes_a_repeat_but_no_new_adjustment(ledger, api):
     dated = FEE | {"booked_at": "2026-03-31"}
     assert api.made("/adjustments", **dated)["booked_at"] == "2026-03-31T00:00:00.000Z"
-    with ledger.transaction() as books:
-        books.close_until(parse_time("2026-04-01", "end"))
+    with ledger.transaction() as txn:
+        txn.close_until(parse_time("2026-04-01", "end"))
     assert api.post("/adjustments", json=dated).status_code == 200
     refused = api.post("/adjustments", json=dated | {"id": "fee-2"})
     assert (refused.status_code, refused.json()["error"]["code"]) == (409, "period_closed")

@@ -14,7 +14,7 @@ import pytest
 import sqlalchemy as sa
 
 from benchmarks import history
-from metering.errors import Unavailable
+from metering.core.errors import Unavailable
 from metering.reports import parquet_writer
 from metering.reports.parquet import MAX_AT_ONCE, parquet_pieces
 from tests.support.entries import book

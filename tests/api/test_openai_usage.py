@@ -4,7 +4,7 @@ from decimal import Decimal
 import openai
 import pytest
 
-from metering.times import parse_time
+from metering.core.times import parse_time
 from tests.support.entries import book
 
 START = parse_time("2026-03-01", "start") // 1000

@@ -11,8 +11,8 @@ import pytest
 import sqlalchemy as sa
 
 from metering.api.pools import LARGE_BODIES, OPEN_DOWNLOADS, READING, REQUESTS
-from metering.cancellation import Cancellation, Cancelled
-from metering.pacing import paced
+from metering.core.cancellation import Cancellation, Cancelled
+from metering.core.pacing import paced
 from tests.api.test_exports import parquet_writers
 from tests.dashboard.conftest import Visitor
 from tests.support.entries import book

@@ -45,8 +45,8 @@ def test_a_bad_price_is_refused_with_its_field(api):
 def test_a_cost_in_another_currency_is_known_once_it_has_an_exchange_rate(new_ledger, api_for):
     api = api_for(ledger := new_ledger(currency="EUR"))
     api.made("/prices", model="m", currency="usd", effective_from="2026-01-01", **RATES)
-    with ledger.transaction() as books:
-        (tagged,) = books.tag_set_ids([{"team": "search"}])
+    with ledger.transaction() as txn:
+        (tagged,) = txn.tag_set_ids([{"team": "search"}])
     settle(ledger, request(tag_set_id=tagged), request())
     for bad in ({"currency": "EUR", "rate": "1"}, {"currency": "USD", "rate": "0"}):
         assert api.post("/exchange-rates", json=bad).status_code == 400

@@ -2,8 +2,8 @@
 
 import pytest
 
+from metering.core.times import parse_time
 from metering.ledger.refusals import Refused, add_batch
-from metering.times import parse_time
 
 NINE, TEN = "2026-11-30T09:00:00.000Z", "2026-11-30T10:00:00.000Z"
 

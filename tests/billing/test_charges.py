@@ -7,7 +7,7 @@ import pytest
 from metering.billing.closing import close_period
 from metering.billing.disputes import entries_of_line
 from metering.billing.issuing import issue_invoices
-from metering.errors import NotFound
+from metering.core.errors import NotFound
 from metering.ledger.rerate import rerate
 from tests.support.billing import Office, figures, rows
 

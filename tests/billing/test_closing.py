@@ -7,12 +7,12 @@ from metering.billing.closing import close_period
 from metering.billing.periods import get_period, list_periods
 from metering.billing.review import review
 from metering.billing.views import review_view
-from metering.errors import Conflict, Invalid
+from metering.core.errors import Conflict, Invalid
+from metering.core.times import parse_time
 from metering.ledger.end_users import forget_end_user
+from metering.ledger.leases import renew_lease
 from metering.ledger.rerate import rerate
 from metering.ledger.tables import set_aside
-from metering.ledger.workers import renew_lease
-from metering.times import parse_time
 
 
 def statuses(ledger):
@@ -108,8 +108,8 @@ def test_a_close_cut_short_before_its_digest_is_completed_by_a_repeat(office):
 
 
 def test_the_digest_is_of_a_stated_form_and_outlasts_a_forgotten_name(office):
-    with office.ledger.transaction() as books:
-        (ada,) = books.end_user_ids(["ada"])
+    with office.ledger.transaction() as txn:
+        (ada,) = txn.end_user_ids(["ada"])
     office.use("2025-11-01", 1_000, 100, end_user_id=ada)
     line = (
         '[1,"usage","req_1",0,null,null,"acme",null,null,null,null,"m",null,null,null,false,1761955200000,1761955200000,'

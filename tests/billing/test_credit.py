@@ -2,7 +2,7 @@ from decimal import Decimal
 
 import pytest
 
-from metering.errors import Conflict
+from metering.core.errors import Conflict
 from metering.ledger.rerate import rerate
 from tests.support.billing import Office, figures
 

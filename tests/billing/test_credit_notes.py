@@ -5,7 +5,7 @@ import pytest
 from metering.accounts.customers import CustomerChange, update_customer
 from metering.billing.closing import close_period
 from metering.billing.issuing import draft_invoice, issue_invoices
-from metering.errors import Conflict, Invalid, Refusal
+from metering.core.errors import Conflict, Invalid, Refusal
 from tests.support.billing import Office, figures
 
 

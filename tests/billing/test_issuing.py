@@ -10,12 +10,12 @@ from metering.billing.closing import close_period
 from metering.billing.issuing import draft_invoice, issue_invoices
 from metering.billing.store import invoices_of
 from metering.billing.views import invoice_view
-from metering.config import Invoices, Seller
-from metering.errors import Conflict
-from metering.ledger.books import Ledger
-from metering.ledger.limits.tables import webhook_events
+from metering.core.config import Invoices, Seller
+from metering.core.errors import Conflict
+from metering.ledger.posting import Ledger
 from metering.ledger.rerate import rerate
-from metering.ledger.webhooks.endpoints import NewWebhook, create_webhook
+from metering.webhooks.endpoints import NewWebhook, create_webhook
+from metering.webhooks.tables import webhook_events
 from tests.support.billing import SELLER, Office, figures, rows
 
 
@@ -54,7 +54,9 @@ def test_an_issued_invoice_outlasts_changes_of_seller_buyer_tax_credit_and_price
     office.credit("2025-12-01", "100")
     office.price("m", input="5", output="5")
     rerate(office.ledger)
-    renamed = Ledger(replace(office.ledger.config, seller=Seller(name="Renamed")), office.ledger.db)
+    renamed = Ledger(
+        replace(office.ledger.config, seller=Seller(name="Renamed")), office.ledger.db, office.ledger.projections
+    )
     assert issue_invoices(renamed, "2025-11") == [invoice] == [draft_invoice(renamed, "acme", "2025-11")]
     with pytest.raises(sa.exc.IntegrityError, match="append-only"), office.ledger.db.write() as connection:
         connection.exec_driver_sql("UPDATE invoices SET tax_note = 'x'")
@@ -73,7 +75,9 @@ def test_each_prefix_counts_from_one_and_equal_prefixes_share_a_series(office):
         office.spend(day, "1")
     first = office.invoice("2025-10")
     settings = Invoices(prefix="2026-", credit_note_prefix="2026-")
-    office.ledger = Ledger(replace(office.ledger.config, invoices=settings), office.ledger.db)
+    office.ledger = Ledger(
+        replace(office.ledger.config, invoices=settings), office.ledger.db, office.ledger.projections
+    )
     numbers = [first.number, office.note(first, "1").number, office.invoice("2025-11").number]
     assert numbers == ["INV-000001", "2026-000001", "2026-000002"]
     assert office.differences() == []

@@ -13,10 +13,10 @@ from metering.billing.closing import close_period
 from metering.billing.disputes import entries_of_line
 from metering.billing.issuing import draft_invoices, issue_invoices
 from metering.billing.store import invoices_of
-from metering.errors import Conflict
-from metering.ledger.limits.credits import list_credits
+from metering.core.errors import Conflict
+from metering.core.times import month_of
+from metering.credits.credits import list_credits
 from metering.ledger.rerate import rerate
-from metering.times import month_of
 from tests.support.billing import Office, figures, rows
 
 MONTHS = ["2025-06", "2025-07", "2025-08", "2025-09", "2025-10"]

@@ -7,7 +7,7 @@ import pytest
 
 from metering.billing.issuing import draft_invoice
 from metering.billing.pdf import render_pdf
-from metering.errors import Invalid
+from metering.core.errors import Invalid
 from tests.conftest import missing
 from tests.support.billing import SELLER, Office
 

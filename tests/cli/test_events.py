@@ -3,8 +3,8 @@ import json
 import pytest
 
 from metering.accounts.keys import NewKey, create_key
-from metering.ledger.event_files import read_events
-from metering.ledger.event_import import staging
+from metering.ingest.event_files import read_events
+from metering.ingest.staging import staging
 
 HEADER = "id,key_id,model,started_at,uncached_input_tokens,output_tokens,tags\n"
 ROW = "e1,KEY,m,2026-03-14T09:30:00Z,1200,7,team=a\n"

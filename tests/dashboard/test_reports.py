@@ -5,9 +5,9 @@ import re
 
 import pytest
 
+from metering.core.times import now_ms
 from metering.dashboard.app import all_screens
-from metering.ledger.workers import renew_lease
-from metering.times import now_ms
+from metering.ledger.leases import renew_lease
 
 sqlite_only = pytest.mark.parametrize("database", ["sqlite"])
 

@@ -5,8 +5,9 @@ import pytest
 from msgspec.structs import replace
 
 from metering.accounts.customers import Customer, create_customer, get_customer
-from metering.config import Config
-from metering.ledger.books import Ledger, open_ledger
+from metering.core.config import Config
+from metering.ledger.posting import Ledger
+from metering.wiring.ledger import open_ledger
 from tests.support.postgres import find_binaries
 
 
@@ -21,7 +22,7 @@ def unfit(request, postgres):
 @pytest.mark.parametrize("database", ["sqlite"])
 def test_commands_and_the_server_name_an_unfit_encoding_and_the_way_out(unfit, ledger, cli, cli_for):
     url, cause = unfit
-    on_unfit = cli_for(Ledger(replace(ledger.config, database_url=url), ledger.db))
+    on_unfit = cli_for(Ledger(replace(ledger.config, database_url=url), ledger.db, ledger.projections))
     said = [on_unfit(*command, code=1).err for command in (["keys", "list"], ["verify"])]
     said.append(cli("db", "copy", url, code=1).err)
     command = [sys.executable, "-m", "metering", "serve", "--port", "0", "--config", on_unfit.config_path]

@@ -10,10 +10,10 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from metering.accounts import get_customer
+from metering.core.errors import Invalid
 from metering.db import Database, Nanos
 from metering.db.migrate import migrate
-from metering.errors import Invalid
-from metering.schema import metadata
+from metering.wiring.schema import metadata
 
 CHECKOUT = Path(__file__).parents[2]
 

@@ -3,10 +3,10 @@ import pytest
 from metering.accounts.customers import list_customers
 from metering.billing.periods import list_periods
 from metering.billing.review import review
+from metering.budgets.budgets import list_budgets
+from metering.credits.balances import balance_of
 from metering.demo.history import seed
-from metering.handover.reconcile import reconcile_files
-from metering.ledger.limits.balances import balance_of
-from metering.ledger.limits.budgets import list_budgets
+from metering.reconciliation import reconcile_files
 
 
 @pytest.mark.parametrize("database", ["sqlite"])

@@ -19,13 +19,13 @@ import msgspec
 import psutil
 import sqlalchemy as sa
 
-from metering.config import Config
-from metering.db import DatabaseAway
+from metering.core.config import Config
+from metering.db import DatabaseUnavailable
 from metering.ledger import tables
-from metering.ledger.books import open_ledger
 from metering.ledger.entries import entry_of, is_live
-from metering.ledger.limits.tables import holds
+from metering.ledger.tables import holds
 from metering.verify.run import verify
+from metering.wiring.ledger import open_ledger
 from tests.faults.traffic import REPORTED_INPUT, Traffic
 from tests.support.postgres import Cluster
 from tests.support.service import Process
@@ -99,13 +99,13 @@ class World:
     def _is_caught_up(self, replica):
         """Every journal on its disk has a live worker, whose entries are in the database but for a moment's worth."""
         journals = {folder.name for folder in replica.data_dir.glob("journal/worker_*")}
-        with contextlib.suppress(DatabaseAway), self.ledger.db.read() as connection:
+        with contextlib.suppress(DatabaseUnavailable), self.ledger.db.read() as connection:
             renewed = tables.workers.c.lease_until_ms > (time.time() + LEASE_S - 1) * 1000
             recent = renewed & (tables.workers.c.backlog_bytes < 20_000)
             return journals and journals <= set(connection.scalars(sa.select(tables.workers.c.id).where(recent)))
 
     def is_at_rest(self):
-        with contextlib.suppress(DatabaseAway), self.ledger.db.read() as connection:
+        with contextlib.suppress(DatabaseUnavailable), self.ledger.db.read() as connection:
             count = [
                 connection.scalar(sa.select(sa.func.count()).select_from(t))
                 for t in (tables.open_requests, holds, tables.workers)

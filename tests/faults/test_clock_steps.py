@@ -7,7 +7,7 @@ import pytest
 import sqlalchemy as sa
 
 from metering.ledger import tables
-from metering.ledger.limits.tables import holds
+from metering.ledger.tables import holds
 from metering.verify.run import verify
 from tests.faults.simulation import audit
 from tests.faults.traffic import Traffic

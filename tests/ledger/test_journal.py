@@ -5,10 +5,10 @@ import pytest
 import sqlalchemy as sa
 
 from metering.ledger import journal as journal_module
-from metering.ledger import segments, set_aside, settling, tables, workers
+from metering.ledger import leases, segments, set_aside, settlement, tables
 from metering.ledger.entries import entry_of
 from metering.ledger.journal import Journal
-from metering.ledger.logged import log_line
+from metering.ledger.logged_settlements import log_line
 from metering.ledger.records import Record, Request
 from metering.ledger.replay import Replay
 from metering.ledger.writer import Writer
@@ -111,7 +111,7 @@ def test_better_evidence_replaces_a_guess_once_and_nothing_replaces_the_truth(le
         record("r", 8, "completed", at_ms=4_000),
         record("r", 9, at_ms=5_000),
     ):
-        settling.enter(ledger, [one], [])
+        settlement.enter(ledger, [one], [])
     assert [(kind, tokens) for _, kind, _, tokens in charges(ledger)] == [
         ("usage", 3),
         ("reversal", -3),
@@ -131,7 +131,7 @@ def test_a_rejected_record_is_set_aside_and_blocks_no_other(ledger, tmp_path, cl
     assert aside.keys() == {"huge", None}
     assert "still rejected" in cli("set-aside", "retry", aside["huge"], code=1).err
     with ledger.db.write() as connection:
-        assert workers.unsettled(connection, 5_000).set_aside == 2
+        assert leases.unsettled(connection, 5_000).set_aside == 2
         mended = segments.encode(record("huge", 7, "completed"))
         connection.execute(tables.set_aside.update().filter_by(request_id="huge").values(record=mended))
     cli("set-aside", "retry", aside["huge"])
@@ -158,7 +158,7 @@ def test_a_live_journal_is_not_taken_over_and_sheds_what_the_database_has(ledger
     assert list(segments.abandoned(tmp_path, ledger.id)) == []
     wait_for(lambda: not segments.segment_path(journal.reader.folder, 1).exists())
     with ledger.db.read() as connection:
-        assert workers.unsettled(connection, 5_000).open_request_ids == ["lasting"]
+        assert leases.unsettled(connection, 5_000).open_request_ids == ["lasting"]
     journal.settle(msgspec.structs.replace(record("lasting", 2), outcome="completed"))
     writer.flush().result()
     with ledger.db.read() as connection:
@@ -186,7 +186,7 @@ def test_a_settlement_entered_ahead_of_its_journal_leaves_no_open_request(ledger
     replay.finish()
     reader.release()
     with ledger.db.read() as connection:
-        assert workers.unsettled(connection, 5_000).open_request_ids == ["b"]
+        assert leases.unsettled(connection, 5_000).open_request_ids == ["b"]
     assert charges(ledger) == [("a", "usage", "completed", 2)]
 
 

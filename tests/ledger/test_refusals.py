@@ -5,7 +5,7 @@ import contextlib
 import pytest
 import sqlalchemy as sa
 
-from metering.db import DatabaseAway
+from metering.db import DatabaseUnavailable
 from metering.ledger import refusals
 from metering.ledger.refusals import RefusalCounter, Refused
 from metering.reports.filters import Filters
@@ -24,10 +24,10 @@ def connection_lost(ledger, *, committed):
     def at_commit(connection):
         if committed:
             connection.connection.commit()
-        raise DatabaseAway("the connection was lost")
+        raise DatabaseUnavailable("the connection was lost")
 
     sa.event.listen(ledger.db.engine, "commit", at_commit)
-    with pytest.raises(DatabaseAway):
+    with pytest.raises(DatabaseUnavailable):
         yield
     sa.event.remove(ledger.db.engine, "commit", at_commit)
     ledger.db.close()

@@ -39,8 +39,8 @@ def test_a_replacement_can_be_corrected_in_its_turn(ledger):
 
 def test_the_range_is_of_starts_even_where_entries_are_booked_in_a_later_month(ledger):
     settle(ledger, *map(request, ("2026-09-30T23:59:59.999Z", "2026-10-01", "2026-11-01")))
-    with ledger.transaction() as books:
-        books.close_until(at("2026-12-01"))
+    with ledger.transaction() as txn:
+        txn.close_until(at("2026-12-01"))
     settle(ledger, request("2026-10-31"), request("2026-10-31", customer_id="other"), request("2026-12-01"))
     add(ledger, **RATES)
     assert rerate(ledger, at("2026-10-01"), at("2026-11-01"), entries.c.customer_id == "default").entries == 2
@@ -78,8 +78,8 @@ def test_an_entry_that_was_replaced_during_the_run_is_left_alone(ledger):
 
     def replace_the_last(share):
         if share < 1:
-            with ledger.transaction() as books:
-                books.post(correction(last, last, "Settled late", last.settled_at_ms))
+            with ledger.transaction() as txn:
+                txn.post(correction(last, last, "Settled late", last.settled_at_ms))
 
     assert rerate(ledger, on_progress=replace_the_last).entries == BATCH_IDS
 

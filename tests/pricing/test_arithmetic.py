@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from metering.meter.usage import Usage
-from metering.money import format_nanos
+from metering.core.money import format_nanos
 from metering.pricing import UNITS, consistent, lines, total_nanos
+from metering.usage.readings import Usage
 from tests.support.pricing import RATES, book, charge, price
 
 PARTS = ("cache_write_1h_tokens", "input_audio_tokens", "output_audio_tokens", "output_image_tokens", "web_searches")

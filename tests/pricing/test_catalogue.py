@@ -8,11 +8,11 @@ import sys
 import pytest
 from msgspec.structs import replace
 
-from metering.errors import Invalid
-from metering.meter.usage import Usage
-from metering.money import to_nanos
+from metering.core.errors import Invalid
+from metering.core.money import to_nanos
+from metering.core.times import to_datetime
 from metering.pricing import check_provider, context_tokens, hosts, provider_for, rate
-from metering.times import to_datetime
+from metering.usage.readings import Usage
 from tests.meter.replay import replay
 from tests.support.pricing import STANDARD, book, charge, subject
 from tests.support.recordings import load, needs_recordings

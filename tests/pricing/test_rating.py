@@ -3,10 +3,10 @@ from fractions import Fraction
 
 import pytest
 
-from metering.meter.usage import Usage
 from metering.pricing import ExchangeRate, ceiling, cost_rates_view, sell_rates_view
-from metering.pricing.explaining import explain
+from metering.pricing.explanation import explain
 from metering.pricing.rating import MEMO_SIZE
+from metering.usage.readings import Usage
 from tests.support.pricing import RATES, at, book, charge, price, subject
 
 DOUBLED = {unit: str(Decimal(rate) * 2) for unit, rate in RATES.items()}
@@ -115,13 +115,13 @@ def test_another_currency_takes_the_exchange_rate_of_the_start_and_is_unknown_wi
 
 
 def test_a_customer_cannot_tell_a_markup_from_a_sell_price_or_from_a_sale_at_cost():
-    books = [
+    txn = [
         book(price(input="2.4")),
         book(price(input="2"), price(side="sell", markup_percent="20")),
         book(price(input="1"), price(side="sell", input="2.40")),
     ]
-    assert [sell_rates_view(charge(prices).sell_rates) for prices in books] == [{"input": "2.4"}] * 3
-    assert sell_rates_view(charge(books[1]).sell_rates, sees_costs=True)["price_id"] == 2
+    assert [sell_rates_view(charge(prices).sell_rates) for prices in txn] == [{"input": "2.4"}] * 3
+    assert sell_rates_view(charge(txn[1]).sell_rates, sees_costs=True)["price_id"] == 2
 
 
 def test_made_up_model_names_do_not_fill_the_memory():

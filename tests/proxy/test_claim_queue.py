@@ -6,14 +6,14 @@ import contextlib
 import pytest
 import sqlalchemy as sa
 
-from metering.errors import TooMany, Unavailable
-from metering.ledger.books import open_ledger
-from metering.ledger.limits import owners
+from metering.core.errors import TooMany, Unavailable
+from metering.ledger import owners
 from metering.meter import load_counter, read_call, route_for
 from metering.pricing.forms import PriceForm
 from metering.pricing.prices import add_price
 from metering.proxy import claim_queue
-from metering.proxy.admission import Gate
+from metering.proxy.limiter import Limiter
+from metering.wiring.ledger import open_ledger
 from tests.support.limits import Spender, nanos, open_holds
 from tests.support.service import CHAT
 from tests.support.sockets import until
@@ -37,7 +37,7 @@ def acme(ledger):
 
 @pytest.fixture
 async def gate(acme):
-    gate = Gate(acme.ledger, "worker", flush=lambda: asyncio.sleep(0))
+    gate = Limiter(acme.ledger, "worker", flush=lambda: asyncio.sleep(0))
     running = asyncio.create_task(gate.run())
     yield gate
     await gate.close()

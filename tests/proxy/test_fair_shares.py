@@ -9,7 +9,7 @@ import httpx
 import psutil
 import pytest
 
-from metering.proxy.shares import Shares
+from metering.proxy.fair_shares import Shares
 from tests.support.limits import at_once
 from tests.support.service import CHAT
 from tests.support.sockets import wait_for

@@ -4,9 +4,9 @@ from itertools import product
 import pytest
 
 from benchmarks import history
+from metering.core.times import month_bounds
 from metering.reports.filters import Filters
 from metering.reports.listing import entry_pages, list_entries
-from metering.times import month_bounds
 from tests.support.entries import book
 
 

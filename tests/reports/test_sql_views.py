@@ -34,8 +34,8 @@ def test_times_tags_and_names_are_readable(new_ledger):
     (entry,) = book(
         ledger, {"at": "2026-03-10T12:00:00.123Z", "tags": {"team": "x"}, "end_user": "ann", "upstream": None}
     )
-    with ledger.transaction() as books:
-        books.post([reversal_of(entry)])
+    with ledger.transaction() as txn:
+        txn.post([reversal_of(entry)])
     columns = "booked_at, tags, tags ->> 'team', end_user, currency, requests"
     at, tags, *rest = query(ledger, f"SELECT {columns} FROM report_entries WHERE id = 2")[0]
     assert datetime.fromisoformat(str(at)) == datetime.fromisoformat("2026-03-10T12:00:00.123Z")

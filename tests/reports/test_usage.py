@@ -7,7 +7,8 @@ import pytest
 import sqlalchemy as sa
 from msgspec.structs import astuple, replace
 
-from metering.errors import Invalid
+from metering.core.errors import Invalid
+from metering.core.times import format_time, parse_time
 from metering.ledger.end_users import forget_end_user
 from metering.ledger.entries import correction
 from metering.ledger.rollups.calendar import span_of
@@ -15,7 +16,6 @@ from metering.reports.filters import Filters
 from metering.reports.listing import entry_pages
 from metering.reports.usage import usage_report
 from metering.reports.views import entry_views
-from metering.times import format_time, parse_time
 from metering.verify.rollups import checks
 from tests.support.entries import book, entry_from
 
@@ -58,14 +58,14 @@ def a_draft(rng):
 def fill(ledger, rng):
     live = [entry for _ in range(8) for entry in book(ledger, *(a_draft(rng) for _ in range(40)))]
     for round_number in range(3):
-        with ledger.transaction() as books:
+        with ledger.transaction() as txn:
             if round_number == 1:
-                books.close_until(span_of("month", START_MS, ledger.zone)[1])
+                txn.close_until(span_of("month", START_MS, ledger.zone)[1])
             new = []
             for wrong in (live.pop(rng.randrange(len(live))) for _ in range(25)):
-                right = entry_from(books, **a_draft(rng) | {"at": wrong.started_at_ms, "request_id": wrong.request_id})
+                right = entry_from(txn, **a_draft(rng) | {"at": wrong.started_at_ms, "request_id": wrong.request_id})
                 new += correction(wrong, right, "why", END_MS)
-            live += books.post(new)[1::2]
+            live += txn.post(new)[1::2]
     blank = dict.fromkeys(("request_id", "key_id", "model", "upstream", "outcome"))
     book(ledger, *({"kind": "adjustment", "at": an_instant(rng), "amount": "-2.5", **blank} for _ in range(10)))
     forget_end_user(ledger, "forgotten")

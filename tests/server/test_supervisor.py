@@ -9,7 +9,7 @@ import psutil
 import pytest
 import sqlalchemy as sa
 
-from metering.ledger import workers
+from metering.ledger import leases
 from tests.support.sockets import wait_for
 
 
@@ -21,13 +21,13 @@ def database():
 @pytest.fixture
 def server(launch):
     server = launch(2)
-    wait_for(lambda: len(leases(server)) == 2, 60)
+    wait_for(lambda: len(worker_ids(server)) == 2, 60)
     return server
 
 
-def leases(server):
+def worker_ids(server):
     with server.ledger.db.read() as connection:
-        return {worker.id for worker in workers.all_workers(connection)}
+        return {worker.id for worker in leases.all_workers(connection)}
 
 
 def set_schema(server, version):
@@ -39,11 +39,11 @@ def set_schema(server, version):
 
 
 def is_replaced(server, before):
-    return len(now := leases(server)) == 2 and len(now - before) == 1
+    return len(now := worker_ids(server)) == 2 and len(now - before) == 1
 
 
 def test_a_replacement_that_cannot_start_is_tried_again_while_the_others_serve(server):
-    before, version = leases(server), set_schema(server, "9999")
+    before, version = worker_ids(server), set_schema(server, "9999")
     dying, surviving = server.workers()
     dying.kill()
     wait_for(lambda: server.process.poll() or server.log.count("could not start") == 2, 90)
@@ -56,7 +56,7 @@ def test_a_replacement_that_cannot_start_is_tried_again_while_the_others_serve(s
 
 @pytest.mark.skipif(not hasattr(psutil, "RLIMIT_NOFILE"), reason="needs prlimit")
 def test_a_supervisor_that_cannot_make_a_process_tries_again(server):
-    before, supervisor = leases(server), psutil.Process(server.process.pid)
+    before, supervisor = worker_ids(server), psutil.Process(server.process.pid)
     limit = supervisor.rlimit(psutil.RLIMIT_NOFILE)
     supervisor.rlimit(psutil.RLIMIT_NOFILE, (3, limit[1]))
     server.workers()[0].kill()

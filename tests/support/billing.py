@@ -10,17 +10,17 @@ from metering.billing.closing import close_period
 from metering.billing.credit_notes import write_credit_note
 from metering.billing.issuing import issue_invoices
 from metering.billing.views import invoice_view
+from metering.core.money import format_nanos, parse_amount
+from metering.core.times import parse_time
+from metering.credits.balances import balance_of
+from metering.credits.credits import NewCredit, add_credit
 from metering.ledger.adjustments import Adjustment, post_adjustment
-from metering.ledger.charging import priced
+from metering.ledger.charges import priced
 from metering.ledger.entries import Entry, entry_of
-from metering.ledger.limits.balances import balance_of
-from metering.ledger.limits.credits import NewCredit, add_credit
 from metering.ledger.tables import entries
-from metering.money import format_nanos, parse_amount
 from metering.pricing import book_of
 from metering.pricing.forms import PriceForm
 from metering.pricing.prices import add_price
-from metering.times import parse_time
 from metering.verify.billing import checks
 
 SELLER = {
@@ -57,8 +57,8 @@ class Office:
             Entry(request_id=f"req_{number}", started_at_ms=at_ms, settled_at_ms=at_ms, **counts, **fields)
             for number in itertools.islice(self._requests, times)
         ]
-        with self.ledger.transaction() as books:
-            return books.post(priced(books, new))
+        with self.ledger.transaction() as txn:
+            return txn.post(priced(txn, new))
 
     def spend(self, at, amount, **fields):
         """Usage of `m` that comes to exactly this much."""
@@ -66,8 +66,8 @@ class Office:
 
     def adjust(self, at, amount, reason="Agreed", customer_id="acme", **fields):
         figures = {"amount_nanos": parse_amount(amount, "amount"), "booked_at_ms": self._time(at)}
-        with self.ledger.transaction() as books:
-            return post_adjustment(books, Adjustment(customer_id=customer_id, reason=reason, **figures, **fields))[0]
+        with self.ledger.transaction() as txn:
+            return post_adjustment(txn, Adjustment(customer_id=customer_id, reason=reason, **figures, **fields))[0]
 
     def credit(self, at, amount, kind="purchase", customer_id="acme"):
         add_credit(self.ledger, customer_id, NewCredit(kind=kind, amount=amount, booked_at=at))

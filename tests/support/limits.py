@@ -7,20 +7,20 @@ from fractions import Fraction
 
 from metering.accounts.customers import Customer, create_customer
 from metering.accounts.keys import NewKey, create_key
+from metering.budgets.admission import decide
+from metering.budgets.budgets import get_budget
+from metering.budgets.claims import Claim, Quote
+from metering.budgets.operations import NewBudget, create_budget
+from metering.core.money import parse_amount
+from metering.core.times import now_ms, parse_time
+from metering.credits.balances import balance_of
+from metering.credits.credits import NewCredit, add_credit
 from metering.ledger.entries import Entry
-from metering.ledger.limits.balances import balance_of
-from metering.ledger.limits.budgeting import NewBudget, create_budget
-from metering.ledger.limits.budgets import get_budget
-from metering.ledger.limits.claims import Claim, Quote
-from metering.ledger.limits.credits import NewCredit, add_credit
-from metering.ledger.limits.deciding import decide
-from metering.ledger.limits.tables import holds
 from metering.ledger.records import Request
-from metering.ledger.webhooks.endpoints import NewWebhook, create_webhook
-from metering.ledger.webhooks.log import read_deliveries
-from metering.money import parse_amount
-from metering.times import now_ms, parse_time
+from metering.ledger.tables import holds
 from metering.verify.limits import checks
+from metering.webhooks.deliveries import read_deliveries
+from metering.webhooks.endpoints import NewWebhook, create_webhook
 
 STANDARD_PROMPT = " word" * 993
 """With a chat's framing it counts 1,000 tokens, as the mock upstream reports."""
@@ -80,12 +80,12 @@ class Spender:
         return self.post(entry)[0]
 
     def post(self, *entries):
-        with self.ledger.transaction() as books:
-            return books.post(entries)
+        with self.ledger.transaction() as txn:
+            return txn.post(entries)
 
     def close_until(self, at):
-        with self.ledger.transaction() as books:
-            books.close_until(self._time(at))
+        with self.ledger.transaction() as txn:
+            txn.close_until(self._time(at))
 
     def request(self, at=None, key=None):
         key_id = (key or self.key).id

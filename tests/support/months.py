@@ -3,8 +3,8 @@
 from metering.accounts.keys import NewKey, create_key
 from metering.billing.closing import close_period
 from metering.billing.issuing import issue_invoices
+from metering.core.times import month_bounds, month_of, now_ms
 from metering.ledger.rerate import rerate
-from metering.times import month_bounds, month_of, now_ms
 from tests.support.billing import Office
 
 FIRST, SECOND = "2025-10", "2025-11"
@@ -23,8 +23,8 @@ def busy_months(ledger):
     office.price("*", side="sell", markup_percent="20")
     office.price("-m2", input="0.15", output="0.6", cache_read="0.015", output_audio="80", web_search="0.01")
     key_id = create_key(ledger.db, NewKey(name="app", customer_id="acme"))[0].id
-    with ledger.transaction() as books:
-        (tags,) = books.tag_set_ids([{"team": "=search"}])
+    with ledger.transaction() as txn:
+        (tags,) = txn.tag_set_ids([{"team": "=search"}])
     office.credit(f"{FIRST}-01", "1.50")
     office.use(f"{FIRST}-03", 1_234_567, 89_012, times=3, key_id=key_id, tag_set_id=tags)
     office.use(f"{FIRST}-31T23:59:59", 7, 1, usage_source="counted", key_id=key_id)

@@ -5,14 +5,14 @@ from datetime import UTC
 
 from msgspec.structs import replace
 
-from metering.ledger.charging import priced
+from metering.core.times import parse_time
+from metering.ledger.charges import priced
 from metering.ledger.entries import Entry, entry_of
 from metering.ledger.tables import entries
-from metering.meter.usage import Usage
 from metering.pricing import PriceBook, Subject, rate
 from metering.pricing.forms import PriceForm, price_from
 from metering.pricing.prices import add_price
-from metering.times import parse_time
+from metering.usage.readings import Usage
 
 RATES = {"input": "2", "output": "10", "cache_read": "0.2", "cache_write": "2.5", "output_audio": "80"}
 STANDARD = Usage(uncached_input_tokens=1000, output_tokens=100)
@@ -57,8 +57,8 @@ def request(when="2026-11-15", **fields):
 
 
 def settle(ledger, *requests):
-    with ledger.transaction() as books:
-        return books.post(priced(books, requests))
+    with ledger.transaction() as txn:
+        return txn.post(priced(txn, requests))
 
 
 def all_entries(ledger):

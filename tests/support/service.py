@@ -207,7 +207,7 @@ def running(ledger):
     """The application as `metering serve` runs it, in a thread. Gives its URL."""
     import uvicorn
 
-    from metering.app import create_app
+    from metering.server.app import create_app
     from metering.server.processes import listen, uvicorn_config
     from metering.server.welcome import url_of
 
@@ -241,7 +241,7 @@ def proxy(serve):
 @pytest.fixture
 def launch(new_ledger, upstream, tmp_path_factory):
     def start(workers=1, settings=None, like=None, same_folder=False, env=(), **options):
-        from metering.ledger.books import Ledger
+        from metering.ledger.posting import Ledger
 
         folder = tmp_path_factory.mktemp("server")
         if like is None:
@@ -249,7 +249,7 @@ def launch(new_ledger, upstream, tmp_path_factory):
         else:
             config = like.ledger.config
             own = {} if same_folder else {"data_dir": str(folder), "database_url": config.database}
-            ledger = Ledger(msgspec.structs.replace(config, **own), like.ledger.db)
+            ledger = Ledger(msgspec.structs.replace(config, **own), like.ledger.db, like.ledger.projections)
         return Process(ledger, folder, stack, workers, like, env).prepare()
 
     with contextlib.ExitStack() as stack:

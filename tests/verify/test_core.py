@@ -16,7 +16,7 @@ def request(number, **fields):
 
 
 @pytest.fixture
-def books(ledger):
+def txn(ledger):
     """Entries 1 to 4 are the requests r1 to r4. Entry 5 reverses entry 1, and entry 6 replaces it."""
     key, _ = create_key(ledger.db, NewKey(name="app"))
     with ledger.transaction() as held:
@@ -54,19 +54,19 @@ TAMPERING = [
 ]
 
 
-def test_a_change_behind_the_ledgers_back_is_found(books):
+def test_a_change_behind_the_ledgers_back_is_found(txn):
     for statement, difference in TAMPERING:
-        with books.db.write() as connection:
+        with txn.db.write() as connection:
             for table in ("entries", "tag_sets", "tag_values"):
                 unprotect(connection, table)
             connection.execute(sa.text(statement))
-            assert difference in " ".join(verify_within(books, connection).examples), statement
+            assert difference in " ".join(verify_within(txn, connection).examples), statement
             connection.rollback()
 
 
-def test_the_command_passes_a_sound_ledger_and_fails_one_that_lost_its_triggers(books, cli):
+def test_the_command_passes_a_sound_ledger_and_fails_one_that_lost_its_triggers(txn, cli):
     assert "No differences. Entries checked: 6." in cli("verify").out
-    with books.db.write() as connection:
+    with txn.db.write() as connection:
         unprotect(connection, "entries")
     assert "rows of entries can be altered" in cli("verify", code=1).out
     assert [each["check"] for each in cli.json("verify", code=1)["checks"] if each["differences"]] == ["triggers"]
@@ -80,21 +80,21 @@ def test_all_differences_are_counted_and_only_the_first_are_kept(ledger):
     assert (finding.differences, len(finding.examples)) == (50, EXAMPLES_KEPT)
 
 
-def test_a_ledger_that_is_being_written_shows_no_false_difference(books):
+def test_a_ledger_that_is_being_written_shows_no_false_difference(txn):
     done = threading.Event()
 
     def write():
         number = 10
         while not done.is_set():
-            with books.transaction() as held:
+            with txn.transaction() as held:
                 held.post([request(number := number + 1)])
 
     writer = threading.Thread(target=write)
     writer.start()
     try:
-        verdicts = [verify(books)]
+        verdicts = [verify(txn)]
         while verdicts[-1].entries < verdicts[0].entries + 20 and writer.is_alive():
-            verdicts.append(verify(books))
+            verdicts.append(verify(txn))
     finally:
         done.set()
         writer.join()

@@ -1,6 +1,8 @@
 import pytest
 
-from metering.ledger.limits.tables import balance_months, budget_totals, holds
+from metering.budgets.tables import budget_totals
+from metering.credits.tables import balance_months
+from metering.ledger.tables import holds
 from tests.support.limits import Spender, differences
 
 

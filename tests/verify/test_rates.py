@@ -1,7 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
-from metering.ledger.charging import priced
+from metering.ledger.charges import priced
 from metering.ledger.rerate import rerate
 from metering.verify.rates import figures_follow_from_rates
 from tests.support.pricing import RATES, add, request, settle
@@ -34,6 +34,6 @@ def test_honest_entries_and_their_corrections_agree_with_their_rates(ledger):
 )
 def test_a_figure_that_does_not_follow_from_its_rates_is_found(ledger, change, message):
     add(ledger, **RATES)
-    with ledger.transaction() as books:
-        books.post([replace(priced(books, [request()])[0], **change)])
+    with ledger.transaction() as txn:
+        txn.post([replace(priced(txn, [request()])[0], **change)])
     assert differences(ledger) == [message]

@@ -9,7 +9,7 @@ import threading
 import msgspec
 
 from metering.billing.documents import Invoice
-from metering.ledger.books import Ledger
+from metering.ledger.posting import Ledger
 
 # ReportLab keeps its fonts in one registry for the whole process.
 _ONE_AT_A_TIME = threading.Lock()

@@ -23,13 +23,13 @@ from reportlab.platypus import (
     Spacer,
 )
 
-from metering.billing.currency import format_minor, minor_digits
 from metering.billing.documents import Buyer, Invoice, Line
 from metering.billing.pdf.typeface import Typeface
-from metering.config import Seller
-from metering.money import format_decimal
+from metering.core.config import Seller
+from metering.core.currency import format_minor, minor_digits
+from metering.core.money import format_decimal
+from metering.core.times import month_bounds, to_datetime
 from metering.pricing.rates import EXACT
-from metering.times import month_bounds, to_datetime
 
 _MARGIN = 20 * mm
 _WIDTH = A4[0] - 2 * _MARGIN

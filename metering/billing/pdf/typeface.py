@@ -21,7 +21,7 @@ from fontTools.pens.ttGlyphPen import TTGlyphPen
 from reportlab.pdfbase import pdfmetrics
 from reportlab.pdfbase.ttfonts import TTFont
 
-from metering.errors import Invalid
+from metering.core.errors import Invalid
 
 _NAME = "Embedded"
 _UNITS_PER_EM = 2048

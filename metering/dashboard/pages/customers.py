@@ -1,41 +1,41 @@
 """Customers, with their balance and credit."""
 
 from metering.accounts.customers import Customer, CustomerChange, create_customer, get_customer, update_customer
-from metering.dashboard import wording
+from metering.credits.balances import balance_of, roll_forward
+from metering.credits.credits import NewCredit, add_credit, list_credits
+from metering.dashboard import display
 from metering.dashboard.blocks import Cell, Facts, Field, Form, Link, Page, Stat, Stats, Table
+from metering.dashboard.form_data import FormData
+from metering.dashboard.page_request import BLANK, PageRequest, number, once, url
 from metering.dashboard.pages.budgets import budget_table
 from metering.dashboard.pages.invoices import invoice_table
 from metering.dashboard.pages.keys import key_table
-from metering.dashboard.posted import Posted
 from metering.dashboard.routing import Done, screen
-from metering.dashboard.visit import BLANK, Visit, number, once, url
 from metering.ledger.adjustments import NewAdjustment, post_new_adjustment
-from metering.ledger.limits.balances import balance_of, roll_forward
-from metering.ledger.limits.credits import NewCredit, add_credit, list_credits
 from metering.ledger.rollups.figures import Figures
 
 _CLEARABLE = ("address", "email", "tax_id", "tax_note")
 
 
 @screen("/customers", "token")
-def customers(visit: Visit) -> Page:
-    month, costs = visit.this_month, visit.principal.sees_costs
-    spent = visit.this_month_by("customer_id")
-    prepaid = [id for id, customer in visit.customers.items() if customer.prepaid]
-    with visit.ledger.db.read() as connection:
+def customers(request: PageRequest) -> Page:
+    month, costs = request.this_month, request.principal.sees_costs
+    spent = request.this_month_by("customer_id")
+    prepaid = [id for id, customer in request.customers.items() if customer.prepaid]
+    with request.ledger.db.read() as connection:
         credit = {id: balance_of(connection, id) for id in prepaid}
     rows = []
-    for id, name in visit.customer_choices.items():
+    for id, name in request.customer_choices.items():
         figures, href = spent.get(id, Figures()), url("requests", customer_id=id, period=month)
         rows.append(
             [
                 Cell(name, url("customers", id)),
                 Cell(id, code=True),
                 Cell("Prepaid", tone="info") if id in credit else Cell("In arrears", tone="quiet"),
-                visit.amount(credit[id].available_nanos) if id in credit else BLANK,
+                request.amount(credit[id].available_nanos) if id in credit else BLANK,
                 number(figures.requests, href),
-                *([visit.amount(figures.margin_nanos, href)] if costs else []),
-                visit.amount(figures.amount_nanos, href),
+                *([request.amount(figures.margin_nanos, href)] if costs else []),
+                request.amount(figures.amount_nanos, href),
             ]
         )
     headings = ["Customer", "Id", "Billing", "#Credit left", "#Requests"]
@@ -46,38 +46,38 @@ def customers(visit: Visit) -> Page:
 
 
 @customers.action("create")
-def create(visit: Visit, posted: Posted) -> Done:
-    made, _ = create_customer(visit.ledger.db, posted.read(Customer))
+def create(request: PageRequest, form: FormData) -> Done:
+    made, _ = create_customer(request.ledger.db, form.read(Customer))
     return Done(f"Created {made.name}.", url("customers", made.id))
 
 
 @screen("/customers/{id}", "token")
-def customer(visit: Visit, id: str) -> Page:
-    visit.principal.narrow(id)
-    with visit.ledger.db.read() as connection:
+def customer(request: PageRequest, id: str) -> Page:
+    request.principal.narrow(id)
+    with request.ledger.db.read() as connection:
         found = get_customer(connection, id)
         balance, credits = balance_of(connection, id), list_credits(connection, id)
-    figures = visit.this_month_by("customer_id").get(id, Figures())
-    requests = url("requests", customer_id=id, period=visit.this_month)
+    figures = request.this_month_by("customer_id").get(id, Figures())
+    requests = url("requests", customer_id=id, period=request.this_month)
     stats = [
-        Stat("This month", visit.money(figures.amount_nanos), wording.counted(figures.requests, "request"), requests),
-        visit.balance(id, balance.available_nanos),
-        Stat("Credited", visit.money(balance.credited_nanos), "Bought and granted, less refunds"),
-        Stat("Held", visit.money(balance.held_nanos), "For requests under way"),
+        Stat("This month", request.money(figures.amount_nanos), display.counted(figures.requests, "request"), requests),
+        request.balance(id, balance.available_nanos),
+        Stat("Credited", request.money(balance.credited_nanos), "Bought and granted, less refunds"),
+        Stat("Held", request.money(balance.held_nanos), "For requests under way"),
     ]
     details = {
         "Address": found.address,
         "Email": found.email,
         "Tax id": found.tax_id,
         "Tax": " · ".join(filter(None, (f"{found.tax_percent}%", found.tax_note))),
-        "Payment due": f"In {wording.counted(found.payment_days, 'day')}",
+        "Payment due": f"In {display.counted(found.payment_days, 'day')}",
     }
     credit_rows = [
         [
-            visit.day(each.booked_at_ms),
-            Cell(wording.label(each.kind)),
+            request.day(each.booked_at_ms),
+            Cell(display.label(each.kind)),
             Cell(each.reason or ""),
-            visit.amount(each.amount_nanos),
+            request.amount(each.amount_nanos),
         ]
         for each in reversed(credits)
     ]
@@ -86,40 +86,40 @@ def customer(visit: Visit, id: str) -> Page:
         Facts("Details", details, span="half"),
         Table("credit", "Credit", ["Booked", "Kind", "Reason", "#Amount"], credit_rows, "No credit yet.", span="half"),
         Form("Edit details", _fields(found), {"update": "Save"}),
-        _credit_form(visit),
-        _adjustment_form(visit),
-        _months(visit, id),
-        invoice_table(visit, "Invoices", customer_id=id),
-        key_table(visit, "Keys", id),
-        budget_table(visit, "Budgets", customer_id=id),
+        _credit_form(request),
+        _adjustment_form(request),
+        _months(request, id),
+        invoice_table(request, "Invoices", customer_id=id),
+        key_table(request, "Keys", id),
+        budget_table(request, "Budgets", customer_id=id),
     ]
     links = [
         Link("Usage", url(customer_id=id)),
-        Link("Draft invoice", url("customers", id, "drafts", visit.this_month)),
+        Link("Draft invoice", url("customers", id, "drafts", request.this_month)),
     ]
     badge = Cell("Prepaid", tone="info") if found.prepaid else None
     return Page(found.name, blocks, found.id, links, Link("Customers", url("customers")), badge)
 
 
 @customer.action("update")
-def update(visit: Visit, posted: Posted, id: str) -> Done:
-    change = posted.read(CustomerChange, *_CLEARABLE, prepaid=bool(posted.text("prepaid")))
-    update_customer(visit.ledger.db, id, change)
+def update(request: PageRequest, form: FormData, id: str) -> Done:
+    change = form.read(CustomerChange, *_CLEARABLE, prepaid=bool(form.text("prepaid")))
+    update_customer(request.ledger.db, id, change)
     return Done("Saved. Invoices that are issued already stay as they are.")
 
 
 @customer.action("credit")
-def credit(visit: Visit, posted: Posted, id: str) -> Done:
-    added, _ = add_credit(visit.ledger, id, posted.read(NewCredit))
-    return Done(f"Booked a {added.kind} of {visit.money(added.amount_nanos)}.")
+def credit(request: PageRequest, form: FormData, id: str) -> Done:
+    added, _ = add_credit(request.ledger, id, form.read(NewCredit))
+    return Done(f"Booked a {added.kind} of {request.money(added.amount_nanos)}.")
 
 
 @customer.action("adjust")
-def adjust(visit: Visit, posted: Posted, id: str) -> Done:
-    new = posted.read(NewAdjustment, customer_id=id)
-    with visit.ledger.transaction() as books:
-        entry, _ = post_new_adjustment(books, new)
-    return Done(f"Booked an adjustment of {visit.money(entry.amount_nanos or 0)} as entry {entry.id}.")
+def adjust(request: PageRequest, form: FormData, id: str) -> Done:
+    new = form.read(NewAdjustment, customer_id=id)
+    with request.ledger.transaction() as txn:
+        entry, _ = post_new_adjustment(txn, new)
+    return Done(f"Booked an adjustment of {request.money(entry.amount_nanos or 0)} as entry {entry.id}.")
 
 
 def _fields(customer: Customer) -> list[Field]:
@@ -135,39 +135,39 @@ def _fields(customer: Customer) -> list[Field]:
     ]
 
 
-def _credit_form(visit: Visit) -> Form:
+def _credit_form(request: PageRequest) -> Form:
     fields = [
         once(),
-        Field("kind", "Kind", choices={kind: wording.label(kind) for kind in ("purchase", "grant", "refund")}),
-        Field("amount", "Amount", kind="decimal", hint=f"In {visit.currency}, before tax.", required=True),
+        Field("kind", "Kind", choices={kind: display.label(kind) for kind in ("purchase", "grant", "refund")}),
+        Field("amount", "Amount", kind="decimal", hint=f"In {request.currency}, before tax.", required=True),
         Field("reason", "Reason"),
         Field("booked_at", "Booked on", kind="date", hint="Empty means now."),
     ]
     return Form("Add or refund credit", fields, {"credit": "Book credit"}, span="half")
 
 
-def _adjustment_form(visit: Visit) -> Form:
+def _adjustment_form(request: PageRequest) -> Form:
     fields = [
         once(),
-        Field("category", "Category", choices={name: wording.label(name) for name in ("fee", "goodwill", "true_up")}),
-        Field("amount", "Amount", hint=f"In {visit.currency}. A negative one gives back.", required=True),
+        Field("category", "Category", choices={name: display.label(name) for name in ("fee", "goodwill", "true_up")}),
+        Field("amount", "Amount", hint=f"In {request.currency}. A negative one gives back.", required=True),
         Field("reason", "Reason", hint="It is printed on the invoice.", required=True),
         Field("booked_at", "Booked on", kind="date", hint="Empty means now."),
     ]
     return Form("Book a fee or goodwill", fields, {"adjust": "Book adjustment"}, span="half")
 
 
-def _months(visit: Visit, customer_id: str) -> Table:
+def _months(request: PageRequest, customer_id: str) -> Table:
     rows = []
-    for roll in reversed(roll_forward(visit.ledger, customer_id)):
+    for roll in reversed(roll_forward(request.ledger, customer_id)):
         month, href = roll.month, url("requests", customer_id=customer_id, period=roll.period)
         added = roll.opening_nanos, month.bought_nanos, month.granted_nanos, -month.refunded_nanos
         rows.append(
             [
-                Cell(wording.month(month.start_ms, visit.zone), href, roll.period),
-                *map(visit.amount, added),
-                visit.amount(-month.used_nanos, href),
-                *map(visit.amount, (month.billed_nanos, roll.closing_nanos)),
+                Cell(display.month(month.start_ms, request.zone), href, roll.period),
+                *map(request.amount, added),
+                request.amount(-month.used_nanos, href),
+                *map(request.amount, (month.billed_nanos, roll.closing_nanos)),
             ]
         )
     headings = ["Month", "#Opening", "#Bought", "#Granted", "#Refunded", "#Used", "#Invoiced", "#Closing"]

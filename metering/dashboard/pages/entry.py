@@ -3,16 +3,16 @@
 from decimal import Decimal
 
 from metering import pricing
-from metering.dashboard import wording
+from metering.core.errors import NotFound
+from metering.dashboard import display
 from metering.dashboard.blocks import Block, Cell, Facts, Link, Notice, Page, Span, Table
+from metering.dashboard.page_request import PageRequest, number, url
 from metering.dashboard.pages.requests import entry_table, status_of
 from metering.dashboard.routing import screen
-from metering.dashboard.visit import Visit, number, url
-from metering.errors import NotFound
-from metering.ledger.charging import is_free, reported_cost_of
+from metering.ledger.charges import is_free, reported_cost_of
 from metering.ledger.entries import Entry
 from metering.ledger.rollups.figures import figures_of
-from metering.pricing.explaining import describe
+from metering.pricing.explanation import describe
 from metering.reports.filters import Filters
 from metering.reports.listing import get_entry, list_entries
 from metering.reports.views import EntryView, entry_views
@@ -27,65 +27,65 @@ _FLAGS = {
 
 
 @screen("/requests/{id}", "any")
-def entry(visit: Visit, id: str) -> Page:
-    customer_id, key_id = visit.principal.narrow()
-    costs = visit.principal.sees_costs
-    with visit.ledger.db.read() as connection:
+def entry(request: PageRequest, id: str) -> Page:
+    customer_id, key_id = request.principal.narrow()
+    costs = request.principal.sees_costs
+    with request.ledger.db.read() as connection:
         wanted = int(id) if id.isdecimal() and len(id) < 19 else 0
         found = get_entry(connection, wanted, Filters(customer_id=customer_id, key_id=key_id))
         if found is None:
             raise NotFound("There is no such entry.")
-        (view,) = entry_views(connection, [found], visit.currency, costs=costs)
+        (view,) = entry_views(connection, [found], request.currency, costs=costs)
         rates = pricing.load_rates(connection, (found.cost_rates_id, found.sell_rates_id))
         same = Filters(customer_id=customer_id, key_id=key_id, request_id=found.request_id)
         history = list_entries(connection, same).entries if found.request_id else []
     blocks: list[Block] = [Notice(_FLAGS.get(flag, flag), "warn") for flag in found.flag_list]
-    blocks.append(_arithmetic(visit, found, "Amount", found.amount_nanos, rates.get(found.sell_rates_id or 0)))
+    blocks.append(_arithmetic(request, found, "Amount", found.amount_nanos, rates.get(found.sell_rates_id or 0)))
     if costs:
-        blocks.append(_arithmetic(visit, found, "Cost", found.cost_nanos, rates.get(found.cost_rates_id or 0)))
-    blocks += _facts(visit, found, view)
+        blocks.append(_arithmetic(request, found, "Cost", found.cost_nanos, rates.get(found.cost_rates_id or 0)))
+    blocks += _facts(request, found, view)
     if len(history) > 1:
-        blocks.append(entry_table(visit, "This request's corrections", history, []))
+        blocks.append(entry_table(request, "This request's corrections", history, []))
     title = f"Entry {found.id}"
     return Page(title, blocks, found.request_id or "", parent=Link("Requests", url("requests")), badge=status_of(found))
 
 
-def _arithmetic(visit: Visit, entry: Entry, name: str, nanos: int | None, rates: pricing.Rates | None) -> Table:
+def _arithmetic(request: PageRequest, entry: Entry, name: str, nanos: int | None, rates: pricing.Rates | None) -> Table:
     lines = pricing.lines(rates, entry.usage, entry.requests, reported_cost_of(entry)) if rates else []
     rows: list[list[Cell | str]] = [
         [
             Cell(
-                wording.label(line.unit), note=f"at the {line.rate_of.replace('_', ' ')} rate" if line.rate_of else ""
+                display.label(line.unit), note=f"at the {line.rate_of.replace('_', ' ')} rate" if line.rate_of else ""
             ),
             number(line.quantity),
-            visit.exact(line.unit_price, note="" if line.per == 1 else "per million"),
-            visit.exact(line.amount),
+            request.exact(line.unit_price, note="" if line.per == 1 else "per million"),
+            request.exact(line.amount),
         ]
         for line in lines
     ]
-    total = visit.exact(None if nanos is None else Decimal(f"{nanos}e-9"))
+    total = request.exact(None if nanos is None else Decimal(f"{nanos}e-9"))
     if entry.request_id is None:
-        rows = [[wording.label(entry.category or entry.kind), "", "", total]]
+        rows = [[display.label(entry.category or entry.kind), "", "", total]]
     empty = "It is free: it failed, or nothing is known of its usage." if is_free(entry) else "No price applied."
     # Where a rate comes from can show a markup.
-    source = f"From {describe(rates, visit.currency)}." if rates and visit.principal.sees_costs else ""
+    source = f"From {describe(rates, request.currency)}." if rates and request.principal.sees_costs else ""
     headings = ["Unit", "#Quantity", "#Rate", f"#{name}"]
-    span: Span = "half" if visit.principal.sees_costs else "full"
+    span: Span = "half" if request.principal.sees_costs else "full"
     return Table(name.lower(), name, headings, rows, empty, [["Total", "", "", total]], source, span=span)
 
 
-def _facts(visit: Visit, entry: Entry, view: EntryView) -> list[Facts]:
+def _facts(request: PageRequest, entry: Entry, view: EntryView) -> list[Facts]:
     def filtered(name: str, value: str | None) -> Cell | None:
         return Cell(value, url("requests", **{name: value})) if value else None
 
     is_request = entry.request_id is not None
     who: dict[str, Cell | str | None] = {
-        "Customer": visit.customer(entry.customer_id),
-        "Key": visit.key(entry.key_id) if entry.key_id else None,
+        "Customer": request.customer(entry.customer_id),
+        "Key": request.key(entry.key_id) if entry.key_id else None,
         "End user": filtered("end_user", view.end_user),
         **{f"Tag {name}": Cell(value, url("requests", tag=f"{name}:{value}")) for name, value in view.tags.items()},
-        "Started": wording.moment(entry.started_at_ms, visit.zone),
-        "Booked": wording.moment(entry.booked_at_ms, visit.zone),
+        "Started": display.moment(entry.started_at_ms, request.zone),
+        "Booked": display.moment(entry.booked_at_ms, request.zone),
         "Corrects": Cell(f"Entry {entry.corrects}", url("requests", entry.corrects)) if entry.corrects else None,
         "Reason": view.reason,
     }
@@ -98,7 +98,7 @@ def _facts(visit: Visit, entry: Entry, view: EntryView) -> list[Facts]:
         "Service tier": entry.service_tier,
         "HTTP status": str(entry.status or ""),
         "Upstream's id": entry.upstream_response_id,
-        "Counts from": wording.label(entry.usage_source),
+        "Counts from": display.label(entry.usage_source),
         "Tokens": f"{figures_of(entry).input_tokens:,} in, {entry.output_tokens:,} out",
         "Of which reasoning": f"{entry.reasoning_tokens:,}" if entry.reasoning_tokens else None,
         "First token after": None if entry.first_token_ms is None else f"{entry.first_token_ms:,} ms",

@@ -7,114 +7,118 @@ from starlette.responses import Response
 
 from metering.api.routing import Paging
 from metering.billing.credit_notes import write_credit_note
-from metering.billing.currency import format_minor
 from metering.billing.documents import Buyer, Invoice, Line
 from metering.billing.issuing import draft_invoice
 from metering.billing.pdf import render_pdf
 from metering.billing.store import get_invoice, list_invoices
-from metering.config import Seller
-from metering.dashboard import wording
+from metering.core.config import Seller
+from metering.core.currency import format_minor
+from metering.core.money import format_decimal, parse_amount
+from metering.core.times import month_bounds
+from metering.dashboard import display
 from metering.dashboard.blocks import Block, Cell, Facts, Field, Form, Link, Notice, Page, Search, Table
-from metering.dashboard.posted import Posted
+from metering.dashboard.form_data import FormData
+from metering.dashboard.page_request import BLANK, PageRequest, number, once, url
 from metering.dashboard.routing import Done, screen
-from metering.dashboard.visit import BLANK, Visit, number, once, url
-from metering.money import format_decimal, parse_amount
-from metering.spreadsheet import Verbatim
-from metering.times import month_bounds
+from metering.tabular.writer import Verbatim
 
 PAGE_SIZE = 100
 
 
 @screen("/invoices", "token")
-def invoices(visit: Visit) -> Page:
-    customer_id, month = visit.principal.narrow(visit.get("customer_id"))[0], visit.get("period")
+def invoices(request: PageRequest) -> Page:
+    customer_id, month = request.principal.narrow(request.get("customer_id"))[0], request.get("period")
     if month:
-        month_bounds(month, visit.zone)
+        month_bounds(month, request.zone)
     fields = [Field("period", "Month, as 2030-01", month or "")]
-    if visit.principal.customer_id is None:
+    if request.principal.customer_id is None:
         fields.insert(
             0,
             Field(
-                "customer_id", "Customer", customer_id or "", choices={"": "All customers", **visit.customer_choices}
+                "customer_id", "Customer", customer_id or "", choices={"": "All customers", **request.customer_choices}
             ),
         )
     links = (
-        [Link("Draft for this month", url("customers", customer_id, "drafts", visit.this_month))] if customer_id else []
+        [Link("Draft for this month", url("customers", customer_id, "drafts", request.this_month))]
+        if customer_id
+        else []
     )
     links += [Link("Export", url("exports", month))] if month else []
-    table = invoice_table(visit, "Invoices and credit notes", customer_id=customer_id, period=month)
+    table = invoice_table(request, "Invoices and credit notes", customer_id=customer_id, period=month)
     return Page("Invoices", [Search(fields), table], links=links)
 
 
 @screen("/invoices/{number}", "token")
-def invoice(visit: Visit, number: str) -> Page:
-    found = _issued(visit, number)
-    with visit.ledger.db.read() as connection:
+def invoice(request: PageRequest, number: str) -> Page:
+    found = _issued(request, number)
+    with request.ledger.db.read() as connection:
         notes = list_invoices(connection, corrects=number)
-    blocks = [*_document(visit, found)]
+    blocks = [*_document(request, found)]
     if notes:
-        blocks.append(document_table(visit, "credit-notes", "Credit notes", notes))
+        blocks.append(document_table(request, "credit-notes", "Credit notes", notes))
     if found.kind == "invoice":
-        left = visit.money(max(sum(each.subtotal_nanos for each in (found, *notes)), 0))
+        left = request.money(max(sum(each.subtotal_nanos for each in (found, *notes)), 0))
         amount = Field("amount", "Amount", kind="decimal", hint=f"Before tax, and at most {left}.", required=True)
         fields = [once(), amount, Field("reason", "Reason", hint="It is printed on the note.", required=True)]
         blocks.append(Form("Write a credit note", fields, {"credit": "Issue credit note"}, is_final=True))
     links, parent = [Link("Download PDF", url("invoices", number, "pdf"))], Link("Invoices", url("invoices"))
-    return Page(f"{found.title} {number}", blocks, _subtitle(visit, found), links, parent)
+    return Page(f"{found.title} {number}", blocks, _subtitle(request, found), links, parent)
 
 
 @invoice.action("credit")
-def credit(visit: Visit, posted: Posted, number: str) -> Done:
-    nanos = parse_amount(posted.text("amount"), "amount")
-    note, _ = write_credit_note(visit.ledger, number, nanos, posted.text("reason"), posted.text("id") or None)
+def credit(request: PageRequest, form: FormData, number: str) -> Done:
+    nanos = parse_amount(form.text("amount"), "amount")
+    note, _ = write_credit_note(request.ledger, number, nanos, form.text("reason"), form.text("id") or None)
     return Done(f"Issued {note.number}.", url("invoices", note.number))
 
 
 @screen("/invoices/{number}/pdf", "token")
-def invoice_pdf(visit: Visit, number: str) -> Response:
-    return _pdf(visit, _issued(visit, number))
+def invoice_pdf(request: PageRequest, number: str) -> Response:
+    return _pdf(request, _issued(request, number))
 
 
 @screen("/customers/{id}/drafts/{month}", "token")
-def draft(visit: Visit, id: str, month: str) -> Page:
-    visit.principal.narrow(id)
-    found = draft_invoice(visit.ledger, id, month)
+def draft(request: PageRequest, id: str, month: str) -> Page:
+    request.principal.narrow(id)
+    found = draft_invoice(request.ledger, id, month)
     if not found.is_draft:
-        return invoice.page(visit, number=found.number)
-    links, parent = [Link("Download PDF", f"{visit.path}/pdf")], Link(found.buyer.name, url("customers", id))
+        return invoice.page(request, number=found.number)
+    links, parent = [Link("Download PDF", f"{request.path}/pdf")], Link(found.buyer.name, url("customers", id))
     title, badge = f"Draft {found.title.lower()}", Cell("Not issued", tone="warn")
-    return Page(title, list(_document(visit, found)), _subtitle(visit, found), links, parent, badge)
+    return Page(title, list(_document(request, found)), _subtitle(request, found), links, parent, badge)
 
 
 @screen("/customers/{id}/drafts/{month}/pdf", "token")
-def draft_pdf(visit: Visit, id: str, month: str) -> Response:
-    visit.principal.narrow(id)
-    return _pdf(visit, draft_invoice(visit.ledger, id, month))
+def draft_pdf(request: PageRequest, id: str, month: str) -> Response:
+    request.principal.narrow(id)
+    return _pdf(request, draft_invoice(request.ledger, id, month))
 
 
-def invoice_table(visit: Visit, title: str, *, customer_id: str | None = None, period: str | None = None) -> Table:
+def invoice_table(
+    request: PageRequest, title: str, *, customer_id: str | None = None, period: str | None = None
+) -> Table:
     """Newest first, and a page at a time, since each document is read with all its lines."""
-    cursor, limit = (None, None) if visit.get("csv") else (Paging(visit.get("cursor")).after_number, PAGE_SIZE)
-    with visit.ledger.db.read() as connection:
+    cursor, limit = (None, None) if request.get("csv") else (Paging(request.get("cursor")).after_number, PAGE_SIZE)
+    with request.ledger.db.read() as connection:
         found = list_invoices(
             connection, customer_id=customer_id, period=period, after=cursor, limit=limit, newest_first=True
         )
-    links = [Link("Newest", visit.here(cursor=None))] if cursor else []
-    links += [Link("Older", visit.here(cursor=found[-1].position))] if len(found) == limit else []
-    return replace(document_table(visit, "invoices", title, found), links=links)
+    links = [Link("Newest", request.here(cursor=None))] if cursor else []
+    links += [Link("Older", request.here(cursor=found[-1].position))] if len(found) == limit else []
+    return replace(document_table(request, "invoices", title, found), links=links)
 
 
-def document_table(visit: Visit, name: str, title: str, documents: Sequence[Invoice]) -> Table:
+def document_table(request: PageRequest, name: str, title: str, documents: Sequence[Invoice]) -> Table:
     rows = [
         [
             Cell(each.number, url("invoices", each.number))
             if each.number
             else Cell("Draft", url("customers", each.customer_id, "drafts", each.period)),
             Cell(each.buyer.name),
-            Cell(_month(visit, each), exact=each.period),
-            visit.day(None if each.is_draft or each.total_nanos <= 0 else each.due_at_ms),
+            Cell(_month(request, each), exact=each.period),
+            request.day(None if each.is_draft or each.total_nanos <= 0 else each.due_at_ms),
             *(
-                _rounded(visit, n)
+                _rounded(request, n)
                 for n in (each.subtotal_nanos, -each.credit_applied_nanos, each.tax_nanos, each.total_nanos)
             ),
         ]
@@ -124,60 +128,60 @@ def document_table(visit: Visit, name: str, title: str, documents: Sequence[Invo
     return Table(name, title, headings, rows, "None yet. Invoices are issued once a month is closed.")
 
 
-def _issued(visit: Visit, number: str) -> Invoice:
-    with visit.ledger.db.read() as connection:
-        return get_invoice(connection, number, visit.principal.customer_id)
+def _issued(request: PageRequest, number: str) -> Invoice:
+    with request.ledger.db.read() as connection:
+        return get_invoice(connection, number, request.principal.customer_id)
 
 
-def _pdf(visit: Visit, document: Invoice) -> Response:
-    pdf = render_pdf(visit.ledger, document)
+def _pdf(request: PageRequest, document: Invoice) -> Response:
+    pdf = render_pdf(request.ledger, document)
     headers = {"Content-Disposition": f'attachment; filename="{pdf.filename}"'}
     headers |= {"X-Metering-Warning": pdf.warning} if pdf.warning else {}
     return Response(pdf.content, media_type="application/pdf", headers=headers)
 
 
-def _month(visit: Visit, document: Invoice) -> str:
-    return wording.month(month_bounds(document.period, visit.zone)[0], visit.zone)
+def _month(request: PageRequest, document: Invoice) -> str:
+    return display.month(month_bounds(document.period, request.zone)[0], request.zone)
 
 
-def _subtitle(visit: Visit, document: Invoice) -> str:
-    return f"{document.buyer.name} · {_month(visit, document)}"
+def _subtitle(request: PageRequest, document: Invoice) -> str:
+    return f"{document.buyer.name} · {_month(request, document)}"
 
 
-def _rounded(visit: Visit, nanos: int, href: str | None = None) -> Cell:
-    return Cell(visit.money(nanos), href, Verbatim(format_minor(nanos, visit.currency)))
+def _rounded(request: PageRequest, nanos: int, href: str | None = None) -> Cell:
+    return Cell(request.money(nanos), href, Verbatim(format_minor(nanos, request.currency)))
 
 
 def _party(party: Seller | Buyer | None) -> str:
     return "\n".join(filter(None, (party.name, party.address, party.tax_id))) if party else ""
 
 
-def _document(visit: Visit, it: Invoice) -> Iterator[Block]:
+def _document(request: PageRequest, it: Invoice) -> Iterator[Block]:
     if it.unpriced_requests:
-        yield Notice(f"It charges nothing for {wording.counted(it.unpriced_requests, 'unpriced request')}.", "warn")
+        yield Notice(f"It charges nothing for {display.counted(it.unpriced_requests, 'unpriced request')}.", "warn")
     yield Facts("Parties", {"From": _party(it.seller), "To": _party(it.buyer)}, span="half")
     terms: dict[str, Cell | str | None] = {
-        "Total": visit.money(it.total_nanos),
-        "Issued": None if it.is_draft else visit.day(it.issued_at_ms),
-        "Due": None if it.is_draft or it.total_nanos <= 0 else visit.day(it.due_at_ms),
+        "Total": request.money(it.total_nanos),
+        "Issued": None if it.is_draft else request.day(it.issued_at_ms),
+        "Due": None if it.is_draft or it.total_nanos <= 0 else request.day(it.due_at_ms),
         "Credits": Cell(it.corrects, url("invoices", it.corrects)) if it.corrects else None,
-        "Estimated part": visit.money(it.estimated_nanos) if it.estimated_nanos else None,
+        "Estimated part": request.money(it.estimated_nanos) if it.estimated_nanos else None,
         "Tax note": it.tax_note,
     }
     yield Facts("Terms", terms, span="half")
     sums = {"Subtotal": it.subtotal_nanos}
     sums |= {"Credit applied": -it.credit_applied_nanos} if it.credit_applied_nanos else {}
     sums |= {f"Tax at {format_decimal(it.tax_percent)}%": it.tax_nanos, "Total": it.total_nanos}
-    totals = [[Cell(name), Cell(""), Cell(""), _rounded(visit, nanos)] for name, nanos in sums.items()]
+    totals = [[Cell(name), Cell(""), Cell(""), _rounded(request, nanos)] for name, nanos in sums.items()]
     rows, headings = (
-        [_line(visit, it, line) for line in it.lines],
+        [_line(request, it, line) for line in it.lines],
         ["Description", "#Quantity", "#Unit price", "#Amount"],
     )
     note = "Token prices are per million. Each line leads to the requests behind it."
     yield Table("lines", "Lines", headings, rows, "Nothing to charge yet.", totals, note if rows else "")
 
 
-def _line(visit: Visit, document: Invoice, line: Line) -> list[Cell]:
+def _line(request: PageRequest, document: Invoice, line: Line) -> list[Cell]:
     if line.kind == "rounding":
         href = None
     elif line.entry_id is not None:
@@ -190,6 +194,6 @@ def _line(visit: Visit, document: Invoice, line: Line) -> list[Cell]:
     return [
         Cell(line.description, href),
         quantity,
-        visit.exact(line.unit_price),
-        _rounded(visit, line.amount_nanos, href),
+        request.exact(line.unit_price),
+        _rounded(request, line.amount_nanos, href),
     ]

@@ -3,53 +3,53 @@
 from typing import Any
 
 from metering.accounts.keys import Key, KeyChange, NewKey, create_key, no_such_key, revoke_key, rotate_key, update_key
-from metering.dashboard import wording
+from metering.core.text import parse_tags
+from metering.core.times import format_time, now_ms
+from metering.dashboard import display
 from metering.dashboard.blocks import Cell, Facts, Field, Form, Link, Page, Table
+from metering.dashboard.form_data import FormData
+from metering.dashboard.page_request import PageRequest, number, url
 from metering.dashboard.pages.budgets import budget_table
-from metering.dashboard.posted import Posted
 from metering.dashboard.routing import Done, screen
-from metering.dashboard.visit import Visit, number, url
 from metering.ledger.rollups.figures import Figures
-from metering.reports.slips import key_warnings
-from metering.text import parse_tags
-from metering.times import format_time, now_ms
+from metering.reports.warnings import key_warnings
 
 _CLEARABLE = ("expires_at", "requests_per_minute", "max_concurrent", "max_output_tokens")
 
 
 @screen("/keys", "token")
-def keys(visit: Visit) -> Page:
+def keys(request: PageRequest) -> Page:
     name, *rest = _fields(Key(id="", name=""))
-    owner = Field("customer_id", "Customer", "default", choices=visit.customer_choices)
+    owner = Field("customer_id", "Customer", "default", choices=request.customer_choices)
     new = Form("New key", [name, owner, *rest], {"create": "Create key"})
-    return Page("Keys", [new, key_table(visit, "All keys")])
+    return Page("Keys", [new, key_table(request, "All keys")])
 
 
 @keys.action("create")
-def create(visit: Visit, posted: Posted) -> Done:
-    made, secret = create_key(visit.ledger.db, posted.read(NewKey, **_lists(posted)), visit.zone)
-    warning = " ".join(key_warnings(made, visit.ledger.config))
+def create(request: PageRequest, form: FormData) -> Done:
+    made, secret = create_key(request.ledger.db, form.read(NewKey, **_lists(form)), request.zone)
+    warning = " ".join(key_warnings(made, request.ledger.config))
     return Done(f"Created the key “{made.name}”.", warning=warning, secret=secret)
 
 
 @screen("/keys/{id}", "any")
-def key(visit: Visit, id: str) -> Page:
-    if (found := visit.keys.get(id)) is None:
+def key(request: PageRequest, id: str) -> Page:
+    if (found := request.keys.get(id)) is None:
         raise no_such_key()
     facts: dict[str, Cell | str | None] = {
-        "Customer": visit.customer(found.customer_id),
+        "Customer": request.customer(found.customer_id),
         "Secret": Cell(found.hint, code=True),
         "Tags": _tags(found),
-        "Created": visit.day(found.created_at_ms),
-        "Revoked": None if found.revoked_at_ms is None else visit.day(found.revoked_at_ms),
+        "Created": request.day(found.created_at_ms),
+        "Revoked": None if found.revoked_at_ms is None else request.day(found.revoked_at_ms),
     }
     limits = {
         "Models": ", ".join(found.models) or "All",
         "Upstreams": ", ".join(found.upstreams) or "All",
-        "Requests a minute": wording.count(found.requests_per_minute) if found.requests_per_minute else "No limit",
-        "Requests at once": wording.count(found.max_concurrent) if found.max_concurrent else "No limit",
-        "Output tokens an answer": wording.count(found.max_output_tokens) if found.max_output_tokens else "No limit",
-        "Expires": "Never" if found.expires_at_ms is None else wording.moment(found.expires_at_ms, visit.zone),
+        "Requests a minute": display.count(found.requests_per_minute) if found.requests_per_minute else "No limit",
+        "Requests at once": display.count(found.max_concurrent) if found.max_concurrent else "No limit",
+        "Output tokens an answer": display.count(found.max_output_tokens) if found.max_output_tokens else "No limit",
+        "Expires": "Never" if found.expires_at_ms is None else display.moment(found.expires_at_ms, request.zone),
     }
     rotation = "The old secret stops working at once. The key keeps its history and its budgets."
     revocation = "It stops working at once and for good. Its history stays."
@@ -61,40 +61,45 @@ def key(visit: Visit, id: str) -> Page:
     blocks = [
         Facts("Details", facts, span="half"),
         Facts("Limits", limits, span="half"),
-        budget_table(visit, "Budgets", key_id=id),
+        budget_table(request, "Budgets", key_id=id),
         *(forms if found.revoked_at_ms is None else []),
     ]
     links = [Link("Usage", url(key_id=id)), Link("Requests", url("requests", key_id=id))]
-    parent = Link("Keys", url("keys")) if visit.principal.is_among(keys.audience) else None
+    parent = Link("Keys", url("keys")) if request.principal.is_among(keys.audience) else None
     return Page(found.name, blocks, found.id, links, parent, _status(found))
 
 
 @key.action("update")
-def update(visit: Visit, posted: Posted, id: str) -> Done:
-    changed = update_key(visit.ledger.db, id, posted.read(KeyChange, *_CLEARABLE, **_lists(posted)), visit.zone)
-    warning = " ".join(key_warnings(changed, visit.ledger.config))
+def update(request: PageRequest, form: FormData, id: str) -> Done:
+    changed = update_key(request.ledger.db, id, form.read(KeyChange, *_CLEARABLE, **_lists(form)), request.zone)
+    warning = " ".join(key_warnings(changed, request.ledger.config))
     return Done("Saved. Past requests keep the tags that they had.", warning=warning)
 
 
 @key.action("rotate")
-def rotate(visit: Visit, _: Posted, id: str) -> Done:
-    secret = rotate_key(visit.ledger.db, id)[1]
+def rotate(request: PageRequest, _: FormData, id: str) -> Done:
+    secret = rotate_key(request.ledger.db, id)[1]
     return Done("The key has a new secret.", secret=secret)
 
 
 @key.action("revoke")
-def revoke(visit: Visit, _: Posted, id: str) -> Done:
-    return Done(f"Revoked the key “{revoke_key(visit.ledger.db, id).name}”.")
+def revoke(request: PageRequest, _: FormData, id: str) -> Done:
+    return Done(f"Revoked the key “{revoke_key(request.ledger.db, id).name}”.")
 
 
-def key_table(visit: Visit, title: str, customer_id: str | None = None) -> Table:
-    spent, rows = visit.this_month_by("key_id"), []
-    for each in reversed(visit.keys.values()):
+def key_table(request: PageRequest, title: str, customer_id: str | None = None) -> Table:
+    spent, rows = request.this_month_by("key_id"), []
+    for each in reversed(request.keys.values()):
         if customer_id in (None, each.customer_id):
-            figures, href = spent.get(each.id, Figures()), url("requests", key_id=each.id, period=visit.this_month)
-            names = visit.key(each.id), visit.customer(each.customer_id), Cell(each.hint, code=True), Cell(_tags(each))
+            figures, href = spent.get(each.id, Figures()), url("requests", key_id=each.id, period=request.this_month)
+            names = (
+                request.key(each.id),
+                request.customer(each.customer_id),
+                Cell(each.hint, code=True),
+                Cell(_tags(each)),
+            )
             rows.append(
-                [*names, _status(each), number(figures.requests, href), visit.amount(figures.amount_nanos, href)]
+                [*names, _status(each), number(figures.requests, href), request.amount(figures.amount_nanos, href)]
             )
     headings = ["Key", "Customer", "Secret", "Tags", "Status", "#Requests", "#This month"]
     return Table("keys", title, headings, rows, "No keys yet.")
@@ -102,7 +107,7 @@ def key_table(visit: Visit, title: str, customer_id: str | None = None) -> Table
 
 def _status(key: Key) -> Cell:
     status = key.status(now_ms())
-    return Cell(wording.label(status), tone="good" if status == "active" else "quiet")
+    return Cell(display.label(status), tone="good" if status == "active" else "quiet")
 
 
 def _tags(key: Key) -> str:
@@ -129,8 +134,8 @@ def _fields(key: Key) -> list[Field]:
     ]
 
 
-def _lists(posted: Posted) -> dict[str, Any]:
+def _lists(form: FormData) -> dict[str, Any]:
     return {
-        "tags": parse_tags(posted.text("tags"), "tags"),
-        **{name: posted.listed(name) for name in ("models", "upstreams")},
+        "tags": parse_tags(form.text("tags"), "tags"),
+        **{name: form.listed(name) for name in ("models", "upstreams")},
     }

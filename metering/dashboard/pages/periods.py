@@ -6,7 +6,8 @@ from metering.billing.closing import close_period
 from metering.billing.issuing import draft_invoices, issue_invoices
 from metering.billing.periods import Period, list_periods
 from metering.billing.review import Blocker, Review, review
-from metering.dashboard import wording
+from metering.core.times import month_bounds, now_ms
+from metering.dashboard import display
 from metering.dashboard.blocks import (
     Block,
     Cell,
@@ -22,88 +23,92 @@ from metering.dashboard.blocks import (
     Steps,
     Table,
 )
+from metering.dashboard.form_data import FormData
+from metering.dashboard.page_request import BLANK, PageRequest, Parameter, number, url
 from metering.dashboard.pages.invoices import document_table, invoice_table
 from metering.dashboard.pages.prices import changes_of
-from metering.dashboard.posted import Posted
 from metering.dashboard.routing import Done, screen
-from metering.dashboard.visit import BLANK, Parameter, Visit, number, url
 from metering.ledger.rerate import rerate
 from metering.ledger.rollups.figures import ESTIMATED_SOURCES, Figures
 from metering.reports.filters import Filters
 from metering.reports.usage import usage_report
-from metering.times import month_bounds, now_ms
 
 
 @screen("/periods", "unbound")
-def periods(visit: Visit) -> Page:
-    with visit.ledger.db.read() as connection:
-        found = list_periods(connection, visit.zone)
-        report = usage_report(visit.ledger, Filters(), (), "month", connection=connection)
+def periods(request: PageRequest) -> Page:
+    with request.ledger.db.read() as connection:
+        found = list_periods(connection, request.zone)
+        report = usage_report(request.ledger, Filters(), (), "month", connection=connection)
     totals, rows = {row.bucket_ms: row.figures for row in report.rows}, []
     for each in reversed(found):
         figures, href = totals.get(each.start_ms, Figures()), url("requests", period=each.month)
-        name = Cell(wording.month(each.start_ms, visit.zone), url("periods", each.month), each.month)
-        amounts = (visit.amount(n, href) for n in (figures.cost_nanos, figures.margin_nanos, figures.amount_nanos))
-        rows.append([name, _status(each), visit.day(each.closed_at_ms), number(figures.requests, href), *amounts])
+        name = Cell(display.month(each.start_ms, request.zone), url("periods", each.month), each.month)
+        amounts = (request.amount(n, href) for n in (figures.cost_nanos, figures.margin_nanos, figures.amount_nanos))
+        rows.append([name, _status(each), request.day(each.closed_at_ms), number(figures.requests, href), *amounts])
     table = Table("periods", "Months", ["Month", "Status", "Closed", "#Requests", "#Cost", "#Margin", "#Revenue"], rows)
     return Page("Month end", [table], "Review, reconcile, close, invoice and hand over")
 
 
 @screen("/periods/{month}", "unbound")
-def period(visit: Visit, month: str) -> Page:
-    found = review(visit.ledger, month)
+def period(request: PageRequest, month: str) -> Page:
+    found = review(request.ledger, month)
     it, total, requests = found.period, found.total, url("requests", period=month)
     is_invoiced = it.status == "invoiced"
     steps = [("Ended", it.end_ms <= now_ms()), ("Ready", not found.blockers)]
     stats = [
-        Stat("Revenue", visit.money(total.amount_nanos), "Before credit and tax", requests),
-        Stat("Cost", visit.money(total.cost_nanos), "What upstreams charge", requests),
+        Stat("Revenue", request.money(total.amount_nanos), "Before credit and tax", requests),
+        Stat("Cost", request.money(total.cost_nanos), "What upstreams charge", requests),
         Stat(
-            "Margin", visit.money(total.margin_nanos), wording.percent(total.margin_nanos, total.amount_nanos), requests
+            "Margin",
+            request.money(total.margin_nanos),
+            display.percent(total.margin_nanos, total.amount_nanos),
+            requests,
         ),
-        Stat("Requests", wording.count(total.requests), f"{total.unpriced_requests:,} unpriced", requests),
+        Stat("Requests", display.count(total.requests), f"{total.unpriced_requests:,} unpriced", requests),
     ]
     blocks = [
         Steps([*steps, ("Closed", it.is_closed), ("Invoiced", is_invoiced)]),
         Stats(stats),
-        *_next_step(visit, found),
-        _revenue(visit, found),
+        *_next_step(request, found),
+        _revenue(request, found),
         _outcomes(found),
-        None if is_invoiced else document_table(visit, "drafts", "Draft invoices", draft_invoices(visit.ledger, month)),
-        invoice_table(visit, "Invoices and credit notes", period=month) if is_invoiced else None,
-        _seal(visit, it) if it.closed_at_ms else None,
+        None
+        if is_invoiced
+        else document_table(request, "drafts", "Draft invoices", draft_invoices(request.ledger, month)),
+        invoice_table(request, "Invoices and credit notes", period=month) if is_invoiced else None,
+        _seal(request, it) if it.closed_at_ms else None,
     ]
     links = [Link("Reconcile", url("periods", month, "reconcile")), Link("Export", url("exports", month))]
     parent = Link("Month end", url("periods"))
-    return Page(wording.month(it.start_ms, visit.zone), blocks, "", links, parent, _status(it))
+    return Page(display.month(it.start_ms, request.zone), blocks, "", links, parent, _status(it))
 
 
 @period.action("rerate")
-def price_again(visit: Visit, _: Posted, month: str) -> Done:
-    return Done(f"Corrected {changes_of(visit, rerate(visit.ledger, *month_bounds(month, visit.zone)))}")
+def price_again(request: PageRequest, _: FormData, month: str) -> Done:
+    return Done(f"Corrected {changes_of(request, rerate(request.ledger, *month_bounds(month, request.zone)))}")
 
 
 @period.action("close")
-def close(visit: Visit, posted: Posted, month: str) -> Done:
-    closed = close_period(visit.ledger, month, force=bool(posted.text("force")))
-    return Done(f"{wording.month(closed.start_ms, visit.zone)} is closed.")
+def close(request: PageRequest, form: FormData, month: str) -> Done:
+    closed = close_period(request.ledger, month, force=bool(form.text("force")))
+    return Done(f"{display.month(closed.start_ms, request.zone)} is closed.")
 
 
 @period.action("issue")
-def issue(visit: Visit, _: Posted, month: str) -> Done:
-    return Done(f"The month has {wording.counted(len(issue_invoices(visit.ledger, month)), 'invoice')}.")
+def issue(request: PageRequest, _: FormData, month: str) -> Done:
+    return Done(f"The month has {display.counted(len(issue_invoices(request.ledger, month)), 'invoice')}.")
 
 
 def _status(period: Period) -> Cell:
     if period.is_closed:
-        return Cell(wording.label(period.status), tone="good" if period.status == "invoiced" else "warn")
+        return Cell(display.label(period.status), tone="good" if period.status == "invoiced" else "warn")
     return Cell("To close", tone="warn") if period.end_ms <= now_ms() else Cell("Open", tone="info")
 
 
-def _next_step(visit: Visit, found: Review) -> Iterator[Block]:
+def _next_step(request: PageRequest, found: Review) -> Iterator[Block]:
     it, codes = found.period, {blocker.code for blocker in found.blockers}
     if found.blockers:
-        yield Items("What blocks the close", [_blocker(visit, it, blocker) for blocker in found.blockers])
+        yield Items("What blocks the close", [_blocker(request, it, blocker) for blocker in found.blockers])
     if "unpriced" in codes:
         note = "Do this once the price is added. Each of the month's requests whose figures differ is corrected."
         yield Form("Price the month again", [], {"rerate": "Price again"}, note, folded=False)
@@ -120,16 +125,16 @@ def _next_step(visit: Visit, found: Review) -> Iterator[Block]:
         yield Form("Issue the invoices", [], {"issue": "Issue invoices"}, note, folded=False)
 
 
-def _blocker(visit: Visit, period: Period, blocker: Blocker) -> Item:
+def _blocker(request: PageRequest, period: Period, blocker: Blocker) -> Item:
     if blocker.code == "not_ended":
-        return Item(blocker.problem, f"It can be closed from {wording.day(period.end_ms, visit.zone)}.", "info")
-    if blocker.code == "unpriced" and visit.principal.is_admin:
+        return Item(blocker.problem, f"It can be closed from {display.day(period.end_ms, request.zone)}.", "info")
+    if blocker.code == "unpriced" and request.principal.is_admin:
         link = Link("Add the price", url("prices", model=blocker.names[0], period=period.month))
         return Item(blocker.problem, "Add a price from before they started, then price the month again.", "bad", link)
     return Item(blocker.problem, blocker.remedy, "bad")
 
 
-def _revenue(visit: Visit, found: Review) -> Table:
+def _revenue(request: PageRequest, found: Review) -> Table:
     parts: list[tuple[str, int, dict[str, Parameter]]] = [
         ("Counts from the provider", found.provider_nanos, {"usage_source": "provider"}),
         ("Counts estimated here", found.total.estimated_amount_nanos, {"usage_source": list(ESTIMATED_SOURCES)}),
@@ -138,10 +143,10 @@ def _revenue(visit: Visit, found: Review) -> Table:
         ("Credit notes", found.credit_notes_nanos, {"kind": "credit_note"}),
     ]
     rows = [
-        [Cell(name, href := url("requests", period=found.period.month, **query)), visit.amount(nanos, href)]
+        [Cell(name, href := url("requests", period=found.period.month, **query)), request.amount(nanos, href)]
         for name, nanos, query in parts
     ]
-    total = [Cell("Total"), visit.amount(found.total.amount_nanos)]
+    total = [Cell("Total"), request.amount(found.total.amount_nanos)]
     return Table("revenue", "Revenue by source", ["Source", "#Amount"], rows, totals=[total], span="half")
 
 
@@ -149,8 +154,8 @@ def _outcomes(found: Review) -> Table:
     month, total = found.period.month, found.total.requests
     rows = [
         [
-            Cell(wording.label(name), href := url("requests", period=month, outcome=name)),
-            Cell(wording.percent(count, total)),
+            Cell(display.label(name), href := url("requests", period=month, outcome=name)),
+            Cell(display.percent(count, total)),
             number(count, href),
         ]
         for name, count in sorted(found.requests_by_outcome.items(), key=lambda item: -item[1])
@@ -159,12 +164,12 @@ def _outcomes(found: Review) -> Table:
     return Table("outcomes", "Requests by outcome", headings, rows, "No requests.", totals, span="half")
 
 
-def _seal(visit: Visit, period: Period) -> Facts:
+def _seal(request: PageRequest, period: Period) -> Facts:
     return Facts(
         "The close",
         {
-            "Closed": wording.moment(period.closed_at_ms or 0, visit.zone),
-            "Entries": None if period.entries is None else wording.count(period.entries),
+            "Closed": display.moment(period.closed_at_ms or 0, request.zone),
+            "Entries": None if period.entries is None else display.count(period.entries),
             "SHA-256 of the entries": Cell(period.digest, code=True) if period.digest else None,
             "Forced in spite of": "\n".join(period.overridden),
         },

@@ -12,15 +12,15 @@ import msgspec
 from msgspec.structs import replace
 
 from metering.api.reconcile import check_uploads
-from metering.dashboard import wording
+from metering.core.errors import Invalid
+from metering.core.money import format_nanos
+from metering.core.times import month_bounds
+from metering.dashboard import display
 from metering.dashboard.blocks import Block, Cell, Field, Form, Link, Notice, Page, Stat, Stats, Table
-from metering.dashboard.posted import CARRIED, MAX_FIELDS, Posted
+from metering.dashboard.form_data import CARRIED, MAX_FIELDS, FormData
+from metering.dashboard.page_request import PageRequest, url
 from metering.dashboard.routing import screen
-from metering.dashboard.visit import Visit, url
-from metering.errors import Invalid
-from metering.handover.reconcile import CAUSES, LABELS, REMEDIES, Reconciliation, Row, book, reconcile_files
-from metering.money import format_nanos
-from metering.times import month_bounds
+from metering.reconciliation import CAUSES, LABELS, REMEDIES, Reconciliation, Row, book, reconcile_files
 
 Files = Annotated[list[tuple[str, bytes]], msgspec.Meta(max_length=MAX_FIELDS)]
 
@@ -28,9 +28,9 @@ _OPTIONS = ("upstream", "currency")
 
 
 @screen("/periods/{month}/reconcile", "unbound")
-def reconcile(visit: Visit, month: str) -> Page:
-    title = wording.month(month_bounds(month, visit.zone)[0], visit.zone)
-    upstreams = {"": "As the file says"} | {each.name: each.name for each in visit.ledger.config.upstreams}
+def reconcile(request: PageRequest, month: str) -> Page:
+    title = display.month(month_bounds(month, request.zone)[0], request.zone)
+    upstreams = {"": "As the file says"} | {each.name: each.name for each in request.ledger.config.upstreams}
     kinds = (
         "OpenAI's or Anthropic's usage and cost files, or a CSV of date, model, input_tokens, output_tokens and cost."
     )
@@ -50,38 +50,38 @@ def reconcile(visit: Visit, month: str) -> Page:
 
 @reconcile.action("compare", "unbound")
 @reconcile.action("again", "unbound")
-def compare(visit: Visit, posted: Posted, month: str) -> Page:
-    return _shown(visit, posted, _compared(visit, posted, month), [])
+def compare(request: PageRequest, form: FormData, month: str) -> Page:
+    return _shown(request, form, _compared(request, form, month), [])
 
 
 @reconcile.action("book")
-def book_difference(visit: Visit, posted: Posted, month: str) -> Page:
-    causes = [cause for cause in CAUSES if posted.text(cause)]
-    booking = book(visit.ledger, _compared(visit, posted, month), causes)
-    news = f"Booked {wording.counted(len(booking.entries), 'cost adjustment')}. No customer's bill changes."
-    return _shown(visit, posted, booking.result, [Notice(news, "good")])
+def book_difference(request: PageRequest, form: FormData, month: str) -> Page:
+    causes = [cause for cause in CAUSES if form.text(cause)]
+    booking = book(request.ledger, _compared(request, form, month), causes)
+    flash = f"Booked {display.counted(len(booking.entries), 'cost adjustment')}. No customer's bill changes."
+    return _shown(request, form, booking.result, [Notice(flash, "good")])
 
 
-def _compared(visit: Visit, posted: Posted, month: str) -> Reconciliation:
-    upstream, currency = (posted.text(name) or None for name in _OPTIONS)
-    files = check_uploads(_files(visit, posted))
-    return reconcile_files(visit.ledger, files, period=month, upstream=upstream, currency=currency)
+def _compared(request: PageRequest, form: FormData, month: str) -> Reconciliation:
+    upstream, currency = (form.text(name) or None for name in _OPTIONS)
+    files = check_uploads(_files(request, form))
+    return reconcile_files(request.ledger, files, period=month, upstream=upstream, currency=currency)
 
 
-def _files(visit: Visit, posted: Posted) -> Files:
-    if not posted.text(CARRIED):
-        return posted.files
+def _files(request: PageRequest, form: FormData) -> Files:
+    if not form.text(CARRIED):
+        return form.files
     try:
-        packed = base64.urlsafe_b64decode(posted.text(CARRIED))
-        most_bytes = visit.ledger.config.limits.api_body_bytes
+        packed = base64.urlsafe_b64decode(form.text(CARRIED))
+        most_bytes = request.ledger.config.limits.api_body_bytes
         return msgspec.msgpack.decode(zlib.decompressobj().decompress(packed, most_bytes), type=Files)
     except (ValueError, zlib.error, msgspec.DecodeError):
         raise Invalid("The files did not come back whole. Upload them again.") from None
 
 
-def _shown(visit: Visit, posted: Posted, result: Reconciliation, blocks: list[Block]) -> Page:
+def _shown(request: PageRequest, form: FormData, result: Reconciliation, blocks: list[Block]) -> Page:
     def amount(nanos: int) -> Cell:
-        return Cell(wording.money(nanos, result.currency), exact=Decimal(format_nanos(nanos)))
+        return Cell(display.money(nanos, result.currency), exact=Decimal(format_nanos(nanos)))
 
     def figures(row: Row) -> list[Cell]:
         return [
@@ -112,8 +112,8 @@ def _shown(visit: Visit, posted: Posted, result: Reconciliation, blocks: list[Bl
         Table("days", "Days that differ", ["Day", "Model", *columns], differing, "Every day agrees."),
     ]
     tables = [replace(table, csv_form="again", most_rows=max(len(table.rows), 1)) for table in tables]
-    packed = base64.urlsafe_b64encode(zlib.compress(msgspec.msgpack.encode(_files(visit, posted)))).decode()
-    carried = [Field(name, value=posted.text(name), kind="hidden") for name in _OPTIONS]
+    packed = base64.urlsafe_b64encode(zlib.compress(msgspec.msgpack.encode(_files(request, form)))).decode()
+    carried = [Field(name, value=form.text(name), kind="hidden") for name in _OPTIONS]
     carried.append(Field(CARRIED, value=packed, kind="hidden"))
     accepted = [
         Field(cause, f"{LABELS[cause]}: {amount(left[cause]).text}", "true", "check") for cause in CAUSES if left[cause]
@@ -122,13 +122,13 @@ def _shown(visit: Visit, posted: Posted, result: Reconciliation, blocks: list[Bl
     note = (
         "What you accept changes cost and margin, and no customer's bill." if accepted else "Nothing is left to book."
     )
-    form = Form(
+    booking = Form(
         "Accept the difference",
-        [*carried, *(accepted if visit.principal.is_admin else [])],
+        [*carried, *(accepted if request.principal.is_admin else [])],
         buttons,
         note,
         folded=False,
     )
-    blocks += [*(Notice(note, "warn") for note in result.notes), Stats(stats), tables[0], form, *tables[1:]]
-    page = reconcile.page(visit, month=result.period)
-    return replace(page, blocks=blocks, links=[Link("Other files", visit.path)])
+    blocks += [*(Notice(note, "warn") for note in result.notes), Stats(stats), tables[0], booking, *tables[1:]]
+    page = reconcile.page(request, month=result.period)
+    return replace(page, blocks=blocks, links=[Link("Other files", request.path)])

@@ -1,24 +1,24 @@
 """Tokens, by which people sign in."""
 
 from metering.accounts.tokens import NewToken, create_token, list_tokens, revoke_token
-from metering.dashboard import wording
+from metering.dashboard import display
 from metering.dashboard.blocks import Cell, Field, Form, Page, Table
-from metering.dashboard.posted import Posted
+from metering.dashboard.form_data import FormData
+from metering.dashboard.page_request import PageRequest
 from metering.dashboard.routing import Done, screen
-from metering.dashboard.visit import Visit
 
 
 @screen("/tokens", "admin")
-def tokens(visit: Visit) -> Page:
-    with visit.ledger.db.read() as connection:
+def tokens(request: PageRequest) -> Page:
+    with request.ledger.db.read() as connection:
         found = list_tokens(connection)[::-1]
     rows = [
         [
             Cell(each.name),
-            Cell(wording.label(each.role)),
-            visit.customer(each.customer_id) if each.customer_id else Cell("All customers"),
+            Cell(display.label(each.role)),
+            request.customer(each.customer_id) if each.customer_id else Cell("All customers"),
             Cell(each.hint, code=True),
-            visit.day(each.created_at_ms),
+            request.day(each.created_at_ms),
             Cell("Active", tone="good") if each.revoked_at_ms is None else Cell("Revoked", tone="quiet"),
         ]
         for each in found
@@ -26,7 +26,7 @@ def tokens(visit: Visit) -> Page:
     fields = [
         Field("name", "Name", required=True),
         Field("role", "Role", choices={"reader": "Reader", "admin": "Admin"}),
-        Field("customer_id", "Sees", choices={"": "All customers", **visit.customer_choices}),
+        Field("customer_id", "Sees", choices={"": "All customers", **request.customer_choices}),
     ]
     active = {"": "Choose one"} | {
         each.id: f"{each.name} ({each.hint})" for each in found if each.revoked_at_ms is None
@@ -41,11 +41,11 @@ def tokens(visit: Visit) -> Page:
 
 
 @tokens.action("create")
-def create(visit: Visit, posted: Posted) -> Done:
-    made, secret = create_token(visit.ledger.db, posted.read(NewToken))
+def create(request: PageRequest, form: FormData) -> Done:
+    made, secret = create_token(request.ledger.db, form.read(NewToken))
     return Done(f"Created the token “{made.name}”.", secret=secret)
 
 
 @tokens.action("revoke")
-def revoke(visit: Visit, posted: Posted) -> Done:
-    return Done(f"Revoked the token “{revoke_token(visit.ledger.db, posted.text('token_id')).name}”.")
+def revoke(request: PageRequest, form: FormData) -> Done:
+    return Done(f"Revoked the token “{revoke_token(request.ledger.db, form.text('token_id')).name}”.")

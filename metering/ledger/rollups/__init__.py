@@ -4,6 +4,6 @@ What always holds: every row of every tier equals the sum of the entries that it
 every entry is in exactly one row of each tier. Rollups hold nothing that the entries do not.
 """
 
-from metering.ledger.rollups.posting import add
+from metering.ledger.rollups.projection import add
 
 __all__ = ["add"]

@@ -7,10 +7,10 @@ import msgspec
 
 from metering.meter.answer import Answer
 from metering.meter.decoding import as_list, as_object, as_text
-from metering.meter.figures import Figures, Report, overwritten
-from metering.meter.maximums import with_other_hosts
 from metering.meter.prompt import Function, Message, Prompt, ToolCall
 from metering.meter.protocol import COMMON_FIELDS, Protocol
+from metering.meter.reported_usage import Figures, Report, overwritten
+from metering.meter.request.maximums import with_other_hosts
 
 _TOOL_CALL_TOKENS = 30
 _OUTPUT = with_other_hosts("max_tokens")

@@ -6,13 +6,13 @@ from typing import Any
 import msgspec
 
 from metering.meter.answer import Answer
+from metering.meter.counting.media import GENERATED_IMAGE_TOKENS
 from metering.meter.decoding import as_list, as_object, as_text
-from metering.meter.figures import overwritten
-from metering.meter.maximums import positive, with_other_hosts
-from metering.meter.media import GENERATED_IMAGE_TOKENS
 from metering.meter.prompt import Message, Prompt, ToolCall
 from metering.meter.protocol import COMMON_FIELDS, Protocol
 from metering.meter.protocols import openai
+from metering.meter.reported_usage import overwritten
+from metering.meter.request.maximums import positive, with_other_hosts
 
 TOOL_CALL_TOKENS = 7
 

@@ -6,12 +6,12 @@ from typing import Any
 import msgspec
 
 from metering.meter.decoding import as_text
-from metering.meter.fields import Fields, strict_copy
-from metering.meter.maximums import with_other_hosts
 from metering.meter.prompt import Prompt
 from metering.meter.protocol import COMMON_FIELDS, Protocol
 from metering.meter.protocols import openai
 from metering.meter.protocols.chat import ChatAnswer, hides_candidates
+from metering.meter.request.fields import Fields, strict_copy
+from metering.meter.request.maximums import with_other_hosts
 
 _OUTPUT = with_other_hosts("max_tokens")
 _MOST_DECODED_ITEMS = 1_000_000

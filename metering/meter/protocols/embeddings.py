@@ -7,10 +7,10 @@ import msgspec
 
 from metering.meter.answer import Answer
 from metering.meter.decoding import as_object, as_text
-from metering.meter.fields import BadCall, Fields
-from metering.meter.figures import Output
 from metering.meter.protocol import COMMON_FIELDS, Protocol
 from metering.meter.protocols import openai
+from metering.meter.reported_usage import Output
+from metering.meter.request.fields import BadCall, Fields
 
 
 class _Body(msgspec.Struct, gc=False):

@@ -6,13 +6,13 @@ from typing import Any
 import msgspec
 
 from metering.meter.answer import Answer
+from metering.meter.counting.media import GENERATED_IMAGE_TOKENS
 from metering.meter.decoding import as_list, as_object, as_text
-from metering.meter.fields import BadCall, Fields, snake
-from metering.meter.figures import Figures, Report
-from metering.meter.maximums import OutputFields
-from metering.meter.media import GENERATED_IMAGE_TOKENS
 from metering.meter.prompt import Function, Message, Prompt, ToolCall
 from metering.meter.protocol import COMMON_FIELDS, Protocol
+from metering.meter.reported_usage import Figures, Report
+from metering.meter.request.fields import BadCall, Fields, snake
+from metering.meter.request.maximums import OutputFields
 
 _TOOL_CALL_TOKENS = 5
 _OUTPUT = OutputFields(

@@ -4,8 +4,8 @@ from decimal import Decimal
 from typing import Any
 
 from metering.meter.decoding import as_list, as_object, as_text
-from metering.meter.figures import Figures, Report
 from metering.meter.prompt import Function, Prompt
+from metering.meter.reported_usage import Figures, Report
 
 _ERROR_TYPES = {
     401: "authentication_error",

@@ -7,13 +7,13 @@ import msgspec
 
 from metering.meter.answer import Answer
 from metering.meter.decoding import as_list, as_object, as_text
-from metering.meter.fields import BadCall, Fields
-from metering.meter.figures import Figures
-from metering.meter.maximums import with_other_hosts
 from metering.meter.prompt import Message, Prompt, ToolCall
 from metering.meter.protocol import COMMON_FIELDS, Protocol
 from metering.meter.protocols import openai
 from metering.meter.protocols.chat import TOOL_CALL_TOKENS
+from metering.meter.reported_usage import Figures
+from metering.meter.request.fields import BadCall, Fields
+from metering.meter.request.maximums import with_other_hosts
 
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed", "response.done")
 _CALLS = ("function_call", "custom_tool_call")

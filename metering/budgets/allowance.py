@@ -1,0 +1,63 @@
+"""What one key has left under every limit that applies to it, its customer's too."""
+
+import msgspec
+
+from metering.accounts import get_customer, get_key
+from metering.budgets.budgets import Period, read_budgets, standings
+from metering.budgets.tables import budgets
+from metering.core.money import format_known, format_nanos
+from metering.core.times import format_known_time
+from metering.credits.balances import balance_of
+from metering.ledger.posting import Ledger
+
+
+class BudgetLeft(msgspec.Struct, frozen=True):
+    id: str
+    on: str
+    period: Period
+    hard: bool
+    remaining: str
+    resets_at: str | None
+
+
+class Allowance(msgspec.Struct, frozen=True, kw_only=True):
+    """`remaining` is the least that any hard budget or prepaid `credit` leaves, and null if there is no such limit."""
+
+    key_id: str
+    currency: str
+    remaining: str | None
+    credit: str | None
+    budgets: list[BudgetLeft]
+    requests_per_minute: int | None
+    max_concurrent: int | None
+    max_output_tokens: int | None
+
+
+def allowance_of(ledger: Ledger, key_id: str) -> Allowance:
+    with ledger.db.read() as connection:
+        key = get_key(connection, key_id)
+        applying = read_budgets(connection, (budgets.c.key_id == key.id) | (budgets.c.customer_id == key.customer_id))
+        found = standings(connection, applying, ledger.zone)
+        prepaid = get_customer(connection, key.customer_id).prepaid
+        credit = [balance_of(connection, key.customer_id).available_nanos] if prepaid else []
+    hard = [standing.remaining_nanos for standing in found if standing.budget.hard]
+    return Allowance(
+        key_id=key.id,
+        currency=ledger.currency,
+        remaining=format_known(min([*credit, *hard], default=None)),
+        credit=format_nanos(credit[0]) if credit else None,
+        budgets=[
+            BudgetLeft(
+                id=standing.budget.id,
+                on=standing.budget.owner[0],
+                period=standing.budget.period,
+                hard=standing.budget.hard,
+                remaining=format_nanos(standing.remaining_nanos),
+                resets_at=format_known_time(standing.resets_at_ms),
+            )
+            for standing in found
+        ],
+        requests_per_minute=key.requests_per_minute,
+        max_concurrent=key.max_concurrent,
+        max_output_tokens=key.max_output_tokens,
+    )

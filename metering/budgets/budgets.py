@@ -1,0 +1,173 @@
+"""A budget, its periods, and how it stands."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from datetime import tzinfo
+from typing import Literal
+
+import msgspec
+import sqlalchemy as sa
+
+from metering.accounts.tables import api_keys
+from metering.budgets.tables import budget_totals, budgets
+from metering.core.errors import NotFound
+from metering.core.text import check_text
+from metering.core.times import now_ms
+from metering.db import Cached, Database, exact_sum
+from metering.db.bulk import lookup_batches
+from metering.ledger.holds import Held
+from metering.ledger.owners import Owner, quarter_hour
+from metering.ledger.posting import Ledger
+from metering.ledger.rollups.calendar import cached_bounds
+from metering.ledger.tables import entries
+
+CACHE = "budgets"
+
+Period = Literal["day", "week", "month", "total"]
+TotalId = tuple[str, int]
+"""A budget's id and the start of one of its periods."""
+
+_TOTALS = sa.select(budget_totals).where(
+    budget_totals.c.budget_id.in_(sa.bindparam("ids", expanding=True)),
+    budget_totals.c.period_start_ms.in_(sa.bindparam("starts", expanding=True)),
+)
+
+
+class Budget(msgspec.Struct, frozen=True, kw_only=True):
+    """One row of `budgets`. It has a `key_id` or a `customer_id`, never both."""
+
+    id: str
+    name: str | None
+    key_id: str | None
+    customer_id: str | None
+    limit_nanos: int
+    period: Period
+    hard: bool
+    alert_percents: tuple[int, ...]
+    counts_from_ms: int
+    """The start of its first period. It keeps no totals for earlier ones."""
+    created_at_ms: int
+
+    @property
+    def owner(self) -> Owner:
+        return ("key", self.key_id) if self.key_id else ("customer", self.customer_id or "")
+
+
+class Standing(msgspec.Struct, frozen=True):
+    """A budget in one of its periods."""
+
+    budget: Budget
+    period_start_ms: int
+    resets_at_ms: int | None
+    spent_nanos: int
+    held_nanos: int
+
+    @property
+    def remaining_nanos(self) -> int:
+        """Negative once the budget is overspent."""
+        return self.budget.limit_nanos - self.spent_nanos - self.held_nanos
+
+
+class Budgets(msgspec.Struct, frozen=True):
+    """Every budget, by what it is on."""
+
+    every: Mapping[Owner, list[Budget]]
+    hard: Mapping[Owner, list[Budget]]
+
+
+def budgets_of(db: Database) -> Cached[Budgets]:
+    return db.cached(CACHE, _load)
+
+
+def _load(connection: sa.Connection) -> Budgets:
+    every, hard = defaultdict(list), defaultdict(list)
+    for budget in read_budgets(connection):
+        every[budget.owner].append(budget)
+        if budget.hard:
+            hard[budget.owner].append(budget)
+    return Budgets(dict(every), dict(hard))
+
+
+def period_of(period: Period, at_ms: int, zone: tzinfo) -> tuple[int, int | None]:
+    """The start and the end of the period that holds an instant."""
+    return (0, None) if period == "total" else cached_bounds(period, at_ms, zone)
+
+
+def read_budgets(connection: sa.Connection, *where: sa.ColumnElement[bool], limit: int | None = None) -> list[Budget]:
+    rows = connection.execute(budgets.select().where(*where).order_by(budgets.c.id).limit(limit))
+    return [msgspec.convert(row, Budget, from_attributes=True) for row in rows]
+
+
+def read_budget(connection: sa.Connection, budget_id: str) -> Budget:
+    for budget in read_budgets(connection, budgets.c.id == check_text(budget_id, "The budget's id")):
+        return budget
+    raise no_such_budget(budget_id)
+
+
+def no_such_budget(budget_id: str) -> NotFound:
+    return NotFound(f'There is no budget "{budget_id}".')
+
+
+def read_totals(connection: sa.Connection, wanted: Collection[TotalId]) -> dict[TotalId, int]:
+    totals = dict.fromkeys(wanted, 0)
+    for batch in lookup_batches(list(totals)):
+        ids, starts = zip(*batch, strict=True)
+        for budget_id, start_ms, nanos in connection.execute(_TOTALS, {"ids": ids, "starts": list(set(starts))}):
+            totals[budget_id, start_ms] = nanos
+    return totals
+
+
+def ledger_totals(
+    connection: sa.Connection, budget: Budget, zone: tzinfo, *, after_entry_id: int | None = None
+) -> dict[int, int]:
+    """What the entries themselves add up to, by the start of each of the budget's periods."""
+    kind, name = budget.owner
+    quarter = quarter_hour(entries.c.started_at_ms)
+    query = sa.select(quarter, exact_sum(entries.c.amount_nanos)).group_by(quarter)
+    query = query.where(entries.c[f"{kind}_id"] == name, entries.c.started_at_ms >= budget.counts_from_ms)
+    # An entry is never booked before it started, so the first condition only points the database to an index.
+    if after_entry_id is None:
+        query = query.where(entries.c.booked_at_ms >= budget.counts_from_ms)
+    else:
+        query = query.where(entries.c.id > after_entry_id)
+    totals: defaultdict[int, int] = defaultdict(int)
+    for quarter_ms, nanos in connection.execute(query):
+        totals[period_of(budget.period, quarter_ms, zone)[0]] += nanos
+    return totals
+
+
+def standings(connection: sa.Connection, found: Iterable[Budget], zone: tzinfo) -> list[Standing]:
+    at_ms = now_ms()
+    periods = {budget: period_of(budget.period, at_ms, zone) for budget in found}
+    held = Held(connection)
+    totals = read_totals(connection, [(budget.id, start_ms) for budget, (start_ms, _) in periods.items()])
+    return [
+        Standing(budget, start_ms, end_ms, totals[budget.id, start_ms], held.nanos(budget.owner, start_ms, end_ms))
+        for budget, (start_ms, end_ms) in periods.items()
+    ]
+
+
+def get_budget(ledger: Ledger, budget_id: str) -> Standing:
+    with ledger.db.read() as connection:
+        return standings(connection, [read_budget(connection, budget_id)], ledger.zone)[0]
+
+
+def list_budgets(
+    ledger: Ledger,
+    *,
+    key_id: str | None = None,
+    customer_id: str | None = None,
+    after: str | None = None,
+    limit: int | None = None,
+) -> list[Standing]:
+    """In the order of their ids. `customer_id` gives the budgets on a customer and those on its keys."""
+    conditions = []
+    if key_id is not None:
+        conditions.append(budgets.c.key_id == check_text(key_id, "key_id"))
+    if customer_id is not None:
+        its_keys = sa.select(api_keys.c.id).where(api_keys.c.customer_id == check_text(customer_id, "customer_id"))
+        conditions.append((budgets.c.customer_id == customer_id) | budgets.c.key_id.in_(its_keys))
+    if after is not None:
+        conditions.append(budgets.c.id > check_text(after, "cursor"))
+    with ledger.db.read() as connection:
+        return standings(connection, read_budgets(connection, *conditions, limit=limit), ledger.zone)

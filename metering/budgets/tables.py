@@ -1,0 +1,35 @@
+"""The tables of budgets and rate limits."""
+
+import sqlalchemy as sa
+
+from metering.db import Json, Nanos, metadata
+
+budgets = sa.Table(
+    "budgets",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("name", sa.Text),
+    sa.Column("key_id", sa.Text, index=True),
+    sa.Column("customer_id", sa.Text, index=True),
+    sa.Column("limit_nanos", Nanos, nullable=False),
+    sa.Column("period", sa.Text, nullable=False),
+    sa.Column("hard", sa.Boolean, nullable=False),
+    sa.Column("alert_percents", Json, nullable=False),
+    sa.Column("counts_from_ms", sa.BigInteger, nullable=False),
+    sa.Column("created_at_ms", sa.BigInteger, nullable=False),
+)
+
+budget_totals = sa.Table(
+    "budget_totals",
+    metadata,
+    sa.Column("budget_id", sa.Text, primary_key=True),
+    sa.Column("period_start_ms", sa.BigInteger, primary_key=True),
+    sa.Column("spent_nanos", Nanos, nullable=False),
+)
+
+rate_windows = sa.Table(
+    "rate_windows",
+    metadata,
+    sa.Column("key_id", sa.Text, primary_key=True),
+    sa.Column("seconds", Json, nullable=False),
+)

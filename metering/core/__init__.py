@@ -1,0 +1,1 @@
+"""Settings, money, time, text and errors. Every other package builds on these."""

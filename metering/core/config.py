@@ -1,0 +1,203 @@
+"""The settings in `metering.toml`, checked once at the start."""
+
+import difflib
+import os
+import re
+import tomllib
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+import msgspec
+from msgspec import Meta
+
+from metering.core.errors import Invalid
+from metering.core.text import check_text
+from metering.core.times import parse_zone
+
+DEFAULT_FILE = Path("metering.toml")
+UPSTREAM_KEY_ENV = "METERING_UPSTREAM_KEY"
+
+Seconds = Annotated[float, Meta(gt=0, le=7 * 86_400)]
+Count = Annotated[int, Meta(gt=0)]
+HeaderName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]+$")]
+
+
+class Upstream(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    base_url: str
+    api_key_env: str | None = None
+    forward_key: bool = False
+    auth_header: HeaderName | None = None
+    models: tuple[str, ...] = ("*",)
+    provider: str | None = None
+    headers: dict[HeaderName, str] = {}
+    include_usage: bool = True
+    on_disconnect: Literal["auto", "cancel", "drain"] = "auto"
+    drain_s: Seconds = 300
+    max_tokens_field: Literal["max_tokens", "max_completion_tokens"] | None = None
+    idle_timeout_s: Seconds = 600
+    connect_timeout_s: Seconds = 10
+    tokenizer: str | None = None
+
+    def __post_init__(self) -> None:
+        check_text(self.name, "upstreams.name")
+        try:
+            url = urlsplit(self.base_url)
+            usable = url.scheme in ("http", "https") and url.hostname and url.port != 0
+        except ValueError:
+            usable = False
+        if not usable or url.fragment or url.username or re.search(r"[^!-~]", self.base_url):
+            raise Invalid(f'Upstream "{self.name}": base_url must look like https://api.openai.com/v1.')
+        for name, value in self.headers.items():
+            if not (value.isascii() and value.isprintable()):
+                raise Invalid(f'Upstream "{self.name}": headers: {name} may hold only printable ASCII.')
+
+    @property
+    def named_models(self) -> list[str]:
+        """Those of `models` that are whole names and not patterns."""
+        return [name for name in self.models if not set(name) & set("*?[")]
+
+    def serves(self, model: str) -> bool:
+        return any(fnmatchcase(model, pattern) for pattern in self.models)
+
+
+class Seller(msgspec.Struct, frozen=True, kw_only=True):
+    name: Annotated[str, Meta(min_length=1)]
+    address: str = ""
+    tax_id: str | None = None
+    email: str | None = None
+    payment_details: str | None = None
+
+
+class Invoices(msgspec.Struct, frozen=True, kw_only=True):
+    prefix: Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]{0,12}\Z")] = "INV-"
+    credit_note_prefix: Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]{0,12}\Z")] = "CN-"
+    fonts: tuple[str, ...] = ()
+
+
+class Limits(msgspec.Struct, frozen=True, kw_only=True):
+    header_bytes: Count = 64 * 2**10
+    body_bytes: Count = 64 * 2**20
+    event_bytes: Count = 32 * 2**20
+    answer_bytes: Count = 512 * 2**20
+    open_requests: Count = 10_000
+    send_request_s: Seconds = 120
+    stalled_client_s: Seconds = 60
+    api_body_bytes: Count = 8 * 2**20
+    report_rows: Count = 100_000
+    failed_sign_ins_per_minute: Count = 10
+
+
+class Config(msgspec.Struct, frozen=True, kw_only=True):
+    data_dir: str = "metering-data"
+    database_url: str | None = None
+    currency: str = "USD"
+    timezone: str = "UTC"
+    shutdown_grace_s: Annotated[float, Meta(ge=0, le=7 * 86_400)] = 30
+    lease_s: Annotated[float, Meta(ge=1, le=86_400)] = 30
+    cors_origins: tuple[str, ...] = ()
+    end_user_header: HeaderName = "X-Metering-User"
+    log_format: Literal["text", "json", "off"] = "text"
+    seller: Seller | None = None
+    invoices: Invoices = Invoices()
+    limits: Limits = Limits()
+    upstreams: tuple[Upstream, ...] = ()
+
+    def __post_init__(self) -> None:
+        parse_zone(self.timezone, "timezone")
+        names = [upstream.name for upstream in self.upstreams]
+        for name in names:
+            if names.count(name) > 1:
+                raise Invalid(f'Two upstreams are named "{name}". Give each a name of its own.')
+
+    @property
+    def database(self) -> str:
+        return self.database_url or f"sqlite:///{Path(self.data_dir, 'metering.db')}"
+
+
+def load_config(path: Path | None = None, *, upstream: str | None = None) -> Config:
+    """Reads `path`, or `metering.toml` if there is one. The environment and `upstream` override the file."""
+    if path is None and DEFAULT_FILE.is_file():
+        path = DEFAULT_FILE
+    config = _read(path) if path else Config()
+    # A relative path in the file means the same place from whichever directory a command runs.
+    folder = (path.parent if path else Path()).absolute()
+    data_dir = folder / Path(config.data_dir).expanduser()
+    fonts = tuple(str(folder / Path(font).expanduser()) for font in config.invoices.fonts)
+    upstreams = tuple(_with_tokenizer_found(one, folder) for one in config.upstreams)
+    return msgspec.structs.replace(
+        config,
+        data_dir=str(Path(os.environ.get("METERING_DATA_DIR") or data_dir).absolute()),
+        database_url=os.environ.get("METERING_DATABASE_URL") or config.database_url,
+        currency=_currency(config.currency),
+        invoices=msgspec.structs.replace(config.invoices, fonts=fonts),
+        upstreams=(_only_upstream(upstream),) if upstream else upstreams,
+    )
+
+
+def _read(path: Path) -> Config:
+    try:
+        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        _refuse_unknown(document, msgspec.inspect.type_info(Config), "")
+        return msgspec.convert(document, Config)
+    except OSError as error:
+        raise Invalid(f"{path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise Invalid(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except (tomllib.TOMLDecodeError, msgspec.ValidationError, Invalid) as error:
+        raise Invalid(f"{path}: {str(error).replace('`$.', '`')}") from None
+
+
+def _refuse_unknown(value: Any, expected: msgspec.inspect.Type, where: str) -> None:
+    """Names a misspelt setting or choice, and the nearest right one."""
+    match expected, value:
+        case msgspec.inspect.UnionType(types=options), _:
+            for option in options:
+                _refuse_unknown(value, option, where)
+        case msgspec.inspect.VarTupleType(item_type=item_type), list():
+            for item in value:
+                _refuse_unknown(item, item_type, where)
+        case msgspec.inspect.VarTupleType(), dict():
+            raise Invalid(f"Write [[{where.rstrip('.')}]], with two brackets on each side.")
+        case msgspec.inspect.VarTupleType(), str():
+            raise Invalid(f'{where.rstrip(".")} is a list. Write it as ["{value[:40]}"].')
+        case msgspec.inspect.LiteralType(values=choices), _ if value not in choices:
+            raise Invalid(f'{where.rstrip(".")} is "{value}", and must be one of: {", ".join(map(str, choices))}.')
+        case msgspec.inspect.StructType(fields=fields), dict():
+            known = {field.name: field.type for field in fields}
+            for name, item in value.items():
+                if name not in known:
+                    raise Invalid(f'"{where}{name}" is not a setting. {_suggestion(name, list(known), where)}')
+                _refuse_unknown(item, known[name], f"{where}{name}.")
+
+
+def _suggestion(name: str, known: list[str], where: str) -> str:
+    if where and name in Config.__struct_fields__:
+        return "It belongs at the top of the file, above the first [table]."
+    if not where and name in Upstream.__struct_fields__:
+        return "It belongs under [[upstreams]]."
+    return f'The nearest is "{where}{difflib.get_close_matches(name.lower(), known, n=1, cutoff=0)[0]}".'
+
+
+def _currency(code: str) -> str:
+    import iso4217
+
+    try:
+        return str(iso4217.Currency(code.upper()).code)
+    except ValueError:
+        raise Invalid(f'currency: "{code}" is not an ISO 4217 code such as USD or EUR.') from None
+
+
+def _with_tokenizer_found(upstream: Upstream, folder: Path) -> Upstream:
+    """A name with a slash is a folder if there is one, and else a Hugging Face model."""
+    name = upstream.tokenizer or ""
+    if "/" in name and (found := folder / Path(name).expanduser()).is_dir():
+        return msgspec.structs.replace(upstream, tokenizer=str(found))
+    return upstream
+
+
+def _only_upstream(url: str) -> Upstream:
+    key_env = UPSTREAM_KEY_ENV if os.environ.get(UPSTREAM_KEY_ENV) else None
+    return Upstream(name="default", base_url=url, api_key_env=key_env)

@@ -1,0 +1,46 @@
+"""A currency's minor unit, and the one rounding rule of invoices: half up, away from zero."""
+
+from decimal import Decimal
+from fractions import Fraction
+from functools import cache
+
+from metering.core.money import NANOS
+
+
+@cache
+def minor_digits(currency: str) -> int:
+    """2 for USD, 0 for JPY, 3 for KWD. A unit for which ISO 4217 gives none, such as XDR, has 2."""
+    import iso4217
+
+    digits = iso4217.Currency(currency).exponent
+    return 2 if digits is None else int(digits)
+
+
+def minor_nanos(currency: str) -> int:
+    """Billionths in the minor unit."""
+    return int(NANOS // 10 ** minor_digits(currency))
+
+
+def round_minor(nanos: int | Fraction, currency: str) -> int:
+    """Halves go away from zero, so that a reversal is rounded to the negative of its charge."""
+    unit = minor_nanos(currency)
+    rounded = (2 * abs(Fraction(nanos)) + unit) // (2 * unit) * unit
+    return -rounded if nanos < 0 else rounded
+
+
+def whole_minor(nanos: int, currency: str) -> int:
+    """Drops any part of a minor unit."""
+    unit = minor_nanos(currency)
+    return int(Fraction(nanos, unit)) * unit
+
+
+def tax_on(nanos: int, percent: Decimal, currency: str) -> int:
+    return round_minor(nanos * Fraction(percent) / 100, currency)
+
+
+def format_minor(nanos: int, currency: str, *, grouped: bool = False) -> str:
+    """With the currency's places: `1250.50`, or `1,250.50` if grouped."""
+    digits, rounded = minor_digits(currency), round_minor(nanos, currency)
+    whole, part = divmod(abs(rounded), NANOS)
+    places = f".{part:09d}"[: digits + 1] if digits else ""
+    return f"{'-' if rounded < 0 else ''}{whole:{',' if grouped else ''}}{places}"

@@ -1,0 +1,93 @@
+"""How much of a document is settled in credit, and how much in money."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import msgspec
+import sqlalchemy as sa
+
+from metering.core.currency import whole_minor
+from metering.credits.tables import credits
+from metering.db import exact_sum
+
+
+class Document(Protocol):
+    """An invoice or a credit note."""
+
+    @property
+    def credit_applied_nanos(self) -> int: ...
+
+    @property
+    def grants_applied_nanos(self) -> int: ...
+
+    @property
+    def net_nanos(self) -> int: ...
+
+
+class Position(msgspec.Struct, frozen=True):
+    """What a customer has been given and billed, net of all that was given back."""
+
+    credit_nanos: int = 0
+    """Bought and granted, less refunds."""
+    grants_nanos: int = 0
+    applied_nanos: int = 0
+    grants_applied_nanos: int = 0
+    billed_nanos: int = 0
+    """In money, before tax."""
+
+    def after(self, document: Document) -> "Position":
+        return msgspec.structs.replace(
+            self,
+            applied_nanos=self.applied_nanos + document.credit_applied_nanos,
+            grants_applied_nanos=self.grants_applied_nanos + document.grants_applied_nanos,
+            billed_nanos=self.billed_nanos + document.net_nanos,
+        )
+
+
+class Applied(msgspec.Struct, frozen=True):
+    """Negative when credit goes back to the customer."""
+
+    credit_nanos: int
+    grants_nanos: int
+
+
+def given_until(connection: sa.Connection, customer_id: str, end_ms: int) -> tuple[int, int]:
+    """A position's `credit_nanos` and `grants_nanos`, from the credit that was booked before `end_ms`."""
+    given = sa.select(credits.c.kind, exact_sum(credits.c.amount_nanos)).group_by(credits.c.kind)
+    given = given.where(credits.c.customer_id == customer_id, credits.c.booked_at_ms < end_ms)
+    by_kind = dict(connection.execute(given).all())
+    grants = by_kind.get("grant", 0)
+    return by_kind.get("purchase", 0) + grants - by_kind.get("refund", 0), grants
+
+
+def applied_to_month(position: Position, subtotal_nanos: int, currency: str) -> Applied:
+    """Credit pays what it can, grants first. A negative month gives back money that was billed, and then credit."""
+    left = whole_minor(position.credit_nanos - position.applied_nanos, currency)
+    if subtotal_nanos >= 0:
+        wanted = subtotal_nanos
+    else:
+        beyond_money = max(-subtotal_nanos - max(position.billed_nanos, 0), 0)
+        wanted = -min(beyond_money, max(position.applied_nanos, 0))
+    # `left` is negative if a refund was paid out of a reduction that only now reaches an invoice. It is not paid again.
+    credit = min(wanted, left)
+    if credit >= 0:
+        grants_left = whole_minor(position.grants_nanos - position.grants_applied_nanos, currency)
+        return Applied(credit, min(credit, max(grants_left, 0)))
+    return _given_back(-credit, position.applied_nanos, position.grants_applied_nanos)
+
+
+def applied_to_credit_note(position: Position, documents: Sequence[Document], amount_nanos: int) -> Applied:
+    """Money goes back first, and then credit. `documents` are the invoice and its earlier credit notes."""
+    money_left = sum(document.net_nanos for document in documents)
+    credit_left = sum(document.credit_applied_nanos for document in documents)
+    # A negative month may already have paid back some of the money that this invoice billed.
+    beyond_all_money = min(amount_nanos - max(position.billed_nanos, 0), credit_left)
+    credit = max(amount_nanos - money_left, beyond_all_money, 0)
+    grants_left = min(sum(document.grants_applied_nanos for document in documents), position.grants_applied_nanos)
+    return _given_back(credit, credit_left, max(grants_left, 0))
+
+
+def _given_back(nanos: int, applied_nanos: int, grants_applied_nanos: int) -> Applied:
+    """In the reverse of the order in which it was applied: bought credit, then grants."""
+    beyond_bought = max(nanos - max(applied_nanos - grants_applied_nanos, 0), 0)
+    return Applied(-nanos, -min(beyond_bought, grants_applied_nanos))

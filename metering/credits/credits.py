@@ -1,0 +1,182 @@
+"""Purchases, grants and refunds of credit, and what invoices settle in money. They are only ever added."""
+
+import secrets
+from typing import Literal
+
+import msgspec
+import sqlalchemy as sa
+
+from metering.accounts import get_customer
+from metering.core.errors import Conflict, Invalid
+from metering.core.money import format_nanos, parse_amount
+from metering.core.text import MAX_REASON_CHARS, check_text
+from metering.core.times import bounds, format_time, month_of, now_ms, parse_time
+from metering.credits import balances, low_balance
+from metering.credits.tables import credits
+from metering.db import changed
+from metering.ledger import owners
+from metering.ledger.posting import Ledger, LedgerTransaction
+
+CreditKind = Literal["purchase", "grant", "refund"]
+
+MOVEMENT_BY_KIND = {
+    "purchase": "bought_nanos",
+    "grant": "granted_nanos",
+    "refund": "refunded_nanos",
+    "billed": "billed_nanos",
+}
+LOW_PERCENT = 20
+_CLOCK_SKEW_MS = 60_000
+
+
+class Credit(msgspec.Struct, frozen=True, kw_only=True):
+    """One row of `credits`."""
+
+    number: int = 0
+    id: str
+    customer_id: str
+    kind: CreditKind | Literal["billed"]
+    amount_nanos: int
+    """Positive, also for a refund. Only a billed amount can be negative."""
+    reason: str | None
+    alert_below_nanos: int | None = None
+    """After a purchase or a grant: the balance at which `balance.low` is announced."""
+    booked_at_ms: int
+    created_at_ms: int
+    from_invoice: bool = False
+
+
+class NewCredit(msgspec.Struct, frozen=True, kw_only=True):
+    """`amount` is positive and before tax. An `id`, unique within the customer, makes it idempotent.
+
+    `balance.low` is announced at `alert_below`, by default a fifth of the balance after this credit.
+    """
+
+    id: str | None = None
+    kind: CreditKind
+    amount: str
+    reason: str | None = None
+    booked_at: str | None = None
+    alert_below: str | None = None
+
+
+def add_credit(ledger: Ledger, customer_id: str, new: NewCredit) -> tuple[Credit, bool]:
+    """The credit, and whether it is new. With an id it is idempotent, also after its month has closed."""
+    credit_id = f"crd_{secrets.token_hex(12)}" if new.id is None else check_text(new.id, "id")
+    kind, reason, amount_nanos = new.kind, new.reason, parse_amount(new.amount, "amount")
+    booked_at_ms = None if new.booked_at is None else parse_time(new.booked_at, "booked_at", ledger.zone)
+    alert_below_nanos = None if new.alert_below is None else parse_amount(new.alert_below, "alert_below")
+    if reason is not None:
+        check_text(reason, "reason", max_chars=MAX_REASON_CHARS, may_be_empty=True)
+    if amount_nanos <= 0:
+        raise Invalid('amount must be above zero. To take credit back, use the kind "refund".')
+    if alert_below_nanos is not None and (kind == "refund" or alert_below_nanos < 0):
+        raise Invalid("alert_below goes with a purchase or a grant, and cannot be negative.")
+    with ledger.transaction() as txn:
+        get_customer(txn.connection, customer_id)
+        if known := _find(txn.connection, customer_id, credit_id, from_invoice=False):
+            if (
+                (known.kind, known.amount_nanos, known.reason) != (kind, amount_nanos, reason)
+                or booked_at_ms not in (None, known.booked_at_ms)
+                or alert_below_nanos not in (None, known.alert_below_nanos)
+            ):
+                raise Conflict(f'The credit "{credit_id}" exists with other content. Give this one an id of its own.')
+            return known, False
+        booked_at_ms = _booking_time(txn, booked_at_ms)
+        owners.lock(txn.connection, [("customer", customer_id)])
+        if kind == "refund":
+            _check_refund(txn, customer_id, amount_nanos, booked_at_ms)
+        else:
+            if alert_below_nanos is None:
+                left = balances.left_nanos(balances.months_of(txn.connection, customer_id)) + amount_nanos
+                alert_below_nanos = max(left, 0) * LOW_PERCENT // 100
+            changed(txn.connection, low_balance.LOW_MARKS)
+        credit = Credit(
+            id=credit_id,
+            customer_id=customer_id,
+            kind=kind,
+            amount_nanos=amount_nanos,
+            reason=reason,
+            alert_below_nanos=alert_below_nanos,
+            booked_at_ms=booked_at_ms,
+            created_at_ms=now_ms(),
+        )
+        return _append(txn, credit), True
+
+
+def record_billed(txn: LedgerTransaction, credit_id: str, customer_id: str, amount_nanos: int, reason: str) -> None:
+    """Raises the balance by what an invoice bills in money, or lowers it by what a credit note returns in money.
+
+    It is booked now, since the invoice's own month is closed. It is idempotent, and takes no lock.
+    """
+    if amount_nanos and not _find(txn.connection, customer_id, credit_id, from_invoice=True):
+        credit = Credit(
+            id=credit_id,
+            customer_id=customer_id,
+            kind="billed",
+            amount_nanos=amount_nanos,
+            reason=reason,
+            booked_at_ms=_booking_time(txn, None),
+            created_at_ms=now_ms(),
+            from_invoice=True,
+        )
+        _append(txn, credit)
+
+
+def list_credits(
+    connection: sa.Connection, customer_id: str, *, billed: bool = False, after: int = 0, limit: int | None = None
+) -> list[Credit]:
+    """Oldest first, after a `number`. With `billed`, what invoices settled in money is among them."""
+    query = credits.select().where(credits.c.customer_id == customer_id, credits.c.number > after)
+    if not billed:
+        query = query.where(~credits.c.from_invoice)
+    return [Credit(**row) for row in connection.execute(query.order_by(credits.c.number).limit(limit)).mappings()]
+
+
+def _find(connection: sa.Connection, customer_id: str, credit_id: str, *, from_invoice: bool) -> Credit | None:
+    query = credits.select().filter_by(customer_id=customer_id, id=credit_id, from_invoice=from_invoice)
+    row = connection.execute(query).mappings().first()
+    return Credit(**row) if row else None
+
+
+def _booking_time(txn: LedgerTransaction, wanted_ms: int | None) -> int:
+    if wanted_ms is None:
+        return max(now_ms(), txn.closed_until_ms)
+    if wanted_ms < txn.closed_until_ms:
+        raise Conflict(
+            f"booked_at: {month_of(wanted_ms, txn.ledger.zone)} is closed. "
+            f"Book the credit at {format_time(txn.closed_until_ms)} or later.",
+            "period_closed",
+        )
+    if wanted_ms > now_ms() + _CLOCK_SKEW_MS:
+        raise Invalid("booked_at is in the future, but credit can be used at once. Leave it out to book it now.")
+    return wanted_ms
+
+
+def _check_refund(txn: LedgerTransaction, customer_id: str, amount_nanos: int, booked_at_ms: int) -> None:
+    most = balances.balance_of(txn.connection, customer_id).refundable_nanos
+    months = balances.months_of(txn.connection, customer_id)
+    # A refund that is booked in the past must also be covered, in each month since, by what had been bought and what
+    # the closed months had left of it. Otherwise the next invoice would bill the shortfall, with tax.
+    paid_in, left = 0, sum(month.billed_nanos for month in months)
+    for month in months:
+        if month.start_ms > booked_at_ms:
+            most = min(most, paid_in, max(left, 0))
+        paid_in += month.bought_nanos - month.refunded_nanos
+        is_closed = month.start_ms < txn.closed_until_ms
+        left += month.credited_nanos - (month.used_nanos if is_closed else min(month.used_nanos, 0))
+    if amount_nanos > most:
+        raise Conflict(
+            f"At most {format_nanos(most)} {txn.ledger.currency} can be refunded: that is what is left of the credit "
+            f'that "{customer_id}" had bought by then. Grants, and money held for open requests, cannot be refunded.',
+            "refund_too_large",
+        )
+
+
+def _append(txn: LedgerTransaction, credit: Credit) -> Credit:
+    row = msgspec.structs.asdict(credit)
+    del row["number"]
+    number = txn.connection.execute(credits.insert().returning(credits.c.number), row).scalar_one()
+    month_ms = bounds("month", credit.booked_at_ms, txn.ledger.zone)[0]
+    balances.move(txn.connection, MOVEMENT_BY_KIND[credit.kind], {(credit.customer_id, month_ms): credit.amount_nanos})
+    return msgspec.structs.replace(credit, number=number)

@@ -1,0 +1,128 @@
+"""One request for a page: who asks, what the URL says, and the cells that depend on either."""
+
+import secrets
+from decimal import Decimal
+from functools import cached_property
+from urllib.parse import quote, urlencode
+
+from starlette.datastructures import QueryParams
+
+from metering.accounts.access import Principal
+from metering.accounts.customers import Customer, list_customers
+from metering.accounts.keys import Key, keyring_of
+from metering.core.money import format_nanos
+from metering.core.times import bounds, format_time, month_of, now_ms
+from metering.dashboard import display
+from metering.dashboard.blocks import Cell, Field, Stat
+from metering.dashboard.session import ROOT
+from metering.ledger.posting import Ledger
+from metering.ledger.rollups.figures import Figures
+from metering.reports.filters import Filters
+from metering.reports.usage import usage_report
+from metering.tabular.writer import Verbatim
+
+Parameter = str | int | list[str] | None
+
+BLANK = Cell(display.NOTHING, exact=None)
+
+
+def url(*segments: str | int, **query: Parameter) -> str:
+    return _joined("/".join([ROOT, *(quote(str(segment), safe="") for segment in segments)]), query)
+
+
+def _joined(path: str, query: dict[str, Parameter]) -> str:
+    text = urlencode({name: value for name, value in query.items() if value is not None}, doseq=True, safe=":")
+    return f"{path}?{text}" if text else path
+
+
+def number(value: int, href: str | None = None, *, compact: bool = False) -> Cell:
+    return Cell(display.compact(value) if compact else display.count(value), href, value)
+
+
+def once() -> Field:
+    """An id for what a form creates, so that a double click creates one."""
+    return Field("id", value=f"web_{secrets.token_hex(10)}", kind="hidden")
+
+
+class PageRequest:
+    def __init__(self, ledger: Ledger, principal: Principal, path: str, query: QueryParams) -> None:
+        self.ledger, self.currency, self.zone = ledger, ledger.currency, ledger.zone
+        self.principal = principal
+        self.path = quote(path)
+        self.query = query
+
+    def get(self, name: str) -> str | None:
+        return self.query.get(name) or None
+
+    def here(self, **changes: Parameter) -> str:
+        """This page's URL with some parameters changed, or with None removed."""
+        return _joined(self.path, {**{name: self.query.getlist(name) for name in self.query}, **changes})
+
+    @cached_property
+    def customers(self) -> dict[str, Customer]:
+        """Those that the visitor may see."""
+        with self.ledger.db.read() as connection:
+            return {each.id: each for each in list_customers(connection, self.principal.customer_id)}
+
+    @cached_property
+    def keys(self) -> dict[str, Key]:
+        """Those that the visitor may see, oldest first."""
+        every = keyring_of(self.ledger.db).value.by_id
+        return {id: key for id, key in sorted(every.items()) if self.principal.may_see(key.customer_id, id)}
+
+    @property
+    def customer_choices(self) -> dict[str, str]:
+        return {each.id: each.name for each in sorted(self.customers.values(), key=lambda each: each.name.casefold())}
+
+    @property
+    def key_choices(self) -> dict[str, str]:
+        names = {key.id: f"{key.name} ({self.name_of('customer_id', key.customer_id)})" for key in self.keys.values()}
+        return dict(sorted(names.items(), key=lambda item: item[1].casefold()))
+
+    @property
+    def this_month(self) -> str:
+        return month_of(now_ms(), self.zone)
+
+    def this_month_by(self, field: str) -> dict[str, Figures]:
+        (from_ms, to_ms), (customer_id, key_id) = bounds("month", now_ms(), self.zone), self.principal.narrow()
+        filters = Filters(from_ms=from_ms, to_ms=to_ms, customer_id=customer_id, key_id=key_id)
+        return {row.group[0]: row.figures for row in usage_report(self.ledger, filters, (field,)).rows}
+
+    def name_of(self, field: str, value: str | None) -> str:
+        """What to call a value of one of an entry's fields."""
+        if not value:
+            return "(none)"
+        if field == "customer_id" and value in self.customers:
+            return self.customers[value].name
+        if field == "key_id" and value in self.keys:
+            return self.keys[value].name
+        return display.label(value) if field in ("outcome", "usage_source", "kind", "flag") else value
+
+    def customer(self, customer_id: str) -> Cell:
+        href = url("customers", customer_id) if self.principal.is_among("token") else None
+        return Cell(self.name_of("customer_id", customer_id), href)
+
+    def key(self, key_id: str | None) -> Cell:
+        return Cell(self.name_of("key_id", key_id), url("keys", key_id)) if key_id else BLANK
+
+    def money(self, nanos: int) -> str:
+        return display.money(nanos, self.currency)
+
+    def amount(self, nanos: int, href: str | None = None, *, bar: float | None = None) -> Cell:
+        return Cell(self.money(nanos), href, Verbatim(format_nanos(nanos)), bar=bar)
+
+    def exact(self, amount: Decimal | None, currency: str | None = None, note: str = "") -> Cell:
+        if amount is None:
+            return BLANK
+        return Cell(display.exact_money(amount, currency or self.currency), exact=amount, note=note)
+
+    def balance(self, customer_id: str, available_nanos: int, href: str | None = None) -> Stat:
+        """A customer who pays in arrears has usage to be invoiced, not a negative balance."""
+        if self.customers[customer_id].prepaid:
+            return Stat("Credit available", self.money(available_nanos), "Requests are refused at zero", href)
+        if available_nanos > 0:
+            return Stat("Credit available", self.money(available_nanos), "After usage not yet invoiced", href)
+        return Stat("Not yet invoiced", self.money(-available_nanos), "Before tax, after any credit", href)
+
+    def day(self, at_ms: int | None) -> Cell:
+        return BLANK if at_ms is None else Cell(display.day(at_ms, self.zone), exact=format_time(at_ms))

@@ -1,0 +1,239 @@
+"""Usage that did not pass the proxy. An event is entered once, however often it is sent."""
+
+import hashlib
+import unicodedata
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Annotated, Literal
+
+import msgspec
+import sqlalchemy as sa
+from msgspec import Meta
+
+from metering.accounts import Key, keyring_of
+from metering.core.config import Config
+from metering.core.errors import Conflict, Invalid
+from metering.core.text import check_tags, check_text
+from metering.core.times import now_ms, parse_time
+from metering.ledger.charges import priced
+from metering.ledger.entries import DETAILS, TOKEN_FIELDS, Entry
+from metering.ledger.posting import Ledger, LedgerTransaction
+from metering.ledger.tables import end_users, entries
+from metering.pricing import book_of, check_provider, consistent, provider_of, warm
+from metering.usage.readings import Usage
+
+MAX_EVENTS = 1_000
+MAX_COUNT = 10**12
+CLOCK_SKEW_MS = 5_000
+
+AMBIGUOUS_INPUT = (
+    "is refused, because providers disagree on whether it includes cached tokens. "
+    "Give uncached_input_tokens, cache_read_tokens and cache_write_tokens, which do not overlap."
+)
+
+_TEXTS = ("id", "key_id", "model", "upstream", "service_tier", "end_user")
+_NO_BREAK_SPACES = str.maketrans("\u00a0\u2007\u202f", "   ")
+
+Protocol = Literal[
+    "openai-chat", "openai-completions", "openai-responses", "openai-embeddings", "anthropic-messages", "gemini"
+]
+
+
+class UsageEvent(msgspec.Struct, frozen=True, kw_only=True):
+    """One request's usage. `id` is unique within the key, and the token counts are those of an entry."""
+
+    id: str
+    key_id: str
+    model: str
+    started_at: str
+    uncached_input_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    output_tokens: int = 0
+    reasoning_tokens: int = 0
+    details: dict[str, int] | None = None
+    upstream: str | None = None
+    protocol: Protocol | None = None
+    service_tier: str | None = None
+    tags: dict[str, str] | None = None
+    end_user: str | None = None
+    input_tokens: Annotated[int, Meta(description=f"This {AMBIGUOUS_INPUT}")] | None = None
+
+
+class Checked(msgspec.Struct, frozen=True, array_like=True):
+    """An event that is ready to be priced and posted."""
+
+    where: str
+    """Its place in the request or the file, for a refusal."""
+    entry: Entry
+    """`request_id` is made from the event's id, and `record_id` from its content."""
+    tags: dict[str, str]
+    end_user: str | None
+
+
+class Receipt(msgspec.Struct, frozen=True):
+    """`unpriced` counts the accepted events for which no price is known."""
+
+    accepted: int = 0
+    duplicates: int = 0
+    unpriced: int = 0
+
+    def __add__(self, other: "Receipt") -> "Receipt":
+        return Receipt(
+            self.accepted + other.accepted, self.duplicates + other.duplicates, self.unpriced + other.unpriced
+        )
+
+
+def record_events(ledger: Ledger, events: Sequence[UsageEvent]) -> Receipt:
+    """All or none."""
+    if len(events) > MAX_EVENTS:
+        raise Invalid(f"There are {len(events):,} events; the limit is {MAX_EVENTS:,}. Send them in several requests.")
+    keys = keys_by_id(ledger)
+    return post_events(ledger, [check_event(ledger, keys, event, f"events[{n}]") for n, event in enumerate(events)])
+
+
+def keys_by_id(ledger: Ledger) -> dict[str, Key]:
+    """Revoked and expired ones too, since history may be loaded for them."""
+    keyring = keyring_of(ledger.db)
+    with ledger.db.read() as connection:
+        return keyring.current(connection).by_id
+
+
+def check_event(ledger: Ledger, keys: dict[str, Key], event: UsageEvent, where: str) -> Checked:
+    try:
+        return _checked(ledger, keys, _as_typed(event), where)
+    except Invalid as error:
+        raise Invalid(f"{where}: {error.message}") from None
+
+
+def post_events(ledger: Ledger, events: Sequence[Checked]) -> Receipt:
+    """Enters those that are new, in one transaction."""
+    book_of(ledger.db)
+    for provider in {event.entry.provider for event in events}:
+        warm(provider)
+    with ledger.transaction() as txn:
+        posted = txn.post(priced(txn, _entries(txn, new_events(txn.connection, events))))
+    return Receipt(len(posted), len(events) - len(posted), sum(entry.amount_nanos is None for entry in posted))
+
+
+def new_events(connection: sa.Connection, events: Sequence[Checked]) -> list[Checked]:
+    """Without repeats, of each other or of the ledger. An id that is known with other content is a `Conflict`."""
+    query = (
+        sa.select(entries.c.request_id, entries.c.record_id, end_users.c.text)
+        .outerjoin(end_users, end_users.c.id == entries.c.end_user_id)
+        .where(entries.c.request_id.in_([event.entry.request_id for event in events]), entries.c.kind == "usage")
+    )
+    known = {request: (content, name, "the ledger") for request, content, name in connection.execute(query)}
+    new = []
+    for event in events:
+        if event.entry.request_id in known:
+            check_repeat(event, *known[event.entry.request_id])
+        else:
+            known[event.entry.request_id] = event.entry.record_id, event.end_user, event.where
+            new.append(event)
+    return new
+
+
+def check_repeat(event: Checked, record_id: str | None, end_user: str | None, earlier_place: str) -> None:
+    # The end user's name is no part of `record_id`, where it could not be erased. Once forgotten, it matches any.
+    if record_id != event.entry.record_id or end_user not in (None, event.end_user):
+        event_id = (event.entry.request_id or "").split(":", 2)[2]
+        raise Conflict(
+            f'{event.where}: the id "{event_id}" is already in {earlier_place} for this key, with other content. '
+            "Give each event an id of its own; an entry is corrected by an adjustment."
+        )
+
+
+def _as_typed(event: UsageEvent) -> UsageEvent:
+    """Editors and spreadsheets change text in ways that nobody sees, and an id so changed would be charged again."""
+    texts = {name: _plain(text) for name in _TEXTS if (text := getattr(event, name))}
+    tags = event.tags and {_plain(name): _plain(value) for name, value in event.tags.items()}
+    return msgspec.structs.replace(event, tags=tags, **texts)
+
+
+def _plain(text: str) -> str:
+    return (text if text.isascii() else unicodedata.normalize("NFC", text).translate(_NO_BREAK_SPACES)).strip()
+
+
+def _checked(ledger: Ledger, keys: dict[str, Key], event: UsageEvent, where: str) -> Checked:
+    usage = _usage(event)
+    for name in ("id", "model", "upstream", "service_tier", "end_user"):
+        if getattr(event, name) is not None:
+            check_text(getattr(event, name), name)
+    tags = check_tags(event.tags or {})
+    if (key := keys.get(event.key_id)) is None:
+        # The value is not repeated, because people give a secret in its place.
+        raise Invalid('key_id: there is no such key. `metering keys list` shows the ids, which begin with "key_".')
+    at_ms, started_at_ms = now_ms(), parse_time(event.started_at, "started_at", ledger.zone)
+    if started_at_ms > at_ms + CLOCK_SKEW_MS:
+        raise Invalid(f'started_at: "{event.started_at[:40]}" is in the future. Check its time zone.')
+    # It covers what was sent and no more, so a repeat is still known after the key's tags or the settings change.
+    content = (key.id, event.id, event.model, started_at_ms, usage, tags, event.end_user is not None)
+    content_text = msgspec.json.encode((*content, event.upstream, event.protocol, event.service_tier), order="sorted")
+    entry = Entry(
+        request_id=f"evt:{key.id}:{event.id}",
+        record_id=f"event:{hashlib.sha256(content_text).hexdigest()[:32]}",
+        key_id=key.id,
+        customer_id=key.customer_id,
+        upstream=event.upstream,
+        provider=_provider(ledger.config, key, event),
+        protocol=event.protocol,
+        requested_model=event.model,
+        model=event.model,
+        service_tier=event.service_tier,
+        started_at_ms=started_at_ms,
+        settled_at_ms=at_ms,
+        outcome="completed",
+        usage_source="imported",
+        details=usage.details or None,
+        **{name: getattr(usage, name) for name in TOKEN_FIELDS},
+    )
+    return Checked(where, entry, tags | key.tags, event.end_user)
+
+
+def _usage(event: UsageEvent) -> Usage:
+    if event.input_tokens is not None:
+        raise Invalid(f"input_tokens {AMBIGUOUS_INPUT}")
+    totals, details = {name: getattr(event, name) for name in TOKEN_FIELDS}, event.details or {}
+    for name in details.keys() - set(DETAILS):
+        raise Invalid(f'details: "{name[:40]}" is not one of {", ".join(DETAILS)}.')
+    for name, count in (totals | details).items():
+        if not 0 <= count <= MAX_COUNT:
+            raise Invalid(f"{name} must be from 0 to {MAX_COUNT:,}.")
+    usage = Usage(**totals, details={name: count for name, count in details.items() if count})
+    if usage.reasoning_tokens > usage.output_tokens:
+        raise Invalid("reasoning_tokens is more than output_tokens, which must include it.")
+    if usage.details and consistent(usage) != usage:
+        raise Invalid("a count in details is more than the total that must include it.")
+    return usage
+
+
+def _provider(config: Config, key: Key, event: UsageEvent) -> str | None:
+    """That of the named upstream, or else of the one that the proxy would have chosen. It is never guessed."""
+    for upstream in config.upstreams:
+        if event.upstream is None:
+            allowed = not key.upstreams or upstream.name in key.upstreams
+            chosen = allowed and upstream.serves(event.model)
+        else:
+            chosen = upstream.name == event.upstream
+        if chosen:
+            return provider_of(upstream)
+    return event.upstream and _provider_named(event.upstream)
+
+
+@lru_cache(maxsize=256)
+def _provider_named(upstream: str) -> str | None:
+    """History may come from a provider that is no upstream today."""
+    try:
+        return check_provider(upstream)
+    except Invalid:
+        return None
+
+
+def _entries(txn: LedgerTransaction, events: Sequence[Checked]) -> list[Entry]:
+    tag_set_ids = txn.tag_set_ids(event.tags for event in events)
+    end_user_ids = txn.end_user_ids([event.end_user for event in events])
+    return [
+        msgspec.structs.replace(event.entry, tag_set_id=tag_set_id, end_user_id=end_user_id)
+        for event, tag_set_id, end_user_id in zip(events, tag_set_ids, end_user_ids, strict=True)
+    ]

@@ -1,0 +1,68 @@
+"""Loads any number of events: all are checked first, and then entered in short transactions."""
+
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from itertools import islice
+
+import msgspec
+
+from metering.ingest.events import (
+    Checked,
+    Receipt,
+    UsageEvent,
+    check_event,
+    check_repeat,
+    keys_by_id,
+    new_events,
+    post_events,
+)
+from metering.ledger.posting import Ledger
+
+# A running server's writer waits for the books while a batch is posted.
+_BATCH_SIZE = 500
+
+_decode = msgspec.msgpack.Decoder(Checked).decode
+
+
+class Staged:
+    """Checked events that the ledger lacks. They wait in a temporary file, so that memory stays bounded."""
+
+    def __init__(self, ledger: Ledger, waiting: sqlite3.Connection) -> None:
+        self._ledger = ledger
+        self._waiting = waiting
+        self.new = 0
+        self.duplicates = 0
+        waiting.execute("CREATE TABLE events (request_id TEXT UNIQUE, event BLOB)")
+
+    def check(self, events: Iterable[tuple[str, UsageEvent]]) -> None:
+        """Writes nothing to the ledger. The first fault is raised, with the event's place."""
+        keys = keys_by_id(self._ledger)
+        checked = (check_event(self._ledger, keys, event, where) for where, event in events)
+        while batch := list(islice(checked, _BATCH_SIZE)):
+            with self._ledger.db.read() as connection:
+                unknown = new_events(connection, batch)
+            added = sum(map(self._add, unknown))
+            self.new += added
+            self.duplicates += len(batch) - added
+
+    def post(self) -> Iterator[Receipt]:
+        """A receipt for each batch once it is committed. If this stops part of the way, loading again adds the rest."""
+        rows = self._waiting.execute("SELECT event FROM events ORDER BY rowid")
+        while batch := rows.fetchmany(_BATCH_SIZE):
+            yield post_events(self._ledger, [_decode(event) for (event,) in batch])
+
+    def _add(self, event: Checked) -> bool:
+        row = event.entry.request_id, msgspec.msgpack.encode(event)
+        if self._waiting.execute("INSERT OR IGNORE INTO events VALUES (?, ?)", row).rowcount:
+            return True
+        earlier = _decode(self._waiting.execute("SELECT event FROM events WHERE request_id = ?", row[:1]).fetchone()[0])
+        check_repeat(event, earlier.entry.record_id, earlier.end_user, earlier.where)
+        return False
+
+
+@contextmanager
+def staging(ledger: Ledger) -> Iterator[Staged]:
+    # With no name, SQLite makes a private file that is gone when the process is.
+    with closing(sqlite3.connect("")) as waiting:
+        yield Staged(ledger, waiting)

@@ -1,0 +1,140 @@
+"""One customer's month as charges: usage by day, key, model, tags and unit, then whatever else the invoice holds."""
+
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import Literal
+
+import msgspec
+import sqlalchemy as sa
+
+from metering.billing.documents import Invoice
+from metering.billing.periods import Period, booked_between
+from metering.core.money import format_nanos
+from metering.core.times import DAY_MS
+from metering.db import Database
+from metering.db.bulk import lookup_batches
+from metering.integrations.invoice_items import tax_item
+from metering.ledger.rollups.figures import ESTIMATED_SOURCES
+from metering.ledger.tables import entries, tag_sets
+from metering.pricing import Line, Rates, lines, load_rates
+from metering.pricing.rates import EXACT
+from metering.reports.request_sums import UTC_DAY, Sum, sum_requests
+
+
+class Charge(msgspec.Struct, frozen=True, kw_only=True):
+    category: Literal["Usage", "Adjustment", "Credit", "Tax"]
+    description: str
+    amount: Decimal
+    start_ms: int
+    end_ms: int
+    corrects_earlier: bool = False
+    key_id: str | None = None
+    model: str | None = None
+    tags: str | None = None
+    line: Line | None = None
+    estimated: bool | None = None
+
+
+def charges_of(
+    db: Database, period: Period, customer_id: str, last_entry_id: int, exact_nanos: int, invoice: Invoice | None
+) -> Iterator[Charge]:
+    """They add up to the invoice's total or, while there is none, to `exact_nanos`, the sum of the entries."""
+    where = (
+        entries.c.customer_id == customer_id,
+        booked_between(period.start_ms, period.end_ms),
+        entries.c.id <= last_entry_id,
+    )
+    shown, entered_nanos = Decimal(0), 0
+    for nanos, charges in (*_usage(db, period, *where), *_adjustments(db, period, *where)):
+        entered_nanos += nanos
+        for charge in charges:
+            shown = EXACT.add(shown, charge.amount)
+            yield charge
+    # The rounding row would hide any difference, so there must be none.
+    assert entered_nanos == exact_nanos, f"the entries of {customer_id} in {period.month} differ from their invoice"
+    if rounding := EXACT.subtract(_decimal(invoice.subtotal_nanos if invoice else exact_nanos), shown):
+        yield _for_month(period, "Adjustment", "Rounding", rounding)
+    if invoice:
+        yield from _credit_and_tax(period, invoice)
+
+
+def credit_note_charges(period: Period, note: Invoice) -> Iterator[Charge]:
+    own = _for_month(period, "Credit", f"Credit note for {note.corrects}: {note.reason}", _decimal(note.subtotal_nanos))
+    for charge in (own, *_credit_and_tax(period, note)):
+        yield msgspec.structs.replace(charge, corrects_earlier=True)
+
+
+def _usage(db: Database, period: Period, *where: sa.ColumnElement[bool]) -> Iterator[tuple[int, Iterator[Charge]]]:
+    keys = [
+        UTC_DAY,
+        entries.c.started_at_ms < period.start_ms,
+        sa.func.coalesce(entries.c.key_id, ""),
+        sa.func.coalesce(entries.c.model, entries.c.requested_model, ""),
+        sa.func.coalesce(entries.c.tag_set_id, 0),
+        sa.func.coalesce(entries.c.sell_rates_id, 0),
+        entries.c.amount_nanos.is_(None),
+        entries.c.usage_source.in_(ESTIMATED_SOURCES),
+    ]
+    sums = sum_requests(db, keys, entries.c.amount_nanos, *where)
+    tags: dict[int, str] = {}
+    with db.read() as connection:
+        rates = load_rates(connection, (key[5] for key in sums))
+        for tag_ids in lookup_batches(sorted({key[4] for key in sums})):
+            wanted = tag_sets.select().where(tag_sets.c.id.in_(tag_ids))
+            tags |= {row.id: row.text for row in connection.execute(wanted)}
+    for (day, late, key_id, model, tag_id, rates_id, unpriced, estimated), total in sorted(sums.items()):
+        # A UTC day can lie across the start or the end of a month in the ledger's time zone.
+        earliest_ms, latest_ms = (0, period.start_ms) if late else (period.start_ms, period.end_ms)
+        shared = Charge(
+            category="Usage",
+            description=", not priced" if unpriced else "",
+            amount=Decimal(0),
+            start_ms=max(day * DAY_MS, earliest_ms),
+            end_ms=min((day + 1) * DAY_MS, latest_ms),
+            corrects_earlier=bool(late),
+            key_id=key_id or None,
+            model=model or None,
+            tags=tags.get(tag_id),
+            estimated=bool(estimated),
+        )
+        yield total.nanos, _by_unit(shared, rates.get(rates_id), total)
+
+
+def _by_unit(shared: Charge, rates: Rates | None, total: Sum) -> Iterator[Charge]:
+    if rates and rates.origin != "reported":
+        found = lines(rates, total.usage, total.requests)
+    elif total.nanos or any(total.tokens.values()):
+        tokens = total.usage.input_tokens + total.usage.output_tokens
+        found = [Line("usage", tokens, None, 10**6, _decimal(total.nanos))]
+    else:
+        return
+    for line in found:
+        words = f"{shared.model or 'Unknown model'}, {line.unit.replace('_', ' ')}{shared.description}"
+        yield msgspec.structs.replace(shared, description=words, amount=line.amount, line=line)
+
+
+def _adjustments(
+    db: Database, period: Period, *where: sa.ColumnElement[bool]
+) -> Iterator[tuple[int, Iterator[Charge]]]:
+    query = sa.select(entries.c.amount_nanos, entries.c.reason, entries.c.key_id).order_by(entries.c.id)
+    with db.read() as connection:
+        found = connection.execute(query.where(entries.c.kind == "adjustment", *where)).all()
+    for nanos, reason, key_id in found:
+        if nanos:  # One with no amount changes only our cost, which is not the customer's to see.
+            charge = _for_month(period, "Adjustment", reason or "Adjustment", _decimal(nanos))
+            yield nanos, iter([msgspec.structs.replace(charge, key_id=key_id)])
+
+
+def _credit_and_tax(period: Period, invoice: Invoice) -> Iterator[Charge]:
+    if credit_nanos := invoice.credit_applied_nanos:
+        yield _for_month(period, "Credit", invoice.credit_label, _decimal(-credit_nanos))
+    if invoice.tax_nanos:
+        yield _for_month(period, "Tax", tax_item(invoice).description, _decimal(invoice.tax_nanos))
+
+
+def _for_month(period: Period, category: Literal["Adjustment", "Credit", "Tax"], words: str, amount: Decimal) -> Charge:
+    return Charge(category=category, description=words, amount=amount, start_ms=period.start_ms, end_ms=period.end_ms)
+
+
+def _decimal(nanos: int) -> Decimal:
+    return Decimal(format_nanos(nanos))

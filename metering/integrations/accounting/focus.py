@@ -1,0 +1,151 @@
+"""FOCUS 1.2, the FinOps Foundation's format for bills. We are the provider, so its "costs" are what customers pay."""
+
+from collections.abc import Iterator
+from decimal import Decimal
+
+import msgspec
+import sqlalchemy as sa
+
+from metering.accounts.tables import customers
+from metering.billing.documents import Invoice
+from metering.billing.periods import Period, booked_between
+from metering.billing.store import invoices_of
+from metering.core.money import format_decimal
+from metering.core.times import to_datetime
+from metering.db import exact_sum
+from metering.integrations.accounting.charges import Charge, charges_of, credit_note_charges
+from metering.integrations.accounting.month import exportable
+from metering.ledger.posting import Ledger
+from metering.ledger.tables import books, entries
+from metering.pricing.rates import EXACT
+from metering.tabular.writer import Cell, Verbatim, csv_pieces
+
+_COSTS = ("BilledCost", "EffectiveCost", "ListCost", "ContractedCost", "PricingCurrencyEffectiveCost")
+_PRICES = ("ListUnitPrice", "ContractedUnitPrice", "PricingCurrencyListUnitPrice", "PricingCurrencyContractedUnitPrice")
+HEADER = (
+    *("BillingAccountId", "BillingAccountName", "SubAccountId", "SubAccountName", "InvoiceId", "InvoiceIssuerName"),
+    *("BillingPeriodStart", "BillingPeriodEnd", "ChargePeriodStart", "ChargePeriodEnd"),
+    *("ChargeCategory", "ChargeClass", "ChargeFrequency", "ChargeDescription", "BillingCurrency", *_COSTS),
+    *("PricingCurrency", "PricingCategory", "PricingQuantity", "PricingUnit", *_PRICES),
+    *("ConsumedQuantity", "ConsumedUnit", "CommitmentDiscountStatus"),
+    *("ProviderName", "PublisherName", "ServiceCategory", "ServiceSubcategory", "ServiceName"),
+    *("SkuId", "SkuPriceId", "SkuMeter", "SkuPriceDetails", "Tags", "x_Model", "x_Estimated"),
+)
+NO_SELLER = "metering"
+
+
+class Focus(msgspec.Struct, frozen=True):
+    total_nanos: int
+    """The sum of `BilledCost`."""
+    final: bool
+    """False for an open month, whose charges have no `InvoiceId`, credit or tax yet."""
+    pieces: Iterator[bytes]
+
+
+class _Account(msgspec.Struct, frozen=True):
+    id: str
+    name: str
+    issuer: str
+    invoice_id: str | None = None
+
+
+def focus_export(ledger: Ledger, month: str, customer_id: str | None = None) -> Focus:
+    """The file is made as it is read, a customer at a time, from the entries that there were at this call."""
+    uninvoiced: list[tuple[_Account, int]] = []
+    with ledger.db.read() as connection:
+        period = exportable(ledger, connection, month, customer_id)
+        last_entry_id = connection.execute(sa.select(books.c.last_entry_id)).scalar_one()
+        if not period.is_closed:
+            issuer = ledger.config.seller.name if ledger.config.seller else NO_SELLER
+            sums = (
+                sa.select(entries.c.customer_id, customers.c.name, exact_sum(entries.c.amount_nanos))
+                .outerjoin(customers, customers.c.id == entries.c.customer_id)
+                .where(booked_between(period.start_ms, period.end_ms), entries.c.kind != "credit_note")
+                .where(sa.true() if customer_id is None else entries.c.customer_id == customer_id)
+                .group_by(entries.c.customer_id, customers.c.name)
+            )
+            for owner, name, nanos in sorted(connection.execute(sums)):
+                uninvoiced.append((_Account(owner, name or owner, issuer), nanos))
+    documents = [
+        msgspec.structs.replace(each, lines=())
+        # A month that was open above may have been closed and invoiced since.
+        for each in invoices_of(ledger.db, month, None if period.is_closed else "credit_note")
+        if customer_id in (None, each.customer_id)
+    ]
+
+    def rows() -> Iterator[list[Cell]]:
+        for account, nanos in uninvoiced:
+            for charge in charges_of(ledger.db, period, account.id, last_entry_id, nanos, None):
+                yield _row(period, ledger.currency, account, charge)
+        for document in documents:
+            issuer = document.seller.name if document.seller else NO_SELLER
+            account = _Account(document.customer_id, document.buyer.name, issuer, document.number)
+            for charge in _charges(ledger, period, last_entry_id, document):
+                yield _row(period, document.currency, account, charge)
+
+    total_nanos = sum(nanos for _, nanos in uninvoiced) + sum(document.total_nanos for document in documents)
+    return Focus(total_nanos, period.is_closed, csv_pieces(HEADER, rows()))
+
+
+def _charges(ledger: Ledger, period: Period, last_entry_id: int, document: Invoice) -> Iterator[Charge]:
+    if document.kind == "credit_note":
+        return credit_note_charges(period, document)
+    return charges_of(ledger.db, period, document.customer_id, last_entry_id, document.exact_nanos, document)
+
+
+def _row(period: Period, currency: str, account: _Account, charge: Charge) -> list[Cell]:
+    cells: dict[str, Cell] = {
+        "BillingAccountId": account.id,
+        "BillingAccountName": account.name,
+        # A key's name can change, and a closed month's file may not.
+        **dict.fromkeys(("SubAccountId", "SubAccountName"), charge.key_id),
+        "InvoiceId": account.invoice_id,
+        **dict.fromkeys(("InvoiceIssuerName", "ProviderName", "PublisherName"), account.issuer),
+        "BillingPeriodStart": _time(period.start_ms),
+        "BillingPeriodEnd": _time(period.end_ms),
+        "ChargePeriodStart": _time(charge.start_ms),
+        "ChargePeriodEnd": _time(charge.end_ms),
+        "ChargeCategory": charge.category,
+        "ChargeClass": "Correction" if charge.corrects_earlier else None,
+        "ChargeFrequency": "Usage-Based" if charge.line else "One-Time",
+        "ChargeDescription": charge.description,
+        **dict.fromkeys(("BillingCurrency", "PricingCurrency"), currency),
+        **dict.fromkeys(_COSTS, _number(charge.amount)),
+        "ServiceCategory": "AI and Machine Learning",
+        "ServiceSubcategory": "Generative AI",
+        "ServiceName": "Model API",
+        "Tags": charge.tags,
+        "x_Model": charge.model,
+        "x_Estimated": charge.estimated,
+    }
+    if line := charge.line:
+        unit = "Tokens" if line.per > 1 else "Requests"
+        sku = f"{charge.model or 'unknown'}/{line.unit}"
+        if line.unit_price is None:  # No rate gave the amount, so it is priced as one lot.
+            quantity, pricing_unit, price = Decimal(-1 if line.amount < 0 else 1), "Units", line.amount.copy_abs()
+        elif line.per > 1:
+            quantity, pricing_unit, price = EXACT.scaleb(line.quantity, -6), f"{line.per} {unit}", line.unit_price
+        else:
+            quantity, pricing_unit, price = Decimal(line.quantity), unit, line.unit_price
+        cells |= {
+            "PricingCategory": "Other" if line.unit_price is None else "Standard",
+            "PricingQuantity": _number(quantity),
+            "PricingUnit": pricing_unit,
+            **dict.fromkeys(_PRICES, _number(price)),
+            "ConsumedQuantity": _number(Decimal(line.quantity)),
+            "ConsumedUnit": unit,
+            "SkuId": sku,
+            "SkuPriceId": f"{sku}/{format_decimal(price)}",
+            "SkuMeter": line.unit.replace("_", " ").capitalize(),
+        }
+    return [cells.get(name) for name in HEADER]
+
+
+def _time(at_ms: int) -> str:
+    return f"{to_datetime(at_ms):%Y-%m-%dT%H:%M:%SZ}"
+
+
+def _number(number: Decimal) -> Verbatim:
+    """Always with a point, since readers take a column of whole numbers for integers."""
+    text = format_decimal(number)
+    return Verbatim(text if "." in text else f"{text}.0")

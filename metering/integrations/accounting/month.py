@@ -1,0 +1,22 @@
+"""Whether a month can be handed over yet."""
+
+import sqlalchemy as sa
+
+from metering.accounts import get_customer
+from metering.billing.periods import Period, booked_between, get_period
+from metering.core.errors import Conflict
+from metering.ledger.posting import Ledger
+from metering.ledger.tables import entries
+
+
+def exportable(ledger: Ledger, connection: sa.Connection, month: str, customer_id: str | None) -> Period:
+    """An open month, or one whose invoices are all issued. Between the two, a closed month's file would yet change."""
+    period = get_period(connection, month, ledger.zone)
+    if customer_id is not None:
+        get_customer(connection, customer_id)
+    charged = sa.exists().where(booked_between(period.start_ms, period.end_ms), entries.c.kind != "credit_note")
+    if period.is_closed and period.status != "invoiced" and connection.scalar(sa.select(charged)):
+        raise Conflict(
+            f"{month} is closed, but its invoices are not all issued. Issue them, then export.", "invoices_not_issued"
+        )
+    return period

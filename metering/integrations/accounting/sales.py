@@ -1,0 +1,121 @@
+"""What the imports of accounting programs share: whole documents, shared out among files that stay within limits."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import tzinfo
+from typing import Literal
+
+import msgspec
+
+from metering.billing.documents import Invoice
+from metering.billing.store import invoices_of
+from metering.core.currency import format_minor
+from metering.core.errors import Conflict, NotFound
+from metering.core.text import check_text
+from metering.core.times import to_datetime
+from metering.integrations.accounting.month import exportable
+from metering.ledger.posting import Ledger
+from metering.tabular.writer import Cell, Verbatim, csv_lines
+
+DateOrder = Literal["dmy", "mdy", "ymd"]
+_DATE_FORMATS = {"dmy": "%d/%m/%Y", "mdy": "%m/%d/%Y", "ymd": "%Y-%m-%d"}
+
+
+class Options(msgspec.Struct, frozen=True, kw_only=True):
+    """Names from the chart of accounts, which each importer adds."""
+
+    date_order: DateOrder | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in msgspec.structs.asdict(self).items():
+            if isinstance(value, str):
+                check_text(value, name)
+
+
+class Part(msgspec.Struct, frozen=True):
+    """Some whole documents, as lines of CSV with no header."""
+
+    lines: bytes
+    rows: int
+    documents: int
+    total_nanos: int
+
+
+class SalesExport(msgspec.Struct, frozen=True):
+    header: tuple[str, ...]
+    parts: list[Part]
+    """Each is a file that the importer's limits allow. There is at least one."""
+    final: bool
+    """False for an open month, which may yet get more credit notes, and then its invoices."""
+
+    @property
+    def whole(self) -> Part:
+        return joined(self.parts)
+
+    def part(self, number: int) -> Part:
+        if not 1 <= number <= len(self.parts):
+            raise NotFound(f"There is no part {number}: the export has {len(self.parts)}.")
+        return self.parts[number - 1]
+
+    def file(self, part: Part) -> bytes:
+        return csv_lines([[Verbatim(name) for name in self.header]]) + part.lines
+
+
+def documents_of(ledger: Ledger, month: str, customer_id: str | None) -> tuple[list[Invoice], bool]:
+    """The month's invoices and credit notes, and whether it can get no more."""
+    with ledger.db.read() as connection:
+        period = exportable(ledger, connection, month, customer_id)
+    found = [each for each in invoices_of(ledger.db, month) if customer_id in (None, each.customer_id)]
+    if not found and not period.is_closed:
+        raise Conflict(f"{month} is open, so it has no invoices yet. Close it and issue them.", "invoices_not_issued")
+    return found, period.is_closed
+
+
+def part_of(invoice: Invoice, rows: Sequence[Sequence[Cell]]) -> Part:
+    return Part(csv_lines(rows), len(rows), 1, invoice.total_nanos)
+
+
+def joined(parts: Sequence[Part]) -> Part:
+    return Part(
+        b"".join(part.lines for part in parts),
+        sum(part.rows for part in parts),
+        sum(part.documents for part in parts),
+        sum(part.total_nanos for part in parts),
+    )
+
+
+def within_limits(documents: Iterable[Part], max_rows: int, max_documents: int) -> Iterator[Part]:
+    batch: list[Part] = []
+    rows = 0
+    for document in documents:
+        if rows + document.rows > max_rows or len(batch) == max_documents:
+            yield joined(batch)
+            batch, rows = [], 0
+        batch.append(document)
+        rows += document.rows
+    if batch:
+        yield joined(batch)
+
+
+def reference(invoice: Invoice) -> str:
+    return f"Credits {invoice.corrects}" if invoice.corrects else f"{invoice.period} {invoice.customer_id}"
+
+
+def date_cell(at_ms: int, zone: tzinfo, order: DateOrder | None, currency: str) -> str:
+    """The importer reads dates as its region writes them, and the currency is the best sign of that region."""
+    return to_datetime(at_ms, zone).strftime(_DATE_FORMATS[order or ("mdy" if currency == "USD" else "dmy")])
+
+
+def amount_cell(nanos: int, currency: str) -> Verbatim:
+    return Verbatim(format_minor(nanos, currency))
+
+
+def tax_shares(tax_nanos: int, amounts: Sequence[int], minor_nanos: int) -> list[int]:
+    """Each amount's share of the tax in whole minor units. Running totals are rounded, so the shares add up."""
+    net, running, shares, given = sum(amounts), 0, [], 0
+    for amount in amounts:
+        running += amount
+        due = (2 * tax_nanos * running + net * minor_nanos) // (2 * net * minor_nanos) * minor_nanos if net else 0
+        shares.append(due - given)
+        given = due
+    shares[-1] += tax_nanos - given
+    return shares

@@ -1,0 +1,63 @@
+"""Xero's import of sales invoices, with amounts that exclude tax. A negative total makes a credit note there."""
+
+from collections.abc import Iterator
+
+from metering.billing.documents import Invoice
+from metering.core.currency import minor_nanos
+from metering.core.money import format_decimal
+from metering.integrations.accounting import sales
+from metering.integrations.invoice_items import items_of
+from metering.ledger.posting import Ledger
+from metering.tabular.writer import Cell
+
+MAX_ROWS = 500
+HEADER = (
+    *("*ContactName", "EmailAddress", "POAddressLine1", "POAddressLine2", "POAddressLine3", "POAddressLine4"),
+    *("POCity", "PORegion", "POPostalCode", "POCountry", "*InvoiceNumber", "Reference", "*InvoiceDate", "*DueDate"),
+    *("InventoryItemCode", "*Description", "*Quantity", "*UnitAmount", "Discount", "*AccountCode", "*TaxType"),
+    *("TrackingName1", "TrackingOption1", "TrackingName2", "TrackingOption2", "Currency", "BrandingTheme", "TaxAmount"),
+)
+
+
+class XeroOptions(sales.Options, frozen=True, kw_only=True):
+    account_code: str = "200"
+    tax_type: str = "Tax on Sales"
+    """The rate's name in Xero. `{percent}` stands for the invoice's, as in `{percent}% (VAT on Income)`."""
+    no_tax_type: str = "Tax Exempt"
+
+
+def xero_export(ledger: Ledger, month: str, options: XeroOptions, customer_id: str | None = None) -> sales.SalesExport:
+    invoices, final = sales.documents_of(ledger, month, customer_id)
+    documents = (sales.part_of(invoice, list(_rows(ledger, invoice, options))) for invoice in invoices)
+    return sales.SalesExport(
+        HEADER, list(sales.within_limits(documents, MAX_ROWS, MAX_ROWS)) or [sales.joined([])], final
+    )
+
+
+def _rows(ledger: Ledger, invoice: Invoice, options: XeroOptions) -> Iterator[list[Cell]]:
+    currency, buyer = invoice.currency, invoice.buyer
+    address = [line.strip() for line in (buyer.address or "").splitlines() if line.strip()]
+    tax_type = options.tax_type.replace("{percent}", format_decimal(invoice.tax_percent))
+    shared: dict[str, Cell] = {
+        "*ContactName": buyer.name,
+        "EmailAddress": buyer.email,
+        **{f"POAddressLine{place}": line for place, line in enumerate([*address[:3], ", ".join(address[3:])], 1)},
+        "*InvoiceNumber": invoice.number,
+        "Reference": sales.reference(invoice),
+        "*InvoiceDate": sales.date_cell(invoice.issued_at_ms, ledger.zone, options.date_order, currency),
+        "*DueDate": sales.date_cell(invoice.due_at_ms, ledger.zone, options.date_order, currency),
+        "*Quantity": 1,
+        "*AccountCode": options.account_code,
+        "*TaxType": tax_type if invoice.tax_percent else options.no_tax_type,
+        "Currency": currency,
+    }
+    items = items_of(invoice, MAX_ROWS)
+    # Left to itself, Xero rounds the tax of each line, which need not come to the tax on the invoice.
+    taxes = sales.tax_shares(invoice.tax_nanos, [item.amount_nanos for item in items], minor_nanos(currency))
+    for item, tax_nanos in zip(items, taxes, strict=True):
+        cells = shared | {
+            "*Description": item.description,
+            "*UnitAmount": sales.amount_cell(item.amount_nanos, currency),
+            "TaxAmount": sales.amount_cell(tax_nanos, currency),
+        }
+        yield [cells.get(name) for name in HEADER]

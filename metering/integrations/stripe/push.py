@@ -1,0 +1,181 @@
+"""Brings each document to Stripe from wherever an earlier run left it."""
+
+from collections.abc import Iterator
+from typing import Any, Literal
+
+import msgspec
+import stripe
+
+from metering.billing.documents import Invoice
+from metering.billing.store import get_invoice, invoices_of
+from metering.core.errors import Conflict, Invalid, NotFound
+from metering.core.times import month_bounds, now_ms
+from metering.integrations.invoice_items import items_of, tax_item
+from metering.integrations.stripe.account import Account
+from metering.integrations.stripe.amounts import stripe_amount
+from metering.integrations.stripe.customers import NUMBER_MARK, Customers, mark_of
+from metering.integrations.stripe.links import link, links_of
+from metering.ledger.posting import Ledger
+
+MAX_ITEMS = 250
+_ITEM_MARK = "metering_item"
+_SOON_MS = 3_600_000
+
+Result = Literal["sent", "already sent", "would send", "nothing to send", "failed"]
+
+
+class Pushed(msgspec.Struct, frozen=True):
+    document: Invoice
+    result: Result
+    stripe_id: str | None = None
+    problem: str | None = None
+
+
+def plan(ledger: Ledger, mode: str, period: str | None = None) -> Iterator[Pushed]:
+    """What a push to the live or the test mode would do, from the stored ids alone."""
+    if period is not None:
+        month_bounds(period, ledger.zone)
+    sent = links_of(ledger.db, mode, "document")
+    for document in invoices_of(ledger.db, period):
+        if document.number in sent:
+            yield Pushed(document, "already sent", sent[document.number])
+        elif document.corrects and not document.total_nanos:  # It returned only credit, which Stripe never saw.
+            yield Pushed(document, "nothing to send")
+        else:
+            yield Pushed(document, "would send")
+
+
+def push(ledger: Ledger, account: Account, period: str | None = None) -> Iterator[Pushed]:
+    """A document that Stripe refuses does not stop the others. If Stripe is unavailable, `Unavailable` ends the run."""
+    sent, customers = links_of(ledger.db, account.mode, "document"), Customers(ledger.db, account)
+    for planned in plan(ledger, account.mode, period):
+        document = planned.document
+        if planned.result != "would send":
+            yield planned
+            continue
+        try:
+            if document.corrects:
+                stripe_id = _credit_note(account, document, _corrected(ledger, sent, document.corrects))
+            else:
+                stripe_id = _invoice(ledger, account, document, customers)
+        except stripe.StripeError as error:
+            yield Pushed(document, "failed", problem=account.explain(error))
+        except (Invalid, Conflict, NotFound) as refusal:
+            yield Pushed(document, "failed", problem=refusal.message)
+        else:
+            link(ledger.db, account.mode, "document", document.number, stripe_id)
+            sent[document.number] = stripe_id
+            yield Pushed(document, "sent", stripe_id)
+
+
+def _corrected(ledger: Ledger, sent: dict[str, str], number: str) -> str:
+    if number not in sent:
+        with ledger.db.read() as connection:
+            period = get_invoice(connection, number).period
+        raise Conflict(f"It credits {number}, which is not in Stripe. Push {period} first.")
+    return sent[number]
+
+
+def _invoice(ledger: Ledger, account: Account, invoice: Invoice, customers: Customers) -> str:
+    service, currency = account.api.invoices, invoice.currency
+    # Tax goes as an item, so that Stripe bills our figure and does not work out its own.
+    items = items_of(invoice, MAX_ITEMS - 1) + [tax_item(invoice)] * bool(invoice.tax_nanos)
+    start_ms, end_ms = month_bounds(invoice.period, ledger.zone)
+    wanted = [
+        {
+            "amount": stripe_amount(item.amount_nanos, currency),
+            "description": item.description,
+            "period": {"start": start_ms // 1000, "end": end_ms // 1000 - 1},
+            "discountable": False,
+            "metadata": {_ITEM_MARK: f"{invoice.number}.{place}"},
+        }
+        for place, item in enumerate(items, 1)
+    ]
+    owner = {"customer": customers.stripe_id(invoice.customer_id), "currency": currency.lower()}
+
+    def find() -> Any:
+        return _marked(account.every(service, customer=owner["customer"]), NUMBER_MARK, invoice.number)
+
+    theirs = find() or account.make(service.create, owner | _draft(invoice), find)
+    stripe_id = str(theirs.id)
+    if theirs.status == "draft":
+        _add_items(account, stripe_id, [item | owner | {"invoice": stripe_id} for item in wanted])
+        theirs = account.call(lambda: service.retrieve(stripe_id))
+    if theirs.total != (total := stripe_amount(invoice.total_nanos, currency)):
+        raise Conflict(
+            f"Stripe's {theirs.status} invoice {stripe_id} comes to {theirs.total} in its smallest unit, not {total}. "
+            "Undo what was changed there, then push again."
+        )
+    if theirs.status == "draft":
+        _finalize(account, stripe_id)
+    return stripe_id
+
+
+def _draft(invoice: Invoice) -> dict[str, Any]:
+    # Stripe refuses a due date that has passed.
+    due = {"due_date": invoice.due_at_ms // 1000} if invoice.due_at_ms > now_ms() + _SOON_MS else {"days_until_due": 1}
+    return {
+        "number": invoice.number,
+        "effective_at": invoice.issued_at_ms // 1000,
+        "collection_method": "send_invoice",
+        **due,
+        "auto_advance": False,
+        "pending_invoice_items_behavior": "exclude",
+        # Otherwise it takes the customer's discount in Stripe.
+        "discounts": "",
+        "footer": invoice.tax_note,
+        "metadata": {NUMBER_MARK: invoice.number, "metering_period": invoice.period},
+    }
+
+
+def _add_items(account: Account, stripe_id: str, wanted: list[dict[str, Any]]) -> None:
+    service = account.api.invoice_items
+    there = {mark_of(item, _ITEM_MARK) for item in account.every(service, invoice=stripe_id)}
+
+    def add(params: dict[str, Any], mark: str) -> None:
+        account.make(
+            service.create, params, lambda: _marked(account.every(service, invoice=stripe_id), _ITEM_MARK, mark)
+        )
+
+    for params in wanted:
+        if (mark := params["metadata"][_ITEM_MARK]) not in there:
+            add(params, mark)
+
+
+def _finalize(account: Account, stripe_id: str) -> None:
+    service = account.api.invoices
+
+    def find() -> Any:
+        found = account.call(lambda: service.retrieve(stripe_id))
+        return None if found.status == "draft" else found
+
+    def finalize(_: Any, options: Any) -> Any:
+        return service.finalize_invoice(stripe_id, {"auto_advance": False}, options)
+
+    account.make(finalize, {"finalize": stripe_id}, find)
+
+
+def _credit_note(account: Account, note: Invoice, invoice_id: str) -> str:
+    service = account.api.credit_notes
+
+    def find() -> Any:
+        return _marked(account.every(service, invoice=invoice_id), NUMBER_MARK, note.number)
+
+    # Read before the look: if a racing run makes the note between the two, the look finds it.
+    unpaid = account.call(lambda: account.api.invoices.retrieve(invoice_id)).amount_remaining
+    amount = stripe_amount(-note.total_nanos, note.currency)
+    params = {
+        "invoice": invoice_id,
+        "amount": amount,
+        # What has been paid already goes to the customer's balance there. No money is refunded from here.
+        "credit_amount": max(amount - unpaid, 0) or None,
+        "memo": f"{note.number}: {note.reason}",
+        "effective_at": note.issued_at_ms // 1000,
+        "email_type": "none",
+        "metadata": {NUMBER_MARK: note.number},
+    }
+    return str((find() or account.make(service.create, params, find)).id)
+
+
+def _marked(objects: list[Any], name: str, value: str) -> Any:
+    return next((each for each in objects if mark_of(each, name) == value), None)

@@ -1,0 +1,101 @@
+"""The only way to write entries: lock the ledger, post them, update the projections, commit."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from zoneinfo import ZoneInfo
+
+import msgspec
+import sqlalchemy as sa
+
+from metering.core.config import Config
+from metering.db import Database, intern
+from metering.db.bulk import insert_rows
+from metering.db.caches import read_versions
+from metering.ledger import tables
+from metering.ledger.entries import Entry
+
+_LOCK = sa.select(tables.books.c.last_entry_id, tables.books.c.closed_until_ms).with_for_update()
+_ADVANCE = tables.books.update().values(last_entry_id=sa.bindparam("last"))
+
+Projection = Callable[["LedgerTransaction", Sequence[Entry]], None]
+"""Updates something that is derived from entries, in the transaction that posts them."""
+
+
+class Ledger:
+    """A database and the settings that give its figures their meaning. Every part of the program works from one."""
+
+    def __init__(self, config: Config, db: Database, projections: Sequence[Projection]) -> None:
+        self.config = config
+        self.db = db
+        self.projections = projections
+        self.currency = config.currency
+        self.zone = ZoneInfo(config.timezone)
+
+    @cached_property
+    def id(self) -> str:
+        """Tells this ledger, with its copies and backups, from any other."""
+        with self.db.read() as connection:
+            return str(connection.scalar(sa.select(tables.books.c.ledger_id)))
+
+    @contextmanager
+    def transaction(self) -> Iterator["LedgerTransaction"]:
+        """Locks the ledger. Every other writer waits meanwhile, so keep the block short."""
+        with self.db.write() as connection:
+            yield LedgerTransaction(self, connection, *connection.execute(_LOCK).one())
+
+
+class LedgerTransaction:
+    """A database transaction that holds the ledger's lock, which is the single row of the table `books`."""
+
+    def __init__(self, ledger: Ledger, connection: sa.Connection, last_entry_id: int, closed_until_ms: int) -> None:
+        self.ledger = ledger
+        self.connection = connection
+        self.last_entry_id = last_entry_id
+        self.closed_until_ms = closed_until_ms
+
+    @cached_property
+    def versions(self) -> dict[str, int]:
+        """The versions of the cached tables, read once for all projections."""
+        return read_versions(self.connection)
+
+    def post(self, entries: Sequence[Entry]) -> list[Entry]:
+        """Numbers and books the entries, and updates every projection.
+
+        Call it once in a transaction: a second call could lock budgets out of order.
+        """
+        posted = [
+            msgspec.structs.replace(entry, id=number, booked_at_ms=max(entry.started_at_ms, self.closed_until_ms))
+            for number, entry in enumerate(entries, self.last_entry_id + 1)
+        ]
+        if posted:
+            insert_rows(self.connection, tables.entries, map(msgspec.structs.astuple, posted))
+            self.last_entry_id = posted[-1].id
+            self.connection.execute(_ADVANCE, {"last": self.last_entry_id})
+            for project in self.ledger.projections:
+                project(self, posted)
+        return posted
+
+    def close_until(self, at_ms: int) -> None:
+        """From now on, an entry that started before `at_ms` is booked at it."""
+        assert at_ms >= self.closed_until_ms
+        self.connection.execute(tables.books.update().values(closed_until_ms=at_ms))
+        self.closed_until_ms = at_ms
+
+    def tag_set_ids(self, tag_sets: Iterable[Mapping[str, str]]) -> list[int | None]:
+        """The id of each set of tags, in order. An empty set has none."""
+        texts = [msgspec.json.encode(tags, order="sorted").decode() if tags else "" for tags in tag_sets]
+        ids = intern(self.connection, tables.tag_sets, filter(None, texts), self._add_tag_values)
+        return [ids.get(text) for text in texts]
+
+    def end_user_ids(self, names: Sequence[str | None]) -> list[int | None]:
+        ids = intern(self.connection, tables.end_users, filter(None, names))
+        return [ids[name] if name else None for name in names]
+
+    def _add_tag_values(self, new: dict[str, int]) -> None:
+        rows = [
+            {"tag_set_id": number, "name": name, "value": value}
+            for text, number in new.items()
+            for name, value in msgspec.json.decode(text).items()
+        ]
+        self.connection.execute(tables.tag_values.insert(), rows)

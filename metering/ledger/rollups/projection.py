@@ -1,0 +1,90 @@
+"""Adds a batch of entries to every tier: summed here first, then one statement a table."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from datetime import tzinfo
+from functools import cache
+from itertools import groupby
+from operator import attrgetter
+from typing import Any
+
+import sqlalchemy as sa
+from msgspec.structs import astuple
+from sqlalchemy.dialects import postgresql, sqlite
+
+from metering.db import exact_add
+from metering.db.columns import for_sqlite
+from metering.ledger.entries import Entry
+from metering.ledger.posting import LedgerTransaction
+from metering.ledger.rollups.calendar import HOUR_MS, span_of
+from metering.ledger.rollups.figures import Figures, figures_of, total_of
+from metering.ledger.rollups.tables import (
+    AMOUNTS,
+    BLOCK_SIZE,
+    COUNTS,
+    TIERS,
+    blank,
+    dimensions,
+    entry_blocks,
+    key_hours,
+)
+
+_APART = {tier: attrgetter(*dimensions(tier)) for tier in TIERS}
+_BLANKS = {tier: [blank(tier, name) for name in dimensions(tier)] for tier in TIERS}
+
+
+def add(books: LedgerTransaction, posted: Sequence[Entry]) -> None:
+    connection, is_sqlite = books.connection, books.ledger.db.is_sqlite
+    figures = [figures_of(entry) for entry in posted]
+    days = list(_days(posted, books.ledger.zone))
+    hours = [entry.booked_at_ms - entry.booked_at_ms % HOUR_MS for entry in posted]
+    for tier in TIERS:
+        groups: defaultdict[tuple[int, tuple[Any, ...]], list[Figures]] = defaultdict(list)
+        places = zip(hours if tier is key_hours else days, map(_APART[tier], posted), strict=True)
+        for place, part in zip(places, figures, strict=True):
+            groups[place].append(part)
+        rows = [_row(tier, *place, parts, is_sqlite) for place, parts in groups.items()]
+        connection.exec_driver_sql(_upsert(tier, is_sqlite), rows)
+    connection.exec_driver_sql(_upsert(entry_blocks, is_sqlite), list(_blocks(posted)))
+
+
+def _days(posted: Sequence[Entry], zone: tzinfo) -> Iterator[int]:
+    start_ms = end_ms = 0
+    for entry in posted:
+        if not start_ms <= entry.booked_at_ms < end_ms:
+            start_ms, end_ms = span_of("day", entry.booked_at_ms, zone)
+        yield start_ms
+
+
+def _row(
+    tier: sa.Table, start_ms: int, apart: tuple[Any, ...], parts: list[Figures], is_sqlite: bool
+) -> tuple[Any, ...]:
+    numbers = astuple(parts[0] if len(parts) == 1 else total_of(parts))
+    names = [value or instead for value, instead in zip(apart, _BLANKS[tier], strict=True)]
+    return (start_ms, *names, *(map(for_sqlite, numbers) if is_sqlite else numbers))
+
+
+def _blocks(posted: Sequence[Entry]) -> Iterator[tuple[int, int, int]]:
+    for block, members in groupby(posted, lambda entry: entry.id // BLOCK_SIZE):
+        times = [entry.booked_at_ms for entry in members]
+        yield block, min(times), max(times)
+
+
+@cache
+def _upsert(table: sa.Table, is_sqlite: bool) -> str:
+    """As the driver's own text, which takes a tuple for a row. It runs in every batch, so it is compiled only once."""
+    insert = sqlite.insert(table) if is_sqlite else postgresql.insert(table)
+    old, new = table.c, insert.excluded
+    if table is entry_blocks:
+        least, greatest = (sa.func.min, sa.func.max) if is_sqlite else (sa.func.least, sa.func.greatest)
+        merged: dict[str, sa.ColumnElement[int]] = {
+            "earliest_ms": least(old.earliest_ms, new.earliest_ms),
+            "latest_ms": greatest(old.latest_ms, new.latest_ms),
+        }
+    else:
+        merged = {name: old[name] + new[name] for name in COUNTS}
+        merged |= {name: exact_add(old[name], new[name]) for name in AMOUNTS}
+    dialect = sqlite.dialect() if is_sqlite else postgresql.dialect(paramstyle="format")  # type: ignore[no-untyped-call]
+    return str(
+        insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=merged).compile(dialect=dialect)
+    )

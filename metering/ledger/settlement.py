@@ -1,0 +1,155 @@
+"""From journal records to entries. Entering a record again changes nothing.
+
+A record with an outcome is a request's true settlement. One without is the last that was heard of a request whose
+worker died. It is entered as `interrupted`, and gives way to better evidence if that turns up.
+"""
+
+import hashlib
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+
+import msgspec
+import sqlalchemy as sa
+
+from metering.core.money import format_decimal
+from metering.core.times import now_ms
+from metering.db import DatabaseUnavailable, upsert
+from metering.ledger import holds, segments, tables
+from metering.ledger.charges import priced
+from metering.ledger.entries import Entry, correction, entry_of, join_flags
+from metering.ledger.posting import Ledger, LedgerTransaction
+from metering.ledger.records import Record
+from metering.usage.readings import Reading
+
+log = logging.getLogger(__name__)
+
+_RECOVERED = "recovered:"
+_NOTHING_SEEN = Reading(flags=("usage_unknown",))
+_CLOSE = tables.open_requests.delete().where(tables.open_requests.c.request_id.in_(sa.bindparam("ids", expanding=True)))
+
+
+def enter(ledger: Ledger, records: Sequence[Record], were_open: Sequence[str]) -> list[Entry]:
+    """Enters one record for each of some requests, and takes `were_open` out of the open requests.
+
+    Returns the new entries. A record that the database rejects is set aside, and does not hold up the rest.
+    """
+    try:
+        return commit(ledger, records, were_open)
+    except DatabaseUnavailable:
+        raise
+    except Exception as error:
+        if len(records) == 1:
+            set_aside(ledger, segments.encode(records[0]), error, records[0])
+            return []
+    halves = records[: len(records) // 2], records[len(records) // 2 :]
+    return [entry for half in halves for entry in enter(ledger, half, [record.request.id for record in half])]
+
+
+def commit(ledger: Ledger, records: Sequence[Record], were_open: Sequence[str]) -> list[Entry]:
+    """As `enter`, but all or nothing."""
+    try:
+        return _commit(ledger, records, were_open, some_are_known=False)
+    except sa.exc.IntegrityError:
+        # Nearly every request is new, so none is looked up until the unique constraint says that one is not.
+        return _commit(ledger, records, were_open, some_are_known=True)
+
+
+def set_aside(ledger: Ledger, line: bytes, error: Exception, record: Record | None = None) -> None:
+    cause = getattr(error, "orig", error)
+    reason = ascii(f"{type(cause).__name__}: {cause}".partition("\n")[0])[1:-1][:300]
+    row = {"id": hashlib.sha256(line).hexdigest()[:16], "set_aside_at_ms": now_ms(), "reason": reason, "record": line}
+    with ledger.db.write() as connection:
+        if record:
+            row |= {"request_id": record.request.id, "started_at_ms": record.request.started_at_ms}
+            connection.execute(_CLOSE, {"ids": [record.request.id]})
+            holds.release(connection, [record.request.id])
+        connection.execute(upsert(connection, tables.set_aside).values(row).on_conflict_do_nothing())
+    log.error("Journal record %s was set aside (%s). See `metering set-aside list`.", row["id"], reason)
+
+
+def _commit(ledger: Ledger, records: Sequence[Record], were_open: Sequence[str], some_are_known: bool) -> list[Entry]:
+    with ledger.transaction() as txn:
+        entries = _entries(txn, records)
+        if some_are_known:
+            entries = _against_history(txn, records, entries)
+        if were_open:
+            txn.connection.execute(_CLOSE, {"ids": were_open})
+        return txn.post(entries)
+
+
+def _entries(txn: LedgerTransaction, records: Sequence[Record]) -> list[Entry]:
+    tag_set_ids = txn.tag_set_ids(record.request.tags for record in records)
+    end_user_ids = txn.end_user_ids([record.request.end_user for record in records])
+    entries = priced(txn, list(map(_entry, records, tag_set_ids, end_user_ids)))
+    for index, (record, entry) in enumerate(zip(records, entries, strict=True)):
+        # No upstream has said that this model exists, so nobody may be able to price it, and it would block the close.
+        if entry.amount_nanos is None and record.status is None and not entry.output_tokens:
+            unknown = msgspec.structs.replace(record, reading=_NOTHING_SEEN)
+            (entries[index],) = priced(txn, [_entry(unknown, entry.tag_set_id, entry.end_user_id)])
+    return entries
+
+
+def _entry(record: Record, tag_set_id: int | None, end_user_id: int | None) -> Entry:
+    request, reading = record.request, record.reading or _NOTHING_SEEN
+    usage = reading.usage
+    return Entry(
+        request_id=request.id,
+        record_id=None if record.outcome else f"{_RECOVERED}{request.id}:{record.at_ms}",
+        key_id=request.key_id,
+        customer_id=request.customer_id,
+        upstream=request.upstream,
+        provider=request.provider,
+        protocol=request.protocol,
+        requested_model=request.model,
+        model=reading.model or request.model,
+        service_tier=reading.service_tier,
+        upstream_response_id=reading.response_id,
+        status=record.status,
+        stream=request.stream,
+        started_at_ms=request.started_at_ms,
+        settled_at_ms=record.at_ms,
+        first_token_ms=record.first_token_ms,
+        outcome=record.outcome or "interrupted",
+        usage_source=reading.source,
+        flags=join_flags(*reading.flags),
+        uncached_input_tokens=usage.uncached_input_tokens,
+        cache_read_tokens=usage.cache_read_tokens,
+        cache_write_tokens=usage.cache_write_tokens,
+        output_tokens=usage.output_tokens,
+        reasoning_tokens=usage.reasoning_tokens,
+        details=usage.details or None,
+        reported_cost=None if reading.reported_cost is None else format_decimal(reading.reported_cost),
+        tag_set_id=tag_set_id,
+        end_user_id=end_user_id,
+    )
+
+
+def _against_history(txn: LedgerTransaction, records: Sequence[Record], entries: Sequence[Entry]) -> list[Entry]:
+    """Keeps the entries of new requests, drops repeats, and turns better evidence into corrections."""
+    known = tables.entries.c.request_id.in_([record.request.id for record in records])
+    histories = defaultdict(list)
+    for row in txn.connection.execute(tables.entries.select().where(known).order_by(tables.entries.c.id)):
+        histories[row.request_id].append(entry_of(row))
+    result = []
+    for record, entry in zip(records, entries, strict=True):
+        history = histories[entry.request_id]
+        if not history:
+            result.append(entry)
+        elif _is_better(record, entry, history):
+            # A name that was forgotten meanwhile stays forgotten.
+            better = msgspec.structs.replace(
+                entry,
+                record_id=entry.record_id or f"settled:{entry.request_id}",
+                end_user_id=history[-1].end_user_id,
+            )
+            result += correction(history[-1], better, "A later record of the request was found.", now_ms())
+    return result
+
+
+def _is_better(record: Record, entry: Entry, history: list[Entry]) -> bool:
+    basis = next((past.record_id for past in reversed(history) if past.record_id), "")
+    if not basis.startswith(_RECOVERED):
+        return False
+    later = record.at_ms > int(basis.rpartition(":")[2])
+    return record.outcome is not None or (later and entry.usage != history[-1].usage)

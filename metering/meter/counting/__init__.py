@@ -1,0 +1,1 @@
+"""Counts tokens where the upstream has not reported them."""

@@ -1,0 +1,1 @@
+"""Framers cut a stream of bytes into whole events, whichever protocol those events belong to."""

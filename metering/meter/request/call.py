@@ -1,0 +1,164 @@
+"""A request, as far as the proxy needs to understand it."""
+
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from metering.meter.decoding import MAX_NAME_CHARS, as_object, as_text, clean_name, loads
+from metering.meter.protocol import Protocol
+from metering.meter.protocols import PROTOCOLS
+from metering.meter.request.fields import BadCall, Fields, too_deep
+from metering.meter.request.layout import Layout, Pieces, edited
+
+_INCLUDE_USAGE = "stream_options.include_usage"
+_MAX_METADATA_BYTES = 64 * 1024
+
+
+class Route(msgspec.Struct, frozen=True):
+    protocol: Protocol
+    metered: bool = True
+    model: str | None = None
+    """Where the path names it."""
+    stream: bool = False
+    """Whether the path itself asks for a stream."""
+
+
+class Call(msgspec.Struct, frozen=True):
+    route: Route
+    body: bytes
+    model: str
+    stream: bool
+    end_user: str | None
+    service_tier: str | None
+    max_output_tokens: int | None
+    """For each answer."""
+    answers: int
+    """Choices times prompts."""
+    usage_edit: tuple[int, int, bytes] | None = None
+    """The range of the body to replace in order to ask for usage, and with what."""
+    speed: str | None = None
+    layout: Layout = Layout()
+    changes: dict[str, int] = {}
+    """The maximums that the upstream gets in place of the caller's."""
+
+    @property
+    def output_fields(self) -> dict[str, Any]:
+        """The fields that bound the output, as the upstream will get them."""
+        spans = self.layout.spans
+        return (
+            self.route.protocol.output.given(spans, lambda name: loads(self.body[slice(*spans[name])])) | self.changes
+        )
+
+    def with_maximum(self, tokens: int, field: str, *, add_always: bool = False) -> "Call":
+        """The call with no maximum above `tokens`. `field` is added if it has none of the protocol's own.
+
+        A maximum in quotes becomes a number, since some hosts take it for a mistake and go on with none.
+        """
+        output, given = self.route.protocol.output, self.output_fields
+        changes = output.maximums_at_most(given, tokens)
+        if self.max_output_tokens is None or tokens < self.max_output_tokens:
+            changes |= output.budgets_below(given, tokens)
+        if field not in given and (add_always or given.keys().isdisjoint(output.maximums)):
+            changes[field] = tokens
+        return replace(self, changes=self.changes | changes, max_output_tokens=output.maximum(given | changes))
+
+    def with_reasoning_below(self, tokens: int) -> "Call":
+        return replace(
+            self, changes=self.changes | self.route.protocol.output.budgets_below(self.output_fields, tokens)
+        )
+
+    def pieces(self, *, ask_for_usage: bool) -> Pieces:
+        """The body for the upstream."""
+        edits = self.layout.edits(self.changes) if self.changes else []
+        if ask_for_usage and self.usage_edit:
+            edits.append(self.usage_edit)
+        return edited(self.body, edits) if edits else [self.body]
+
+    def asking_for_usage(self) -> bytes | None:
+        """The body with `stream_options.include_usage` on and all else the same, or None if it needs no change."""
+        return None if self.usage_edit is None else b"".join(edited(self.body, [self.usage_edit]))
+
+    def __repr__(self) -> str:
+        # The body is left out, so that no log or traceback can show a prompt.
+        return f"Call({self.route.protocol.name}, {self.model!r}, {len(self.body)} bytes)"
+
+
+@lru_cache(maxsize=64)
+def route_for(path: str) -> Route | None:
+    """The route of a POST to `path`, which has no query."""
+    for protocol in PROTOCOLS.values():
+        if match := protocol.path.fullmatch(path):
+            parts = match.groupdict()
+            return Route(protocol, not parts.get("free"), parts.get("model"), bool(parts.get("stream")))
+    return None
+
+
+def read_call(route: Route, body: bytes) -> Call:
+    """Raises `BadCall` for a request that the meter and the upstream could understand differently."""
+    try:
+        return _read_call(route, body)
+    except RecursionError:
+        raise too_deep() from None
+
+
+def _read_call(route: Route, body: bytes) -> Call:
+    fields = Fields(body, route.protocol.fields, snake_case=route.protocol.snake_case)
+    model = route.model or _model(fields)
+    stream = route.metered and (route.stream or _streams(fields))
+    max_output_tokens, answers = route.protocol.read_limits(fields)
+    if fields.get("response_fields"):
+        # With it, llama.cpp sends only the parts of its answer that are named.
+        raise BadCall("invalid_field", 'The field "response_fields" could hide the usage. Leave it out.')
+    return Call(
+        route=route,
+        body=body,
+        model=model,
+        stream=stream,
+        end_user=_end_user(fields),
+        service_tier=_choice(fields, "service_tier") or _choice(fields, "serviceTier"),
+        max_output_tokens=max_output_tokens,
+        answers=answers,
+        usage_edit=_usage_edit(fields) if stream and _INCLUDE_USAGE in route.protocol.fields else None,
+        speed=_choice(fields, "speed"),
+        layout=fields.layout,
+    )
+
+
+def _model(fields: Fields) -> str:
+    model = fields.text("model")
+    if not model:
+        raise BadCall("missing_model", 'The body needs a "model", as a string.')
+    if len(model) > MAX_NAME_CHARS or not model.isprintable():
+        raise BadCall("invalid_model", f'The "model" must be at most {MAX_NAME_CHARS} printable characters.')
+    return model
+
+
+def _end_user(fields: Fields) -> str | None:
+    for name in ("user", "safety_identifier"):
+        if name in fields.spans and (end_user := clean_name(fields.text(name))):
+            return end_user
+    # Callers choose the names in `metadata`, so none of them is refused for its spelling.
+    if "metadata" in fields.spans and fields.size("metadata") <= _MAX_METADATA_BYTES:
+        return clean_name(as_object(fields.get("metadata", _MAX_METADATA_BYTES)).get("user_id"))
+    return None
+
+
+def _choice(fields: Fields, name: str) -> str | None:
+    """In protobuf's JSON, a choice may be given by its number."""
+    return clean_name(as_text(fields.get(name))) if name in fields.spans else None
+
+
+def _streams(fields: Fields) -> bool:
+    """Some hosts read 1 and "true" as true, and would then stream without having been asked for their usage."""
+    stream = fields.get("stream")
+    if stream and stream is not True:
+        raise BadCall("invalid_field", 'The field "stream" must be true or false, without quotes.')
+    return stream is True
+
+
+def _usage_edit(fields: Fields) -> tuple[int, int, bytes] | None:
+    if "stream_options" in fields.spans and not fields.starts_with("stream_options", b"{", b"null"):
+        raise BadCall("invalid_field", 'The field "stream_options" must be an object.')
+    return None if fields.get(_INCLUDE_USAGE) is True else fields.layout.edits({_INCLUDE_USAGE: True})[0]

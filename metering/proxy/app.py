@@ -1,0 +1,280 @@
+"""The ASGI application under /v1: everything that happens to a request before it is forwarded."""
+
+import asyncio
+import random
+import traceback
+from collections import Counter
+from collections.abc import Callable
+
+import msgspec
+from starlette.requests import ClientDisconnect
+from starlette.types import Receive, Scope, Send
+
+from metering import pricing
+from metering.accounts.keys import Key
+from metering.core.errors import NotFound, Refusal, Unauthorized, Unavailable
+from metering.core.money import format_known
+from metering.core.times import now_ms
+from metering.ledger.journal import Journal
+from metering.ledger.posting import Ledger
+from metering.ledger.records import Record, Request
+from metering.ledger.writer import Writer
+from metering.meter import PROTOCOLS, Call, Meter, Route, route_for
+from metering.proxy import free_routes
+from metering.proxy.admission import Admission
+from metering.proxy.authentication import Keys
+from metering.proxy.bodies import SMALL_BYTES, Body, check_size, memory_for_bodies
+from metering.proxy.caller import Caller
+from metering.proxy.decoder import Decoder
+from metering.proxy.limiter import Limiter
+from metering.proxy.maximums import within
+from metering.proxy.relay import Admitted, Relay
+from metering.proxy.replies import JSON, refuse, reply
+from metering.proxy.settlement import Settlement
+from metering.upstreams.headers import Headers, Incoming, check_query
+from metering.upstreams.target import Target, choose, usable_by
+
+_FLUSH_TIMEOUT_S = 1
+
+
+class _Arrival(msgspec.Struct, frozen=True):
+    """A request whose key is known, and whose body has not been read."""
+
+    route: Route
+    incoming: Incoming
+    key: Key
+    callers_secret: str
+    caller: Caller
+    receive: Receive
+    body: Body
+
+    @property
+    def is_small(self) -> bool:
+        return self.incoming.content_length is not None and self.incoming.content_length <= SMALL_BYTES
+
+
+class Proxy:
+    def __init__(
+        self,
+        ledger: Ledger,
+        targets: list[Target],
+        journal: Journal,
+        writer: Writer,
+        on_settled: Callable[[Record], None],
+        on_refused: Callable[[Key | None, Refusal], None] | None = None,
+    ) -> None:
+        """`on_refused` hears of each request that is refused before it is forwarded, with its key if that is known."""
+        self.open_requests = 0
+        self.open_streams = 0
+        self.unsettled = 0
+        self.targets = targets
+        self.keys = Keys(ledger.db)
+        self._decoder = Decoder()
+        self.limiter = Limiter(ledger, journal.worker_id, self._flush, self._decoder)
+        self._open_by_key: Counter[str] = Counter()
+        self._memory = memory_for_bodies(ledger.config.limits)
+        self._currency = ledger.currency
+        self._limits = ledger.config.limits
+        self._end_user_header = ledger.config.end_user_header.lower().encode()
+        self._book = pricing.book_of(ledger.db)
+        self._journal = journal
+        self._writer = writer
+        self._on_settled = on_settled
+        self._on_refused = on_refused
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        route = route_for(scope["path"]) if scope["method"] == "POST" else None
+        self.open_requests += 1
+        try:
+            await self._handle(route, scope, receive, send)
+        except Refusal as refusal:
+            # The frames that it passed through hold the body, and a cycle would keep them until the next collection.
+            traceback.clear_frames(refusal.__traceback__)
+            if self._on_refused:
+                secrets = Incoming(scope["headers"], scope["query_string"], self._end_user_header).secrets
+                self._on_refused(self.keys.named_by(secrets), refusal)
+            await refuse(send, route.protocol if route else PROTOCOLS[_nearest_protocol(scope["path"])], refusal)
+        except ClientDisconnect:
+            pass
+        finally:
+            self.open_requests -= 1
+
+    async def _handle(self, route: Route | None, scope: Scope, receive: Receive, send: Send) -> None:
+        path, caller = scope["path"], scope["state"]["caller"]
+        if route is None and (scope["method"], path) != ("GET", "/v1/models"):
+            raise NotFound(
+                f"{scope['method']} {path[:200]!a} is not a route that this proxy can meter. The base URL ends in "
+                "/v1 for OpenAI's clients, and has no path for Anthropic's and Google's."
+            )
+        incoming = Incoming(scope["headers"], scope["query_string"], self._end_user_header)
+        key, callers_secret = self.keys.known(incoming.secrets) or await self.keys.look_up(incoming.secrets)
+        self._check_room(key)
+        body = Body(self._memory, key.id, self._limits)
+        self._open_by_key[key.id] += 1
+        try:
+            if route is None:
+                async with caller.while_present():
+                    models = await free_routes.list_models(self.targets, key, callers_secret, incoming)
+                return await reply(send, 200, [JSON], models)
+            if incoming.query:
+                check_query(incoming.query)
+            check_size(incoming.content_length or 0, self._limits)
+            arrival = _Arrival(route, incoming, key, callers_secret, caller, receive, body)
+            if not route.metered:
+                async with caller.while_present():
+                    counted = await self._count_tokens(arrival, path)
+                return await reply(send, *counted)
+            if self.limiter.limits(key) or not arrival.is_small:
+                admitted = await self._admit(arrival)
+            else:
+                admitted = await self._prepare(arrival, is_limited=False)  # Too quick to be worth watching.
+            relay = Relay(admitted, self._limits, self._amount_of, self.keys.is_revoked, caller, send)
+            return await relay.run(path, incoming.query)
+        finally:
+            self._open_by_key[key.id] -= 1
+            body.release()
+
+    def _check_room(self, key: Key) -> None:
+        """Past the limit there is room for half as many again, but only for keys that have few requests open."""
+        limit, others = self._limits.open_requests, self.open_requests - 1
+        if others >= limit and self._open_by_key[key.id] >= limit + (limit + 1) // 2 - others:
+            message = f"This worker has {limit:,} requests open (limits.open_requests)."
+            raise Unavailable(message, "too_many_open_requests", retry_after_s=1)
+
+    async def _read(self, arrival: _Arrival) -> tuple[Call, Target]:
+        body = await arrival.body.receive(arrival.caller, arrival.receive, arrival.incoming.content_length)
+        call = await self._decoder.read(arrival.key.id, arrival.route, body)
+        if self.keys.is_revoked(arrival.key.id):
+            raise Unauthorized("This API key is revoked.")
+        return call, choose(self.targets, arrival.key, call.model)
+
+    async def _count_tokens(self, arrival: _Arrival, path: str) -> tuple[int, Headers, bytes]:
+        call, target = await self._read(arrival)
+        secret = target.secret_for(arrival.key, arrival.callers_secret)
+        headers = target.headers(arrival.incoming, arrival.route.protocol.key_header, secret, stream=False)
+        return await free_routes.fetch(target, "POST", path, arrival.incoming.query, headers, call.body, secret)
+
+    async def _admit(self, arrival: _Arrival) -> Admitted:
+        """The checks go from cheap to costly. If the caller leaves meanwhile, the work stops."""
+        if self.limiter.limits(arrival.key):
+            async with arrival.caller.while_present(), self.limiter.entering(arrival.key):
+                return await self._prepare(arrival, is_limited=True)
+        async with arrival.caller.while_present():
+            return await self._prepare(arrival, is_limited=False)
+
+    async def _prepare(self, arrival: _Arrival, *, is_limited: bool) -> Admitted:
+        key, incoming = arrival.key, arrival.incoming
+        exhausted = admission = None
+        if is_limited and not arrival.is_small:
+            providers = [target.provider for target in usable_by(key, self.targets)]
+            exhausted = await self.limiter.screen(key, _unread(key), providers)
+        call, target = await self._read(arrival)
+        asked_maximum, request = call.max_output_tokens, _describe(call, key, target, incoming)
+        # The key may have been given a limit while its body was arriving.
+        is_limited = self.limiter.limits(key)
+        if key.max_output_tokens or (is_limited and self.limiter.spends(key)):
+            call = within(call, key.max_output_tokens, target)
+        if is_limited:
+            self._journal.admitting[request.id] = request.started_at_ms
+            try:
+                admission = await self.limiter.admit(
+                    key, request, call, target.counter, header_tier=incoming.tier(), exhausted=exhausted
+                )
+            finally:
+                del self._journal.admitting[request.id]
+            if admission.max_output_tokens:
+                call = within(call, admission.max_output_tokens, target)
+        if arrival.caller.has_left:
+            if admission:
+                admission.abandon()
+            raise ClientDisconnect
+
+        asks = target.settings.include_usage and call.usage_edit is not None
+        meter = Meter(call, target.counter, withhold_usage=asks, max_event_bytes=self._limits.event_bytes)
+        if admission and admission.prompt:
+            meter.take_prompt(admission.prompt)
+        arrival.body.unsent = call.pieces(ask_for_usage=asks)
+        secret = target.secret_for(key, arrival.callers_secret)
+        headers = target.headers(incoming, call.route.protocol.key_header, secret, stream=call.stream)
+        return Admitted(
+            settlement=self._open(request, meter, admission),
+            target=target,
+            secret=secret,
+            headers=headers,
+            body=arrival.body,
+            admission=admission,
+            reports_usage=asks or call.usage_edit is None,
+            written_maximum=None if call.max_output_tokens == asked_maximum else call.max_output_tokens,
+        )
+
+    def _open(self, request: Request, meter: Meter, admission: Admission | None) -> Settlement:
+        try:
+            self._journal.open(Record(request, request.started_at_ms))
+        except Unavailable:
+            if admission:
+                admission.abandon()
+            raise
+        self.unsettled += 1
+        self.open_streams += request.stream
+
+        def on_settled(record: Record) -> None:
+            self.unsettled -= 1
+            self.open_streams -= request.stream
+            if admission:
+                admission.settled()
+                self._writer.hurry()
+            self._on_settled(record)
+
+        return Settlement(request, meter, self._decoder, self._journal, on_settled)
+
+    def _amount_of(self, record: Record) -> str | None:
+        request, reading = record.request, record.reading
+        assert reading is not None
+        subject = pricing.Subject(
+            request.customer_id,
+            request.upstream,
+            request.provider,
+            request.model,
+            reading.model or request.model,
+            reading.service_tier,
+            request.started_at_ms,
+        )
+        charge = pricing.rate(self._book.value, self._currency, subject, reading.usage, reading.reported_cost)
+        return format_known(charge.amount_nanos)
+
+    async def _flush(self) -> None:
+        await asyncio.wait([asyncio.wrap_future(self._writer.flush())], timeout=_FLUSH_TIMEOUT_S)
+
+
+def _describe(call: Call, key: Key, target: Target, incoming: Incoming) -> Request:
+    started_at_ms = now_ms()
+    return Request(
+        id=_new_id(started_at_ms),
+        started_at_ms=started_at_ms,
+        key_id=key.id,
+        customer_id=key.customer_id,
+        upstream=target.name,
+        provider=target.provider,
+        protocol=call.route.protocol.name,
+        model=call.model,
+        stream=call.stream,
+        tags=incoming.tags() | key.tags,
+        end_user=incoming.end_user() or call.end_user,
+    )
+
+
+def _unread(key: Key) -> Request:
+    """All that is known of a request before its body is read."""
+    at_ms = now_ms()
+    return Request(_new_id(at_ms), at_ms, key.id, key.customer_id, "", None, "", "", False, {}, None)
+
+
+def _new_id(at_ms: int) -> str:
+    """Ids that begin with the time keep the index on them growing at one end."""
+    return f"req_{at_ms:011x}{random.getrandbits(64):016x}"
+
+
+def _nearest_protocol(path: str) -> str:
+    if path.startswith("/v1beta"):
+        return "gemini"
+    return "anthropic-messages" if path.startswith("/v1/messages") else "openai-chat"

@@ -1,0 +1,62 @@
+"""Who is calling, from memory, and the loop that keeps that memory fresh."""
+
+import asyncio
+import logging
+from concurrent.futures import ThreadPoolExecutor
+
+from metering.accounts import tokens
+from metering.accounts.cache_miss import look_again
+from metering.accounts.keys import Key, keyring_of
+from metering.core.errors import Unauthorized
+from metering.core.times import now_ms
+from metering.db import Database, DatabaseUnavailable
+
+log = logging.getLogger(__name__)
+
+REFRESH_EVERY_S = 0.25
+
+
+class Keys:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._keyring = keyring_of(db)
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="refresh")
+
+    async def keep_fresh(self) -> None:
+        """Reloads every cache whose tables have changed: keys, tokens, prices and budgets."""
+        while True:
+            await asyncio.sleep(REFRESH_EVERY_S)
+            try:
+                await asyncio.get_running_loop().run_in_executor(self._thread, self._db.refresh)
+            except DatabaseUnavailable:
+                continue  # The writer reports outages.
+            except Exception:
+                log.exception("Keys, prices and budgets could not be reloaded.")
+
+    def known(self, secrets: list[str]) -> tuple[Key, str] | None:
+        """The key, and which of the secrets it is. Some clients send a placeholder in one header beside the key."""
+        for secret in secrets:
+            if key := self._keyring.value.find(secret):
+                if (status := key.status(now_ms())) != "active":
+                    raise Unauthorized(f"This API key is {status}.")
+                return key, secret
+        return None
+
+    def is_revoked(self, key_id: str) -> bool:
+        key = self._keyring.value.by_id.get(key_id)
+        return key is not None and key.revoked_at_ms is not None
+
+    def named_by(self, secrets: list[str]) -> Key | None:
+        """The key that the secrets name, even if it is revoked or has expired."""
+        return next(filter(None, map(self._keyring.value.find, secrets)), None)
+
+    async def look_up(self, secrets: list[str]) -> tuple[Key, str]:
+        """For a key that another worker may have made a moment ago."""
+        if not secrets:
+            raise Unauthorized('No API key was sent. Send it as "Authorization: Bearer KEY".')
+        await look_again(self._db)
+        if found := self.known(secrets):
+            return found
+        if any(secret.startswith(f"{tokens.SECRET_PREFIX}_") for secret in secrets):
+            raise Unauthorized("This is a token, for the API and the dashboard. To call a model, send an API key.")
+        raise Unauthorized("This API key is not known.")

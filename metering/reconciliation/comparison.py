@@ -1,0 +1,142 @@
+"""Sets a provider's statements beside the ledger for one month."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import UTC, date
+from fractions import Fraction
+
+from metering.core.errors import Invalid
+from metering.core.money import NANOS, to_nanos
+from metering.core.times import month_bounds, to_datetime
+from metering.ledger.posting import Ledger
+from metering.reconciliation.booking import booked_for
+from metering.reconciliation.gap import CAUSES, Billed, Cause, Recorded, Split, split
+from metering.reconciliation.ledger_side import LedgerSide
+from metering.reconciliation.notes import coverage_notes, day_ranges, method_notes
+from metering.reconciliation.provider_side import ProviderSide, join
+from metering.reconciliation.results import Reconciliation, Row
+from metering.reconciliation.scope import choose_scope
+from metering.reconciliation.statement import BATCH, SEARCH_MODEL, Statement, days_between
+from metering.reconciliation.statement_files import read_statement
+
+MAX_FILES = 100
+
+
+def reconcile(
+    ledger: Ledger,
+    statements: Sequence[Statement],
+    *,
+    period: str | None = None,
+    upstream: str | None = None,
+    provider: str | None = None,
+    currency: str | None = None,
+) -> Reconciliation:
+    """`period` is a UTC month, by default the statements' own. `currency` is for a file that names none."""
+    stated_days = {day for statement in statements for day in statement.days}
+    period = period or _only_month(stated_days)
+    start_ms, end_ms = month_bounds(period, UTC)
+    month_days = days_between(to_datetime(start_ms).date(), to_datetime(end_ms - 1).date())
+    theirs = join(statements, month_days)
+    if not theirs.days:
+        raise Invalid(f"The statement has no day in {period}. It covers {day_ranges(stated_days) or 'none'}.")
+    scope = choose_scope(ledger, period, upstream, provider, theirs.provider)
+    currency = _currency(ledger, theirs.currency, currency)
+    ours = LedgerSide(ledger, scope, currency, theirs.units, SEARCH_MODEL in theirs.names, theirs.cells)
+    recorded = ours.by_day_and_model(period)
+
+    models: dict[date, set[str]] = defaultdict(set)
+    for day, model in (*theirs.cells, *recorded):
+        models[day].add(model)
+    splits = {
+        (day, model): found
+        for day in sorted(theirs.days)
+        for model, found in _split_day(day, sorted(models[day]), theirs, ours, recorded).items()
+    }
+    left_out = {day for day, _ in recorded} - theirs.days
+    with ledger.db.read() as connection:
+        booked, elsewhere = booked_for(connection, period, scope, currency)
+    notes = [note for statement in statements for note in statement.notes]
+    notes += coverage_notes(period, month_days, stated_days, theirs, recorded, currency)
+    notes += method_notes(theirs, splits)
+    return Reconciliation(
+        period=period,
+        scope=scope,
+        currency=currency,
+        days=tuple(sorted(theirs.days)),
+        complete=not left_out,
+        has_costs=theirs.has_costs,
+        rows=tuple(
+            Row(day=day, model=model, provider_nanos=s.billed_nanos, ledger_nanos=s.recorded_nanos, parts=s.parts)
+            for (day, model), s in splits.items()
+            if s.billed_nanos or s.recorded_nanos
+        ),
+        booked=booked,
+        notes=(*notes, *filter(None, [elsewhere])),
+    )
+
+
+def reconcile_files(
+    ledger: Ledger,
+    files: Sequence[tuple[str, bytes]],
+    *,
+    period: str | None = None,
+    upstream: str | None = None,
+    provider: str | None = None,
+    currency: str | None = None,
+) -> Reconciliation:
+    """`files` are names and contents: usually one month's usage report and its cost report."""
+    if not 1 <= len(files) <= MAX_FILES:
+        raise Invalid(f"Give from 1 to {MAX_FILES} of the provider's files.")
+    statements = [read_statement(name, content, currency) for name, content in files]
+    return reconcile(ledger, statements, period=period, upstream=upstream, provider=provider, currency=currency)
+
+
+def _split_day(
+    day: date, models: list[str], theirs: ProviderSide, ours: LedgerSide, recorded: dict[tuple[date, str], Recorded]
+) -> dict[str, Split]:
+    cells = {model: theirs.cells.get((day, model)) for model in models}
+    lump = cells.get("")
+    named = [cell for model, cell in cells.items() if model and cell]
+    if lump and lump.counts is not None and not named:
+        whole = Recorded()
+        for model in models:
+            whole.add(recorded.get((day, model), Recorded()))
+        return {"": split(lump, whole, {})}
+    # With one cost for the whole day, each model is valued at our rates, and what is left over gets a row of its own.
+    lumped = lump is not None and lump.counts is None and not any(cell.cost for cell in named)
+    splits = {}
+    for model in filter(None, models) if lumped else models:
+        mine = recorded.get((day, model), Recorded())
+        billed = cells[model] or Billed(counts={} if day in theirs.counted_days else None, cost=Fraction(0))
+        if lumped:
+            billed = Billed(counts=billed.counts, requests=billed.requests, cost=mine.cost if not named else None)
+        needs_rates = billed.counts and any(n and not mine.unit_costs.get(unit) for unit, n in billed.counts.items())
+        list_rates = ours.list_rates(theirs.names[model], model.endswith(BATCH), day) if needs_rates else {}
+        splits[model] = split(billed, mine, list_rates)
+    if lumped and lump:
+        rest = to_nanos(lump.cost or Fraction(0)) - sum(found.billed_nanos for found in splits.values())
+        cause: Cause = "unexplained"
+        if not splits:
+            cause = "bypass"
+        elif named and abs(rest) > lump.rounding * NANOS and not any(found.unvalued for found in splits.values()):
+            cause = "rate"
+        splits[""] = Split(rest, 0, {each: rest * (each == cause) for each in CAUSES})
+    return splits
+
+
+def _only_month(days: set[date]) -> str:
+    months = sorted({f"{day:%Y-%m}" for day in days})
+    if len(months) != 1:
+        raise Invalid(f"The statement covers {day_ranges(days) or 'no day'}. Name the period to reconcile, as 2026-11.")
+    return months[0]
+
+
+def _currency(ledger: Ledger, stated: str | None, given: str | None) -> str:
+    if stated and given and stated != given.upper():
+        raise Invalid(f'The statement is in {stated}, not "{given[:10]}".')
+    if not (stated or given or ledger.currency == "USD"):
+        raise Invalid(
+            f"The file does not say whether its costs are in USD or {ledger.currency}. "
+            "Give the currency, or add a currency column."
+        )
+    return (stated or given or "USD").upper()

@@ -1,0 +1,147 @@
+"""The ledger's side of a comparison: requests by the UTC day on which they started, in the provider's currency."""
+
+from collections import defaultdict
+from collections.abc import Container, Sequence
+from datetime import UTC, date
+from fractions import Fraction
+
+import msgspec
+import sqlalchemy as sa
+
+from metering.core.errors import Invalid
+from metering.core.money import NANOS
+from metering.core.times import DAY_MS, start_of_day, to_datetime
+from metering.ledger.entries import has_flag
+from metering.ledger.posting import Ledger
+from metering.ledger.rollups.figures import ESTIMATED_SOURCES
+from metering.ledger.tables import entries
+from metering.pricing import Rates, Subject, book_of, lines, load_rates, rate
+from metering.reconciliation.gap import Recorded
+from metering.reconciliation.scope import NO_UPSTREAM, Scope, started_in
+from metering.reconciliation.statement import BATCH, SEARCH_MODEL, SEARCHES, TOKEN_UNITS, family, fold
+from metering.reports.request_sums import UTC_DAY, Sum, sum_requests
+from metering.usage.readings import Usage
+
+_PARENT = {"cache_write_1h": "cache_write", "input_audio": "input", "output_audio": "output", "output_image": "output"}
+_ONE_OF_EACH = Usage(1, 1, 1, 1, details={"web_searches": 1})
+
+_ESTIMATED = sa.or_(
+    entries.c.usage_source.in_(ESTIMATED_SOURCES),
+    entries.c.outcome.is_not_distinct_from("interrupted"),
+    has_flag("usage_unknown"),
+    has_flag("doubtful_usage"),
+)
+_BATCH = entries.c.service_tier.is_not_distinct_from("batch")
+_EMPTY = sa.and_(
+    *(entries.c[f"{name}_tokens"] == 0 for name in ("uncached_input", "cache_read", "cache_write", "output"))
+)
+
+
+class LedgerSide(msgspec.Struct, frozen=True):
+    """How the statement counts, which is how the ledger must be summed to meet it."""
+
+    ledger: Ledger
+    scope: Scope
+    currency: str
+    units: Sequence[str]
+    searches_apart: bool
+    listed: Container[tuple[date, str]]
+    """The days and models that the statement has."""
+
+    def by_day_and_model(self, period: str) -> dict[tuple[date, str], Recorded]:
+        model = sa.func.coalesce(entries.c.model, entries.c.requested_model, "")
+        sums = sum_requests(
+            self.ledger.db,
+            [UTC_DAY, model, entries.c.cost_rates_id, entries.c.cost_nanos.is_(None), _ESTIMATED, _EMPTY, _BATCH],
+            entries.c.cost_nanos,
+            started_in(period),
+            sa.func.coalesce(entries.c.upstream, NO_UPSTREAM).in_(self.scope.upstreams),
+        )
+        with self.ledger.db.read() as connection:
+            rates = load_rates(connection, (key[2] for key in sums))
+        cells: dict[tuple[date, str], Recorded] = defaultdict(Recorded)
+        for (number, name, rates_id, unpriced, estimated, empty, batch), total in sums.items():
+            # A call that the provider refused is in none of its figures.
+            if not total.nanos and (not total.requests or (empty and not estimated)):
+                continue
+            day = to_datetime(number * DAY_MS).date()
+            name = family(name)
+            cell = cells[day, name + BATCH if batch and (day, name + BATCH) in self.listed else name]
+            cell.requests += total.requests
+            cell.estimated_requests += total.requests * estimated
+            cell.unknown_requests += total.requests * empty * estimated
+            cost = Fraction(total.nanos, NANOS) / self._exchange_of(rates.get(rates_id), day) if total.nanos else 0
+            counts = _counts(total.usage)
+            shares = _shares(rates.get(rates_id), total, counts)
+            cell.cost += cost * (1 - sum(shares.values()))
+            for unit, count in counts.items():
+                target, counted_as = cell, fold(unit, self.units)
+                if unit == SEARCHES and self.searches_apart:
+                    target = cells[day, SEARCH_MODEL]
+                    target.requests += count
+                elif unit == SEARCHES:  # The file has their cost, if at all, in the model's row.
+                    counted_as, count = fold("input", self.units), 0
+                target.counts[counted_as] += count
+                target.cost += cost * shares[unit]
+                target.unit_costs[counted_as] += cost * shares[unit]
+                target.estimated_counts[counted_as] += count * estimated
+                target.unpriced_counts[counted_as] += count * (unpriced or (unit == SEARCHES and not shares[unit]))
+        return cells
+
+    def list_rates(self, model: str, batch: bool, day: date) -> dict[str, Fraction]:
+        """What one of each unit would have cost at the end of that day."""
+        tier = "batch" if batch else None
+        subject = Subject(None, self.scope.upstreams[0], self.scope.provider, model, model, tier, _last_ms(day))
+        rates = rate(book_of(self.ledger.db).value, self.ledger.currency, subject, _ONE_OF_EACH).cost_rates
+        if rates is None:
+            return {}
+        exchange = self._exchange_of(rates, day)
+        priced = (line for line in lines(rates, _ONE_OF_EACH) if line.unit_price is not None)
+        each = {line.unit: Fraction(line.amount) / exchange for line in priced}
+        return each | {unit: each["input"] for unit in self.units if unit not in TOKEN_UNITS and "input" in each}
+
+    def _exchange_of(self, rates: Rates | None, day: date) -> Fraction:
+        """An entry goes back through the exchange rate that it came in by, so no change of rate shows as a gap."""
+        if rates and rates.currency == self.currency and rates.exchange_rate:
+            return Fraction(rates.exchange_rate)
+        return exchange_rate(self.ledger, self.currency, day)
+
+
+def exchange_rate(ledger: Ledger, currency: str, day: date) -> Fraction:
+    """Ledger units for one of `currency`, at the end of a UTC day."""
+    if currency == ledger.currency:
+        return Fraction(1)
+    found, _ = book_of(ledger.db).value.exchange(currency, ledger.currency, _last_ms(day))
+    if found is None:
+        raise Invalid(
+            f"The statement is in {currency} and the ledger in {ledger.currency}, with no exchange rate in force "
+            f"on {day}. Add one for {currency}, effective from that day or earlier."
+        )
+    return Fraction(found)
+
+
+def _last_ms(day: date) -> int:
+    return start_of_day(day, UTC) + DAY_MS - 1
+
+
+def _counts(usage: Usage) -> dict[str, int]:
+    counts = {
+        "input": usage.uncached_input_tokens,
+        "cache_read": usage.cache_read_tokens,
+        "cache_write": usage.cache_write_tokens,
+        "output": usage.output_tokens,
+        SEARCHES: usage.details.get("web_searches", 0),
+    }
+    return {unit: count for unit, count in counts.items() if count}
+
+
+def _shares(rates: Rates | None, total: Sum, counts: dict[str, int]) -> dict[str, Fraction]:
+    """Each unit's part of the cost. A reported cost has no rates, so there every token counts the same."""
+    weights = dict.fromkeys(counts, Fraction(0))
+    for line in lines(rates, total.usage, total.requests) if rates else ():
+        if (unit := _PARENT.get(line.unit, line.unit)) in weights:
+            weights[unit] += Fraction(line.amount)
+    if not sum(weights.values()):
+        weights = {unit: Fraction(count * (unit != SEARCHES)) for unit, count in counts.items()}
+    whole = sum(weights.values()) or 1
+    return {unit: weight / whole for unit, weight in weights.items()}

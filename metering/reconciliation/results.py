@@ -1,0 +1,84 @@
+"""The outcome of a reconciliation."""
+
+from collections.abc import Iterable
+from datetime import date
+from itertools import groupby
+from operator import attrgetter
+
+import msgspec
+
+from metering.reconciliation.gap import CAUSES, Cause
+from metering.reconciliation.scope import Scope
+
+LABELS: dict[Cause, str] = {
+    "rate": "Another rate",
+    "estimated": "Estimated or unknown requests",
+    "unpriced": "Unpriced models",
+    "bypass": "Traffic that bypassed the proxy",
+    "unexplained": "Unexplained",
+}
+REMEDIES: dict[Cause, str] = {
+    "rate": "Add the right cost price and rerate, or book the difference.",
+    "estimated": 'Book it. With on_disconnect = "drain", cancelled streams are billed by the provider\'s counts.',
+    "unpriced": "Add a cost price and rerate.",
+    "bypass": "Find who holds the provider's key. Import that usage as events, or book the difference.",
+    "unexplained": "Look at the days and models, or book it if it is small.",
+}
+
+
+class Row(msgspec.Struct, frozen=True, kw_only=True):
+    """One model on one day, or a sum of such rows, which has no `day`."""
+
+    day: date | None
+    model: str
+    """Empty for a cost that the statement gives to no model."""
+    provider_nanos: int
+    ledger_nanos: int
+    parts: dict[Cause, int]
+
+    @property
+    def gap_nanos(self) -> int:
+        return self.provider_nanos - self.ledger_nanos
+
+
+class Reconciliation(msgspec.Struct, frozen=True, kw_only=True):
+    """Amounts are in `currency`, the provider's. A positive gap means that the provider charges more."""
+
+    period: str
+    scope: Scope
+    currency: str
+    days: tuple[date, ...]
+    """The UTC days that were compared."""
+    complete: bool
+    """Whether those include every day of the month on which the ledger has a request."""
+    has_costs: bool
+    """If not, the provider's figures are its tokens at our rates."""
+    rows: tuple[Row, ...]
+    booked: dict[Cause, int]
+    """What has been accepted and booked for this month already."""
+    notes: tuple[str, ...]
+
+    @property
+    def total(self) -> Row:
+        return sum_rows(self.rows, "")
+
+    @property
+    def by_model(self) -> list[Row]:
+        model_of = attrgetter("model")
+        return [sum_rows(rows, model) for model, rows in groupby(sorted(self.rows, key=model_of), model_of)]
+
+    @property
+    def open(self) -> dict[Cause, int]:
+        parts = self.total.parts
+        return {cause: parts[cause] - self.booked[cause] for cause in CAUSES}
+
+
+def sum_rows(rows: Iterable[Row], model: str) -> Row:
+    found = list(rows)
+    return Row(
+        day=None,
+        model=model,
+        provider_nanos=sum(row.provider_nanos for row in found),
+        ledger_nanos=sum(row.ledger_nanos for row in found),
+        parts={cause: sum(row.parts[cause] for row in found) for cause in CAUSES},
+    )

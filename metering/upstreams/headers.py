@@ -1,0 +1,157 @@
+"""Which headers pass, in each direction, and what the proxy reads from them."""
+
+import re
+from collections.abc import Iterable
+from urllib.parse import unquote_plus
+
+from metering.core.errors import Invalid
+from metering.core.text import check_text, parse_tags
+
+Headers = list[tuple[bytes, bytes]]
+
+KEY_HEADERS = frozenset({b"authorization", b"x-api-key", b"api-key", b"x-goog-api-key"})
+_HOP_BY_HOP = frozenset(
+    b"connection keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer transfer-encoding"
+    b" upgrade http2-settings content-length".split()
+)
+_ACCOUNT = frozenset(
+    (
+        b"openai-organization",
+        b"openai-project",
+        b"anthropic-organization-id",
+        b"anthropic-workspace-id",
+        b"x-goog-user-project",
+    )
+)
+# These could leave the usage out of the answer, or reach a method that is not metered.
+_EVASIVE = frozenset(
+    b"x-goog-fieldmask x-codex-exclude x-codex-exclude-stream-fields range"
+    b" x-http-method-override x-http-method x-method-override".split()
+)
+# The body was read as JSON in UTF-8, and the answer must be one that can be. Other values would change either.
+_JSON = b"application/json"
+_READABLE = {
+    b"content-type": re.compile(rb'application/json(\s*;\s*charset="?utf-?8"?)?', re.IGNORECASE),
+    b"accept": re.compile(rb"(\s*(application/json|text/event-stream|text/plain|\*/\*)\s*(;\s*q=[\d.]+\s*)?(,|$))+"),
+}
+_ASKS_FOR_TIER = re.compile(rb"tier|request-type")
+_NOT_FORWARDED = (
+    _HOP_BY_HOP
+    | _ACCOUNT
+    | _EVASIVE
+    | KEY_HEADERS
+    | {b"host", b"expect", b"cookie", b"accept-encoding", b"content-encoding"}
+)
+# The last three speak for the upstream's own origin, and this server sets a date of its own.
+_NOT_RETURNED = (
+    _HOP_BY_HOP
+    | _ACCOUNT
+    | {
+        *(b"set-cookie", b"content-encoding", b"date"),
+        *(b"alt-svc", b"strict-transport-security", b"x-accel-buffering"),
+    }
+)
+_OURS = b"x-metering-"
+_CONTROL = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
+
+
+class Incoming:
+    """A caller's headers and query, sorted in one pass into what passes and what is ours to read."""
+
+    __slots__ = ("_end_user", "_tags", "content_length", "forwarded", "query", "secrets")
+
+    def __init__(self, headers: Headers, query: bytes, end_user_header: bytes) -> None:
+        self.secrets: list[str] = []
+        self.forwarded: Headers = []
+        self.content_length: int | None = 0
+        """None if the body comes in chunks."""
+        self._tags = self._end_user = connection = b""
+        for header in headers:
+            name, value = header
+            if name == end_user_header:
+                self._end_user = value
+            elif name in _READABLE:
+                if value == _JSON or _READABLE[name].fullmatch(value):
+                    self.forwarded.append(header)
+                elif name == b"content-type":
+                    self.forwarded.append((name, _JSON))
+            # Servers that follow CGI take an underscore for a hyphen.
+            elif (plain := name.replace(b"_", b"-")) not in _NOT_FORWARDED and not name.startswith(_OURS):
+                if plain not in _READABLE:
+                    self.forwarded.append(header)
+            elif name in KEY_HEADERS:
+                scheme, _, rest = value.partition(b" ")
+                self.secrets.append((rest.strip() if scheme.lower() == b"bearer" else value).decode("latin-1"))
+            elif name == b"content-length":
+                self.content_length = int(value)
+            elif name == b"transfer-encoding":
+                self.content_length = None
+            elif name == b"x-metering-tags":
+                self._tags += b"," + value
+            elif name == b"connection":
+                connection += b"," + value
+        if connection:
+            self.forwarded = _without_named(self.forwarded, connection)
+        self.query = self._take_key(query.decode("latin-1")) if query else ""
+
+    def tags(self) -> dict[str, str]:
+        return parse_tags(_text(self._tags), "X-Metering-Tags") if self._tags else {}
+
+    def end_user(self) -> str | None:
+        return check_text(_text(self._end_user), "The end user's name") if self._end_user else None
+
+    def tier(self) -> str | None:
+        """A service tier that a header asks for, as on Bedrock and Vertex."""
+        asked = [value.decode("latin-1") for name, value in self.forwarded if _ASKS_FOR_TIER.search(name)]
+        return ",".join(asked) or None
+
+    def _take_key(self, query: str) -> str:
+        kept = []
+        for pair in query.split("&"):
+            name, _, value = pair.partition("=")
+            if unquote_plus(name) == "key":
+                self.secrets.append(unquote_plus(value))
+            else:
+                kept.append(pair)
+        return "&".join(kept)
+
+
+def check_query(query: str) -> None:
+    """Google's APIs can be asked for another encoding, for some fields only, or to take headers from the query."""
+    for pair in query.split("&"):
+        spelt, _, value = unquote_plus(pair).partition("=")
+        name = spelt.lstrip("$")
+        if name == "alt":
+            hides = value.partition(";")[0] not in ("sse", "json")
+        else:
+            hides = name in ("fields", "callback") or (name != spelt and name not in ("prettyPrint", ".xgafv"))
+        if hides:
+            raise Invalid(f"The query parameter {name[:40]!a} could hide the usage. Leave it out, or use alt=sse.")
+
+
+def returned(headers: Iterable[tuple[bytes, bytes]]) -> tuple[Headers, str, bytes]:
+    """The upstream's headers that the client gets, with the content's type and encoding."""
+    kept = []
+    content_type = encoding = connection = b""
+    for name, value in headers:
+        name = name.lower()
+        if name not in _NOT_RETURNED and not name.startswith((_OURS, b"access-control-")):
+            if not _CONTROL.search(value):
+                kept.append((name, value))
+            if name == b"content-type":
+                content_type = value
+        elif name == b"content-encoding":
+            encoding = value.lower()
+        elif name == b"connection":
+            connection += b"," + value
+    return _without_named(kept, connection) if connection else kept, content_type.decode("latin-1"), encoding
+
+
+def _without_named(headers: Headers, connection: bytes) -> Headers:
+    named = connection.lower().replace(b" ", b"").split(b",")
+    return [header for header in headers if header[0] not in named]
+
+
+def _text(value: bytes) -> str:
+    # Bytes that are not UTF-8 become lone surrogates, which `check_text` then refuses by name.
+    return value.decode(errors="surrogateescape")

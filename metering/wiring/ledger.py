@@ -1,0 +1,51 @@
+"""Opens the ledger, with everything that is derived from its entries."""
+
+import secrets
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from metering.budgets import alerts, projection
+from metering.core.config import Config
+from metering.core.errors import Invalid
+from metering.credits import balances
+from metering.credits.tables import credits
+from metering.db import Database, upsert
+from metering.db.migrate import migrate
+from metering.ledger import rollups, tables
+from metering.ledger.posting import Ledger
+
+# The budgets' projection locks keys and customers, and admission waits from then on. So it comes as late as it can.
+PROJECTIONS = (rollups.add, balances.add_usage, projection.add_spending, alerts.announce_unpriced_entries)
+
+
+def open_ledger(config: Config) -> Ledger:
+    """Makes or migrates the database, and checks that it is kept in the configured currency and time zone."""
+    try:
+        Path(config.data_dir).mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise Invalid(f"data_dir: cannot make {config.data_dir}: {error.strerror}.") from None
+    db = Database(config.database)
+    migrate(db)
+    ledger = Ledger(config, db, PROJECTIONS)
+    units = {"currency": config.currency, "timezone": config.timezone}
+    with db.read() as connection:
+        if connection.execute(sa.select(tables.books).filter_by(**units)).first():
+            return ledger
+    with db.write() as connection:
+        first = upsert(connection, tables.books).values(
+            id=1, ledger_id=secrets.token_hex(4), last_entry_id=0, closed_until_ms=0, **units
+        )
+        connection.execute(first.on_conflict_do_nothing())
+        kept = connection.execute(sa.select(tables.books).with_for_update()).mappings().one()
+        in_use = (
+            kept["last_entry_id"] or kept["closed_until_ms"] or connection.execute(credits.select().limit(1)).first()
+        )
+        for setting, wanted in units.items():
+            if kept[setting] != wanted and in_use:
+                raise Invalid(
+                    f'{setting} is set to "{wanted}", but this ledger is kept in "{kept[setting]}", which is fixed '
+                    f'once it has an entry or credit. Set {setting} = "{kept[setting]}", or pass the right --config.'
+                )
+        connection.execute(tables.books.update().values(**units))
+    return ledger

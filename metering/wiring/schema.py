@@ -1,0 +1,15 @@
+"""The whole schema: importing this module adds every package's tables to `metadata`."""
+
+import metering.accounts.tables
+import metering.billing.tables
+import metering.budgets.tables
+import metering.credits.tables
+import metering.integrations.tables
+import metering.ledger.rollups.tables
+import metering.ledger.tables
+import metering.pricing.tables
+import metering.reconciliation.tables
+import metering.webhooks.tables  # noqa: F401
+from metering.db import metadata
+
+__all__ = ["metadata"]

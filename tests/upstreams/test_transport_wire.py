@@ -1,0 +1,195 @@
+"""What the transport puts on the wire, and when it uses a connection again."""
+
+import asyncio
+import contextlib
+import re
+import ssl
+
+import pytest
+import trustme
+import uvloop
+from yarl import URL
+
+from metering.upstreams.transport import BROKEN, Transport
+
+OK = b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\nok"
+CREDENTIALS = b"proxy-authorization: basic dXNlcjpwQHNz\r\n".lower()  # user:p@ss
+
+
+class Host:
+    """Answers each request with the same bytes. With `tunnel` it is an outbound proxy and the host behind it."""
+
+    def __init__(self, answer=OK, *, tls=None, tunnel=None, reads_body=True, closes=False):
+        self.heads, self.bodies, self.writers = [], [], []
+        self.answer, self.tls, self.tunnel, self.reads_body, self.closes = answer, tls, tunnel, reads_body, closes
+
+    async def __aenter__(self):
+        self.server = await asyncio.start_server(self._serve, "127.0.0.1", 0, ssl=self.tls)
+        self.port = self.server.sockets[0].getsockname()[1]
+        self.url = URL(f"{'https' if self.tls else 'http'}://127.0.0.1:{self.port}/v1/x?a=b")
+        return self
+
+    async def __aexit__(self, *_):
+        self.server.close()
+        for writer in self.writers:
+            writer.transport.abort()
+
+    async def _serve(self, reader, writer):
+        self.writers.append(writer)
+        with contextlib.suppress(asyncio.IncompleteReadError, OSError):
+            while not writer.is_closing():
+                self.heads.append(head := (await reader.readuntil(b"\r\n\r\n")).lower())
+                if head.startswith(b"connect "):
+                    writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+                    await writer.start_tls(self.tunnel)
+                    continue
+                if not self.reads_body:
+                    writer.write(self.answer)
+                    break
+                length = re.search(rb"content-length: (\d+)", head)
+                self.bodies.append(await reader.readexactly(int(length[1]) if length else 0))
+                writer.write(self.answer)
+                if self.closes:
+                    writer.close()
+
+
+async def call(url, headers=(), body=b"{}", method="POST", times=1):
+    """The status and body of each answer."""
+    transport, answers = Transport(url, 5), []
+    try:
+        async with asyncio.timeout(20):
+            for _ in range(times):
+                answer, content = await transport.send(method, url, list(headers), body), b""
+                while piece := await answer.read():
+                    content += piece
+                answer.close()
+                answers.append((answer.status, content))
+    finally:
+        await transport.close()
+    return answers
+
+
+def exchange(host, **how):
+    async def run():
+        async with host:
+            return await call(host.url, **how)
+
+    return uvloop.run(run())
+
+
+def through(proxy, url, monkeypatch):
+    async def run():
+        async with proxy:
+            monkeypatch.setenv(f"{url.scheme}_proxy", f"http://user:p%40ss@127.0.0.1:{proxy.port}")
+            return await call(url, times=2)
+
+    return uvloop.run(run())
+
+
+@pytest.fixture(autouse=True)
+def _no_outbound_proxy(monkeypatch):
+    for name in ("http_proxy", "https_proxy", "no_proxy"):
+        monkeypatch.delenv(name, raising=False)
+        monkeypatch.delenv(name.upper(), raising=False)
+
+
+@pytest.fixture
+def tls(tmp_path, monkeypatch):
+    """A host's side of TLS, with a certificate for 127.0.0.1 that is trusted."""
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(tmp_path / "cert")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "cert"))
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    return context
+
+
+@pytest.mark.parametrize(("method", "body", "added"), [("POST", b"{}", [b"content-length: 2"]), ("GET", b"", [])])
+def test_only_the_host_and_the_length_are_added(method, body, added):
+    host = Host()
+    headers = [(b"accept-encoding", b"gzip"), (b"x-twice", b"1"), (b"x-twice", "é".encode())]
+    assert exchange(host, method=method, headers=headers, body=body) == [(200, b"ok")]
+    start, *lines = host.heads[0].strip().split(b"\r\n")
+    assert start == b"%b /v1/x?a=b http/1.1" % method.lower().encode()
+    assert sorted(lines) == sorted([b"host: 127.0.0.1:%d" % host.port, *map(b": ".join, headers), *added])
+    assert host.bodies == [body]
+
+
+def test_a_configured_host_header_replaces_the_usual_one():
+    host = Host()
+    exchange(host, headers=[(b"host", b"models.example")])
+    assert re.findall(rb"host: (\S+)", host.heads[0]) == [b"models.example"]
+
+
+@pytest.mark.parametrize("value", [b"a\r\nb: c", b"a\nb", b"a\rb"])
+def test_a_line_break_in_a_header_is_never_sent(value):
+    host = Host()
+    with pytest.raises(ValueError, match="header"):
+        exchange(host, headers=[(b"x-note", value)])
+    assert not host.heads
+
+
+@pytest.mark.parametrize(
+    ("answer", "closes", "expected", "connections"),
+    [
+        (OK, False, (200, b"ok"), 1),
+        (b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 103 Early Hints\r\n\r\n" + OK, False, (200, b"ok"), 1),
+        (b"HTTP/1.1 204 No Content\r\n\r\n", False, (204, b""), 1),
+        (b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n2\r\nok\r\n0\r\n\r\n", False, (200, b"ok"), 1),
+        (OK.replace(b"OK\r\n", b"OK\r\nconnection: close\r\n"), False, (200, b"ok"), 3),
+        (b"HTTP/1.0 200 OK\r\n\r\nok", True, (200, b"ok"), 3),
+    ],
+)
+def test_a_connection_is_used_again_where_the_answer_allows(answer, closes, expected, connections):
+    host = Host(answer, closes=closes)
+    assert exchange(host, times=3) == [expected] * 3
+    assert len(host.writers) == connections
+
+
+@pytest.mark.parametrize("secure", [False, True])
+def test_a_connection_with_part_of_a_request_unsent_is_not_used_again(tls, secure):
+    host = Host(b"HTTP/1.1 413 Too Large\r\ncontent-length: 2\r\n\r\nno", tls=tls if secure else None, reads_body=False)
+    assert exchange(host, body=b" " * 32_000_000, times=2) == [(413, b"no")] * 2
+    assert len(host.writers) == 2
+
+
+@pytest.mark.parametrize(
+    "answer", [b"", b"nonsense\r\n\r\n", b"HTTP/1.1 101 Switching\r\nconnection: upgrade\r\nupgrade: websocket\r\n\r\n"]
+)
+def test_what_is_no_answer_is_a_broken_call_and_is_not_repeated(answer):
+    host = Host(answer, closes=True)
+    with pytest.raises(BROKEN):
+        exchange(host)
+    assert len(host.heads) == 1
+
+
+def test_tls_carries_large_requests_on_one_connection(tls):
+    host, body = Host(tls=tls), b"x" * 3_000_000
+    assert exchange(host, body=body, times=2) == [(200, b"ok")] * 2
+    assert (host.bodies, len(host.writers)) == ([body] * 2, 1)
+
+
+def test_a_certificate_that_is_not_trusted_gets_no_request(tls, monkeypatch):
+    monkeypatch.delenv("SSL_CERT_FILE")
+    host = Host(tls=tls)
+    with pytest.raises(BROKEN, match="certificate"):
+        exchange(host)
+    assert not host.heads
+
+
+def test_each_plain_request_shows_the_outbound_proxy_its_credentials(monkeypatch):
+    proxy = Host()
+    assert through(proxy, URL("http://127.0.0.1:9/v1"), monkeypatch) == [(200, b"ok")] * 2
+    assert [head.startswith(b"post http://127.0.0.1:9/v1 ") and CREDENTIALS in head for head in proxy.heads] == [
+        True
+    ] * 2
+
+
+def test_the_outbound_proxys_credentials_stay_out_of_a_tunnel(tls, monkeypatch):
+    proxy = Host(tunnel=tls)
+    assert through(proxy, URL("https://127.0.0.1:9/v1"), monkeypatch) == [(200, b"ok")] * 2
+    assert [(head.split(b" http/")[0], CREDENTIALS in head) for head in proxy.heads] == [
+        (b"connect 127.0.0.1:9", True),
+        (b"post /v1", False),
+        (b"post /v1", False),
+    ]
