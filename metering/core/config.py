@@ -1,4 +1,4 @@
-"""The settings in `metering.toml`, checked once at the start."""
+"""The settings in `metering.toml`, validated once at startup. The docstring under each one is its manual entry."""
 
 import difflib
 import os
@@ -26,20 +26,35 @@ HeaderName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]+$")]
 
 class Upstream(msgspec.Struct, frozen=True, kw_only=True):
     name: str
+    """Shown in entries, and used in prices and keys."""
     base_url: str
+    """The caller's path is added. If this URL has a path, it replaces the caller's first segment. A query is kept."""
     api_key_env: str | None = None
+    """The environment variable that holds the provider's key."""
     forward_key: bool = False
+    """Forward the caller's own key, if it is an adopted one. Other callers use the key in `api_key_env`."""
     auth_header: HeaderName | None = None
+    """The header that carries the key, such as `api-key`. By default, the one that the protocol uses."""
     models: tuple[str, ...] = ("*",)
+    """The models that it serves, as case-sensitive patterns with `*`, `?` and `[]`."""
     provider: str | None = None
+    """The provider whose list prices apply, or `none`. By default it follows from the host."""
     headers: dict[HeaderName, str] = {}
+    """Sent with every request, in place of the caller's headers of the same name."""
     include_usage: bool = True
+    """Ask chat and completions streams for their usage. Turn it off for a host that refuses the option."""
     on_disconnect: Literal["auto", "cancel", "drain"] = "auto"
+    """When the client leaves, `cancel` the request or `drain` the answer. `auto` drains if usage may be hidden."""
     drain_s: Seconds = 300
+    """How long `auto` keeps reading after the client has left."""
     max_tokens_field: Literal["max_tokens", "max_completion_tokens"] | None = None
+    """The field that this host obeys as the output limit of a chat request. By default it depends on the provider."""
     idle_timeout_s: Seconds = 600
+    """The longest time without a byte from the upstream, noticed within a second. There is no total timeout."""
     connect_timeout_s: Seconds = 10
+    """The longest time to connect."""
     tokenizer: str | None = None
+    """A bundled encoding, a Hugging Face model, or a folder relative to the settings file. By default, the model's."""
 
     def __post_init__(self) -> None:
         check_text(self.name, "upstreams.name")
@@ -56,7 +71,7 @@ class Upstream(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def named_models(self) -> list[str]:
-        """Those of `models` that are whole names and not patterns."""
+        """The items of `models` that are exact names, not patterns."""
         return [name for name in self.models if not set(name) & set("*?[")]
 
     def serves(self, model: str) -> bool:
@@ -65,45 +80,76 @@ class Upstream(msgspec.Struct, frozen=True, kw_only=True):
 
 class Seller(msgspec.Struct, frozen=True, kw_only=True):
     name: Annotated[str, Meta(min_length=1)]
+    """The legal name."""
     address: str = ""
+    """The postal address, printed on invoices."""
     tax_id: str | None = None
+    """The tax number, printed on invoices."""
     email: str | None = None
+    """The contact address, printed on invoices."""
     payment_details: str | None = None
+    """How to pay, such as a bank account."""
 
 
 class Invoices(msgspec.Struct, frozen=True, kw_only=True):
     prefix: Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]{0,12}\Z")] = "INV-"
+    """What comes before an invoice's number."""
     credit_note_prefix: Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]{0,12}\Z")] = "CN-"
+    """What comes before a credit note's number."""
     fonts: tuple[str, ...] = ()
+    """Font files for scripts that the built-in font lacks."""
 
 
 class Limits(msgspec.Struct, frozen=True, kw_only=True):
     header_bytes: Count = 64 * 2**10
+    """The size of a request's headers. Beyond it the answer is a 400, and the connection closes."""
     body_bytes: Count = 64 * 2**20
+    """The size of a proxied request's body. Beyond it the answer is a 413."""
     event_bytes: Count = 32 * 2**20
+    """The size of one event of a stream. Beyond it the stream ends with an error, and what came before is charged."""
     answer_bytes: Count = 512 * 2**20
+    """The size of an answer that is not streamed. Beyond it the answer is a 502, flagged `usage_unknown`."""
     open_requests: Count = 10_000
+    """Open requests on one worker. Beyond it the busiest keys get a 503, and at half as many again all keys do."""
     send_request_s: Seconds = 120
+    """How long a client may take to send its headers, and then again to send its body."""
     stalled_client_s: Seconds = 60
+    """How long a client may read nothing before it is treated as disconnected."""
     api_body_bytes: Count = 8 * 2**20
+    """The size of a body sent to the API. Beyond it the answer is a 413."""
     report_rows: Count = 100_000
+    """The rows in one report. Beyond it the answer is a 400."""
     failed_sign_ins_per_minute: Count = 10
+    """Failed sign-ins to the dashboard from one address, on each worker. Beyond it the answer is a 429."""
 
 
 class Config(msgspec.Struct, frozen=True, kw_only=True):
     data_dir: str = "metering-data"
+    """The folder of the journal and the SQLite file. A relative path starts at the settings file."""
     database_url: str | None = None
+    """Such as `postgresql://user@host/metering`, with the encoding UTF8. By default, SQLite in `data_dir`."""
     currency: str = "USD"
+    """An ISO 4217 code, fixed once the ledger has an entry or credit. Any but USD needs an exchange rate."""
     timezone: str = "UTC"
+    """Where days and months begin, for budgets, reports and invoices. It is fixed together with the currency."""
     shutdown_grace_s: Annotated[float, Meta(ge=0, le=7 * 86_400)] = 30
+    """How long streams may continue after SIGTERM."""
     lease_s: Annotated[float, Meta(ge=1, le=86_400)] = 30
+    """How long a silent replica's open requests wait before another replica settles them."""
     cors_origins: tuple[str, ...] = ()
+    """Origins whose pages may call the proxy and the API."""
     end_user_header: HeaderName = "X-Metering-User"
+    """The header that names the end user. It is not forwarded."""
     log_format: Literal["text", "json", "off"] = "text"
+    """The format of the line logged for each request, or `off` for none. `serve --json` also gives JSON."""
     seller: Seller | None = None
+    """Who issues the invoices. Without a seller, an invoice is titled a statement."""
     invoices: Invoices = Invoices()
+    """The numbering and the fonts of invoices."""
     limits: Limits = Limits()
+    """Limits on sizes, counts and times."""
     upstreams: tuple[Upstream, ...] = ()
+    """A request goes to the first upstream whose `models` match, among those that its key may use."""
 
     def __post_init__(self) -> None:
         parse_zone(self.timezone, "timezone")
@@ -126,14 +172,14 @@ def load_config(path: Path | None = None, *, upstream: str | None = None) -> Con
     folder = (path.parent if path else Path()).absolute()
     data_dir = folder / Path(config.data_dir).expanduser()
     fonts = tuple(str(folder / Path(font).expanduser()) for font in config.invoices.fonts)
-    upstreams = tuple(_with_tokenizer_found(one, folder) for one in config.upstreams)
+    upstreams = tuple(_resolve_tokenizer(one, folder) for one in config.upstreams)
     return msgspec.structs.replace(
         config,
         data_dir=str(Path(os.environ.get("METERING_DATA_DIR") or data_dir).absolute()),
         database_url=os.environ.get("METERING_DATABASE_URL") or config.database_url,
         currency=_currency(config.currency),
         invoices=msgspec.structs.replace(config.invoices, fonts=fonts),
-        upstreams=(_only_upstream(upstream),) if upstream else upstreams,
+        upstreams=(_upstream_from_flag(upstream),) if upstream else upstreams,
     )
 
 
@@ -190,14 +236,14 @@ def _currency(code: str) -> str:
         raise Invalid(f'currency: "{code}" is not an ISO 4217 code such as USD or EUR.') from None
 
 
-def _with_tokenizer_found(upstream: Upstream, folder: Path) -> Upstream:
-    """A name with a slash is a folder if there is one, and else a Hugging Face model."""
+def _resolve_tokenizer(upstream: Upstream, folder: Path) -> Upstream:
+    """A name with a slash means a folder if that folder exists, and otherwise a Hugging Face model."""
     name = upstream.tokenizer or ""
     if "/" in name and (found := folder / Path(name).expanduser()).is_dir():
         return msgspec.structs.replace(upstream, tokenizer=str(found))
     return upstream
 
 
-def _only_upstream(url: str) -> Upstream:
+def _upstream_from_flag(url: str) -> Upstream:
     key_env = UPSTREAM_KEY_ENV if os.environ.get(UPSTREAM_KEY_ENV) else None
     return Upstream(name="default", base_url=url, api_key_env=key_env)
