@@ -1,105 +1,80 @@
-"""The program that writes one Parquet file. Its arguments are the names of the columns.
+"""The child process that writes one Parquet file. Its arguments are the names of the columns.
 
-Each message on stdin is a JSON array of rows, and an empty one ends the file. Each is answered with the pieces of the
-file that are ready, often none, and then an empty message.
-A message is its length in eight bytes, and then its content.
+Each line of stdin is a JSON array of rows, and `null` ends the file. The answer to each line is the pieces of the file
+that are ready, often none, and then an empty piece. `marshal` keeps the pieces apart.
 """
 
 import io
 import json
+import marshal
 import os
-import signal
 import sys
 from collections.abc import Iterator, Sequence
 from typing import IO, Any, cast
 
-# A group is held, compressed, until it is written, and the writer keeps some kilobytes for each one until the footer.
+from arro3.core import Array, DataType, Field, RecordBatch, RecordBatchReader, Schema
+from arro3.io import write_parquet
+
+# A row group stays in memory, compressed, until it is written. Each also costs some kilobytes until the footer.
 _ROWS_IN_A_GROUP = 100_000
 # Each column has buffers of its own. Gzip needs the least memory of the codecs.
 _DICTIONARY_BYTES = 16_384
 _PAGE_BYTES = 131_072
-_PATIENCE_S = 300
 
 _WHOLE_NUMBERS = ("id", "status", "first_token_ms", "requests", "corrects")
 
 
-def send(pipe: IO[bytes], message: bytes) -> None:
-    pipe.write(len(message).to_bytes(8) + message)
-    pipe.flush()
-
-
-def receive(pipe: IO[bytes]) -> bytes:
-    head = pipe.read(8)
-    message = pipe.read(int.from_bytes(head))
-    if len(head) < 8 or len(message) < int.from_bytes(head):
-        raise EOFError
-    return message
-
-
-class _Outlet(io.RawIOBase):
-    """A file whose every write is sent on as a message."""
-
-    def writable(self) -> bool:
-        return True
+class _Output(io.RawIOBase):
+    """A file that sends each write to the parent."""
 
     def write(self, data: Any) -> int:
         if data:
-            _answer(bytes(data))
+            _send(bytes(data))
         return len(data)
 
 
-def _write(fields: list[str]) -> None:
-    from arro3.core import Array, DataType, Field, RecordBatch, RecordBatchReader, Schema
-    from arro3.io import write_parquet
+def _send(piece: bytes) -> None:
+    try:
+        marshal.dump(piece, sys.stdout.buffer)
+        sys.stdout.buffer.flush()
+    except BrokenPipeError:
+        os._exit(1)  # The parent has gone. Arrow would wrap an exception, even SystemExit, and print a traceback.
 
-    def parsed(texts: Sequence[str | None], kind: DataType) -> Array:
-        array = Array(texts, DataType.string()).cast(kind)
-        if array.null_count != texts.count(None):
-            raise ValueError(f"A value does not fit {kind}, and would be written as null.")
-        return array
 
-    def column(field: str, values: Sequence[Any]) -> Array:
-        if field in ("cost", "amount"):
-            return parsed(values, DataType.decimal128(38, 9))
-        if field.endswith("_at"):
-            return parsed(values, DataType.timestamp("ms", tz="UTC"))
-        if field in _WHOLE_NUMBERS or field.endswith("_tokens"):
-            return Array(values, DataType.int64())
-        return Array(values, DataType.bool() if field == "stream" else DataType.string())
+def _batches(schema: Schema) -> Iterator[RecordBatch]:
+    try:
+        while page := json.loads(sys.stdin.buffer.readline()):
+            yield RecordBatch(list(map(_column, schema.names, zip(*page, strict=True))), schema=schema)
+            _send(b"")
+    except json.JSONDecodeError:
+        os._exit(1)  # The input was cut off, so the parent has gone.
 
-    def batches() -> Iterator[RecordBatch]:
-        while message := _next_message():
-            yield RecordBatch(list(map(column, fields, zip(*json.loads(message), strict=True))), schema=schema)
-            _answer(b"")
 
-    schema = Schema([Field(field, column(field, []).type) for field in fields])
+def _column(field: str, values: Sequence[Any]) -> Array:
+    if field in ("cost", "amount"):
+        return _parsed(values, DataType.decimal128(38, 9))
+    if field.endswith("_at"):
+        return _parsed(values, DataType.timestamp("ms", tz="UTC"))
+    if field in _WHOLE_NUMBERS or field.endswith("_tokens"):
+        return Array(values, DataType.int64())
+    return Array(values, DataType.bool() if field == "stream" else DataType.string())
+
+
+def _parsed(texts: Sequence[str | None], kind: DataType) -> Array:
+    array = Array(texts, DataType.string()).cast(kind)
+    if array.null_count != texts.count(None):
+        raise ValueError(f"A value does not fit {kind}, and would be written as null.")
+    return array
+
+
+if __name__ == "__main__":
+    schema = Schema([Field(field, _column(field, []).type) for field in sys.argv[1:]])
     write_parquet(
-        RecordBatchReader.from_batches(schema, batches()),
-        cast(IO[bytes], _Outlet()),
+        RecordBatchReader.from_batches(schema, _batches(schema)),
+        cast(IO[bytes], _Output()),
         compression="gzip(4)",
         max_row_group_size=_ROWS_IN_A_GROUP,
         dictionary_page_size_limit=_DICTIONARY_BYTES,
         data_page_size_limit=_PAGE_BYTES,
     )
-    _answer(b"")
-
-
-def _answer(message: bytes) -> None:
-    # A client that has stopped reading must not keep one of the few places for ever.
-    signal.alarm(_PATIENCE_S)
-    send(sys.stdout.buffer, message)
-
-
-def _next_message() -> bytes:
-    try:
-        return receive(sys.stdin.buffer)
-    except EOFError:
-        os._exit(1)
-
-
-if __name__ == "__main__":
-    # Arrow wraps any exception in one of its own, so ending quietly with the server must not depend on one.
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    signal.alarm(_PATIENCE_S)
-    _write(sys.argv[1:])
+    _send(b"")

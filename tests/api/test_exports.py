@@ -98,6 +98,16 @@ def test_the_parquet_writer_ends_quietly_when_the_server_has_gone():
     assert (ended.returncode, ended.stdout, ended.stderr) == (1, b"", b"")
 
 
+def test_an_export_fails_and_frees_its_place_when_its_parquet_writer_is_killed():
+    for _ in range(MAX_AT_ONCE + 1):
+        pieces = parquet_pieces(["id"], [[[1]], [[2]]])
+        next(pieces)
+        (writer,) = parquet_writers()
+        writer.kill()
+        with pytest.raises(Unavailable, match="not complete"):
+            list(pieces)
+
+
 def begin(api, name):
     """Asks for an export, takes its status, and reads no further."""
     url, reader = httpx.URL(api.url), socket.socket()
