@@ -1,4 +1,4 @@
-"""The README and the reference pages, held against the program."""
+"""Checks the README and the manual against the program."""
 
 import re
 import subprocess
@@ -10,9 +10,10 @@ import pytest
 from metering.core import config
 from metering.meter import MAX_FIELDS, MAX_JSON_DEPTH, PROTOCOLS
 from metering.server.metrics import Gauges, Metrics
+from scripts import generate_reference
 
 ROOT = Path(__file__).resolve().parents[1]
-PAGES = {path: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PAGES = {path: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]}
 
 
 def page(name):
@@ -23,21 +24,24 @@ def blocks(text, language):
     return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
 
 
-def test_the_reference_has_every_setting_and_no_other():
-    rows = re.findall(r"^\| (`[a-z].*?) \|", page("docs/configuration.md"), re.MULTILINE)
-    documented = {name for row in rows for name in re.findall("`(.*?)`", row)}
-    real = {*config.Config.__struct_fields__, *config.Upstream.__struct_fields__} - {
-        "seller",
-        "invoices",
-        "limits",
-        "upstreams",
+def test_the_reference_pages_are_what_the_code_generates():
+    committed = {path: text for path, text in PAGES.items() if path.parent == generate_reference.FOLDER}
+    assert committed == generate_reference.pages(), "Run: python -m scripts.generate_reference"
+
+
+def test_the_reference_describes_every_setting_and_no_other():
+    documented = {
+        section.partition("\n")[0].strip("`[]"): set(re.findall(r"^\| `(\w+)` .*\. \|$", section, re.MULTILINE))
+        for section in page("docs/reference/settings.md").split("\n## ")[1:]
     }
-    real |= {
-        f"{table.__name__.lower()}.{name}"
-        for table in (config.Seller, config.Invoices)
-        for name in table.__struct_fields__
+    tables = {
+        "seller": config.Seller,
+        "invoices": config.Invoices,
+        "limits": config.Limits,
+        "upstreams": config.Upstream,
     }
-    assert documented == real
+    real = {name: set(table.__struct_fields__) for name, table in tables.items()}
+    assert documented == {"Top level": set(config.Config.__struct_fields__) - set(tables), **real}
 
 
 def test_the_table_of_limits_has_the_real_defaults():
@@ -75,7 +79,14 @@ def test_every_link_and_make_target_exists_and_the_readme_lists_every_page():
             assert not anchor or anchor in [
                 re.sub(r"[^\w -]", "", one.lower()).replace(" ", "-") for one in headings
             ], (path, anchor)
-        assert path.name == "README.md" or f"(docs/{path.name})" in page("README.md")
+        assert path.name == "README.md" or f"({path.relative_to(ROOT)})" in page("README.md")
+
+
+def test_the_example_of_the_public_python_names_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (example,) = blocks(page("docs/python.md"), "python")
+    subprocess.run([sys.executable, "-c", example], check=True)
+    assert (tmp_path / "metering-data" / "metering.db").exists()
 
 
 @pytest.mark.parametrize("database", ["sqlite"])

@@ -10,13 +10,7 @@ from tests.support.business import MONTH, seed
 
 pytestmark = pytest.mark.parametrize("database", ["sqlite"])
 
-MANUAL = Path(__file__).parents[2] / "docs" / "api.md"
-WHO = {
-    "Needs an admin token.": "admin",
-    "Needs an admin token, or a reader token that is not bound to a customer.": "reader",
-    "Needs an admin or reader token.": "bound reader",
-    "Needs a token or an API key.": "key",
-}
+MANUAL = Path(__file__).parents[2] / "docs" / "reference" / "routes.md"
 
 
 def operations_of(description):
@@ -85,7 +79,7 @@ def test_every_route_is_described_and_answers_as_described(api):
 
 def test_the_manual_lists_every_route_and_who_may_call_it(api):
     real = {
-        (method, path.removeprefix("/api/v1"), WHO[operation["description"].splitlines()[-1]])
+        (method, path, operation["description"].splitlines()[-1])
         for (method, path), operation in operations_of(api.get("/openapi.json").json()).items()
     }
-    assert set(re.findall(r"^\| `([A-Z]+) (\S+)` \| ([a-z ]+) \|", MANUAL.read_text(), re.MULTILINE)) == real
+    assert set(re.findall(r"^### `([A-Z]+) (\S+)`\n\n.* (Needs .*)", MANUAL.read_text(), re.MULTILINE)) == real

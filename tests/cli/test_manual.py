@@ -1,3 +1,5 @@
+"""The manual lists the real commands, and the examples in its guides run."""
+
 import re
 import shlex
 from pathlib import Path
@@ -5,31 +7,32 @@ from pathlib import Path
 import pytest
 import typer
 
-from metering.cli.main import COMMANDS, app
+from metering.cli.main import app
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "cli.md").read_text()
+DOCS = Path(__file__).parents[2] / "docs"
+# In the order in which a reader follows them. The month-end guide has a test of its own.
+GUIDES = ["configuration", "pricing", "budgets", "webhooks", "reporting", "cli"]
 
 
 def real_commands():
     root = typer.main.get_command(app)
-    for word in COMMANDS:
+    for word in root.list_commands(None):
         command = root.get_command(None, word)
         for name, each in getattr(command, "commands", {"": command}).items():
             yield f"{word} {name}".strip(), each
 
 
-def flags_in(text):
-    return set(re.findall(r"`(--[\w-]+)`", text))
+def blocks(guide, language):
+    return re.findall(rf"```{language}\n(.*?)```", (DOCS / f"{guide}.md").read_text(), re.DOTALL)
 
 
 def test_the_manual_lists_every_command_with_its_flags():
-    filters = flags_in(MANUAL.partition("## Filters")[2].partition("\n## ")[0])
-    listed = {
-        name.strip(): flags_in(options) | (filters if "filters" in options else set())
-        for name, options in re.findall(r"^\| `([a-z][a-z .-]*)[^`]*` \|([^|]*)\|", MANUAL, re.MULTILINE)
-    }
+    listed = {}
+    for section in (DOCS / "reference" / "commands.md").read_text().split("\n## `metering ")[1:]:
+        options = " ".join(re.findall(r"^\| `(.*?)`", section, re.MULTILINE))
+        listed[section.partition("`")[0]] = set(re.findall(r"--[\w-]+", options))
     real = {
-        name: {flag for each in command.params for flag in each.opts[:1] + each.secondary_opts if flag[:2] == "--"}
+        name: {flag for each in command.params for flag in each.opts + each.secondary_opts if flag[:2] == "--"}
         - {"--config", "--json"}
         for name, command in real_commands()
     }
@@ -37,9 +40,29 @@ def test_the_manual_lists_every_command_with_its_flags():
 
 
 @pytest.mark.parametrize("database", ["sqlite"])
-def test_the_manuals_examples_run(cli, tmp_path, monkeypatch):
+def test_the_guides_commands_run(new_ledger, cli_for, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    examples = re.findall(r"^metering (.*)", MANUAL, re.MULTILINE)
-    assert examples
-    for example in examples:
-        cli(*shlex.split(example))
+    cli = cli_for(new_ledger(currency="EUR"))
+    for guide in GUIDES:
+        examples = "".join(blocks(guide, "sh")).splitlines()
+        assert examples
+        for example in examples:
+            program, *words = shlex.split(example, comments=True)
+            assert program == "metering"
+            cli(*words)
+
+
+@pytest.mark.parametrize("database", ["sqlite"])
+def test_the_guides_sample_files_are_accepted(cli, clock, tmp_path):
+    clock("2026-12-02T09:00:00Z")
+    key_id = cli.json("keys", "create", "--name", "batch")["id"]
+    for guide, command in {
+        "pricing": "prices import",
+        "reporting": "events import",
+        "reconciliation": "reconcile",
+    }.items():
+        (sample,) = blocks(guide, "csv")
+        (tmp_path / "sample.csv").write_text(sample.replace("key_…", key_id))
+        cli(*command.split(), str(tmp_path / "sample.csv"))
+    assert len(cli.json("prices", "list")) == 3
+    assert [entry["request_id"] for entry in cli.json("entries", "list")] == [f"evt:{key_id}:job-7"]
