@@ -1,7 +1,7 @@
 """Closing and invoicing a large month: `python -m benchmarks.month_end [--size 3000000]`.
 
 The ledger holds three months, and the first is closed and invoiced for 40 customers. Each step is set against one plain
-GROUP BY over the same entries. Meanwhile a thread takes the books as the writer does, and notes its longest wait.
+GROUP BY over the same entries. Meanwhile a thread takes the ledger's lock, as the writer does, and times it.
 """
 
 import argparse
@@ -37,7 +37,7 @@ def plain_sum(ledger, month):
 
 
 def watch(ledger, done):
-    """The longest wait for the books in seconds, and the growth of memory in bytes."""
+    """The longest wait for the ledger's lock in seconds, and the growth of memory in bytes."""
     process = psutil.Process()
     longest_s, before = 0, process.memory_info().rss
     most = before

@@ -24,8 +24,8 @@ from metering.wiring.schema import metadata
 
 BATCH_ROWS = 5_000
 
-# The rows that a database has merely from being opened.
-_PRISTINE: dict[sa.Table, sa.ColumnElement[bool]] = {
+# Opening a new database creates these rows, so it still counts as empty with them.
+_INITIAL_ROWS: dict[sa.Table, sa.ColumnElement[bool]] = {
     books: (books.c.last_entry_id == 0) & (books.c.closed_until_ms == 0),
     customers: customers.c.id == DEFAULT_CUSTOMER,
     versions: sa.true(),
@@ -62,14 +62,14 @@ def count_rows(connection: sa.Connection) -> dict[str, int]:
 
 
 def copy_to_postgresql(ledger: Ledger, url: str, advance: Callable[[int], None] = lambda _: None) -> dict[str, int]:
-    """The number of rows in each table. `advance` is called with the size of each batch."""
+    """Returns the number of rows in each table. `advance` is called with the size of each batch."""
     if not ledger.db.is_sqlite:
         raise Invalid("The ledger to copy must be in SQLite, but database_url already names PostgreSQL. Unset it.")
     if not url.startswith("postgres"):
         raise Invalid("The target must look like postgresql://user@host/metering.")
-    # Holding the source's books keeps out every other writer until the copy has committed.
-    with contextlib.closing(Database(url)) as db, ledger.transaction() as held:
-        source = held.connection
+    # The source ledger's lock keeps out every other writer until the copy has committed.
+    with contextlib.closing(Database(url)) as db, ledger.transaction() as txn:
+        source = txn.connection
         if workers := live_workers(source):
             raise Conflict(
                 f"A server on {workers[0].host} is using this ledger. Stop it first. If it has crashed, wait "
@@ -77,22 +77,22 @@ def copy_to_postgresql(ledger: Ledger, url: str, advance: Callable[[int], None] 
             )
         migrate(db)
         with db.write() as target:
-            _claim_empty(target)
+            _lock_empty_target(target)
             for table in metadata.sorted_tables:
                 _copy_table(source, target, table, advance)
             copy = Ledger(msgspec.structs.replace(ledger.config, database_url=url), db, ledger.projections)
-            _prove(copy, source, target)
+            _verify_copy(copy, source, target)
         return count_rows(source)
 
 
-def _claim_empty(target: sa.Connection) -> None:
+def _lock_empty_target(target: sa.Connection) -> None:
     lock_schema(target)
     names = ", ".join(f'"{table.name}"' for table in metadata.sorted_tables)
     target.exec_driver_sql(f"LOCK TABLE {names} IN EXCLUSIVE MODE")
     for table in metadata.sorted_tables:
-        if target.execute(table.select().where(~_PRISTINE.get(table, sa.false())).limit(1)).first():
+        if target.execute(table.select().where(~_INITIAL_ROWS.get(table, sa.false())).limit(1)).first():
             raise Conflict(f"The target has data, in {table.name}. Copy into a new, empty database.")
-    for table in _PRISTINE:
+    for table in _INITIAL_ROWS:
         target.execute(table.delete())
 
 
@@ -117,7 +117,7 @@ def _copy_table(source: sa.Connection, target: sa.Connection, table: sa.Table, a
     target.exec_driver_sql(f'ANALYZE "{table.name}"')
 
 
-def _prove(copy: Ledger, source: sa.Connection, target: sa.Connection) -> None:
+def _verify_copy(copy: Ledger, source: sa.Connection, target: sa.Connection) -> None:
     for table in metadata.sorted_tables:
         sums = [exact_sum(column) for column in table.columns if isinstance(column.type, Nanos)]
         totals = sa.select(sa.func.count(), *sums).select_from(table)

@@ -1,7 +1,7 @@
-"""Stops work in a thread that nobody waits for any more.
+"""Cancels work in a thread when nobody is waiting for its result any more.
 
-A thread cannot be stopped from outside, so the work looks for itself: before each SQL statement, and before each slice
-of `pacing`. Work that runs under no `Cancellation`, as the command line's does, is never stopped.
+A thread cannot be stopped from outside, so the work checks a flag before each SQL statement and between batches of
+rows. Work that runs without a `Cancellation`, such as a command of the command line, is never stopped.
 """
 
 import threading
@@ -17,7 +17,7 @@ _INTERRUPT_EVERY_S = 0.05
 
 
 class Cancelled(Exception):
-    """Ends work that was cancelled."""
+    """Raised inside work that has been cancelled."""
 
 
 class Cancellation:
@@ -41,7 +41,7 @@ class Cancellation:
             _current.reset(token)
 
     def request(self) -> None:
-        """From any thread. It does not wait."""
+        """Asks the work to stop, without waiting for it. Any thread may call this."""
         was_requested, self._requested = self._requested, True
         if self._interrupts and not was_requested:
             threading.Thread(target=self._interrupt, name="cancelling", daemon=True).start()
@@ -52,7 +52,7 @@ class Cancellation:
 
     @contextmanager
     def interrupting(self, interrupt: Callable[[], None]) -> Iterator[None]:
-        """For a block that waits outside Python. Another thread calls `interrupt`, and never after the block's end."""
+        """Wraps a blocking call. On cancellation, another thread calls `interrupt`, but only while the block runs."""
         self._interrupts.append(interrupt)
         try:
             self.check()
@@ -65,7 +65,7 @@ class Cancellation:
                 self._interrupts.remove(interrupt)
 
     def _interrupt(self) -> None:
-        # Again and again, because a database ignores an interrupt that comes just before its statement.
+        # This repeats, because a database ignores an interrupt that arrives just before the statement starts.
         while self._interrupts and self.allowed:
             with self._interrupting:
                 for interrupt in self._interrupts if self.allowed else ():
@@ -86,6 +86,6 @@ def stop_if_cancelled() -> None:
 
 
 def set_cancellable(allowed: bool) -> None:
-    """For work that finds out on its way whether it only reads."""
+    """Lets running work say whether it may be cancelled. Work that has begun to write may not."""
     if cancellation := _current.get():
         cancellation.allowed = allowed

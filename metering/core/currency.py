@@ -17,7 +17,7 @@ def minor_digits(currency: str) -> int:
 
 
 def minor_nanos(currency: str) -> int:
-    """Billionths in the minor unit."""
+    """The size of the minor unit, such as a cent, in billionths."""
     return int(NANOS // 10 ** minor_digits(currency))
 
 
@@ -29,7 +29,7 @@ def round_minor(nanos: int | Fraction, currency: str) -> int:
 
 
 def whole_minor(nanos: int, currency: str) -> int:
-    """Drops any part of a minor unit."""
+    """Rounds toward zero, to a whole minor unit."""
     unit = minor_nanos(currency)
     return int(Fraction(nanos, unit)) * unit
 
@@ -39,7 +39,7 @@ def tax_on(nanos: int, percent: Decimal, currency: str) -> int:
 
 
 def format_minor(nanos: int, currency: str, *, grouped: bool = False) -> str:
-    """With the currency's places: `1250.50`, or `1,250.50` if grouped."""
+    """Formats with the currency's decimal places: `1250.50`, or `1,250.50` if grouped."""
     digits, rounded = minor_digits(currency), round_minor(nanos, currency)
     whole, part = divmod(abs(rounded), NANOS)
     places = f".{part:09d}"[: digits + 1] if digits else ""

@@ -1,4 +1,4 @@
-"""Money is an integer count of billionths of the currency unit, and decimal text at the edges."""
+"""Money is an integer count of billionths of the currency unit, and decimal text in input and output."""
 
 import re
 from decimal import Decimal
@@ -14,7 +14,7 @@ _DECIMAL = re.compile(r"[+-]?(?:[0-9]{1,18}(?:\.[0-9]{0,18})?|\.[0-9]{1,18})")
 
 
 def parse_decimal(text: str, field: str) -> Decimal:
-    """A finite number in plain digits. `field` names it in the refusal."""
+    """Reads a finite number in plain digits. `field` names it in the error message."""
     if not _DECIMAL.fullmatch(text):
         raise Invalid(f'{field}: "{text[:40]}" is not a decimal number such as "12.50" (18 digits a side at most).')
     return Decimal(text)
@@ -34,7 +34,7 @@ def to_nanos(amount: Decimal | Fraction) -> int:
 
 
 def format_nanos(nanos: int) -> str:
-    """With all nine places: `0.006600000`."""
+    """Formats with all nine decimal places: `0.006600000`."""
     whole, part = divmod(abs(nanos), NANOS)
     return f"{'-' if nanos < 0 else ''}{whole}.{part:09d}"
 
@@ -44,7 +44,7 @@ def format_known(nanos: int | None) -> str | None:
 
 
 def format_decimal(number: Decimal) -> str:
-    """With no exponent and no trailing zeros: `2.4`."""
+    """Formats with no exponent and no trailing zeros: `2.4`."""
     text = f"{number:f}"
     text = text.rstrip("0").rstrip(".") if "." in text else text
     return "0" if text == "-0" else text

@@ -1,8 +1,8 @@
-"""Long work in a thread, done so that it does not delay live streams.
+"""Keeps CPU-heavy work in threads, such as reports, from delaying live streams.
 
-The event loop needs the interpreter once or twice for every event, and each time it waits behind every busy thread.
-A few reports at once would add up to a visible stall. So they take turns, a slice at a time, and stand back between
-slices when something else wants to run.
+The event loop needs the GIL once or twice for every event, and each time it waits behind every busy thread. A few
+reports at once would add up to a visible stall. So only one of them runs at a time, for a short slice, and it sleeps
+between slices if another thread wants to run.
 """
 
 import asyncio
@@ -22,7 +22,7 @@ _NOTICED_S = 0.000_2
 _LONGEST_REST_S = 0.003
 _TICK_S = 0.005
 _REST_FOR_LATE_LOOP_S = 0.01
-# Any shorter gains nothing. Left on for good, it costs a plain request a tenth more CPU.
+# A shorter interval gains nothing. If it were always on, a plain request would cost a tenth more CPU.
 _SHORT_SWITCH_S = 0.000_25
 
 _turn = threading.Lock()
@@ -33,7 +33,7 @@ _ticks_due_s: dict[object, float] = {}
 
 @contextmanager
 def watching_the_loop() -> Iterator[None]:
-    """On the event loop, around the wait for a thread. It lets `turn` see when the loop falls behind."""
+    """Use it on the event loop while waiting for a thread. It runs a timer, by which `turn` sees that the loop lags."""
     watcher, loop = object(), asyncio.get_running_loop()
     timer: asyncio.TimerHandle
 
@@ -52,7 +52,7 @@ def watching_the_loop() -> Iterator[None]:
 
 @contextmanager
 def giving_way() -> Iterator[None]:
-    """While any thread is in this block, whoever asks for the interpreter gets it sooner."""
+    """Shortens the interpreter's switch interval while any thread is in this block, so others get the GIL sooner."""
     with _switching:
         _earlier_switches_s.append(sys.getswitchinterval())
         sys.setswitchinterval(_SHORT_SWITCH_S)
@@ -65,21 +65,21 @@ def giving_way() -> Iterator[None]:
 
 @contextmanager
 def turn() -> Iterator[None]:
-    """For a few milliseconds of computing. The block must not wait for anything, or take another turn."""
+    """Runs a few milliseconds of computing under one shared lock. The block must not wait, or call `turn` again."""
     stop_if_cancelled()
     with _turn:
         if any(time.perf_counter() > due_s + _TICK_S for due_s in _ticks_due_s.copy().values()):
             time.sleep(_REST_FOR_LATE_LOOP_S)
         began_s = time.perf_counter() - time.thread_time()
         yield
-        # Time that passed without this thread running went to others. With nobody else about, nothing is slowed.
+        # Time in which this thread did not run went to other threads. If there were none, it does not sleep.
         lost_s = time.perf_counter() - time.thread_time() - began_s
         if lost_s > _NOTICED_S:
             time.sleep(min(4 * lost_s, _LONGEST_REST_S))
 
 
 def paced(work: Callable[[T], Result], items: Sequence[T], slice_size: int = 200) -> list[Result]:
-    """`work` for each item, with a turn for each slice of them."""
+    """Maps `work` over the items, in one `turn` for each slice of them."""
     results: list[Result] = []
     for at in range(0, len(items), slice_size):
         with turn():

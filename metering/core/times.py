@@ -1,4 +1,4 @@
-"""Instants are milliseconds since the epoch. Days, weeks and months begin where a time zone says."""
+"""Instants are milliseconds since the epoch. The bounds of days, weeks and months depend on a time zone."""
 
 import re
 import time
@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from metering.core.errors import Invalid
 
 DAY_MS = 86_400_000
-"""The length of a day in UTC. In other zones, ask `bounds`."""
+"""The length of a day in UTC. In other zones it varies, so use `bounds`."""
 
 CalendarUnit = Literal["day", "week", "month"]
 
@@ -80,7 +80,7 @@ def bounds(unit: CalendarUnit, at_ms: int, zone: tzinfo) -> tuple[int, int]:
 
 
 def month_of(at_ms: int, zone: tzinfo) -> str:
-    """As `2026-11`."""
+    """The month that contains an instant, such as `2026-11`."""
     return f"{to_datetime(at_ms, zone):%Y-%m}"
 
 

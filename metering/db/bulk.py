@@ -1,4 +1,4 @@
-"""Many rows at once: written at the driver's own speed, and looked up in batches."""
+"""Inserts and looks up many rows at once."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
@@ -14,7 +14,7 @@ _ROWS_IN_A_STATEMENT = 20
 
 
 def lookup_batches(values: Sequence[T]) -> Iterator[Sequence[T]]:
-    """Each is short enough for an `IN`, since both databases limit the parameters of a statement."""
+    """Splits values into batches that fit an `IN`, since both databases limit the parameters of a statement."""
     return (values[start : start + _LOOKUP_SIZE] for start in range(0, len(values), _LOOKUP_SIZE))
 
 
@@ -26,8 +26,8 @@ def insert_rows(connection: sa.Connection, table: sa.Table, rows: Iterable[Seque
         for index, convert in conversions:
             row[index] = convert(row[index])
         prepared.append(tuple(row))
-    # SQLite's driver hands the interpreter over at each statement, and every handover costs a busy server a thread
-    # switch. PostgreSQL's sends the statements together.
+    # SQLite's driver releases the GIL at each statement, which costs a busy server a thread switch, so several rows
+    # share one statement. PostgreSQL's driver already sends its statements together.
     size = _ROWS_IN_A_STATEMENT
     grouped = len(prepared) // size * size if connection.dialect.name == "sqlite" else 0
     if grouped:

@@ -1,4 +1,4 @@
-"""In-memory copies of slow-moving tables, reloaded when their version number changes."""
+"""In-memory copies of tables that seldom change, reloaded when their version number changes."""
 
 import threading
 from collections.abc import Callable
@@ -41,7 +41,7 @@ class Cached(Generic[T]):
         self._storing = threading.Lock()
 
     def current(self, connection: sa.Connection, known_versions: dict[str, int] | None = None) -> T:
-        """The value, at least as new as the database. It shows this transaction's own changes, and never keeps them."""
+        """The up-to-date value. It includes this transaction's uncommitted changes, but those are never cached."""
         if self.name in connection.info.get("changed", ()):
             return self._load(connection)
         # The version is read before the rows, so a change that falls between the two is loaded again next time.

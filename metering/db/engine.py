@@ -20,7 +20,7 @@ T = TypeVar("T")
 LOCK_WAIT_S = 10
 HUNG_AFTER_S = 3
 
-_SQLITE_AWAY = {
+_SQLITE_UNAVAILABLE = {
     sqlite3.SQLITE_BUSY,
     sqlite3.SQLITE_CANTOPEN,
     sqlite3.SQLITE_CORRUPT,
@@ -33,11 +33,11 @@ _SQLITE_AWAY = {
 }
 # Connection lost, read-only or timed-out transaction, login refused, no such database, deadlock, no privilege,
 # out of resources, lock not available, shut down, system error.
-_POSTGRESQL_AWAY = ("08", "25006", "25P03", "28", "3D", "40", "42501", "53", "55P03", "57", "58")
+_POSTGRESQL_UNAVAILABLE = ("08", "25006", "25P03", "28", "3D", "40", "42501", "53", "55P03", "57", "58")
 
 
 class DatabaseUnavailable(Unavailable):
-    """The database could not be used just now. `cause` is the driver's reason, for the operator's eyes only."""
+    """The database could not be used just now. `cause` is the driver's reason, shown only to the operator."""
 
     code = "database_unavailable"
 
@@ -51,8 +51,8 @@ class Database:
         self.engine = _create_engine(url)
         self.is_sqlite = self.engine.dialect.name == "sqlite"
         self._caches: dict[Callable[[sa.Connection], Any], Cached[Any]] = {}
-        # SQLite's own wait for its lock is a sleep and a retry. Threads of one process take turns here instead.
-        self._sqlite_turn = threading.Lock()
+        # SQLite waits for its lock by sleeping and retrying. Threads of one process queue on this lock instead.
+        self._sqlite_lock = threading.Lock()
         self._unanswered_since: float | None = None
 
     @contextmanager
@@ -60,7 +60,7 @@ class Database:
         """A transaction that sees one snapshot and blocks no writer. It ends early if its work is cancelled."""
         cancellation = current_cancellation()
         with (
-            _outages(),
+            _translating_outages(),
             self.engine.connect() as connection,
             _cancellable(connection, cancellation) if cancellation and cancellation.allowed else nullcontext(),
         ):
@@ -75,7 +75,7 @@ class Database:
         """A transaction that commits when the block ends. On SQLite it is the only one, so never nest two."""
         set_cancellable(False)  # A change may take several transactions, and must not stop between two.
         names: set[str] = set()
-        with _outages(), self._turn(), self.engine.connect() as connection:
+        with _translating_outages(), self._write_lock(), self.engine.connect() as connection:
             if self.is_sqlite:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             info = connection.info
@@ -116,7 +116,7 @@ class Database:
 
     @property
     def unavailable(self) -> bool:
-        """Whether refreshes have failed or hung for some seconds. It lets a caller refuse at once, and not wait."""
+        """Whether refreshes have failed or hung for some seconds. A caller can then fail at once, without waiting."""
         since = self._unanswered_since
         return since is not None and time.monotonic() - since > HUNG_AFTER_S
 
@@ -126,16 +126,16 @@ class Database:
         self.engine.dispose()
 
     @contextmanager
-    def _turn(self) -> Iterator[None]:
+    def _write_lock(self) -> Iterator[None]:
         if not self.is_sqlite:
             yield
             return
-        if not self._sqlite_turn.acquire(timeout=LOCK_WAIT_S):
+        if not self._sqlite_lock.acquire(timeout=LOCK_WAIT_S):
             raise DatabaseUnavailable("database is locked")
         try:
             yield
         finally:
-            self._sqlite_turn.release()
+            self._sqlite_lock.release()
 
 
 def upsert(connection: sa.Connection, table: sa.Table) -> sqlite.Insert | postgresql.Insert:
@@ -168,7 +168,7 @@ def _cancellable(connection: sa.Connection, cancellation: Cancellation) -> Itera
 
 
 @contextmanager
-def _outages() -> Iterator[None]:
+def _translating_outages() -> Iterator[None]:
     try:
         yield
     except sa.exc.TimeoutError as error:
@@ -181,11 +181,11 @@ def _outages() -> Iterator[None]:
 
 def _is_outage(error: sa.exc.DBAPIError) -> bool:
     if isinstance(error.orig, sqlite3.Error):
-        return (getattr(error.orig, "sqlite_errorcode", 0) & 0xFF) in _SQLITE_AWAY
+        return (getattr(error.orig, "sqlite_errorcode", 0) & 0xFF) in _SQLITE_UNAVAILABLE
     state = getattr(error.orig, "sqlstate", None)
     if state is None:
         return isinstance(error, sa.exc.OperationalError | sa.exc.InterfaceError)
-    return bool(error.connection_invalidated or state.startswith(_POSTGRESQL_AWAY))
+    return bool(error.connection_invalidated or state.startswith(_POSTGRESQL_UNAVAILABLE))
 
 
 def _create_engine(text: str) -> sa.Engine:
@@ -196,7 +196,7 @@ def _create_engine(text: str) -> sa.Engine:
     engine = sa.create_engine(
         url,
         pool_size=6,
-        pool_use_lifo=True,  # Each SQLite connection fills a cache of its own, so keep to the warm ones.
+        pool_use_lifo=True,  # Each SQLite connection fills a cache of its own, so reuse the most recent ones.
         max_overflow=14,
         pool_timeout=LOCK_WAIT_S,
         hide_parameters=True,
@@ -220,8 +220,8 @@ def _postgresql_url(text: str) -> sa.URL:
 
 def _prepare_sqlite(connection: sqlite3.Connection, _: object) -> None:
     _use_write_ahead_log(connection)
-    # FULL, because a journal segment is deleted on the strength of a commit. Without recursive triggers, REPLACE would
-    # pass the triggers that keep entries unchanged. Secure deletion takes a forgotten name out of the file too.
+    # FULL, because a journal segment is deleted once its entries commit. Without recursive triggers, REPLACE would
+    # bypass the triggers that keep entries unchanged. Secure deletion erases a forgotten name from the file too.
     for pragma in ("synchronous=FULL", "recursive_triggers=ON", "foreign_keys=ON", "secure_delete=FAST"):
         connection.execute(f"PRAGMA {pragma}")
     for name, function in SQLITE_FUNCTIONS.items():
@@ -252,7 +252,7 @@ def _prepare_postgresql(connection: Any, _: object) -> None:
             "to store names in any language. Make a database with `createdb --encoding=UTF8 --locale=C "
             "--template=template0 NAME`, and use that. Move any data into it with pg_dump."
         )
-    # A replica that freezes while it holds the books would stop every other one. The server ends its session instead.
+    # A replica that freezes while it holds the ledger's lock would block all others, so PostgreSQL ends its session.
     connection.execute(f"SET idle_in_transaction_session_timeout = '{LOCK_WAIT_S}s'")
     connection.execute(f"SET lock_timeout = '{LOCK_WAIT_S + 5}s'")
     connection.commit()

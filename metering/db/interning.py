@@ -12,7 +12,7 @@ from metering.db.columns import Serial, metadata
 
 
 def interned_table(name: str, **options: Any) -> sa.Table:
-    """`text` is found by its digest, since an index cannot hold long text. Nulling both forgets it."""
+    """`text` is found by its digest, since an index cannot hold long text. To erase a text, set both to null."""
     return sa.Table(
         name,
         metadata,
@@ -38,7 +38,7 @@ def intern(
     texts: Iterable[str],
     on_new: Callable[[dict[str, int]], None] | None = None,
 ) -> dict[str, int]:
-    """The id of each text, adding those that are new. The caller holds the books, so nobody adds one meanwhile."""
+    """The id of each text, adding those that are new. The caller holds the ledger's lock, so there is no race."""
     wanted = list(set(texts))
     ids: dict[str, int] = {}
     for digests in lookup_batches([digest(text) for text in wanted]):

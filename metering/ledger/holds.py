@@ -44,7 +44,7 @@ def release(connection: sa.Connection, request_ids: Collection[str]) -> None:
 
 
 def release_worker(txn: LedgerTransaction, worker_id: str) -> None:
-    """Drops what a retired worker still holds. Enter its open requests first, or their money is free meanwhile.
+    """Releases a retired worker's holds. Post its open requests first, or their money could be spent twice.
 
     It locks no key or customer, so it may follow `post`: admission can only find more room than it read.
     """

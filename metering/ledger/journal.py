@@ -1,7 +1,7 @@
-"""A worker's own journal: where a request is safe before the database has heard of it.
+"""A worker's write-ahead journal, which keeps each request safe until the database has it.
 
 An append is one plain `write`, which survives the death of the process. A thread calls `fsync` every 100 ms, which
-bounds what a power cut can take.
+limits what a power cut can lose.
 """
 
 import errno
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 SYNC_EVERY_S = 0.1
 SEGMENT_BYTES = 4 * 2**20
-# Records hold end users' names, which should not outlive their stay here by long, even on a quiet server.
+# Records hold end users' names, so segments are rotated and deleted soon, even on a quiet server.
 SEGMENT_AGE_S = 60
 # One byte can fit where a record cannot, so it takes a long blank line to show that a full disk has room again.
 _PROBE = b" " * 65_535 + b"\n"
@@ -35,11 +35,11 @@ class Journal:
         self.worker_id = f"worker_{ledger_id}_{secrets.token_hex(6)}"
         self.failure: str | None = None
         """Why the journal cannot be written. While this is set, no request is opened."""
-        self.owed: deque[bytes] = deque()
-        """Settlements that the disk refused. Whichever of the disk and the database works first takes them."""
+        self.unwritten: deque[bytes] = deque()
+        """Settlements that the disk refused. They go to the disk or the database, whichever works first."""
         self._unwritten_progress: dict[str, bytes] = {}
         self.admitting: dict[str, int] = {}
-        """When each request started that is waiting for its hold, and so is not yet opened."""
+        """The start time of each request that is waiting for its hold, and so is not yet in the journal."""
 
         for folder in set(root.glob("worker_*")) - set(segments.folders(root, ledger_id)):
             log.error("%s belongs to another ledger, and is left as it is. Check database_url.", folder)
@@ -63,7 +63,7 @@ class Journal:
         self._syncer.start()
 
     def open(self, record: Record) -> None:
-        """A request that cannot be written down must not be forwarded."""
+        """Records a new request. If that fails it raises, because the request must then not be forwarded."""
         if self.failure or not self._append(segments.encode(record) + b"\n"):
             raise Unavailable(
                 "Usage cannot be recorded just now, so the request was not forwarded.",
@@ -87,13 +87,13 @@ class Journal:
         line = segments.encode(record) + b"\n"
         while not self._append(line):
             if not (self._is_full and self._reserve.free_some()):
-                self.owed.append(line)
+                self.unwritten.append(line)
                 return
 
-    def paid(self, lines: list[bytes]) -> None:
+    def mark_stored(self, lines: list[bytes]) -> None:
         for line in lines:
             with suppress(ValueError):  # The disk and the database both took it.
-                self.owed.remove(line)
+                self.unwritten.remove(line)
 
     def close(self) -> None:
         self._closing.set()
@@ -140,13 +140,13 @@ class Journal:
                 self._fail(error)
 
     def _recover(self) -> None:
-        for line in list(self.owed):
+        for line in list(self.unwritten):
             if not self._append(line):
                 return
-            self.paid([line])
+            self.mark_stored([line])
         if self._append(_PROBE):
             os.fsync(self._file)
-            if not self.owed:
+            if not self.unwritten:
                 self._reserve.refill()
                 self.failure = None
                 log.info("The journal can be written again.")

@@ -1,4 +1,4 @@
-"""Workers' leases, and what is known not to be in the ledger yet."""
+"""Workers' leases, and the usage that is known to be missing from the ledger so far."""
 
 import socket
 import time
@@ -47,11 +47,6 @@ def live_workers(connection: sa.Connection) -> list[Worker]:
     return [worker for worker in all_workers(connection) if worker.lease_until_ms > now_ms()]
 
 
-def backlog(connection: sa.Connection) -> int:
-    """Bytes of journal that are waiting for the database, as the workers last said."""
-    return sum(worker.backlog_bytes for worker in all_workers(connection))
-
-
 def count_set_aside(connection: sa.Connection, *where: sa.ColumnElement[bool]) -> int:
     return connection.execute(sa.select(sa.func.count()).select_from(set_aside).where(*where)).scalar_one()
 
@@ -70,16 +65,16 @@ def unsettled(connection: sa.Connection, until_ms: int) -> Unsettled:
 
 
 class LeaseWatch:
-    """Judges a worker dead once its lease has run out and has stood still for a whole lease of unbroken watching.
+    """Declares a worker dead once its lease has expired, and was seen unchanged for a whole lease without a break.
 
-    The watching is timed on this machine's monotonic clock, so neither a wrong clock elsewhere nor a database outage,
+    That time is measured on this machine's monotonic clock, so neither a wrong clock elsewhere nor a database outage,
     in which nobody could renew, makes a live worker look dead. Nor does a step back of the clock keep a dead one alive.
     """
 
     def __init__(self, lease_s: float) -> None:
         self._lease_s = lease_s
         self._unchanged_since: dict[tuple[str, int], float] = {}
-        self._looked_at = 0.0
+        self._checked_at = 0.0
 
     def interrupt(self) -> None:
         self._unchanged_since = {}
@@ -87,18 +82,18 @@ class LeaseWatch:
     def dead(self, connection: sa.Connection) -> list[str]:
         leases = {(worker.id, worker.lease_until_ms): worker for worker in all_workers(connection)}
         now = time.monotonic()
-        if now - self._looked_at > max(self._lease_s / 2, 2):
+        if now - self._checked_at > max(self._lease_s / 2, 2):
             self.interrupt()
-        self._looked_at = now
+        self._checked_at = now
         self._unchanged_since = {lease: self._unchanged_since.get(lease, now) for lease in leases}
         return [
             leases[lease].id
             for lease, since in self._unchanged_since.items()
-            if now - since > self._lease_s and _has_run_out(leases[lease], now - since)
+            if now - since > self._lease_s and _has_expired(leases[lease], now - since)
         ]
 
 
-def _has_run_out(worker: Worker, unchanged_s: float) -> bool:
+def _has_expired(worker: Worker, unchanged_s: float) -> bool:
     # The worker's lease may be longer than ours. Both of these times are by its own clock, and it had caught up before
     # it renewed, so the span between them is at least that length, whatever our clock says.
     longest_ms = worker.lease_until_ms - worker.caught_up_to_ms

@@ -1,4 +1,4 @@
-"""What a limit is on, a key or a customer, and the lock that guards its figures."""
+"""The owner of a limit, which is a key or a customer, and the lock that guards its totals."""
 
 import zlib
 from collections.abc import Iterable

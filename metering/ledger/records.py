@@ -25,7 +25,7 @@ class Request(msgspec.Struct, frozen=True, array_like=True):
 class Record(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
     """A request as it stood at one moment: opened, in progress (it has a reading) or settled (it has an outcome).
 
-    Each record is whole in itself, so the latest one of a request is all that is needed to enter it.
+    Each record is self-contained, so a request's latest record is enough to post its entry.
     """
 
     request: Request

@@ -1,4 +1,4 @@
-"""What is done for a worker that has stopped."""
+"""Cleans up after a worker that has stopped or died."""
 
 import sqlalchemy as sa
 
@@ -11,16 +11,16 @@ _BATCH = 1_000
 
 
 def retire(ledger: Ledger, worker_id: str) -> list[Entry]:
-    """Settles a worker's open requests as interrupted, from their last progress, and lets go of all that it held."""
-    entered = []
-    its_own = sa.select(tables.open_requests.c.record).where(tables.open_requests.c.worker_id == worker_id)
+    """Settles a worker's open requests as interrupted, from their last progress, and releases its holds and lease."""
+    posted = []
+    of_worker = sa.select(tables.open_requests.c.record).where(tables.open_requests.c.worker_id == worker_id)
     while True:
         with ledger.db.read() as connection:
-            records = [segments.decode(text) for text in connection.scalars(its_own.limit(_BATCH))]
+            records = [segments.decode(text) for text in connection.scalars(of_worker.limit(_BATCH))]
         if not records:
             break
-        entered += settlement.enter(ledger, records, [record.request.id for record in records])
+        posted += settlement.enter(ledger, records, [record.request.id for record in records])
     with ledger.transaction() as txn:
         release_worker(txn, worker_id)
         txn.connection.execute(tables.workers.delete().where(tables.workers.c.id == worker_id))
-    return entered
+    return posted

@@ -20,7 +20,7 @@ from metering.ledger.tables import refusal_batches, refusals
 log = logging.getLogger(__name__)
 
 STORE_EVERY_S = 1
-MOST_WAITING_ROWS = 20_000
+MAX_WAITING_ROWS = 20_000
 
 
 class Refused(NamedTuple):
@@ -34,7 +34,7 @@ class Refused(NamedTuple):
 
 
 Row = tuple[int, Refused]
-"""With the start of its hour."""
+"""The start of an hour, and a kind of refusal in it."""
 
 
 class RefusalCounter:
@@ -46,7 +46,7 @@ class RefusalCounter:
         self._counts: Counter[Row] = Counter()
         self._dropped = 0
         self._batch: Counter[Row] = Counter()
-        """What is on its way to the database. It is sent unchanged, under one number, until it is known to be there."""
+        """The batch being stored. It is retried unchanged, under the same number, until its commit is confirmed."""
         self._number = 0
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._run, name="refusals", daemon=True)
@@ -60,7 +60,7 @@ class RefusalCounter:
             self._hour = span_of("hour", now, self._ledger.zone)
         row = self._hour[0], refused
         with self._counting:
-            if row in self._counts or len(self._counts) < MOST_WAITING_ROWS:
+            if row in self._counts or len(self._counts) < MAX_WAITING_ROWS:
                 self._counts[row] += 1
             else:
                 self._dropped += 1

@@ -18,40 +18,40 @@ STORE_OPEN_EVERY_S = 0.3
 
 class Replay:
     def __init__(
-        self, ledger: Ledger, reader: segments.Reader, on_entered: Callable[[list[Entry]], None], *, live: bool
+        self, ledger: Ledger, reader: segments.Reader, on_posted: Callable[[list[Entry]], None], *, live: bool
     ) -> None:
         self.reader = reader
         self._ledger = ledger
-        self._on_entered = on_entered
+        self._on_posted = on_posted
         self._live = live
         self._unstored: dict[str, Record] = {}
         """The latest record of each open request, where the database does not have it yet."""
         self._stored: set[str] = set()
         self._stored_at = 0.0
-        self._settled_ahead: set[str] = set()
-        """Requests that were settled past the journal, which may still hold older records of them."""
+        self._posted_directly: set[str] = set()
+        """Requests whose settlements bypassed the journal. It may still hold older records of them."""
 
     def step(self) -> bool:
-        """Enters the next batch. Returns whether more is waiting."""
+        """Posts the next batch. Returns whether more is waiting."""
         lines, position = self.reader.peek()
         self.enter(lines)
         self.reader.advance(position)
         if not lines:
-            self._settled_ahead.clear()
+            self._posted_directly.clear()
         if time.monotonic() - self._stored_at > STORE_OPEN_EVERY_S:
             self.store_open()
         return self.reader.backlog_bytes() > segments.BATCH_BYTES // 4 and bool(lines)
 
     def finish(self) -> None:
-        """Enters all that the journal holds now."""
+        """Posts all that the journal holds now."""
         while self.step() or self.reader.peek(1)[0]:
             pass
         self.store_open()
 
-    def enter_ahead(self, settlements: Sequence[bytes]) -> None:
-        """Enters settlements that the journal could not take. It needs no disk, and waits for no backlog."""
+    def post_unwritten(self, settlements: Sequence[bytes]) -> None:
+        """Posts settlements that the journal could not take. It needs no disk, and waits for no backlog."""
         self.enter(settlements)
-        self._settled_ahead.update(segments.decode(line).request.id for line in settlements)
+        self._posted_directly.update(segments.decode(line).request.id for line in settlements)
 
     def enter(self, lines: Sequence[bytes]) -> None:
         settled: dict[str, Record] = {}
@@ -66,18 +66,18 @@ class Replay:
             if record.outcome:
                 settled[record.request.id] = record
                 self._unstored.pop(record.request.id, None)
-            elif record.request.id not in self._settled_ahead:
+            elif record.request.id not in self._posted_directly:
                 self._unstored[record.request.id] = record
         if settled:
             # What a dead worker stored before it died is not known here.
             were_open = [request_id for request_id in settled if not self._live or request_id in self._stored]
-            self._on_entered(settlement.enter(self._ledger, list(settled.values()), were_open))
+            self._on_posted(settlement.enter(self._ledger, list(settled.values()), were_open))
             self._stored.difference_update(were_open)
 
     def store_open(self) -> None:
-        """Gives the database the open requests. It then has all that was read, so those segments can go."""
+        """Stores the open requests. The database then has all that was read, so those segments are deleted."""
         if self._unstored and not self._live:
-            self._drop_overtaken()
+            self._drop_superseded()
         if self._unstored:
             rows = [
                 {
@@ -97,11 +97,11 @@ class Replay:
         self.reader.delete_read_segments()
         self._stored_at = time.monotonic()
 
-    def _drop_overtaken(self) -> None:
+    def _drop_superseded(self) -> None:
         """Progress that a full disk refused went to the database, which is then ahead of the journal."""
-        its_own = sa.select(tables.open_requests.c.record).filter_by(worker_id=self.reader.worker_id)
+        of_worker = sa.select(tables.open_requests.c.record).filter_by(worker_id=self.reader.worker_id)
         with self._ledger.db.read() as connection:
-            for stored in map(segments.decode, connection.scalars(its_own)):
+            for stored in map(segments.decode, connection.scalars(of_worker)):
                 read = self._unstored.get(stored.request.id)
                 # Neither test is enough alone: a clock can step back, and a provider can revise a count downward.
                 if read and stored.at_ms > read.at_ms and _output_tokens(stored) > _output_tokens(read):

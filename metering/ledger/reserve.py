@@ -1,4 +1,4 @@
-"""Disk space that a journal keeps back, so that open requests can still be settled when the disk fills up."""
+"""Disk space that a journal reserves, so that open requests can still be settled when the disk fills up."""
 
 import os
 import shutil
@@ -12,7 +12,7 @@ _STEP_BYTES = 16 * 2**10
 
 
 class Reserve:
-    """A file with no name, whose space comes back however the process ends."""
+    """An unlinked file, so its space is freed however the process ends."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder

@@ -1,7 +1,7 @@
 """The journal on disk: one locked folder for each worker, holding numbered segments of JSON lines.
 
-A segment's first line names the format. Every other line is a `Record`, or blank. A last line with no line feed is a
-write that a crash tore, and is ignored: the request that it belongs to was not forwarded, or not answered to its end.
+A segment's first line names the format. Every other line is a `Record`, or blank. A last line with no line feed was
+cut short by a crash, and is ignored: the request that it belongs to was not forwarded, or not answered to its end.
 """
 
 import fcntl
@@ -31,7 +31,7 @@ def segment_path(folder: Path, number: int) -> Path:
 
 
 def lock(folder: Path) -> int | None:
-    """A descriptor that holds the folder until it is closed or the process dies, or None if another has it."""
+    """A descriptor that locks the folder until it is closed or the process dies, or None if another has it."""
     try:
         descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     except FileNotFoundError:
@@ -57,7 +57,7 @@ class Reader:
     def peek(self, size: int = BATCH_BYTES) -> tuple[list[bytes], tuple[int, int]]:
         """The next whole lines, if there are any, and the position to `advance` to once they are safe."""
         position = self._position
-        # The listing comes before the reading. A segment is finished before the next is made, so none is left early.
+        # List the segments before reading any. Each is complete before the next exists, so no record is skipped.
         for path, offset in list(self._unread()):
             with path.open("rb") as file:
                 first = file.readline(1024)
@@ -69,10 +69,8 @@ class Reader:
                 lines = list(takewhile(lambda line: line.endswith(b"\n"), file.readlines(size)))
             position = (int(path.stem), offset + sum(map(len, lines)))
             if lines:
-                break
-        else:
-            lines = []
-        return lines, position
+                return lines, position
+        return [], position
 
     def advance(self, position: tuple[int, int]) -> None:
         self._position = position
@@ -117,7 +115,7 @@ class Reader:
 
 
 def folders(root: Path, ledger_id: str) -> list[Path]:
-    """A journal is named for its ledger, so that a start on the wrong database cannot swallow it."""
+    """A journal is named for its ledger, so that a start on the wrong database cannot replay it there."""
     return sorted(root.glob(f"worker_{ledger_id}_*"))
 
 

@@ -1,7 +1,7 @@
-"""From journal records to entries. Entering a record again changes nothing.
+"""Turns journal records into entries. It is idempotent: posting a record again changes nothing.
 
-A record with an outcome is a request's true settlement. One without is the last that was heard of a request whose
-worker died. It is entered as `interrupted`, and gives way to better evidence if that turns up.
+A record with an outcome is a request's final settlement. One without is the last known progress of a request whose
+worker died. It is posted as `interrupted`, and is corrected if a later record turns up.
 """
 
 import hashlib
@@ -30,7 +30,7 @@ _CLOSE = tables.open_requests.delete().where(tables.open_requests.c.request_id.i
 
 
 def enter(ledger: Ledger, records: Sequence[Record], were_open: Sequence[str]) -> list[Entry]:
-    """Enters one record for each of some requests, and takes `were_open` out of the open requests.
+    """Posts the records, each of a different request, and removes the ids in `were_open` from the open requests.
 
     Returns the new entries. A record that the database rejects is set aside, and does not hold up the rest.
     """
@@ -47,7 +47,7 @@ def enter(ledger: Ledger, records: Sequence[Record], were_open: Sequence[str]) -
 
 
 def commit(ledger: Ledger, records: Sequence[Record], were_open: Sequence[str]) -> list[Entry]:
-    """As `enter`, but all or nothing."""
+    """Like `enter`, but in one transaction, so a rejected record fails them all."""
     try:
         return _commit(ledger, records, were_open, some_are_known=False)
     except sa.exc.IntegrityError:
@@ -72,7 +72,7 @@ def _commit(ledger: Ledger, records: Sequence[Record], were_open: Sequence[str],
     with ledger.transaction() as txn:
         entries = _entries(txn, records)
         if some_are_known:
-            entries = _against_history(txn, records, entries)
+            entries = _deduplicate(txn, records, entries)
         if were_open:
             txn.connection.execute(_CLOSE, {"ids": were_open})
         return txn.post(entries)
@@ -83,7 +83,7 @@ def _entries(txn: LedgerTransaction, records: Sequence[Record]) -> list[Entry]:
     end_user_ids = txn.end_user_ids([record.request.end_user for record in records])
     entries = priced(txn, list(map(_entry, records, tag_set_ids, end_user_ids)))
     for index, (record, entry) in enumerate(zip(records, entries, strict=True)):
-        # No upstream has said that this model exists, so nobody may be able to price it, and it would block the close.
+        # The upstream never answered, so this model may not exist. As unpriced usage it would block the month's close.
         if entry.amount_nanos is None and record.status is None and not entry.output_tokens:
             unknown = msgspec.structs.replace(record, reading=_NOTHING_SEEN)
             (entries[index],) = priced(txn, [_entry(unknown, entry.tag_set_id, entry.end_user_id)])
@@ -125,8 +125,8 @@ def _entry(record: Record, tag_set_id: int | None, end_user_id: int | None) -> E
     )
 
 
-def _against_history(txn: LedgerTransaction, records: Sequence[Record], entries: Sequence[Entry]) -> list[Entry]:
-    """Keeps the entries of new requests, drops repeats, and turns better evidence into corrections."""
+def _deduplicate(txn: LedgerTransaction, records: Sequence[Record], entries: Sequence[Entry]) -> list[Entry]:
+    """Keeps the entries of new requests, drops duplicates, and turns later records into corrections."""
     known = tables.entries.c.request_id.in_([record.request.id for record in records])
     histories = defaultdict(list)
     for row in txn.connection.execute(tables.entries.select().where(known).order_by(tables.entries.c.id)):
@@ -136,7 +136,7 @@ def _against_history(txn: LedgerTransaction, records: Sequence[Record], entries:
         history = histories[entry.request_id]
         if not history:
             result.append(entry)
-        elif _is_better(record, entry, history):
+        elif _supersedes(record, entry, history):
             # A name that was forgotten meanwhile stays forgotten.
             better = msgspec.structs.replace(
                 entry,
@@ -147,7 +147,7 @@ def _against_history(txn: LedgerTransaction, records: Sequence[Record], entries:
     return result
 
 
-def _is_better(record: Record, entry: Entry, history: list[Entry]) -> bool:
+def _supersedes(record: Record, entry: Entry, history: list[Entry]) -> bool:
     basis = next((past.record_id for past in reversed(history) if past.record_id), "")
     if not basis.startswith(_RECOVERED):
         return False

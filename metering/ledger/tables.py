@@ -139,7 +139,7 @@ refusal_batches = sa.Table(
     sa.Column("worker_id", sa.Text, primary_key=True),
     sa.Column("last_number", sa.BigInteger, nullable=False),
 )
-"""The last batch that each worker added to `refusals`, so that one whose commit went unanswered is not added again."""
+"""The last batch that each worker added to `refusals`, so that a retry after a lost commit reply is idempotent."""
 
 # A hold is also a key's slot among its concurrent requests, so it may be for no money.
 holds = sa.Table(

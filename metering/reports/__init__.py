@@ -1,4 +1,4 @@
-"""Questions to the ledger: lists of entries, sums of them, and exports.
+"""Queries of the ledger: lists of entries, sums of them, and exports.
 
 What always holds:
 

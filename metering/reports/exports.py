@@ -1,7 +1,7 @@
 """Entries as a file of any size, made as it is read.
 
 An export holds the entries that were in the ledger when it began. Between two pieces it holds no connection, so a
-reader that stalls or leaves stands in nobody's way.
+client that stalls or disconnects blocks nobody.
 """
 
 from collections.abc import Iterable, Iterator
@@ -37,7 +37,7 @@ _AMOUNTS = ("cost", "amount", "reported_cost")
 def export_entries(
     ledger: Ledger, name: ExportName, filters: Filters, *, costs: bool, principal: Principal = OPERATOR
 ) -> Iterator[bytes]:
-    """If the format cannot be made, this call says so, before the first piece. Parquet counts against `principal`."""
+    """Raises at once if the format is not available. A Parquet export counts against the quota of `principal`."""
     fields = [field for field in EntryView.__struct_fields__ if costs or field not in COST_FIELDS]
     pages = _view_pages(ledger, filters, costs, _PARQUET_PAGE if name == "entries.parquet" else _PAGE)
     if name == "entries.jsonl":

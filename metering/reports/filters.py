@@ -54,7 +54,7 @@ class Filters(msgspec.Struct, frozen=True, kw_only=True):
             raise Invalid('"from" is later than "to". Swap them.')
         if self.after is not None and not 0 <= self.after < 2**62:
             raise Invalid("after must be an entry's id, or 0 for the start of the ledger.")
-        for name, values in self._wanted().items():
+        for name, values in self._given().items():
             if len(values) > MAX_VALUES:
                 raise Invalid(f"{name} has {len(values):,} values; the limit is {MAX_VALUES}.")
             for value in values:
@@ -68,8 +68,8 @@ class Filters(msgspec.Struct, frozen=True, kw_only=True):
             check_text(value, "tag: the value", may_be_empty=True)
 
     def columns(self) -> set[str]:
-        """The columns of `entries` that decide, apart from time. A rollup that lacks one cannot answer."""
-        needed = {_COLUMNS[name] for name in self._wanted()}
+        """The columns of `entries` that the filters read, apart from time. A rollup must have them all to be used."""
+        needed = {_COLUMNS[name] for name in self._given()}
         if self.tags:
             needed.add("tag_set_id")
         if self.after is not None or self.extra is not None:
@@ -77,7 +77,7 @@ class Filters(msgspec.Struct, frozen=True, kw_only=True):
         return needed
 
     def condition(self) -> sa.ColumnElement[bool]:
-        """All of it, as a condition on `entries`."""
+        """All the filters, as one condition on `entries`."""
         return sa.and_(sa.true(), *self.in_range(entries.c.booked_at_ms), *self.matching(entries))
 
     def in_range(self, time: sa.ColumnElement[int]) -> list[sa.ColumnElement[bool]]:
@@ -87,9 +87,9 @@ class Filters(msgspec.Struct, frozen=True, kw_only=True):
         ]
 
     def matching(self, source: sa.Table, *, unindexed: str | None = None) -> list[sa.ColumnElement[bool]]:
-        """All but the range, on `entries` or on a rollup. No index on the column `unindexed` is used."""
+        """Every filter but the time range, on `entries` or a rollup. No index on the column `unindexed` is used."""
         conditions = []
-        for name, values in self._wanted().items():
+        for name, values in self._given().items():
             column: sa.ColumnElement[Any] = source.c[_COLUMNS[name]]
             conditions.append(_is_among(name, column.concat("") if name == unindexed else column, values))
         for name, value in self.tags:
@@ -102,7 +102,7 @@ class Filters(msgspec.Struct, frozen=True, kw_only=True):
             conditions.append(self.extra)
         return conditions
 
-    def _wanted(self) -> dict[str, tuple[str, ...]]:
+    def _given(self) -> dict[str, tuple[str, ...]]:
         given = {name: getattr(self, name) for name in _COLUMNS}
         return {
             name: (value,) if isinstance(value, str) else value for name, value in given.items() if value is not None

@@ -12,7 +12,7 @@ from metering.ledger.rollups.tables import BLOCK_SIZE, entry_blocks
 from metering.ledger.tables import books, entries
 from metering.reports.filters import Filters
 
-_MOST_BLOCKS = 32
+_MAX_BLOCKS = 32
 _ROWS_IN_A_FETCH = 250
 
 
@@ -65,7 +65,7 @@ def _first(
     connection: sa.Connection, filters: Filters, low: int, high: int, count: int, descending: bool
 ) -> list[Entry]:
     """The first `count` entries from one end of the ids `low` to `high`."""
-    # Adding nothing keeps the indexes of times out of the plan: they would have the whole range sorted for each page.
+    # `+ 0` stops the planner from using the indexes on time, with which it would sort the whole range for each page.
     # A key has fewer entries than its customer, which SQLite's planner has no way to know.
     matching = filters.matching(entries, unindexed="customer_id" if filters.key_id else None)
     statement = (
@@ -105,4 +105,4 @@ def _windows(
         first, last = max(low, min(run) * BLOCK_SIZE), min(high, (max(run) + 1) * BLOCK_SIZE - 1)
         yield first, last
         low, high = (low, first - 1) if descending else (last + 1, high)
-        length = min(length * 2, _MOST_BLOCKS)
+        length = min(length * 2, _MAX_BLOCKS)

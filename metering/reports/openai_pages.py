@@ -26,7 +26,7 @@ _WIDTHS: dict[str, tuple[Width, int]] = {"1m": ("minute", 60), "1h": ("hour", 3_
 _USAGE_LIMITS = {"1m": (60, 1_440), "1h": (24, 168), "1d": (7, 31)}
 _COST_LIMITS = (7, 180)
 
-_OURS = {
+_LEDGER_FIELDS = {
     "project_id": ("customer_id",),
     "user_id": ("end_user",),
     "api_key_id": ("key_id",),
@@ -150,7 +150,7 @@ def _page(
     stop_s = min(starts[-1] + width_s, last_s) if starts else first_s
 
     filters = replace(question.filters, from_ms=first_s * 1_000, to_ms=stop_s * 1_000)
-    fields = [field for name in question.group_by for field in _OURS[name]]
+    fields = [field for name in question.group_by for field in _LEDGER_FIELDS[name]]
     if embeddings is not None:
         filters = replace(filters, kind=_REQUEST_KINDS)
         fields += ["protocol", *([] if question.batch is None else ["service_tier"])]
@@ -177,7 +177,7 @@ def _page(
 
 
 def _range_s(question: Question, width_s: int) -> tuple[int, int]:
-    """What is left to give. With no end, it runs to the end of the present bucket."""
+    """The time range from this page onward. With no `end_time`, it runs to the end of the current bucket."""
     if question.end_time is not None and question.end_time <= question.start_time:
         raise Invalid("end_time must be later than start_time.")
     last_s = question.end_time or (now_ms() // 1_000 // width_s + 1) * width_s
@@ -194,4 +194,4 @@ def _value(name: str, ours: Mapping[str, Any]) -> Any:
         return ours.get("service_tier") == "batch"
     if name == "line_item":
         return ours["model"] if ours["kind"] in _REQUEST_KINDS else ours["kind"]
-    return ours[_OURS[name][0]]
+    return ours[_LEDGER_FIELDS[name][0]]

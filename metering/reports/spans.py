@@ -1,4 +1,4 @@
-"""Splits a range of time into whole days, whole hours and ragged edges, each read from the smallest table."""
+"""Splits a range of time into whole days, whole hours and the remainders, each read from the smallest table."""
 
 from collections.abc import Iterator
 from datetime import UTC, tzinfo

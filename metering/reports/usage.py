@@ -28,7 +28,7 @@ GROUPS = (
 
 MAX_GROUPS = 12
 
-# Fetching, sorting and summing each hold the interpreter's lock to their end, so they are given this much at a time.
+# Fetching, sorting and summing each hold the GIL until they finish, so they get this many rows at a time.
 _PIECE = 2_000
 _SORTED_PIECE = 8_000
 # PostgreSQL's driver takes a whole result into memory before the row limit can be checked.
@@ -75,7 +75,7 @@ def usage_report(
     *,
     connection: sa.Connection | None = None,
 ) -> UsageReport:
-    """Buckets begin where `zone` says, by default the ledger's. Pass `connection` to read in its snapshot."""
+    """Buckets follow the calendar of `zone`, by default the ledger's. Pass `connection` to read in its snapshot."""
     if connection is None:
         with ledger.db.read() as own:
             return usage_report(ledger, filters, group_by, bucket, zone, connection=own)
@@ -86,7 +86,7 @@ def usage_report(
 
 
 class _Reader:
-    """One report's reading. Buckets are asked for by their bounds, so SQL needs to know no calendar."""
+    """Reads the rows of one report. Buckets are queried by their bounds, so the SQL needs no calendar functions."""
 
     def __init__(self, ledger: Ledger, connection: sa.Connection, filters: Filters, group_by: tuple[str, ...]) -> None:
         self._connection = connection
@@ -102,7 +102,7 @@ class _Reader:
         earliest_ms, latest_ms = self._extent()
         if earliest_ms is None:
             return []
-        # Nothing is booked beyond the extent, so an edge there moves to a whole day. "Until now" needs no entries.
+        # A bound that lies outside all entries moves to a day's boundary, so that the daily rollups alone can answer.
         start_ms, end_ms = self._filters.from_ms, self._filters.to_ms
         if start_ms is None or start_ms <= earliest_ms:
             start_ms = span_of("day", earliest_ms, self._ledger_zone)[0]
@@ -111,8 +111,8 @@ class _Reader:
         if bucket is None:
             self._add_bucket(None, start_ms, end_ms)
             return self._rows
-        in_step = [tier for tier in self._tiers if (tier.unit, str(tier.zone)) == (bucket, str(zone))]
-        for span in cover(start_ms, end_ms, in_step):
+        aligned = [tier for tier in self._tiers if (tier.unit, str(tier.zone)) == (bucket, str(zone))]
+        for span in cover(start_ms, end_ms, aligned):
             if span.source is entries:
                 self._add_one_by_one(span, bucket, zone)
             else:
@@ -143,7 +143,7 @@ class _Reader:
     def _extent(self) -> sa.Row[Any, Any]:
         """The first and the last time at which an entry that matters may be booked."""
         about = Filters(request_id=self._filters.request_id).matching(entries)
-        # Adding nothing stops a planner from walking the index of times in search of one request.
+        # `+ 0` stops the planner from scanning the index on time in search of one request.
         booked = entries.c.booked_at_ms + 0 if about else entries.c.booked_at_ms
         ends = (sa.select(end(booked)).where(*about).scalar_subquery() for end in (sa.func.min, sa.func.max))
         return self._connection.execute(sa.select(*ends)).one()
@@ -160,7 +160,7 @@ class _Reader:
                 self._statements[span.source, by_start] = self._statement(span.source, by_start)
             statement = self._statements[span.source, by_start]
             with self._connection.execute(statement, {"start": span.start_ms, "end": span.end_ms}) as result:
-                # The driver's own tuples, which spares wrapping every row and a call for every amount.
+                # Reading the driver's own tuples avoids wrapping every row, and a conversion call for every amount.
                 while piece := result.cursor.fetchmany(_PIECE):
                     with turn():
                         _add_up(found, piece, width)
@@ -181,7 +181,7 @@ class _Reader:
         in_span = time >= sa.bindparam("start"), time < sa.bindparam("end")
         statement = sa.select(*groups).select_from(joined).where(*in_span, *matching)
         if by_start and source in (key_days, key_hours) and "key_id" in self._group_by:
-            # These rows are the report's own, except that adjustments with no key lie apart by customer.
+            # These rollups are already grouped as the report is. `_add_up` merges the adjustments that have no key.
             amounts: list[sa.ColumnElement[Any]] = [source.c[name] for name in AMOUNTS]
             if self._connection.dialect.name == "postgresql":
                 # Digits become an int in half the time that a Decimal takes.
@@ -224,7 +224,7 @@ def _groups(source: sa.Table, group_by: Sequence[str]) -> tuple[sa.FromClause, l
 
 
 def _in_order(found: Iterable[Group]) -> list[Group]:
-    """By code point with nulls first, which the two databases would not agree on."""
+    """Sorts by code point with nulls first. It is done here because the two databases sort differently."""
 
     def rank(group: Group) -> list[tuple[bool, Any]]:
         return [(value is not None, value) for value in group]

@@ -51,7 +51,7 @@ def usage_json(report: UsageReport, currency: str, *, costs: bool) -> Iterator[b
 
 
 def usage_csv(report: UsageReport, currency: str, *, costs: bool) -> Iterator[bytes]:
-    """It has no total row, which a spreadsheet would add to the rest. `bucket_local` is the start on the wall clock."""
+    """It has no total row, which a spreadsheet would add to the rest. `bucket_local` is the start in local time."""
 
     def cells(row: UsageRow) -> list[Cell]:
         times: list[Cell] = []

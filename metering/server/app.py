@@ -24,7 +24,7 @@ def create_app(
     on_stopped: Callable[[], None] | None = None,
     on_unstored: Callable[[int], None] | None = None,
 ) -> ASGIApp:
-    """One worker. Workers of one server share `metrics_folder`, so that each can report for all.
+    """The application of one worker. Workers of one server share `metrics_folder`, so that each can report for all.
 
     If it stops with settlements that are only in the log, `on_unstored` is told how many, before `on_stopped`.
     """

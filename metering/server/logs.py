@@ -15,14 +15,14 @@ from metering.core.times import format_time
 from metering.ledger.entries import TOKEN_FIELDS, Entry
 from metering.ledger.logged_settlements import log_line
 
-_MOST_WAITING = 1_000
+_MAX_QUEUED = 1_000
 
 _entries = logging.getLogger("metering.entries")
 _settlements = logging.getLogger("metering.settlements")
-_waiting: queue.Queue[logging.LogRecord] = queue.Queue()
+_queue: queue.Queue[logging.LogRecord] = queue.Queue()
 
 
-class _Lines(logging.Formatter):
+class _LineFormatter(logging.Formatter):
     def __init__(self, as_json: bool) -> None:
         super().__init__()
         self._as_json = as_json
@@ -37,19 +37,19 @@ class _Lines(logging.Formatter):
         return f"{time} {level}: {message}"
 
 
-class _Dropping(QueueHandler):
+class _DroppingHandler(QueueHandler):
     """If nobody reads the output, lines are lost. Requests and entries never wait for the log."""
 
     def enqueue(self, record: logging.LogRecord) -> None:
         # A settlement is logged only when it is stored nowhere else, so it is never dropped.
-        if _waiting.qsize() < _MOST_WAITING or record.name == _settlements.name:
+        if _queue.qsize() < _MAX_QUEUED or record.name == _settlements.name:
             super().enqueue(record)
 
 
 def log_to_stdout(config: Config) -> None:
-    handler = _Dropping(_waiting)
-    handler.setFormatter(_Lines(config.log_format == "json"))
-    listener = QueueListener(_waiting, logging.StreamHandler(sys.stdout))
+    handler = _DroppingHandler(_queue)
+    handler.setFormatter(_LineFormatter(config.log_format == "json"))
+    listener = QueueListener(_queue, logging.StreamHandler(sys.stdout))
     logging.getLogger().addHandler(handler)
     logging.getLogger("metering").setLevel(logging.INFO)
     listener.start()
@@ -58,11 +58,11 @@ def log_to_stdout(config: Config) -> None:
 
 def flush_log() -> None:
     """Waits until every line has been written, which is for ever if nobody reads the output."""
-    _waiting.join()
+    _queue.join()
 
 
 def log_settlements(ledger_id: str, journal_lines: Iterable[bytes]) -> None:
-    """A line of JSON for each, in every format of log. Each is one write, so that workers' lines do not mix."""
+    """Logs each as a line of JSON, whatever the log's format. A line is one write, so workers' lines do not mix."""
     for line in journal_lines:
         _settlements.error("%s", log_line(ledger_id, line))
 

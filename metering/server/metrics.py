@@ -1,4 +1,9 @@
-"""Figures for Prometheus. Each worker keeps plain counts, and leaves them in a shared folder for the others to add."""
+"""Prometheus metrics. Each worker counts in memory and writes a snapshot to a shared folder. A scrape sums them all.
+
+The multiprocess mode of `prometheus-client` does not fit. It writes to a sparse memory-mapped file, so a full disk can
+kill a worker with SIGBUS. Its folder is one environment variable, so two apps in a process overwrite each other's
+counts. It also takes about six times the CPU for each request.
+"""
 
 import bisect
 import time
@@ -73,11 +78,11 @@ class Metrics:
         if self._file:
             others = set(self._file.parent.glob("*.json")) - {self._file}
             snapshots += [msgspec.json.decode(file.read_bytes(), type=Snapshot) for file in others]
-        return generate_latest(_Sum(snapshots))
+        return generate_latest(_AllWorkers(snapshots))
 
 
-class _Sum(Collector):
-    """A dead worker's counts stay in the sum, so that no counter falls. Its gauges do not."""
+class _AllWorkers(Collector):
+    """A dead worker's counts stay in the sum, so that no counter falls. Its gauges are left out."""
 
     def __init__(self, snapshots: list[Snapshot]) -> None:
         self._counts = sum((Counter(snapshot.counts) for snapshot in snapshots), Counter[str]())

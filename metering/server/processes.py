@@ -27,7 +27,7 @@ from metering.ledger.posting import Ledger
 from metering.server.app import create_app
 from metering.server.connections import Connection
 from metering.server.logs import flush_log, log_to_stdout
-from metering.server.supervisor import DATABASE_UNAVAILABLE, Reports, Supervisor
+from metering.server.supervisor import DATABASE_UNAVAILABLE, Supervisor, WorkerMessages
 from metering.wiring.ledger import open_ledger
 
 log = logging.getLogger(__name__)
@@ -67,9 +67,11 @@ def uvicorn_config(app: ASGIApp | Callable[[], ASGIApp], config: Config, **optio
 
 def serve(ledger: Ledger, listener: socket.socket, workers: int, on_ready: Callable[[], None]) -> None:
     """Serves until SIGTERM or SIGINT. `on_ready` is called once the settings have all been found to work."""
-    unstored = (
-        _serve_alone(ledger, listener, on_ready) if workers == 1 else _supervise(ledger, listener, workers, on_ready)
-    )
+    if workers == 1:
+        unstored = _serve_alone(ledger, listener, on_ready)
+    else:
+        on_ready()
+        unstored = _supervise(ledger, listener, workers)
     if unstored:
         raise Unavailable(
             f"Neither the journal nor the database could take {unstored:,} of the settlements, so they are only in "
@@ -90,33 +92,32 @@ def _serve_alone(ledger: Ledger, listener: socket.socket, on_ready: Callable[[],
     return sum(unstored)
 
 
-def _supervise(ledger: Ledger, listener: socket.socket, workers: int, on_ready: Callable[[], None]) -> int:
-    on_ready()
+def _supervise(ledger: Ledger, listener: socket.socket, workers: int) -> int:
     ledger.db.close()
-    reports = Reports()
+    messages = WorkerMessages()
     with tempfile.TemporaryDirectory(prefix="metering-metrics-", ignore_cleanup_errors=True) as folder:
-        factory = partial(_start_child, ledger.config, Path(folder), reports)
+        factory = partial(_start_child, ledger.config, Path(folder), messages)
         config = uvicorn_config(factory, ledger.config, factory=True, workers=workers)
-        supervisor = Supervisor(config, [listener], reports)
+        supervisor = Supervisor(config, [listener], messages)
         supervisor.run()
-    reports.receive()
-    if supervisor.cannot_start and not reports.unstored:
+    messages.receive()
+    if supervisor.cannot_start and not messages.unstored:
         raise Invalid("A worker could not start. The log above says why.")
-    return reports.unstored
+    return messages.unstored
 
 
-def _start_child(config: Config, metrics_folder: Path, reports: Reports) -> ASGIApp:
+def _start_child(config: Config, metrics_folder: Path, messages: WorkerMessages) -> ASGIApp:
     log_to_stdout(config)
     threading.Thread(target=_stop_with_parent, daemon=True).start()
     try:
-        app = _start_worker(open_ledger(config), metrics_folder, _end_child, reports.send_unstored)
+        app = _start_worker(open_ledger(config), metrics_folder, _end_child, messages.send_unstored)
     except DatabaseUnavailable as error:
         log.warning("A new worker waits for the database: %s", error.cause)
         sys.exit(DATABASE_UNAVAILABLE)
     except Refusal as refusal:
         log.error("%s", refusal.message)
         sys.exit(STARTUP_FAILURE)
-    reports.send_started()
+    messages.send_started()
     return app
 
 
@@ -141,12 +142,12 @@ def _start_worker(
         hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (65_536 if hard == resource.RLIM_INFINITY else hard, hard))
     app = create_app(ledger, metrics_folder, on_stopped, on_unstored)
-    # A thread that writes a batch or a report hands the interpreter back to the streams within a millisecond.
+    # A thread that writes a batch or a report hands the GIL back to the event loop within a millisecond.
     sys.setswitchinterval(0.001)
     # A full collection would otherwise walk every object of every imported library, with all streams stopped.
     gc.collect()
     gc.freeze()
-    # A few dozen open requests pass the usual 700 objects, and each collection would walk them all for nothing.
+    # A few dozen open requests exceed the default 700 objects, and each collection would walk them all for nothing.
     # Much higher thresholds would make one collection long enough to delay streams.
     gc.set_threshold(3_000, 3)
     return app

@@ -23,7 +23,7 @@ _WAIT_FOR_DATABASE_S = 30
 def start(config: Config, host: str, port: int, workers: int) -> None:
     """A wrong setting is refused before the first credentials are made, since those are shown only once."""
     log_to_stdout(config)
-    if workers > 1:  # They start after the greeting, whereas a lone worker starts before it.
+    if workers > 1:  # A single worker checks its upstreams before the greeting, but several start only after it.
         for upstream in config.upstreams:
             check(upstream)
     with listen(host, port) as listener:
@@ -37,16 +37,16 @@ def start(config: Config, host: str, port: int, workers: int) -> None:
 
 
 def _wait_for_ledger(config: Config) -> Ledger:
-    """Without the database no key is known. It is often just starting too, so it is given a little while."""
+    """No key can be authenticated without the database. It is often still starting too, so this retries for a while."""
     give_up_at = time.monotonic() + _WAIT_FOR_DATABASE_S
-    said = None
+    logged_cause = None
     while True:
         try:
             return open_ledger(config)
         except DatabaseUnavailable as error:
             if time.monotonic() > give_up_at:
                 raise
-            if error.cause != said:
-                said = error.cause
-                log.warning("Waiting up to %d s for the database: %s", _WAIT_FOR_DATABASE_S, said)
+            if error.cause != logged_cause:
+                logged_cause = error.cause
+                log.warning("Waiting up to %d s for the database: %s", _WAIT_FOR_DATABASE_S, logged_cause)
             time.sleep(0.5)

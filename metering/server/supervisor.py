@@ -16,12 +16,12 @@ from uvicorn.supervisors.multiprocess import Multiprocess, Process
 log = logging.getLogger(__name__)
 
 DATABASE_UNAVAILABLE = os.EX_TEMPFAIL
-"""The exit status of a worker that could not start for lack of the database. That is always worth another try."""
+"""The exit status of a worker that could not start for lack of the database. It is always retried."""
 
 _LONGEST_BACKOFF_S = 30
 
 
-class Reports:
+class WorkerMessages:
     """What workers tell their supervisor. Each of them is given a copy, and all write to one pipe."""
 
     def __init__(self) -> None:
@@ -65,10 +65,10 @@ class _Slot(msgspec.Struct):
 
 
 class Supervisor(Multiprocess):
-    def __init__(self, config: uvicorn.Config, sockets: list[socket.socket], reports: Reports) -> None:
+    def __init__(self, config: uvicorn.Config, sockets: list[socket.socket], messages: WorkerMessages) -> None:
         super().__init__(config, sockets)
         self.cannot_start = False
-        self._reports = reports
+        self._messages = messages
         self._slots: defaultdict[int, _Slot] = defaultdict(_Slot)
 
     def terminate_all(self) -> None:
@@ -78,16 +78,16 @@ class Supervisor(Multiprocess):
         super().terminate_all()
 
     def keep_subprocess_alive(self) -> None:
-        """Replaces the workers that have died. uvicorn would also wait on each live one, deaf to signals."""
+        """Replaces the workers that have died. uvicorn's version also waits on each live one, ignoring signals."""
         if self.should_exit.is_set():
             return
-        # The statuses are read first, so that all that a dead worker sent has been received when it is judged.
+        # Exit statuses are read before messages, so that every message of a dead worker is known when it is replaced.
         statuses = [worker.exitcode for worker in self.processes]
-        self._reports.receive()
+        self._messages.receive()
         for index, status in enumerate(statuses):
             if status is not None:
                 self._replace(index, status)
-            elif self.processes[index].pid in self._reports.started:
+            elif self.processes[index].pid in self._messages.started:
                 self._slots[index] = _Slot()
         if all(self._slots[index].has_failed for index in range(len(statuses))):
             self.cannot_start = True
@@ -95,8 +95,8 @@ class Supervisor(Multiprocess):
 
     def _replace(self, index: int, status: int) -> None:
         pid, slot = self.processes[index].pid, self._slots[index]
-        if pid in self._reports.started and status != STARTUP_FAILURE:
-            self._reports.started.remove(pid)
+        if pid in self._messages.started and status != STARTUP_FAILURE:
+            self._messages.started.remove(pid)
             log.warning("Worker %s ended with status %s, and is replaced.", pid, status)
             slot = self._slots[index] = _Slot(start_at=0)
         elif slot.start_at is None:

@@ -1,4 +1,4 @@
-"""What a start prints: where things are and, the first time, how to get in."""
+"""The message printed at startup: the server's addresses and, on the first run, its credentials."""
 
 import json
 import shlex
@@ -29,18 +29,15 @@ def greeting(config: Config, url: str, admin_secret: str | None, key_secret: str
         lines.append("  No upstream is set, so nothing can be proxied. Pass --upstream URL, or write metering.toml.")
     if admin_secret or key_secret:
         lines += ["", "Shown only this once, so keep them:"]
-        lines += [
-            f"  {name:12} {secret}"
-            for name, secret in (("Admin token", admin_secret), ("API key", key_secret))
-            if secret
-        ]
+        secrets = {"Admin token": admin_secret, "API key": key_secret}
+        lines += [f"  {name:12} {secret}" for name, secret in secrets.items() if secret]
     if key_secret and config.upstreams:
         lines += ["", "Try it:", f"  {curl_line(url, key_secret, config.upstreams[0])}"]
     return "\n".join([*lines, ""])
 
 
 def curl_line(url: str, key_secret: str, upstream: Upstream) -> str:
-    body = {"model": _a_model(upstream), "stream": True, "messages": [{"role": "user", "content": "Say hello"}]}
+    body = {"model": _example_model(upstream), "stream": True, "messages": [{"role": "user", "content": "Say hello"}]}
     headers = f"-H 'Authorization: Bearer {key_secret}' -H 'Content-Type: application/json'"
     return f"curl -sSN {url}/v1/chat/completions {headers} -d {shlex.quote(json.dumps(body))}"
 
@@ -49,7 +46,7 @@ class _Model(msgspec.Struct):
     id: str
 
 
-class _Listing(msgspec.Struct):
+class _ModelList(msgspec.Struct):
     data: list[_Model]
 
 
@@ -57,8 +54,8 @@ class _Listing(msgspec.Struct):
 _NOT_FOR_CHAT = ("embed", "whisper", "tts", "dall-e", "image", "audio", "realtime", "moderation", "rerank")
 
 
-def _a_model(upstream: Upstream) -> str:
-    """A name that the upstream serves: from its settings, else from its own list, else one to be filled in."""
+def _example_model(upstream: Upstream) -> str:
+    """A model that the upstream serves: from its settings, else from its list of models, else a placeholder."""
     if upstream.named_models:
         return upstream.named_models[0]
     base, key = httpx.URL(upstream.base_url), api_key(upstream)
@@ -66,10 +63,10 @@ def _a_model(upstream: Upstream) -> str:
     headers = upstream.headers | ({name: f"Bearer {key}" if name == "authorization" else key} if key else {})
     try:
         answer = httpx.get(base.copy_with(path=f"{base.path.rstrip('/') or '/v1'}/models"), headers=headers, timeout=3)
-        listed = [model.id for model in msgspec.json.decode(answer.content, type=_Listing).data]
+        listed = [model.id for model in msgspec.json.decode(answer.content, type=_ModelList).data]
     except (httpx.HTTPError, ValueError):
         listed = []
     served = filter(upstream.serves, listed)
-    chatty = [one for one in served if not any(word in one.lower() for word in _NOT_FOR_CHAT)]
+    chat_models = [one for one in served if not any(word in one.lower() for word in _NOT_FOR_CHAT)]
     # A small model makes the first try a cheap one.
-    return min(chatty, key=lambda one: "mini" not in one.split("-"), default="YOUR_MODEL")
+    return min(chat_models, key=lambda one: "mini" not in one.split("-"), default="YOUR_MODEL")

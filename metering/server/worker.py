@@ -1,4 +1,4 @@
-"""One worker's moving parts, from their start to an orderly stop, and what it says of its health."""
+"""Starts and stops the parts of one worker, and serves its health checks and metrics."""
 
 import asyncio
 import logging
@@ -59,8 +59,13 @@ class Worker:
     async def running(self) -> AsyncIterator[None]:
         self._writer.start()
         self._refusals.start()
-        jobs = (self.proxy.keys.keep_fresh(), self.proxy.limiter.run(), deliver_forever(self._ledger), self._share())
-        tasks = [asyncio.create_task(job) for job in (*jobs, self._log_owed(), self._log_refusals())]
+        jobs = (
+            self.proxy.keys.keep_fresh(),
+            self.proxy.limiter.run(),
+            deliver_forever(self._ledger),
+            self._share_metrics(),
+        )
+        tasks = [asyncio.create_task(job) for job in (*jobs, self._log_unwritten(), self._log_refusals())]
         try:
             yield
         finally:
@@ -82,12 +87,12 @@ class Worker:
         self._journal.close()
         self._refusal_log.write_rest()
         flush_until = time.monotonic() + _FLUSH_TIMEOUT_S
-        # What is owed is logged before the long wait for a database that hangs, since a kill may cut that short.
+        # Unwritten settlements are logged before the long wait for the database, since a kill may cut that short.
         self._writer.stop(_LOG_EVERY_S)
-        log_settlements(self._ledger.id, self._journal.owed.copy())
+        log_settlements(self._ledger.id, self._journal.unwritten.copy())
         self._refusals.stop(_REFUSALS_TIMEOUT_S)
         self._writer.stop(flush_until - time.monotonic())
-        self.unstored = len(self._journal.owed)
+        self.unstored = len(self._journal.unwritten)
         # Closing SQLite's last connection moves its write-ahead log into the database's own file.
         self._ledger.db.close()
         self._metrics.share(Gauges(0, 0, 0, 0, self._writer.set_aside, True))
@@ -104,23 +109,23 @@ class Worker:
             await asyncio.sleep(_LOG_EVERY_S)
             self._refusal_log.write_due(time.monotonic())
 
-    async def _log_owed(self) -> None:
+    async def _log_unwritten(self) -> None:
         """Logs each settlement that has been only in memory for a second or so, since a kill would lose it."""
         earlier: set[bytes] = set()
         logged: set[bytes] = set()
         while True:
             await asyncio.sleep(_LOG_EVERY_S)
-            owed = set(self._journal.owed.copy())
-            log_settlements(self._ledger.id, (owed & earlier) - logged)
-            earlier, logged = owed, owed & earlier
+            unwritten = set(self._journal.unwritten.copy())
+            log_settlements(self._ledger.id, (unwritten & earlier) - logged)
+            earlier, logged = unwritten, unwritten & earlier
 
-    async def _share(self) -> None:
+    async def _share_metrics(self) -> None:
         while self._metrics.is_shared:
             self._metrics.share(self._gauges())
             await asyncio.sleep(0.5)
 
     def _gauges(self) -> Gauges:
-        database_up = not (self._writer.trouble or self._ledger.db.unavailable)
+        database_up = not (self._writer.failure or self._ledger.db.unavailable)
         proxy, writer = self.proxy, self._writer
         return Gauges(proxy.open_requests, proxy.open_streams, *writer.backlog(), writer.set_aside, database_up)
 

@@ -1,6 +1,6 @@
-"""Numbers and times as spreadsheets spell them. What could be read in two ways is refused, never guessed.
+"""Parses numbers and times as spreadsheets write them. An ambiguous value is refused, never guessed.
 
-A refusal here is the end of a sentence that `tabular` begins with the cell's place and text.
+Each error message here is the end of a sentence. `reader` puts the cell's position and text before it.
 """
 
 import re
@@ -30,7 +30,7 @@ _NUMBER = re.compile(
     rf"(?P<before>[-+(]?) ?(?P<prefix>{_SIGN})? ?(?P<inner>[-+(]?)(?P<digits>[0-9.,][0-9.,' ]*?)"
     rf"(?P<exponent>[eE][-+]?[0-9]{{1,2}})? ?(?P<suffix>%|{_SIGN})? ?(?P<after>[-)]?)"
 )
-_TWO_WAYS = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
+_AMBIGUOUS = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
 # Groups of three, or the Indian groups of two before the last.
 _GROUPED = re.compile(r"[0-9]*|[1-9][0-9]{0,2}([.,' ])(?:(?:[0-9]{3}\1)*|(?:[0-9]{2}\1)+)[0-9]{3}")
 
@@ -44,11 +44,11 @@ _NOT_A_TIME = "is not a date such as 2026-11-30 or a time such as 2026-11-30T09:
 
 
 def decimal_mark(cells: Iterable[str], separator: str) -> str | None:
-    """The mark that a file's own numbers show it to use. Null if they disagree, or if nothing settles it."""
+    """The decimal mark that a file's numbers use. None if they disagree, or if it cannot be told."""
     marks = set()
     for cell in cells:
-        match = _NUMBER.fullmatch(_tidy(cell)) if len(cell) <= _MAX_CHARS else None
-        if match and not _TWO_WAYS.fullmatch(match["digits"]) and (parts := _split(match["digits"])) and parts[1]:
+        match = _NUMBER.fullmatch(_normalize(cell)) if len(cell) <= _MAX_CHARS else None
+        if match and not _AMBIGUOUS.fullmatch(match["digits"]) and (parts := _split(match["digits"])) and parts[1]:
             marks.add(parts[1])
     if not marks:
         # Spreadsheets separate with semicolons where the comma is the decimal mark, but so do some programs elsewhere.
@@ -57,7 +57,7 @@ def decimal_mark(cells: Iterable[str], separator: str) -> str | None:
 
 
 def day_comes_first(cells: Iterable[str]) -> bool | None:
-    """The order that a column's own dates show, as 30/11/2026 does. Null if they disagree, or if none settles it."""
+    """Whether a column's dates put the day first, as 30/11/2026 does. None if they disagree or are all ambiguous."""
     orders = set()
     for cell in cells:
         if match := re.match(r"([0-9]{1,2})[-/]([0-9]{1,2})[-/]([0-9]{4}|[0-9]{2})\b", cell):
@@ -69,7 +69,7 @@ def day_comes_first(cells: Iterable[str]) -> bool | None:
 
 
 def currencies_in(heading: str) -> tuple[str, ...]:
-    """Those that the sign in a heading such as `Cost (€)` can mean."""
+    """The currencies that the sign in a heading such as `Cost (€)` can mean."""
     return next((_SIGNS[sign] for sign in sorted(_SIGNS, key=len, reverse=True) if sign in heading), ())
 
 
@@ -81,8 +81,8 @@ def parse_number(text: str, mark: str | None, currency: str | None = None, perce
         if currency and sign != "%" and currency not in _SIGNS.get(sign, (sign,)):
             raise Invalid(f"is not in {currency}. Name its currency in a column, or convert it.")
     digits = match["digits"]
-    if _TWO_WAYS.fullmatch(digits) and digits[-4] != mark and not match["exponent"]:
-        raise _two_ways(digits)
+    if _AMBIGUOUS.fullmatch(digits) and digits[-4] != mark and not match["exponent"]:
+        raise _ambiguous(digits)
     return _value(match, digits)
 
 
@@ -91,10 +91,10 @@ def parse_count(text: str, mark: str | None) -> int:
         return int(text)
     match = _match(text)
     digits = match["digits"]
-    if _TWO_WAYS.fullmatch(digits) and not match["exponent"]:
+    if _AMBIGUOUS.fullmatch(digits) and not match["exponent"]:
         # A count has no fraction, so this separates thousands, unless it is the file's decimal mark.
         if digits[-4] == mark or (mark is None and digits.endswith(".000")):
-            raise _two_ways(digits)
+            raise _ambiguous(digits)
         digits = digits[:-4] + digits[-3:]
     number = _value(match, digits)
     if match["prefix"] or match["suffix"] or number < 0 or number != int(number):
@@ -105,7 +105,7 @@ def parse_count(text: str, mark: str | None) -> int:
 
 
 def parse_moment(text: str, zone: tzinfo, day_first: bool | None = None) -> int:
-    text = _WEEKDAY.sub("", _tidy(text).lower()) if len(text) <= _MAX_CHARS else ""
+    text = _WEEKDAY.sub("", _normalize(text).lower()) if len(text) <= _MAX_CHARS else ""
     try:
         if re.fullmatch(r"[3-7][0-9]{4}([.,][0-9]+)?", text):
             # A spreadsheet's own count of days, which shows when a date loses its format.
@@ -123,14 +123,14 @@ def parse_moment(text: str, zone: tzinfo, day_first: bool | None = None) -> int:
     return to_ms(moment)
 
 
-def _tidy(text: str) -> str:
-    # NFC would keep no-break spaces and full-width digits; NFKC would read "10²" as 102, so powers are spoilt first.
+def _normalize(text: str) -> str:
+    # NFC would keep no-break spaces and full-width digits; NFKC would read "10²" as 102, so powers become ^ first.
     text = unicodedata.normalize("NFKC", re.sub("[²³¹⁰-₉]", "^", text))
     return " ".join(text.replace("−", "-").replace("’", "'").removeprefix("'").split())
 
 
 def _match(text: str) -> re.Match[str]:
-    match = _NUMBER.fullmatch(_tidy(text)) if len(text) <= _MAX_CHARS else None
+    match = _NUMBER.fullmatch(_normalize(text)) if len(text) <= _MAX_CHARS else None
     if not match or match["before"] + match["inner"] + match["after"] not in ("", "+", "-", "()"):
         raise Invalid("is not a number such as 12.50. Leave the cell empty if it has no value.")
     return match
@@ -158,10 +158,10 @@ def _value(match: re.Match[str], digits: str) -> Decimal:
     return number
 
 
-def _two_ways(digits: str) -> Invalid:
+def _ambiguous(digits: str) -> Invalid:
     small, large = Decimal(digits.replace(",", ".")).normalize(), digits[:-4] + digits[-3:]
-    way_out = "without the comma" if "," in digits else f"as {large} or as {digits}0"
-    return Invalid(f"could be {small:f} or {large}. Write it {way_out}.")
+    advice = "without the comma" if "," in digits else f"as {large} or as {digits}0"
+    return Invalid(f"could be {small:f} or {large}. Write it {advice}.")
 
 
 def _day(text: str, day_first: bool | None) -> date:

@@ -1,6 +1,7 @@
 """The one reader of CSV files that users hand us. It streams, and every refusal names the file, row and column.
 
-It takes a binary stream:
+The separator is the one that splits a line into the most known headings. `csv.Sniffer` is not used, because it fails
+on files that have a title, notes or a `sep=` line above the header. The reader takes a binary stream:
 
     for row in Table(stream, "costs.csv", required=["model"], optional=["cost", "day"]):
         row.text("model"), row.number("cost", currency="USD"), row.time("day", zone)
@@ -53,8 +54,8 @@ class Table:
     ) -> None:
         self.name = name
         self._required = required
-        self._known = {_squeezed(other): column for other, column in (aliases or {}).items()}
-        self._known |= {_squeezed(column): column for column in (*required, *optional)}
+        self._known = {_heading_key(other): column for other, column in (aliases or {}).items()}
+        self._known |= {_heading_key(column): column for column in (*required, *optional)}
         self._text = io.TextIOWrapper(stream, encoding="utf-8-sig", newline="")
         lines = self._lines()
         top = list(islice(lines, _HEADER_WITHIN_LINES))
@@ -62,7 +63,7 @@ class Table:
         records = self._records(chain(top[skipped:], lines), skipped)
         position, self._header = next(records)
         self.columns = self._read_header(position, ignore_others)
-        self.ignored = [heading for heading in self._header if heading and _squeezed(heading) not in self._known]
+        self.ignored = [heading for heading in self._header if heading and _heading_key(heading) not in self._known]
         self._unnamed = [index for index, heading in enumerate(self._header) if not heading]
         sample = list(islice(records, _SAMPLE_ROWS))
         self._rows = chain(sample, records)
@@ -89,7 +90,7 @@ class Table:
             yield Row(self, position, cells)
 
     def heading(self, column: str) -> str:
-        """As the file spells it."""
+        """A column's heading, as the file spells it."""
         return self._header[self.columns[column]]
 
     def _lines(self) -> Iterator[str]:
@@ -119,7 +120,7 @@ class Table:
         best = 0, 0, ","
         for index, line in enumerate(top):
             for separator in stated[1] if stated else _SEPARATORS:
-                known = len({_squeezed(cell) for cell in line.split(separator, 1000)} & self._known.keys())
+                known = len({_heading_key(cell) for cell in line.split(separator, 1000)} & self._known.keys())
                 if known > best[0]:
                     best = known, index, separator
         if not best[0]:
@@ -131,7 +132,7 @@ class Table:
         columns: dict[str, int] = {}
         where = f"{self.name}, row {position}"
         for index, heading in enumerate(self._header):
-            column = self._known.get(_squeezed(heading))
+            column = self._known.get(_heading_key(heading))
             if column in columns:
                 raise Invalid(f'{where}: the column "{column}" is there twice. Keep one.')
             if column:
@@ -146,7 +147,7 @@ class Table:
 
 
 class Row:
-    """Each reader gives null for an empty cell, and for a column that the file does not have."""
+    """Each method gives None for an empty cell, and for a column that the file does not have."""
 
     __slots__ = ("_cells", "_table", "position")
 
@@ -156,7 +157,7 @@ class Row:
         self.position = position
 
     def where(self, column: str | None = None) -> str:
-        """As `prices.csv, row 7, column "output"`: the `field` to pass to a check."""
+        """The position for an error message, such as `prices.csv, row 7, column "output"`."""
         return f"{self._table.name}, row {self.position}" + (f', column "{column}"' if column else "")
 
     def refusal(self, column: str | None, message: str) -> Invalid:
@@ -165,7 +166,7 @@ class Row:
     def text(self, column: str) -> str | None:
         index = self._table.columns.get(column)
         cell = "" if index is None else self._cells[index]
-        # This is how exports keep a spreadsheet from turning an id into a number.
+        # Some exports write ="123", to keep a spreadsheet from turning an id into a number.
         return (cell[2:-1] if cell.startswith('="') and cell.endswith('"') else cell) or None
 
     def number(self, column: str, *, currency: str | None = None, percent: bool = False) -> Decimal | None:
@@ -188,5 +189,5 @@ class Row:
             raise self.refusal(column, f'"{str(text)[:40]}" {error.message}') from None
 
 
-def _squeezed(heading: str) -> str:
+def _heading_key(heading: str) -> str:
     return re.sub(r"[\W_]+", "", heading.lower())

@@ -25,11 +25,11 @@ class Verbatim(str):
     __slots__ = ()
 
 
-_AS_THEY_ARE = {int, type(None), Verbatim}
+_SAFE_TYPES = {int, type(None), Verbatim}
 
 
 def neutralised(text: str) -> str:
-    """With an apostrophe before it if a spreadsheet would take it for a formula."""
+    """Puts an apostrophe before text that a spreadsheet would run as a formula."""
     return f"'{text}" if _FORMULA.match(text) else text
 
 
@@ -49,14 +49,14 @@ def csv_pieces(header: Sequence[str], rows: Iterable[Sequence[Cell]]) -> Iterato
 
 
 def _cells(row: Sequence[Cell]) -> list[Cell]:
-    # An export has millions of cells, nearly all plain, and those are spared the call.
+    # An export has millions of cells, and nearly all need no escaping, so they skip the function call.
     return [
-        cell if type(cell) in _AS_THEY_ARE or (type(cell) is str and cell[:1].isalnum()) else _written(cell)
+        cell if type(cell) in _SAFE_TYPES or (type(cell) is str and cell[:1].isalnum()) else _format_cell(cell)
         for cell in row
     ]
 
 
-def _written(cell: Cell) -> str | int | None:
+def _format_cell(cell: Cell) -> str | int | None:
     if type(cell) is str:
         return neutralised(cell)
     if isinstance(cell, bool):

@@ -182,7 +182,7 @@ def test_a_settlement_entered_ahead_of_its_journal_leaves_no_open_request(ledger
     dead_journal(ledger, tmp_path, segments.FORMAT_LINE + lines(record("a"), record("b"), record("a", 1)))
     (reader,) = segments.abandoned(tmp_path, ledger.id)
     replay = Replay(ledger, reader, lambda entries: None, live=True)
-    replay.enter_ahead([lines(record("a", 2, "completed"))])
+    replay.post_unwritten([lines(record("a", 2, "completed"))])
     replay.finish()
     reader.release()
     with ledger.db.read() as connection:
@@ -191,7 +191,7 @@ def test_a_settlement_entered_ahead_of_its_journal_leaves_no_open_request(ledger
 
 
 @pytest.mark.parametrize("database", ["sqlite"])
-def test_what_is_owed_is_entered_though_the_journal_cannot_be_read(ledger, tmp_path):
+def test_unwritten_settlements_are_posted_though_the_journal_cannot_be_read(ledger, tmp_path):
     journal = Journal(tmp_path, ledger.id)
     journal.close()
     segments.segment_path(journal.reader.folder, 2).mkdir()
@@ -199,7 +199,7 @@ def test_what_is_owed_is_entered_though_the_journal_cannot_be_read(ledger, tmp_p
     writer = Writer(ledger, journal, lambda entries: None)
     writer.start()
     writer.flush().result()
-    assert charges(ledger) == [("a", "usage", "completed", 2)] and not journal.owed
+    assert charges(ledger) == [("a", "usage", "completed", 2)] and not journal.unwritten
     writer.stop(30)
 
 

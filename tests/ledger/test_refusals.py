@@ -61,7 +61,7 @@ def test_a_batch_whose_commit_goes_unanswered_is_added_once(ledger, committed):
 
 @pytest.mark.parametrize("database", ["sqlite"])
 def test_what_waits_for_the_database_is_bounded_and_the_rest_is_logged(ledger, monkeypatch, caplog):
-    monkeypatch.setattr(refusals, "MOST_WAITING_ROWS", 2)
+    monkeypatch.setattr(refusals, "MAX_WAITING_ROWS", 2)
     counter = RefusalCounter(ledger, "worker")
     for name in "abcdaa":
         counter.count(BROKE._replace(key_id=name))

@@ -98,7 +98,7 @@ def test_a_locked_sqlite_file_delays_entries_and_loses_none(launch, restart):
 @pytest.mark.skipif(
     not hasattr(psutil, "RLIMIT_FSIZE"), reason="needs prlimit, to make a running process's writes fail"
 )
-def test_a_full_disk_refuses_new_requests_and_keeps_what_is_owed(server, own_cluster, upstream):
+def test_a_full_disk_refuses_new_requests_and_keeps_unwritten_settlements(server, own_cluster, upstream):
     upstream.sends([CHAT.delta(" word"), gate := threading.Event(), *CHAT.closing(usage=(1000, 100))])
     caller = server.open()
     caller.read_words(1)
