@@ -16,26 +16,12 @@ from metering.billing.periods import booked_between, months_between
 from metering.core.currency import round_minor
 from metering.core.money import NANOS
 from metering.core.times import month_bounds
-from metering.ledger.entries import DETAILS, IS_REQUEST, TOKEN_FIELDS
+from metering.ledger.entries import IS_REQUEST, TOKEN_FIELDS
 from metering.ledger.posting import Ledger
 from metering.ledger.rollups.figures import sums
 from metering.ledger.tables import entries
 from metering.usage.readings import Usage
-
-UNIT_NAMES = {
-    "input": "input tokens",
-    "input_audio": "audio input tokens",
-    "cache_read": "cache read tokens",
-    "cache_write": "cache write tokens",
-    "cache_write_1h": "one-hour cache write tokens",
-    "output": "output tokens",
-    "output_audio": "audio output tokens",
-    "output_image": "image output tokens",
-    "web_search": "web searches",
-    "request": "request fees",
-    "usage": "requests, each at its own price",
-}
-"""In the order of an invoice."""
+from metering.usage.units import DETAILS, UNITS
 
 _CATEGORIES = {"fee": "Fee", "goodwill": "Goodwill", "true_up": "True-up"}
 
@@ -91,8 +77,10 @@ def charges_of(ledger: Ledger, connection: sa.Connection, customer_id: str, mont
     )
 
 
-def detail(connection: sa.Connection, name: str) -> sa.ColumnElement[int]:
-    """One count of an entry's `details`, or zero."""
+def count_column(connection: sa.Connection, name: str) -> sa.ColumnElement[int]:
+    """One of an entry's counts as SQL, from its own column or from `details`."""
+    if name not in DETAILS:
+        return entries.c[name]
     if connection.dialect.name == "sqlite":
         count: sa.ColumnElement[Any] = sa.func.json_extract(entries.c.details, f"$.{name}")
     else:
@@ -122,7 +110,7 @@ def _groups(connection: sa.Connection, booked: sa.ColumnElement[bool], concerns:
         entries.c.amount_nanos.is_(None).label("unpriced"),
         IS_FREE.label("free"),
     ]
-    details = (sa.cast(sa.func.sum(detail(connection, name)), sa.BigInteger).label(name) for name in DETAILS)
+    details = (sa.cast(sa.func.sum(count_column(connection, name)), sa.BigInteger).label(name) for name in DETAILS)
     # By position, since PostgreSQL does not see that two parameters are one expression to group by.
     positions: list[sa.ColumnElement[Any]] = [sa.literal_column(str(place + 1)) for place in range(len(apart))]
     query = sa.select(*apart, *sums(entries), *details).where(booked, IS_REQUEST).group_by(*positions)
@@ -162,12 +150,20 @@ def _parts(group: Any, rates: pricing.Rates | None) -> list[pricing.Line]:
 
 
 def _rank(line: Line) -> tuple[Any, ...]:
-    unit = list(UNIT_NAMES).index(line.unit or "usage")
+    unit = _unit_rank(line.unit or "usage")
     return line.concerns or "", line.kind, line.model or "", unit, line.unpriced, line.unit_price or 0
 
 
+def _unit_rank(name: str) -> tuple[int, ...]:
+    """Input tokens come first, then output tokens, then the rest. A part follows the unit that includes it."""
+    if name not in UNITS:
+        return (3,)
+    unit, names = UNITS[name], list(UNITS)
+    return ("input", "output", None).index(unit.direction), names.index(unit.part_of or name), names.index(name)
+
+
 def _describe(line: Line) -> str:
-    what = UNIT_NAMES[line.unit or "usage"]
+    what = UNITS[line.unit].plural if line.unit in UNITS else "requests, each at its own price"
     if line.unpriced:
         what = "unpriced requests"
     elif line.unit_price is None and line.unit != "usage":

@@ -1,11 +1,11 @@
-"""From an invoice line back to its entries."""
+"""Finds the entries behind an invoice line."""
 
+from functools import partial
 from zoneinfo import ZoneInfo
 
 import sqlalchemy as sa
 
-from metering.billing.charges import IS_FREE, detail
-from metering.billing.documents import Line
+from metering.billing.charges import IS_FREE, count_column
 from metering.billing.periods import booked_between
 from metering.billing.store import find_invoice
 from metering.core.errors import NotFound
@@ -13,10 +13,11 @@ from metering.core.text import check_text
 from metering.core.times import month_bounds
 from metering.ledger.entries import IS_REQUEST
 from metering.ledger.tables import books, entries
+from metering.usage.units import UNITS, quantity
 
 
 def entries_of_line(connection: sa.Connection, line_id: str, customer_id: str | None = None) -> sa.ColumnElement[bool]:
-    """A condition on `entries`. Given `customer_id`, another customer's line is as absent as one never issued."""
+    """A condition on `entries`. With `customer_id`, another customer's line is not found."""
     invoice = find_invoice(connection, number=check_text(line_id, "invoice_line").rpartition(".")[0])
     line = next((line for line in invoice.lines if line.id == line_id), None) if invoice else None
     if invoice is None or line is None or customer_id not in (None, invoice.customer_id):
@@ -32,6 +33,7 @@ def entries_of_line(connection: sa.Connection, line_id: str, customer_id: str | 
     if line.unit is None:
         return requests & IS_FREE if line.kind == "no_charge" else requests
     start_ms, end_ms = month_bounds(line.concerns or invoice.period, zone)
+    unit = UNITS.get(line.unit)
     kinds = {"late_usage": entries.c.kind == "usage", "correction": entries.c.kind != "usage"}
     return sa.and_(
         requests,
@@ -42,23 +44,5 @@ def entries_of_line(connection: sa.Connection, line_id: str, customer_id: str | 
         kinds.get(line.kind, sa.true()),
         entries.c.amount_nanos.is_(None) if line.unpriced else entries.c.amount_nanos.is_not(None),
         sa.func.coalesce(entries.c.sell_rates_id, 0).in_([number or 0 for number in line.rates_ids]),
-        _uses(connection, line),
+        quantity(unit, partial(count_column, connection)) != 0 if unit and unit.count else sa.true(),
     )
-
-
-def _uses(connection: sa.Connection, line: Line) -> sa.ColumnElement[bool]:
-    """Whether an entry has any of the line's unit."""
-    one_hour, heard = detail(connection, "cache_write_1h_tokens"), detail(connection, "input_audio_tokens")
-    spoken, drawn = detail(connection, "output_audio_tokens"), detail(connection, "output_image_tokens")
-    quantities: dict[str | None, sa.ColumnElement[int]] = {
-        "input": entries.c.uncached_input_tokens - heard,
-        "input_audio": heard,
-        "cache_read": entries.c.cache_read_tokens,
-        "cache_write": entries.c.cache_write_tokens - one_hour,
-        "cache_write_1h": one_hour,
-        "output": entries.c.output_tokens - spoken - drawn,
-        "output_audio": spoken,
-        "output_image": drawn,
-        "web_search": detail(connection, "web_searches"),
-    }
-    return quantities[line.unit] != 0 if line.unit in quantities else sa.true()

@@ -21,10 +21,10 @@ def import_events(
     file: Annotated[Path, typer.Argument(help="CSV with a header, or JSON Lines.")],
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the file, and write nothing.")] = False,
 ) -> None:
-    """Load history or batch usage. The whole file is checked first, and it is safe to run again."""
+    """Load history or batch usage. The whole file is checked first, and the import is idempotent."""
     with file.open("rb") as stream, staging(shell.ledger) as staged:
         with shell.progress(f"Checking {file.name}", file.stat().st_size or None) as advance:
-            staged.check(_followed(read_events(stream, file.name, shell.ledger.zone, shell.say), stream, advance))
+            staged.check(_with_progress(read_events(stream, file.name, shell.ledger.zone, shell.say), stream, advance))
         receipt = Receipt(staged.new if dry_run else 0, staged.duplicates)
         with shell.progress("Entering", staged.new) as advance:
             for batch in [] if dry_run else staged.post():
@@ -39,8 +39,8 @@ def import_events(
         shell.say(f"No price is known for {receipt.unpriced:,} of them. Add their prices, then run `metering rerate`.")
 
 
-def _followed(items: Iterable[T], stream: io.BufferedReader, advance: Callable[[int], None]) -> Iterator[T]:
-    """Moves the bar as the file is read."""
+def _with_progress(items: Iterable[T], stream: io.BufferedReader, advance: Callable[[int], None]) -> Iterator[T]:
+    """Advances the progress bar as the file is read."""
     done = 0
     for number, item in enumerate(items):
         if number % 200 == 0 and not stream.closed and stream.seekable():

@@ -1,6 +1,8 @@
 """Commands for prices."""
 
+import inspect
 import sys
+from collections.abc import Callable
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,11 +13,12 @@ import typer
 from metering.cli.shell import Shell, command
 from metering.core.errors import Invalid
 from metering.core.times import format_time, now_ms, parse_time
-from metering.pricing import UNITS, Subject, book_of, check_provider, prices, provider_of
+from metering.pricing import Subject, book_of, check_provider, prices, provider_of
 from metering.pricing.explanation import Verdict, explain
 from metering.pricing.forms import PriceForm, PriceView, price_view
 from metering.pricing.price_import import import_prices
 from metering.reports.warnings import price_warnings
+from metering.usage.units import UNITS
 
 Customer = Annotated[str | None, typer.Option("--customer", "--customer-id", help="The customer's id.")]
 Upstream = Annotated[str | None, typer.Option(help="The upstream's name.")]
@@ -27,7 +30,21 @@ ModelArgument = Annotated[str | None, typer.Argument(metavar="MODEL", help="The 
 ModelOption = Annotated[str | None, typer.Option("--model", help="The same as the argument.")]
 
 
+def _with_rate_options(function: Callable[..., None]) -> Callable[..., None]:
+    """Shows Typer an option for each unit in place of `**rates`."""
+    *named, _ = inspect.signature(function).parameters.values()
+    rates = [
+        inspect.Parameter(
+            name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=PerUse if unit.per == 1 else PerMillion
+        )
+        for name, unit in UNITS.items()
+    ]
+    vars(function)["__signature__"] = inspect.Signature([*named, *rates])
+    return function
+
+
 @command("prices add")
+@_with_rate_options
 def add(
     shell: Shell,
     name: ModelArgument = None,
@@ -38,24 +55,15 @@ def add(
     service_tier: Tier = None,
     above_input_tokens: Annotated[int | None, typer.Option(help="Only for prompts longer than this.")] = None,
     currency: Annotated[str | None, typer.Option(help="By default the ledger's.")] = None,
-    input: PerMillion = None,
-    output: PerMillion = None,
-    cache_read: PerMillion = None,
-    cache_write: PerMillion = None,
-    cache_write_1h: PerMillion = None,
-    input_audio: PerMillion = None,
-    output_audio: PerMillion = None,
-    output_image: PerMillion = None,
-    web_search: PerUse = None,
-    request: PerUse = None,
     markup_percent: Annotated[
         str | None, typer.Option("--markup-percent", "--markup", help="In place of rates.")
     ] = None,
     effective_from: Start = None,
+    **rates: str | None,
 ) -> None:
     """Add a price for a model, or for `*`. It is in force from now unless told otherwise."""
     model = _one_model(name, model)
-    options = locals()
+    options = locals() | rates
     form = PriceForm(**{field: options[field] for field in PriceForm.__struct_fields__})
     price = prices.add_price(shell.ledger.db, shell.ledger.currency, shell.ledger.zone, form)
     _show(shell, price_view(price))
@@ -165,6 +173,6 @@ def _show(shell: Shell, view: PriceView) -> None:
 
 
 def _columns(views: list[PriceView]) -> list[str]:
-    """Those that have a value somewhere, since most prices use a few of them."""
+    """The fields that have a value in any of the prices, since most prices use only a few."""
     names = ("id", *PriceForm.__struct_fields__, "withdrawn_from")
     return [name for name in names if any(getattr(view, name) is not None for view in views)]

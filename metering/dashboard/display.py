@@ -7,6 +7,7 @@ from fractions import Fraction
 from metering.core.currency import format_minor, minor_digits, minor_nanos, round_minor
 from metering.core.money import format_decimal
 from metering.core.times import to_datetime
+from metering.usage.units import UNITS
 
 MINUS = "−"
 NOTHING = "–"
@@ -20,22 +21,19 @@ _WORDS = {
     "client_disconnected": "Client left",
     "counted": "Estimated",
     "mixed": "Partly estimated",
-    "cache_write_1h": "Cache write, one hour",
-    "input_audio": "Audio input",
-    "output_audio": "Audio output",
-    "output_image": "Image output",
+    **{name: unit.label for name, unit in UNITS.items()},
 }
 
 
 def label(name: str) -> str:
-    """For one of our own identifiers, never for users' text."""
+    """The label for one of our own identifiers. Never pass it users' text."""
     if name.startswith("tag:"):
         return f"Tag {name.removeprefix('tag:')}"
     return _WORDS.get(name) or name.replace("_", " ").capitalize()
 
 
 def money(nanos: int, currency: str) -> str:
-    """To the minor unit. What would round to nothing is shown as small, not as free."""
+    """Rounded to the minor unit. An amount that would round to zero is shown as `<$0.01`, not as free."""
     if nanos > 0 and not round_minor(nanos, currency):
         return f"<{money(minor_nanos(currency), currency)}"
     return with_currency(format_minor(nanos, currency, grouped=True), currency)
@@ -66,7 +64,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def compact(number: int) -> str:
-    """As `12.4M`."""
+    """Abbreviates a large number, as in `12.4M`."""
     for size, letter in ((10**12, "T"), (10**9, "B"), (10**6, "M"), (10**3, "K")):
         if abs(number) >= max(size - size // 20_000, 10_000):
             return f"{number / size:,.1f}{letter}".replace("-", MINUS)

@@ -15,8 +15,9 @@ from metering.core.errors import Invalid
 from metering.core.text import parse_tags
 from metering.core.times import format_time
 from metering.ingest.events import AMBIGUOUS_INPUT, UsageEvent
-from metering.ledger.entries import DETAILS, TOKEN_FIELDS
+from metering.ledger.entries import TOKEN_FIELDS
 from metering.tabular.reader import MAX_LINE_CHARS, Row, Table, column_name
+from metering.usage.units import DETAILS
 
 _REQUIRED = ("id", "key_id", "model", "started_at")
 _TEXTS = ("upstream", "protocol", "service_tier", "end_user")
@@ -28,9 +29,9 @@ _ALIASES = {"event_id": "id", "timestamp": "started_at", "completion_tokens": "o
 def read_events(
     stream: io.BufferedReader, name: str, zone: tzinfo, note: Callable[[str], None]
 ) -> Iterator[tuple[str, UsageEvent]]:
-    """Each event with its place in the file. The first character says which format it is.
+    """Yields each event with its position in the file. The first character shows which format the file has.
 
-    `note` is told of any column that is skipped.
+    `note` is called with a message for each column that is skipped.
     """
     start = stream.peek().removeprefix(b"\xef\xbb\xbf").lstrip()
     if not stream.peek():

@@ -1,4 +1,4 @@
-"""Usage that did not pass the proxy. An event is entered once, however often it is sent."""
+"""Validates usage events and posts them to the ledger, skipping duplicates."""
 
 import hashlib
 import unicodedata
@@ -16,11 +16,12 @@ from metering.core.errors import Conflict, Invalid
 from metering.core.text import check_tags, check_text
 from metering.core.times import now_ms, parse_time
 from metering.ledger.charges import priced
-from metering.ledger.entries import DETAILS, TOKEN_FIELDS, Entry
+from metering.ledger.entries import TOKEN_FIELDS, Entry
 from metering.ledger.posting import Ledger, LedgerTransaction
 from metering.ledger.tables import end_users, entries
 from metering.pricing import book_of, check_provider, consistent, provider_of, warm
 from metering.usage.readings import Usage
+from metering.usage.units import DETAILS
 
 MAX_EVENTS = 1_000
 MAX_COUNT = 10**12
@@ -60,11 +61,11 @@ class UsageEvent(msgspec.Struct, frozen=True, kw_only=True):
     input_tokens: Annotated[int, Meta(description=f"This {AMBIGUOUS_INPUT}")] | None = None
 
 
-class Checked(msgspec.Struct, frozen=True, array_like=True):
+class CheckedEvent(msgspec.Struct, frozen=True, array_like=True):
     """An event that is ready to be priced and posted."""
 
     where: str
-    """Its place in the request or the file, for a refusal."""
+    """Its position in the request or the file, for error messages."""
     entry: Entry
     """`request_id` is made from the event's id, and `record_id` from its content."""
     tags: dict[str, str]
@@ -85,7 +86,7 @@ class Receipt(msgspec.Struct, frozen=True):
 
 
 def record_events(ledger: Ledger, events: Sequence[UsageEvent]) -> Receipt:
-    """All or none."""
+    """Validates and posts the events in one transaction, so one invalid event rejects them all."""
     if len(events) > MAX_EVENTS:
         raise Invalid(f"There are {len(events):,} events; the limit is {MAX_EVENTS:,}. Send them in several requests.")
     keys = keys_by_id(ledger)
@@ -93,21 +94,21 @@ def record_events(ledger: Ledger, events: Sequence[UsageEvent]) -> Receipt:
 
 
 def keys_by_id(ledger: Ledger) -> dict[str, Key]:
-    """Revoked and expired ones too, since history may be loaded for them."""
+    """Every key, including revoked and expired ones, since past usage may be imported for them."""
     keyring = keyring_of(ledger.db)
     with ledger.db.read() as connection:
         return keyring.current(connection).by_id
 
 
-def check_event(ledger: Ledger, keys: dict[str, Key], event: UsageEvent, where: str) -> Checked:
+def check_event(ledger: Ledger, keys: dict[str, Key], event: UsageEvent, where: str) -> CheckedEvent:
     try:
-        return _checked(ledger, keys, _as_typed(event), where)
+        return _checked(ledger, keys, _normalized(event), where)
     except Invalid as error:
         raise Invalid(f"{where}: {error.message}") from None
 
 
-def post_events(ledger: Ledger, events: Sequence[Checked]) -> Receipt:
-    """Enters those that are new, in one transaction."""
+def post_events(ledger: Ledger, events: Sequence[CheckedEvent]) -> Receipt:
+    """Posts the events that are new, in one transaction."""
     book_of(ledger.db)
     for provider in {event.entry.provider for event in events}:
         warm(provider)
@@ -116,8 +117,8 @@ def post_events(ledger: Ledger, events: Sequence[Checked]) -> Receipt:
     return Receipt(len(posted), len(events) - len(posted), sum(entry.amount_nanos is None for entry in posted))
 
 
-def new_events(connection: sa.Connection, events: Sequence[Checked]) -> list[Checked]:
-    """Without repeats, of each other or of the ledger. An id that is known with other content is a `Conflict`."""
+def new_events(connection: sa.Connection, events: Sequence[CheckedEvent]) -> list[CheckedEvent]:
+    """Drops duplicates, within the batch or of the ledger. A known id with different content is a `Conflict`."""
     query = (
         sa.select(entries.c.request_id, entries.c.record_id, end_users.c.text)
         .outerjoin(end_users, end_users.c.id == entries.c.end_user_id)
@@ -127,15 +128,15 @@ def new_events(connection: sa.Connection, events: Sequence[Checked]) -> list[Che
     new = []
     for event in events:
         if event.entry.request_id in known:
-            check_repeat(event, *known[event.entry.request_id])
+            check_duplicate(event, *known[event.entry.request_id])
         else:
             known[event.entry.request_id] = event.entry.record_id, event.end_user, event.where
             new.append(event)
     return new
 
 
-def check_repeat(event: Checked, record_id: str | None, end_user: str | None, earlier_place: str) -> None:
-    # The end user's name is no part of `record_id`, where it could not be erased. Once forgotten, it matches any.
+def check_duplicate(event: CheckedEvent, record_id: str | None, end_user: str | None, earlier_place: str) -> None:
+    # The end user's name is left out of `record_id`, where it could not be erased. An erased name matches any name.
     if record_id != event.entry.record_id or end_user not in (None, event.end_user):
         event_id = (event.entry.request_id or "").split(":", 2)[2]
         raise Conflict(
@@ -144,18 +145,18 @@ def check_repeat(event: Checked, record_id: str | None, end_user: str | None, ea
         )
 
 
-def _as_typed(event: UsageEvent) -> UsageEvent:
-    """Editors and spreadsheets change text in ways that nobody sees, and an id so changed would be charged again."""
-    texts = {name: _plain(text) for name in _TEXTS if (text := getattr(event, name))}
-    tags = event.tags and {_plain(name): _plain(value) for name, value in event.tags.items()}
+def _normalized(event: UsageEvent) -> UsageEvent:
+    """Undoes the invisible changes that editors make to text, since a changed id would be charged again."""
+    texts = {name: _normalized_text(text) for name in _TEXTS if (text := getattr(event, name))}
+    tags = event.tags and {_normalized_text(name): _normalized_text(value) for name, value in event.tags.items()}
     return msgspec.structs.replace(event, tags=tags, **texts)
 
 
-def _plain(text: str) -> str:
+def _normalized_text(text: str) -> str:
     return (text if text.isascii() else unicodedata.normalize("NFC", text).translate(_NO_BREAK_SPACES)).strip()
 
 
-def _checked(ledger: Ledger, keys: dict[str, Key], event: UsageEvent, where: str) -> Checked:
+def _checked(ledger: Ledger, keys: dict[str, Key], event: UsageEvent, where: str) -> CheckedEvent:
     usage = _usage(event)
     for name in ("id", "model", "upstream", "service_tier", "end_user"):
         if getattr(event, name) is not None:
@@ -167,7 +168,7 @@ def _checked(ledger: Ledger, keys: dict[str, Key], event: UsageEvent, where: str
     at_ms, started_at_ms = now_ms(), parse_time(event.started_at, "started_at", ledger.zone)
     if started_at_ms > at_ms + CLOCK_SKEW_MS:
         raise Invalid(f'started_at: "{event.started_at[:40]}" is in the future. Check its time zone.')
-    # It covers what was sent and no more, so a repeat is still known after the key's tags or the settings change.
+    # The hash covers only what was sent, so a duplicate still matches after the key's tags or the settings change.
     content = (key.id, event.id, event.model, started_at_ms, usage, tags, event.end_user is not None)
     content_text = msgspec.json.encode((*content, event.upstream, event.protocol, event.service_tier), order="sorted")
     entry = Entry(
@@ -188,14 +189,14 @@ def _checked(ledger: Ledger, keys: dict[str, Key], event: UsageEvent, where: str
         details=usage.details or None,
         **{name: getattr(usage, name) for name in TOKEN_FIELDS},
     )
-    return Checked(where, entry, tags | key.tags, event.end_user)
+    return CheckedEvent(where, entry, tags | key.tags, event.end_user)
 
 
 def _usage(event: UsageEvent) -> Usage:
     if event.input_tokens is not None:
         raise Invalid(f"input_tokens {AMBIGUOUS_INPUT}")
     totals, details = {name: getattr(event, name) for name in TOKEN_FIELDS}, event.details or {}
-    for name in details.keys() - set(DETAILS):
+    for name in details.keys() - DETAILS.keys():
         raise Invalid(f'details: "{name[:40]}" is not one of {", ".join(DETAILS)}.')
     for name, count in (totals | details).items():
         if not 0 <= count <= MAX_COUNT:
@@ -209,7 +210,7 @@ def _usage(event: UsageEvent) -> Usage:
 
 
 def _provider(config: Config, key: Key, event: UsageEvent) -> str | None:
-    """That of the named upstream, or else of the one that the proxy would have chosen. It is never guessed."""
+    """The provider of the named upstream, or else of the upstream that the proxy would have chosen."""
     for upstream in config.upstreams:
         if event.upstream is None:
             allowed = not key.upstreams or upstream.name in key.upstreams
@@ -223,14 +224,14 @@ def _provider(config: Config, key: Key, event: UsageEvent) -> str | None:
 
 @lru_cache(maxsize=256)
 def _provider_named(upstream: str) -> str | None:
-    """History may come from a provider that is no upstream today."""
+    """Past usage may name a provider that is no longer configured as an upstream."""
     try:
         return check_provider(upstream)
     except Invalid:
         return None
 
 
-def _entries(txn: LedgerTransaction, events: Sequence[Checked]) -> list[Entry]:
+def _entries(txn: LedgerTransaction, events: Sequence[CheckedEvent]) -> list[Entry]:
     tag_set_ids = txn.tag_set_ids(event.tags for event in events)
     end_user_ids = txn.end_user_ids([event.end_user for event in events])
     return [

@@ -1,4 +1,4 @@
-"""Loads any number of events: all are checked first, and then entered in short transactions."""
+"""Loads any number of events: all are checked first, and then posted in short transactions."""
 
 import sqlite3
 from collections.abc import Iterable, Iterator
@@ -8,25 +8,25 @@ from itertools import islice
 import msgspec
 
 from metering.ingest.events import (
-    Checked,
+    CheckedEvent,
     Receipt,
     UsageEvent,
+    check_duplicate,
     check_event,
-    check_repeat,
     keys_by_id,
     new_events,
     post_events,
 )
 from metering.ledger.posting import Ledger
 
-# A running server's writer waits for the books while a batch is posted.
+# A running server's writer waits for the ledger's lock while a batch is posted.
 _BATCH_SIZE = 500
 
-_decode = msgspec.msgpack.Decoder(Checked).decode
+_decode = msgspec.msgpack.Decoder(CheckedEvent).decode
 
 
 class Staged:
-    """Checked events that the ledger lacks. They wait in a temporary file, so that memory stays bounded."""
+    """Valid events that are not yet posted. They wait in a temporary file, so that memory stays bounded."""
 
     def __init__(self, ledger: Ledger, waiting: sqlite3.Connection) -> None:
         self._ledger = ledger
@@ -36,7 +36,7 @@ class Staged:
         waiting.execute("CREATE TABLE events (request_id TEXT UNIQUE, event BLOB)")
 
     def check(self, events: Iterable[tuple[str, UsageEvent]]) -> None:
-        """Writes nothing to the ledger. The first fault is raised, with the event's place."""
+        """Validates and stages the events, without writing to the ledger. It raises at the first invalid one."""
         keys = keys_by_id(self._ledger)
         checked = (check_event(self._ledger, keys, event, where) for where, event in events)
         while batch := list(islice(checked, _BATCH_SIZE)):
@@ -47,17 +47,17 @@ class Staged:
             self.duplicates += len(batch) - added
 
     def post(self) -> Iterator[Receipt]:
-        """A receipt for each batch once it is committed. If this stops part of the way, loading again adds the rest."""
+        """Yields a receipt as each batch commits. If this is interrupted, importing again adds the rest."""
         rows = self._waiting.execute("SELECT event FROM events ORDER BY rowid")
         while batch := rows.fetchmany(_BATCH_SIZE):
             yield post_events(self._ledger, [_decode(event) for (event,) in batch])
 
-    def _add(self, event: Checked) -> bool:
+    def _add(self, event: CheckedEvent) -> bool:
         row = event.entry.request_id, msgspec.msgpack.encode(event)
         if self._waiting.execute("INSERT OR IGNORE INTO events VALUES (?, ?)", row).rowcount:
             return True
         earlier = _decode(self._waiting.execute("SELECT event FROM events WHERE request_id = ?", row[:1]).fetchone()[0])
-        check_repeat(event, earlier.entry.record_id, earlier.end_user, earlier.where)
+        check_duplicate(event, earlier.entry.record_id, earlier.end_user, earlier.where)
         return False
 
 

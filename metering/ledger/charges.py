@@ -1,4 +1,4 @@
-"""Puts a price on entries. Settlement, imported events and rerating all come through here."""
+"""Prices entries. Settlement, imported events and rerating all come through here."""
 
 from collections.abc import Sequence
 from decimal import Decimal
@@ -15,7 +15,7 @@ _FREE = Charge(0, 0, None, None)
 def priced(txn: LedgerTransaction, entries: Sequence[Entry]) -> list[Entry]:
     """The entries with their cost, amount, rates and pricing flags, by the book as it stands in this transaction.
 
-    Call `pricing.warm` for their providers first, so that the books are not held while the catalogue loads.
+    Call `pricing.warm` for their providers first, so that the ledger's lock is not held while the catalogue loads.
     """
     if not entries:
         return []
@@ -25,7 +25,9 @@ def priced(txn: LedgerTransaction, entries: Sequence[Entry]) -> list[Entry]:
     ids = store_rates(txn.connection, used)
     return [
         replace(
-            _consistent(entry) if entry.details else entry,
+            entry,
+            # The entry keeps the clamped counts that were priced, so that its figures can be worked out again.
+            details=consistent(entry.usage).details if entry.details else entry.details,
             cost_nanos=charge.cost_nanos,
             amount_nanos=charge.amount_nanos,
             cost_rates_id=ids[charge.cost_rates] if charge.cost_rates else None,
@@ -43,7 +45,7 @@ def charge_for(book: PriceBook, currency: str, entry: Entry) -> Charge:
 
 
 def is_free(entry: Entry) -> bool:
-    """An HTTP error costs nothing, and nor does a request of whose usage nothing is known, priced or not."""
+    """An HTTP error and a request with no known usage cost nothing, whether or not the model has a price."""
     return entry.usage_source == "none" or (entry.status or 0) >= 400
 
 
@@ -64,12 +66,7 @@ def reported_cost_of(entry: Entry) -> Decimal | None:
 
 
 def flags_with(entry: Entry, charge: Charge) -> str:
-    """The meter's flags, and the charge's in place of any earlier charge's."""
+    """The entry's flags, with its pricing flags replaced by those of the new charge."""
     if not entry.flags and not charge.flags:
         return ""
     return join_flags(*(flag for flag in entry.flag_list if flag not in PRICING_FLAGS), *charge.flags)
-
-
-def _consistent(entry: Entry) -> Entry:
-    """An entry keeps the parts that were priced, so that its figures can be worked out again from its own counts."""
-    return replace(entry, details=consistent(entry.usage).details)

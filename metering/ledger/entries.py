@@ -1,4 +1,4 @@
-"""An entry as a value, and the two entries that correct one."""
+"""A ledger entry, and the reversal and replacement that correct one."""
 
 from typing import Any, Literal
 
@@ -14,7 +14,6 @@ Outcome = Literal["completed", "client_disconnected", "upstream_error", "budget_
 
 TOKEN_FIELDS = ("uncached_input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens", "reasoning_tokens")
 REQUESTS_BY_KIND = {"usage": 1, "replacement": 1, "reversal": -1, "adjustment": 0, "credit_note": 0}
-DETAILS = ("cache_write_1h_tokens", "input_audio_tokens", "output_audio_tokens", "output_image_tokens", "web_searches")
 
 IS_REQUEST = entries.c.kind.in_([kind for kind, requests in REQUESTS_BY_KIND.items() if requests])
 """True of a request's first entry and of its corrections."""
@@ -33,7 +32,7 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True):
     customer_id: str
     upstream: str | None = None
     provider: str | None = None
-    """Whose list prices applied."""
+    """The provider whose list prices applied."""
     protocol: str | None = None
     requested_model: str | None = None
     model: str | None = None
@@ -88,7 +87,7 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def entry_of(row: sa.Row[*tuple[Any, ...]]) -> Entry:
-    """From a row that starts with the columns of `entries`."""
+    """Reads an entry from a row that starts with the columns of `entries`."""
     return Entry(**dict(zip(Entry.__struct_fields__, row, strict=False)))
 
 
@@ -101,7 +100,7 @@ def has_flag(flag: str) -> sa.ColumnElement[bool]:
 
 
 def is_live() -> sa.ColumnElement[bool]:
-    """True of the one entry that is a request's present charge."""
+    """True of a request's current entry: the one that no later revision corrects."""
     later = entries.alias()
     return entries.c.kind.in_(("usage", "replacement")) & ~sa.exists().where(
         later.c.request_id == entries.c.request_id, later.c.revision == entries.c.revision + 1
@@ -109,7 +108,7 @@ def is_live() -> sa.ColumnElement[bool]:
 
 
 def reversal_of(live: Entry) -> Entry:
-    """The negative of a charge in every figure."""
+    """An entry that cancels `live`: every count and amount is negated."""
     return replace(
         live,
         kind="reversal",

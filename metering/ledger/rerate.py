@@ -1,7 +1,7 @@
 """Prices past requests again, and corrects by reversal and replacement those whose figures differ.
 
-Each batch is a transaction of its own, and a request that is right is left alone. So a run that was stopped is
-resumed by starting it again, and two runs at once correct each request once.
+Each batch is a transaction of its own, and a request that is priced correctly is left alone. So an interrupted run
+is resumed by starting it again, and two runs at once correct each request once.
 """
 
 from collections.abc import Callable
@@ -55,7 +55,7 @@ def rerate(
     reason: str = DEFAULT_REASON,
     on_progress: Callable[[float], None] = lambda share: None,
 ) -> Rerated:
-    """For the requests that started in the range and whose live entry passes `condition`.
+    """Rerates the requests that started in the range and whose current entry matches `condition`.
 
     `on_progress` is told after each batch what share of the work is done, from 0 to 1.
     """
@@ -84,7 +84,7 @@ def rerate_result(rerated: Rerated, dry_run: bool) -> RerateResult:
 
 
 def _ids_to_scan(ledger: Ledger, start: int, end: int) -> range:
-    # Taking the books waits out any batch that was priced before this run began. Later ones need no second look.
+    # Taking the ledger's lock waits for any batch that was priced before this run. Later ones use the new prices.
     with ledger.transaction() as txn:
         last_id, closed_until_ms = txn.last_entry_id, txn.closed_until_ms
     # Only booked_at has an index. It is started_at, or for a late entry an instant no later than the last close.
@@ -97,7 +97,7 @@ def _ids_to_scan(ledger: Ledger, start: int, end: int) -> range:
 
 
 def _differing(ledger: Ledger, providers: dict[str, str | None], *wanted: sa.ColumnElement[bool]) -> _Changes:
-    """Live entries beside what they should be. It holds no lock, so a batch that is right keeps nobody waiting."""
+    """Pairs each wrongly priced entry with its replacement. It takes no lock, so a correct batch blocks nobody."""
     cache = book_of(ledger.db)
     with ledger.db.read() as connection:
         book = cache.current(connection)
@@ -117,7 +117,7 @@ def _differing(ledger: Ledger, providers: dict[str, str | None], *wanted: sa.Col
 
 
 def _correct(ledger: Ledger, changes: _Changes, reason: str) -> _Changes:
-    """Looks again under the lock: another writer may have corrected an entry, or the book may have changed."""
+    """Posts the corrections. It checks them again under the lock, since entries or prices may have changed."""
     with ledger.transaction() as txn:
         query = sa.select(entries.c.id).where(entries.c.id.in_([live.id for live, _ in changes]), is_live())
         still_live = set(txn.connection.scalars(query))

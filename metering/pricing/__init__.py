@@ -11,8 +11,12 @@ from metering.pricing.catalogue import check_provider, context_tokens, provider_
 from metering.pricing.ceilings import Ceiling, ceiling
 from metering.pricing.hosts import provider_for
 from metering.pricing.price_selection import Subject
-from metering.pricing.rates import UNITS, Rates, cost_rates_view, load_rates, sell_rates_view, store_rates
+from metering.pricing.rates import Rates, cost_rates_view, load_rates, sell_rates_view, store_rates
 from metering.pricing.rating import PRICING_FLAGS, Charge, rate
+from metering.usage import units
+
+UNITS = tuple(units.UNITS)
+"""The names of the units."""
 
 __all__ = [
     "PRICING_FLAGS",

@@ -1,39 +1,26 @@
-"""Usage times rates: unit by unit for people, and folded into whole numbers for speed."""
+"""Multiplies usage by rates, in two ways that agree: line by line for invoices, and in whole numbers for speed."""
 
 from decimal import Decimal
 from fractions import Fraction
-from functools import lru_cache
+from functools import lru_cache, partial
 from math import lcm
 from typing import NamedTuple
 
 import msgspec
 
 from metering.core.money import NANOS
-from metering.pricing.rates import EXACT, TOKEN_UNITS, UNITS, Rates
+from metering.pricing.rates import EXACT, Rates
 from metering.usage.readings import Usage
+from metering.usage.units import DETAILS, TOTALS, UNITS, Unit, count_in, quantity
 
-_FALLS_BACK_ON = {
-    "cache_read": "input",
-    "cache_write": "input",
-    "cache_write_1h": "cache_write",
-    "input_audio": "input",
-    "output_audio": "output",
-    "output_image": "output",
-}
-
-_PART_OF = {
-    "cache_write_1h_tokens": "cache_write_tokens",
-    "input_audio_tokens": "uncached_input_tokens",
-    "output_audio_tokens": "output_tokens",
-    "output_image_tokens": "output_tokens",
-}
+_TOTAL_OF = {part: total for part, unit in DETAILS.items() for total in TOTALS if unit.part_of == TOTALS[total].name}
 
 
 class Line(msgspec.Struct, frozen=True):
     """One unit's share of a figure. It shows resulting rates only, so a line of sell rates is safe for a customer."""
 
     unit: str
-    """One of `UNITS`; or `usage`, the only line of a figure that rests on a reported cost, which counts requests."""
+    """A unit's name. A figure that comes from a reported cost has one line, `usage`, which counts requests."""
     quantity: int
     unit_price: Decimal | None
     """For `per` units. Null if the unit has no rate, and for `usage`."""
@@ -41,7 +28,7 @@ class Line(msgspec.Struct, frozen=True):
     amount: Decimal
     """Exact, not rounded."""
     rate_of: str | None = None
-    """The unit whose rate stood in for a missing one."""
+    """The unit whose rate was used, if this one has none."""
 
 
 def lines(rates: Rates, usage: Usage, requests: int = 1, reported_cost: Decimal | None = None) -> list[Line]:
@@ -52,10 +39,11 @@ def lines(rates: Rates, usage: Usage, requests: int = 1, reported_cost: Decimal 
     """
     if rates.origin == "reported":
         return [Line("usage", requests, None, 1, EXACT.multiply(reported_cost or 0, rates.factor))]
+    read = partial(count_in, usage)
     return [
-        Line(unit, quantity, price, per, EXACT.multiply(each, quantity), rate_of)
-        for (unit, price, per, each, rate_of), quantity in zip(_units(rates), _quantities(usage, requests), strict=True)
-        if quantity and (price is not None or unit != "request")
+        Line(unit.name, used, price, unit.per, EXACT.multiply(each, used), rate_of)
+        for unit, price, each, rate_of in _unit_rates(rates)
+        if (used := quantity(unit, read, requests)) and (price is not None or unit.count)
     ]
 
 
@@ -68,11 +56,11 @@ def total_nanos(rates: Rates, usage: Usage, requests: int = 1, reported_cost: De
 
 
 def consistent(usage: Usage) -> Usage:
-    """The same object, unless a part is negative or exceeds the total that it belongs to: then that part is cut."""
-    room = {total: getattr(usage, total) for total in _PART_OF.values()}
+    """Clamps each count in `details` between zero and the total that includes it. Valid usage is returned as it is."""
+    room = {total: getattr(usage, total) for total in _TOTAL_OF.values()}
     details = {}
     for name, count in sorted(usage.details.items()):
-        total = _PART_OF.get(name)
+        total = _TOTAL_OF.get(name)
         details[name] = max(0, min(count, room[total]) if total else count)
         if total:
             room[total] -= details[name]
@@ -80,43 +68,48 @@ def consistent(usage: Usage) -> Usage:
 
 
 class Tariff:
-    """A `Rates` as billionths a unit: whole numerators, in the order of `UNITS`, over one denominator."""
-
-    __slots__ = ("denominator", "missing", "numerators", "rates")
+    """A `Rates` as billionths for each count of a `Usage`: whole numerators over one denominator."""
 
     def __init__(self, rates: Rates) -> None:
-        quoted = dict(rates.quoted)
-        prices = [rates.factor] if rates.origin == "reported" else [unit.each for unit in _units(rates)]
-        each = [Fraction(price) * NANOS for price in prices]
+        unit_rates = _unit_rates(rates)
+        nanos = {rate.unit.name: Fraction(rate.each) * NANOS for rate in unit_rates}
         self.rates = rates
-        self.denominator = lcm(*(share.denominator for share in each))
-        self.numerators = tuple(int(share * self.denominator) for share in each)
-        # Many providers charge nothing extra for caching, or for the request itself, so those rates may be left out.
-        optional = ("request", "cache_read", "cache_write") if "input" in quoted else ("request",)
-        self.missing = tuple(index for index, unit in enumerate(UNITS) if unit not in quoted and unit not in optional)
+        self.dollar = EXACT.multiply(rates.factor, NANOS).as_integer_ratio()
+        """Billionths for one US dollar of reported cost."""
+        self.denominator = lcm(*(each.denominator for each in nanos.values()))
+        self.numerators = n = {name: int(each * self.denominator) for name, each in nanos.items()}
+        self.basic = n["input"], n["cache_read"], n["cache_write"], n["output"], n["request"]
+        # A part is charged once within its total, so it adds only the difference between the two rates.
+        self.details = {count: n[unit.name] - n.get(unit.part_of or "", 0) for count, unit in DETAILS.items()}
+        unrated = [rate.unit for rate in unit_rates if rate.is_missing]
+        self.unrated_totals = [unit for unit in unrated if unit.count in TOTALS]
+        self.unrated_details = {unit.count for unit in unrated if unit.count in DETAILS}
 
     def each(self, unit: str) -> Fraction:
         """Billionths for one token or use."""
-        return Fraction(self.numerators[UNITS.index(unit)], self.denominator)
+        return Fraction(self.numerators[unit], self.denominator)
 
     def apply(self, usage: Usage, reported_cost: Decimal | None) -> tuple[int, bool]:
-        """The figure for one request, and whether it used a unit that has no rate of its own."""
-        n, denominator, partly = self.numerators, self.denominator, False
+        """The figure for one request, and whether it used a unit whose rate is missing."""
+        denominator, partly = self.denominator, False
         if reported_cost is not None and self.rates.origin == "reported":
             above, below = reported_cost.as_integer_ratio()
-            total, denominator = above * n[0], below * denominator
-        elif usage.details or (self.missing and self.missing[0] < 4):
-            counts = _quantities(usage, 1)
-            total = sum(map(int.__mul__, counts, n))
-            partly = any(counts[index] for index in self.missing)
+            total, denominator = above * self.dollar[0], below * self.dollar[1]
         else:
+            uncached, cache_read, cache_write, output, request = self.basic
             total = (
-                usage.uncached_input_tokens * n[0]
-                + usage.output_tokens * n[1]
-                + usage.cache_read_tokens * n[2]
-                + usage.cache_write_tokens * n[3]
-                + n[9]
+                usage.uncached_input_tokens * uncached
+                + usage.cache_read_tokens * cache_read
+                + usage.cache_write_tokens * cache_write
+                + usage.output_tokens * output
+                + request
             )
+            if usage.details:
+                for name, count in usage.details.items():
+                    total += count * self.details.get(name, 0)
+                    partly |= count != 0 and name in self.unrated_details
+            if self.unrated_totals:
+                partly |= any(quantity(unit, partial(count_in, usage)) for unit in self.unrated_totals)
         whole, rest = divmod(total, denominator)
         # Half to even: an exact half goes up only from an odd number.
         return whole + (2 * rest + (whole & 1) > denominator), partly
@@ -125,45 +118,30 @@ class Tariff:
 tariff_of = lru_cache(maxsize=1024)(Tariff)
 
 
-def _quantities(usage: Usage, requests: int) -> tuple[int, ...]:
-    """Disjoint counts, in the order of `UNITS`."""
-    part = usage.details.get
-    one_hour, heard = part("cache_write_1h_tokens", 0), part("input_audio_tokens", 0)
-    spoken, drawn = part("output_audio_tokens", 0), part("output_image_tokens", 0)
-    return (
-        usage.uncached_input_tokens - heard,
-        usage.output_tokens - spoken - drawn,
-        usage.cache_read_tokens,
-        usage.cache_write_tokens - one_hour,
-        one_hour,
-        heard,
-        spoken,
-        drawn,
-        part("web_searches", 0),
-        requests,
-    )
-
-
-class _Unit(NamedTuple):
-    name: str
+class _UnitRate(NamedTuple):
+    unit: Unit
     price: Decimal | None
-    per: int
     each: Decimal
     rate_of: str | None
 
+    @property
+    def is_missing(self) -> bool:
+        """An optional rate is missing only if the rate that it falls back on is missing too."""
+        if self.unit.optional:
+            return self.price is None and self.unit.falls_back_on is not None
+        return self.price is None or self.rate_of is not None
+
 
 @lru_cache(maxsize=1024)
-def _units(rates: Rates) -> list[_Unit]:
-    """What each of `UNITS` is charged at, once missing rates have fallen back."""
+def _unit_rates(rates: Rates) -> list[_UnitRate]:
+    """What each unit is charged at, after fallbacks."""
     resulting = rates.resulting
-    units = []
-    for unit in UNITS:
-        source: str | None = unit
+    found = []
+    for name, unit in UNITS.items():
+        source: str | None = name
         while source is not None and source not in resulting:
-            source = _FALLS_BACK_ON.get(source)
+            source = UNITS[source].falls_back_on
         price = resulting[source] if source else None
-        digits = 6 if unit in TOKEN_UNITS else 0
-        units.append(
-            _Unit(unit, price, 10**digits, EXACT.scaleb(price or 0, -digits), source if source != unit else None)
-        )
-    return units
+        each = EXACT.scaleb(price or 0, -Decimal(unit.per).adjusted())
+        found.append(_UnitRate(unit, price, each, source if source != name else None))
+    return found

@@ -54,7 +54,7 @@ class ExchangeRate(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class PriceBook:
-    """The book at one moment. It is replaced, never changed, so what is remembered about it cannot go stale."""
+    """The book at one moment. It is replaced, never changed, so its `memo` of results cannot go stale."""
 
     def __init__(self, prices: Iterable[Price] = (), exchange_rates: Iterable[ExchangeRate] = ()) -> None:
         self.memo: dict[tuple[Any, ...], Any] = {}
@@ -72,11 +72,11 @@ class PriceBook:
             self._exchange[rate.currency, rate.ledger_currency].append(rate)
 
     def prices_named(self, customer_id: str | None, model: str) -> list[Price]:
-        """Both sides, in force or not. A null customer gives the prices that are for everyone."""
+        """Cost and sell prices, in force or not. A null customer gives the prices that are for everyone."""
         return self._prices.get((customer_id, model), [])
 
     def dated_names(self, model: str) -> set[str]:
-        """The names with a price that are this one with or without a date."""
+        """The priced model names that equal this one, with or without a date suffix."""
         return self._dated.get(model, set())
 
     def exchange(self, currency: str, ledger_currency: str, at_ms: int) -> tuple[Decimal | None, list[int]]:
@@ -88,7 +88,7 @@ class PriceBook:
 
 
 def undated(model: str) -> str:
-    """Without a suffix such as `-2024-08-06` or `-20250514`."""
+    """The name without a date suffix such as `-2024-08-06` or `-20250514`."""
     return _DATE_SUFFIX.sub("", model)
 
 

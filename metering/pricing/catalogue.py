@@ -16,6 +16,7 @@ from metering.core.errors import Invalid, Unavailable
 from metering.core.times import DAY_MS
 from metering.pricing.book import undated
 from metering.pricing.hosts import provider_for
+from metering.usage.units import UNITS
 
 CURRENCY = "USD"
 NO_PROVIDER = "none"
@@ -158,7 +159,7 @@ def find_listing(provider: str | None, *names: str | None) -> Listing | None:
     for name in filter(None, names):
         name = name.lower().removeprefix("models/")
         for spelling in dict.fromkeys((name, _COMPACT_DATE.sub(r"-\1-\2-\3", name), undated(name))):
-            if listing := _listed(provider, spelling) or _vendors(provider, spelling):
+            if listing := _listed(provider, spelling) or _listed_by_vendor(provider, spelling):
                 return listing
     return None
 
@@ -188,7 +189,7 @@ def _listed(provider: str, name: str) -> Listing | None:
     return None
 
 
-def _vendors(provider: str, name: str) -> Listing | None:
+def _listed_by_vendor(provider: str, name: str) -> Listing | None:
     vendor, _, model = name.partition("/")
     vendor = _canonical(vendor)
     # A suffix such as ":free" names another offer, which the vendor's price says nothing about.
@@ -219,9 +220,11 @@ def _documents() -> dict[str, msgspec.Raw]:
 
 @cache
 def _dump() -> dict[str, msgspec.Raw]:
-    """Each provider stays JSON until it is used."""
+    """Each provider's data, left as JSON until it is used."""
     script = Path(__file__).with_name("catalogue_dump.py")
-    done = subprocess.run([sys.executable, "-P", script], stdin=subprocess.DEVNULL, capture_output=True, check=False)
+    units = {unit.catalogue_name: (unit.name, unit.per) for unit in UNITS.values() if unit.catalogue_name}
+    command = [sys.executable, "-P", str(script), msgspec.json.encode(units).decode()]
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
     if done.returncode:
         cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2] or f"exit status {done.returncode}"
         raise Unavailable(f'The list prices could not be loaded ({cause}). Reinstall, or set provider = "none".')

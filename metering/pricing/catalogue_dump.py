@@ -1,6 +1,7 @@
 """Prints the data of `genai-prices` as JSON, in the shape of `catalogue.Provider`.
 
 It runs as a script in a process of its own: importing that package takes about 100 MB, which Python never gives back.
+Its argument is a JSON object that maps that package's name for a rate to the `name` and `per` of our unit.
 """
 
 import json
@@ -8,19 +9,9 @@ import sys
 from datetime import UTC, date, datetime, time
 from typing import Any
 
-# Their name for a rate, our unit, and the power of ten between the two scales. We meter none of their other units.
-_UNITS = {
-    "input_mtok": ("input", 0),
-    "output_mtok": ("output", 0),
-    "cache_read_mtok": ("cache_read", 0),
-    "cache_write_mtok": ("cache_write", 0),
-    "cache_write_1h_mtok": ("cache_write_1h", 0),
-    "input_audio_mtok": ("input_audio", 0),
-    "output_audio_mtok": ("output_audio", 0),
-    "output_image_mtok": ("output_image", 0),
-    "web_searches_kcount": ("web_search", -3),
-    "requests_kcount": ("request", -3),
-}
+_UNITS: dict[str, tuple[str, int]] = {}
+# The last word of their name for a rate says how many it pays for.
+_SCALES = {"mtok": 1_000_000, "kcount": 1_000}
 # Providers have three words for what an entry calls its service tier.
 _TIER_KEYS = ("service_tier", "processing", "speed")
 
@@ -40,9 +31,10 @@ def _sheet(prices: Any, constraint: Any, tier: str | None = None) -> dict[str, A
     sheet: dict[str, Any] = {"rates": {}, "tier": tier}
     for name, price in vars(prices).items():
         if name in _UNITS and price is not None:
-            unit, shift = _UNITS[name]
+            unit, per = _UNITS[name]
+            scale = _SCALES[name.rpartition("_")[2]]
             steps = [(-1, getattr(price, "base", price)), *((t.start, t.price) for t in getattr(price, "tiers", ()))]
-            sheet["rates"][unit] = [(above, str(rate.scaleb(shift))) for above, rate in steps]
+            sheet["rates"][unit] = [(above, str(rate * per / scale)) for above, rate in steps]
     if hasattr(constraint, "start_date"):
         sheet["from_ms"] = _ms(constraint.start_date, time())
     elif constraint is not None:
@@ -71,6 +63,7 @@ def _model(model: Any) -> dict[str, Any]:
 if __name__ == "__main__":
     from genai_prices.data import providers
 
+    _UNITS.update(json.loads(sys.argv[1]))
     data = {
         p.id: {"resells": p.fallback_model_providers or [], "models": list(map(_model, p.models))} for p in providers
     }

@@ -1,4 +1,4 @@
-"""Dated exchange rates. A wrong one is put right by adding another from the same time: the later one wins."""
+"""Dated exchange rates. A wrong one is corrected by adding another from the same time: the later one wins."""
 
 from datetime import tzinfo
 
@@ -31,15 +31,13 @@ class ExchangeRateView(ExchangeRateForm, frozen=True, kw_only=True):
 
 
 def add_exchange_rate(db: Database, currency: str, zone: tzinfo, form: ExchangeRateForm) -> ExchangeRate:
-    """`currency` and `zone` are the ledger's."""
-    now = now_ms()
+    """Validates and stores an exchange rate. `currency` and `zone` are the ledger's."""
+    now, start = now_ms(), form.effective_from
     new = ExchangeRate(
         currency=check_currency(form.currency),
         ledger_currency=currency,
         rate=parse_decimal(form.rate, "rate"),
-        effective_from_ms=now
-        if form.effective_from is None
-        else parse_time(form.effective_from, "effective_from", zone),
+        effective_from_ms=now if start is None else parse_time(start, "effective_from", zone),
         created_at_ms=now,
     )
     if new.currency == currency:
@@ -58,7 +56,7 @@ def add_exchange_rate(db: Database, currency: str, zone: tzinfo, form: ExchangeR
 def list_exchange_rates(
     connection: sa.Connection, currency: str | None = None, *, after: int | None = None, limit: int | None = None
 ) -> list[ExchangeRate]:
-    """In the order in which they were added."""
+    """Lists exchange rates in the order in which they were added."""
     table = tables.exchange_rates
     query = table.select().where(table.c.id > (after or 0)).order_by(table.c.id).limit(limit)
     if currency is not None:

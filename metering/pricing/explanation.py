@@ -7,10 +7,10 @@ import msgspec
 from metering.core.money import format_decimal
 from metering.pricing.book import Price, PriceBook, Side
 from metering.pricing.forms import PriceView, price_view
-from metering.pricing.price_selection import Field, Subject
+from metering.pricing.price_selection import Selection, Subject
 from metering.pricing.rates import Rates, cost_rates_view
 
-# In the order of `Field.rank`.
+# In the order of `Selection.rank`.
 _ADVANTAGES = (
     "is the customer's own",
     "names the model more exactly",
@@ -41,11 +41,12 @@ class Explanation(msgspec.Struct, frozen=True):
 
 
 def explain(book: PriceBook, currency: str, subject: Subject, input_tokens: int = 0) -> Explanation:
-    field = Field(book, currency, subject)
-    cost, sell = field.choose(input_tokens, reported=False)
+    prices = Selection(book, currency, subject)
+    cost, sell = prices.choose(input_tokens, reported=False)
+    why_cost, why_sell = _why_cost(prices, cost, input_tokens), _why_sell(prices, sell, input_tokens)
     return Explanation(
-        Verdict(_why_cost(field, cost, input_tokens), cost_rates_view(cost), _candidates(field, "cost", input_tokens)),
-        Verdict(_why_sell(field, sell, input_tokens), cost_rates_view(sell), _candidates(field, "sell", input_tokens)),
+        Verdict(why_cost, cost_rates_view(cost), _candidates(prices, "cost", input_tokens)),
+        Verdict(why_sell, cost_rates_view(sell), _candidates(prices, "sell", input_tokens)),
     )
 
 
@@ -62,29 +63,29 @@ def describe(rates: Rates, currency: str) -> str:
     return text
 
 
-def _why_cost(field: Field, cost: Rates | None, input_tokens: int) -> str:
-    quoted = field.quoted_cost(input_tokens, reported=False)
+def _why_cost(prices: Selection, cost: Rates | None, input_tokens: int) -> str:
+    quoted = prices.quoted_cost(input_tokens, reported=False)
     if cost and cost.origin == "price":
-        return f"It is {describe(cost, field.currency)}."
+        return f"It is {describe(cost, prices.currency)}."
     if cost:
-        return f"No cost price applies, so it is {describe(cost, field.currency)}, unless the upstream reports a cost."
+        return f"No cost price applies, so it is {describe(cost, prices.currency)}, unless the upstream reports a cost."
     if quoted:
-        return _no_exchange_rate(describe(quoted, field.currency), quoted.currency)
-    if field.listing:
-        cause = f"the catalogue has no rates for {field.listing.name}"
-    elif field.subject.provider:
-        cause = f"the catalogue of {field.subject.provider} does not have the model"
+        return _no_exchange_rate(describe(quoted, prices.currency), quoted.currency)
+    if prices.listing:
+        cause = f"the catalogue has no rates for {prices.listing.name}"
+    elif prices.subject.provider:
+        cause = f"the catalogue of {prices.subject.provider} does not have the model"
     else:
         cause = "there is no provider whose list prices would"
     return f"It is unknown unless the upstream reports it: no cost price applies, and {cause}."
 
 
-def _why_sell(field: Field, sell: Rates | None, input_tokens: int) -> str:
-    price = field.winner("sell", input_tokens)
+def _why_sell(prices: Selection, sell: Rates | None, input_tokens: int) -> str:
+    price = prices.winner("sell", input_tokens)
     if price is None:
         return f"No sell price applies, so it is the cost{'' if sell else ', and unknown with it'}."
     if sell:
-        return f"It is {describe(sell, field.currency)}."
+        return f"It is {describe(sell, prices.currency)}."
     if price.markup_percent is not None:
         return f"It is unknown with the cost, on which price {price.id} is a markup."
     return _no_exchange_rate(f"price {price.id}", price.currency)
@@ -94,19 +95,15 @@ def _no_exchange_rate(source: str, currency: str) -> str:
     return f"It is unknown: {source} is in {currency}, and no exchange rate for {currency} is in force. Add one."
 
 
-def _candidates(field: Field, side: Side, input_tokens: int) -> list[Candidate]:
-    winner = field.winner(side, input_tokens)
-    ranked = sorted((price for price in field.prices if price.side == side), key=field.rank, reverse=True)
-    return [
-        Candidate(
-            price_view(price), price is winner, field.obstacle(price, input_tokens) or _beside(field, price, winner)
-        )
-        for price in ranked
-    ]
+def _candidates(prices: Selection, side: Side, input_tokens: int) -> list[Candidate]:
+    winner = prices.winner(side, input_tokens)
+    ranked = sorted((price for price in prices.candidates if price.side == side), key=prices.rank, reverse=True)
+    reasons = (prices.obstacle(price, input_tokens) or _why_ranked(prices, price, winner) for price in ranked)
+    return [Candidate(price_view(price), price is winner, why) for price, why in zip(ranked, reasons, strict=True)]
 
 
-def _beside(field: Field, price: Price, winner: Price | None) -> str:
+def _why_ranked(prices: Selection, price: Price, winner: Price | None) -> str:
     if winner is None or winner is price:
         return "wins"
-    ranks = zip(_ADVANTAGES, field.rank(winner), field.rank(price), strict=True)
+    ranks = zip(_ADVANTAGES, prices.rank(winner), prices.rank(price), strict=True)
     return next(f"price {winner.id} {advantage}" for advantage, best, own in ranks if best != own)

@@ -2,7 +2,7 @@
 
 from datetime import tzinfo
 from decimal import Decimal
-from typing import Annotated
+from typing import Annotated, Any
 
 import iso4217
 import msgspec
@@ -13,9 +13,9 @@ from metering.core.money import format_decimal, parse_decimal
 from metering.core.text import check_text
 from metering.core.times import format_known_time, format_time, now_ms, parse_time
 from metering.pricing.book import ANY_MODEL, Price, Side
-from metering.pricing.rates import UNITS
+from metering.usage.units import UNITS
 
-# High enough for the dearest model in the weakest currency.
+# High enough for the most expensive model in the weakest currency.
 MAX_RATE = 1_000_000_000
 MAX_MARKUP_PERCENT = 100_000
 MAX_THRESHOLD = 1_000_000_000
@@ -23,12 +23,9 @@ MAX_PLACES = 18
 
 NAME_FIELDS = ("model", "customer_id", "upstream", "service_tier")
 
-PerMillion = Annotated[str, Meta(description="For a million tokens, as a decimal string.")]
-PerUse = Annotated[str, Meta(description="For one, as a decimal string.")]
-
 
 class BadField(Invalid):
-    """It keeps the field apart from the problem, so that a file's reader can name the cell."""
+    """An invalid field. The name is kept apart from the problem, so that a CSV import can point to the cell."""
 
     def __init__(self, field: str, problem: str) -> None:
         super().__init__(f"{field}: {problem}")
@@ -36,9 +33,7 @@ class BadField(Invalid):
         self.problem = problem
 
 
-class PriceForm(msgspec.Struct, frozen=True, kw_only=True):
-    """Rates, or for a sell price a markup over cost in their place."""
-
+class _PriceScope(msgspec.Struct, frozen=True, kw_only=True):
     model: str
     side: Side = "cost"
     customer_id: str | None = None
@@ -46,21 +41,25 @@ class PriceForm(msgspec.Struct, frozen=True, kw_only=True):
     service_tier: str | None = None
     above_input_tokens: int | None = None
     currency: str | None = None
-    input: PerMillion | None = None
-    output: PerMillion | None = None
-    cache_read: PerMillion | None = None
-    cache_write: PerMillion | None = None
-    cache_write_1h: PerMillion | None = None
-    input_audio: PerMillion | None = None
-    output_audio: PerMillion | None = None
-    output_image: PerMillion | None = None
-    web_search: PerUse | None = None
-    request: PerUse | None = None
+
+
+def _rate_field(per: int) -> Any:
+    return Annotated[str, Meta(description=f"For {'one' if per == 1 else 'a million tokens'}, as a decimal string.")]
+
+
+# There is a field for each unit. Type checkers cannot see fields that are made at run time.
+_RATE_FIELDS = [(name, _rate_field(unit.per) | None, None) for name, unit in UNITS.items()]
+_PriceRates: Any = msgspec.defstruct("_PriceRates", _RATE_FIELDS, bases=(_PriceScope,), frozen=True, kw_only=True)
+
+
+class PriceForm(_PriceRates, frozen=True, kw_only=True):  # type: ignore[misc, call-arg]
+    """Rates, or for a sell price a markup over cost in their place."""
+
     markup_percent: str | None = None
     effective_from: str | None = None
 
 
-class PriceView(PriceForm, frozen=True, kw_only=True):
+class PriceView(PriceForm, frozen=True, kw_only=True):  # type: ignore[call-arg]
     """A price in the book."""
 
     id: int
@@ -69,9 +68,9 @@ class PriceView(PriceForm, frozen=True, kw_only=True):
 
 
 def price_from(form: PriceForm, currency: str, zone: tzinfo) -> Price:
-    """Checked, and not yet in the book."""
+    """Parses and validates the form. The price is not stored."""
     now = now_ms()
-    markup = form.markup_percent
+    markup, start = form.markup_percent, form.effective_from
     price = Price(
         **{field: getattr(form, field) for field in NAME_FIELDS},
         side=form.side,
@@ -79,9 +78,7 @@ def price_from(form: PriceForm, currency: str, zone: tzinfo) -> Price:
         currency=currency if form.currency is None else check_currency(form.currency),
         rates={unit: parse_decimal(text, unit) for unit in UNITS if (text := getattr(form, unit)) is not None},
         markup_percent=None if markup is None else parse_decimal(markup, "markup_percent"),
-        effective_from_ms=now
-        if form.effective_from is None
-        else parse_time(form.effective_from, "effective_from", zone),
+        effective_from_ms=now if start is None else parse_time(start, "effective_from", zone),
         created_at_ms=now,
     )
     check_price(price)

@@ -1,4 +1,4 @@
-"""A CSV file of prices goes in whole or not at all, and the same file twice adds nothing."""
+"""Imports a CSV file of prices. The import is atomic and idempotent."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,9 +12,9 @@ from metering.core.times import now_ms
 from metering.db import Database
 from metering.pricing.book import Price, Side
 from metering.pricing.forms import BadField, PriceForm, check_currency, check_price
-from metering.pricing.prices import changing, check_customer, insert_prices, list_prices
-from metering.pricing.rates import UNITS
+from metering.pricing.prices import check_customer, insert_prices, list_prices, locking_prices
 from metering.tabular.reader import Row, Table
+from metering.usage.units import UNITS
 
 MAX_ROWS = 50_000
 
@@ -23,13 +23,13 @@ _REMARKS = ("note", "notes", "comment", "comments", "remark", "remarks", "descri
 
 _NO_DATE = -(2**62)
 
-_Slot = tuple[Any, ...]
+_Scope = tuple[Any, ...]
 
 
 class Imported(msgspec.Struct, frozen=True):
     added: list[Price]
     unchanged: int
-    """Rows that say what the book says already."""
+    """How many rows the price book already had."""
 
 
 def import_prices(
@@ -39,7 +39,7 @@ def import_prices(
     rows, count = _read(
         Table(stream, name, ["model"], [*PriceForm.__struct_fields__, *_REMARKS], aliases=_ALIASES), currency, zone
     )
-    with changing(db) as connection:
+    with locking_prices(db) as connection:
         for customer_id, row in {price.customer_id: row for row, price in reversed(rows)}.items():
             with _naming_cells(row):
                 check_customer(connection, customer_id)
@@ -50,16 +50,16 @@ def import_prices(
 
 
 def _read(table: Table, currency: str, zone: tzinfo) -> tuple[list[tuple[Row, Price]], int]:
-    """The rows that differ from each other, and how many there were in all."""
-    found: dict[_Slot, tuple[Row, Price]] = {}
+    """The distinct rows, and the number of rows including duplicates."""
+    found: dict[_Scope, tuple[Row, Price]] = {}
     count = 0
     for count, row in enumerate(table, 1):
         if count > MAX_ROWS:
             raise Invalid(f"{table.name} has more than {MAX_ROWS:,} prices. Split it.")
         with _naming_cells(row):
             price = _price(row, currency, zone)
-        first, rival = found.setdefault((*_slot(price), price.effective_from_ms), (row, price))
-        if _terms(rival) != _terms(price):
+        first, earlier = found.setdefault((*_scope(price), price.effective_from_ms), (row, price))
+        if _terms(earlier) != _terms(price):
             raise row.refusal(None, f"row {first.position} prices the same thing from the same time. Keep one.")
     if not found:
         raise Invalid(f"{table.name} has a header and no prices.")
@@ -87,26 +87,26 @@ def _price(row: Row, ledger_currency: str, zone: tzinfo) -> Price:
 
 
 def _missing_from(book: list[Price], wanted: list[Price]) -> list[Price]:
-    """Those whose terms are not already the winning ones at their start. `book` is in the order of adding."""
-    starting = {(_slot(p), p.effective_from_ms): _terms(p) for p in book if p.in_force(p.effective_from_ms)}
+    """The wanted prices that differ from what applies at their start. `book` is in the order of its ids."""
+    starting = {(_scope(p), p.effective_from_ms): _terms(p) for p in book if p.in_force(p.effective_from_ms)}
     dated = [
         price
         for price in wanted
         if price.effective_from_ms != _NO_DATE
-        and starting.get((_slot(price), price.effective_from_ms)) != _terms(price)
+        and starting.get((_scope(price), price.effective_from_ms)) != _terms(price)
     ]
-    # A row with no date is about the present, in which the file's dated rows have a say too.
+    # A row with no date is compared with what applies now, counting the file's own dated rows.
     now = now_ms()
     by_start = sorted([*book, *dated], key=lambda price: price.effective_from_ms)
-    present = {_slot(price): _terms(price) for price in by_start if price.in_force(now)}
+    present = {_scope(price): _terms(price) for price in by_start if price.in_force(now)}
     return dated + [
         msgspec.structs.replace(price, effective_from_ms=now)
         for price in wanted
-        if price.effective_from_ms == _NO_DATE and present.get(_slot(price)) != _terms(price)
+        if price.effective_from_ms == _NO_DATE and present.get(_scope(price)) != _terms(price)
     ]
 
 
-def _slot(price: Price) -> _Slot:
+def _scope(price: Price) -> _Scope:
     tier = price.service_tier and price.service_tier.lower()
     return price.side, price.customer_id, price.model, price.upstream, tier, price.above_input_tokens
 

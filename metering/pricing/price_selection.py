@@ -6,13 +6,13 @@ import msgspec
 
 from metering.pricing import catalogue
 from metering.pricing.book import ANY_MODEL, Price, PriceBook, Side, undated
-from metering.pricing.rates import Rates, plain, quote
+from metering.pricing.rates import Rates, normalized, quote
 
 _FOREVER_MS = 2**63
 
 
 class Subject(msgspec.Struct, frozen=True):
-    """All that decides a request's rates, but for its size."""
+    """Everything that decides a request's rates, except its size."""
 
     customer_id: str | None
     upstream: str | None
@@ -31,15 +31,15 @@ class Subject(msgspec.Struct, frozen=True):
         return list(dict.fromkeys(filter(None, names)))
 
 
-class Field:
-    """The prices that compete for a subject, and the span of time around it in which nothing about them changes."""
+class Selection:
+    """The prices that could apply to a subject, and the span of time around it in which none of them changes."""
 
     def __init__(self, book: PriceBook, currency: str, subject: Subject) -> None:
         self.currency = currency
         self.subject = subject
         self.names = subject.names
         self.tier = subject.service_tier and subject.service_tier.lower()
-        self.prices = [
+        self.candidates = [
             price
             for customer_id in {None, subject.customer_id}
             for name in self.names
@@ -48,13 +48,15 @@ class Field:
         self.listing = catalogue.find_listing(subject.provider, subject.model, subject.requested_model)
 
         at_ms = subject.started_at_ms
-        changes = [time for p in self.prices for time in (p.effective_from_ms, p.withdrawn_from_ms) if time is not None]
-        thresholds = {price.above_input_tokens for price in self.prices if price.above_input_tokens is not None}
+        changes = [
+            time for p in self.candidates for time in (p.effective_from_ms, p.withdrawn_from_ms) if time is not None
+        ]
+        thresholds = {price.above_input_tokens for price in self.candidates if price.above_input_tokens is not None}
         if self.listing:
             changes += self.listing.model.changes(at_ms)
             thresholds |= self.listing.model.thresholds()
         self.exchange_rates = {}
-        for other in {catalogue.CURRENCY, *(price.currency for price in self.prices)} - {currency}:
+        for other in {catalogue.CURRENCY, *(price.currency for price in self.candidates)} - {currency}:
             self.exchange_rates[other], times = book.exchange(other, currency, at_ms)
             changes += times
         self.thresholds = sorted(thresholds)
@@ -75,7 +77,7 @@ class Field:
         return None
 
     def rank(self, price: Price) -> tuple[int, ...]:
-        """The greatest wins."""
+        """Of the prices that apply, the one with the highest rank wins."""
         return (
             price.customer_id is not None,
             -self.names.index(price.model),
@@ -87,7 +89,7 @@ class Field:
         )
 
     def winner(self, side: Side, input_tokens: int) -> Price | None:
-        applying = (p for p in self.prices if p.side == side and not self.obstacle(p, input_tokens))
+        applying = (p for p in self.candidates if p.side == side and not self.obstacle(p, input_tokens))
         return max(applying, key=self.rank, default=None)
 
     def quoted_cost(self, input_tokens: int, reported: bool) -> Rates | None:
@@ -112,13 +114,13 @@ class Field:
             return cost, self._exchanged(_rates_of(price))
         if cost is None:
             return None, None
-        return cost, msgspec.structs.replace(cost, price_id=price.id, markup_percent=plain(price.markup_percent))
+        return cost, msgspec.structs.replace(cost, price_id=price.id, markup_percent=normalized(price.markup_percent))
 
     def _exchanged(self, rates: Rates | None) -> Rates | None:
         if rates is None or rates.currency == self.currency:
             return rates
         rate = self.exchange_rates[rates.currency]
-        return None if rate is None else msgspec.structs.replace(rates, exchange_rate=plain(rate))
+        return None if rate is None else msgspec.structs.replace(rates, exchange_rate=normalized(rate))
 
 
 def span(changes: Iterable[int], at_ms: int) -> tuple[int, int]:

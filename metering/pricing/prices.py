@@ -16,22 +16,22 @@ from metering.pricing import tables
 from metering.pricing.book import CACHE, Price, read_prices, select_prices
 from metering.pricing.forms import BadField, PriceForm, price_from
 
-# Named here by its columns, since accounts and pricing import nothing of each other.
+# The table is declared again here, because `pricing` may not import `accounts`.
 _customers = sa.table("customers", sa.column("id", sa.Text))
 
 
 def add_price(db: Database, currency: str, zone: tzinfo, form: PriceForm) -> Price:
-    """`currency` and `zone` are the ledger's."""
+    """Validates and stores a price. `currency` and `zone` are the ledger's."""
     price = price_from(form, currency, zone)
-    with changing(db) as connection:
+    with locking_prices(db) as connection:
         check_customer(connection, price.customer_id)
         (number,) = insert_prices(connection, [price])
     return replace(price, id=number)
 
 
 def withdraw_price(db: Database, price_id: int, at_ms: int | None = None) -> Price:
-    """By default from the price's own start, as if it had never been added. It is idempotent."""
-    with changing(db) as connection:
+    """Withdraws a price, by default from its own start, as if it had never been added. It is idempotent."""
+    with locking_prices(db) as connection:
         price = get_price(connection, price_id)
         at_ms = max(price.effective_from_ms, at_ms or 0)
         if price.withdrawn_from_ms is not None and at_ms > price.withdrawn_from_ms:
@@ -62,7 +62,7 @@ def list_prices(
     after: int | None = None,
     limit: int | None = None,
 ) -> list[Price]:
-    """In the order in which they were added, withdrawn ones too."""
+    """Lists prices in the order in which they were added, including withdrawn ones."""
     query = select_prices().where(tables.prices.c.id > (after or 0)).order_by(tables.prices.c.id).limit(limit)
     for column, value in {"model": model, "side": side, "customer_id": customer_id}.items():
         if value is not None:
@@ -71,8 +71,8 @@ def list_prices(
 
 
 @contextmanager
-def changing(db: Database) -> Iterator[sa.Connection]:
-    """One change to the prices at a time, so that what it has read still holds when it commits. Readers go on."""
+def locking_prices(db: Database) -> Iterator[sa.Connection]:
+    """A transaction that blocks other writers of prices, so that what it reads is still true when it commits."""
     with db.write() as connection:
         if not db.is_sqlite:
             connection.exec_driver_sql("LOCK TABLE prices IN SHARE ROW EXCLUSIVE MODE")

@@ -11,20 +11,7 @@ from metering.core.money import format_decimal
 from metering.db import intern
 from metering.db.bulk import lookup_batches
 from metering.pricing import tables
-
-TOKEN_UNITS = (
-    "input",
-    "output",
-    "cache_read",
-    "cache_write",
-    "cache_write_1h",
-    "input_audio",
-    "output_audio",
-    "output_image",
-)
-"""Priced per million."""
-
-UNITS = (*TOKEN_UNITS, "web_search", "request")
+from metering.usage.units import UNITS
 
 # Sums and products keep every digit, where the default context would round at 28. Never divide in it.
 EXACT = Context(prec=MAX_PREC)
@@ -36,7 +23,7 @@ class Rates(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     origin: Literal["price", "catalogue", "reported"]
     """Where the quoted figures come from. A reported cost has no unit rates: the entry holds the figure."""
     price_id: int | None = None
-    """Our own price that won. For a markup it is the sell price, whatever the origin of the cost beneath."""
+    """Our own price that applied. For a markup it is the sell price, wherever the cost came from."""
     listing: str | None = None
     """The catalogue's provider and model, as `openai/gpt-4o`."""
     quoted: tuple[tuple[str, Decimal], ...] = ()
@@ -48,7 +35,7 @@ class Rates(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def factor(self) -> Decimal:
-        """What turns a quoted figure into the one that is charged."""
+        """The markup times the exchange rate, which turns a quoted figure into the one that is charged."""
         markup = EXACT.scaleb(EXACT.add(100, self.markup_percent or 0), -2)
         return EXACT.multiply(markup, self.exchange_rate or 1)
 
@@ -56,27 +43,27 @@ class Rates(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     def resulting(self) -> dict[str, Decimal]:
         """The rate of each unit that has one, in the ledger's currency and after any markup."""
         factor = self.factor
-        return {unit: plain(EXACT.multiply(rate, factor)) for unit, rate in self.quoted}
+        return {unit: normalized(EXACT.multiply(rate, factor)) for unit, rate in self.quoted}
 
 
-def plain(number: Decimal) -> Decimal:
-    """One spelling for each value, so that equal rates are stored once."""
+def normalized(number: Decimal) -> Decimal:
+    """Without trailing zeros or an exponent, so that equal rates are stored once."""
     return Decimal(format_decimal(number))
 
 
 def quote(rates: dict[str, Decimal]) -> tuple[tuple[str, Decimal], ...]:
-    return tuple((unit, plain(rates[unit])) for unit in UNITS if unit in rates)
+    return tuple((unit, normalized(rates[unit])) for unit in UNITS if unit in rates)
 
 
 def store_rates(connection: sa.Connection, wanted: Iterable[Rates]) -> dict[Rates, int]:
-    """The id of each, adding those that are new. The caller holds the books."""
+    """Stores those that are new, and returns the id of each. The caller holds the ledger's lock."""
     texts = {rates: msgspec.json.encode(rates).decode() for rates in set(wanted)}
     ids = intern(connection, tables.rates, texts.values())
     return {rates: ids[text] for rates, text in texts.items()}
 
 
 def load_rates(connection: sa.Connection, ids: Iterable[int | None]) -> dict[int, Rates]:
-    """By id. Nulls and repeats among `ids` are skipped, so a column of entries can be passed as it is."""
+    """Loads rates by id. Nulls and repeats among `ids` are skipped, so a column of entries can be passed as it is."""
     wanted = sorted({number for number in ids if number is not None})
     query = sa.select(tables.rates.c.id, tables.rates.c.text)
     return {

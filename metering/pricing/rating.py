@@ -8,13 +8,13 @@ import msgspec
 
 from metering.pricing.arithmetic import Tariff, consistent, tariff_of
 from metering.pricing.book import PriceBook
-from metering.pricing.price_selection import Field, Subject
+from metering.pricing.price_selection import Selection, Subject
 from metering.pricing.rates import Rates
 from metering.usage.readings import Usage
 
 PRICING_FLAGS = ("partly_priced", "unpriced")
 
-# Model names come from users, so what is remembered about them has to be bounded.
+# Model names come from users, so a cache that is keyed by them has to be bounded.
 MEMO_SIZE = 4096
 
 _MAX_REPORTED_COST = Decimal(1_000_000)
@@ -45,18 +45,18 @@ def rate(
         subject.service_tier,
         currency,
     )
-    known: tuple[Field, _Tariffs] | None = book.memo.get(key)
+    known: tuple[Selection, _Tariffs] | None = book.memo.get(key)
     if known is None or not known[0].from_ms <= subject.started_at_ms < known[0].until_ms:
-        known = Field(book, currency, subject), {}
-        remember(book, key, known)
-    field, tariffs = known
+        known = Selection(book, currency, subject), {}
+        memoize(book, key, known)
+    selection, tariffs = known
 
     if usage.details:
         usage = consistent(usage)
     input_tokens = usage.uncached_input_tokens + usage.cache_read_tokens + usage.cache_write_tokens
-    case = bisect_left(field.thresholds, input_tokens), reported_cost is not None and _credible(reported_cost)
+    case = bisect_left(selection.thresholds, input_tokens), reported_cost is not None and _credible(reported_cost)
     if case not in tariffs:
-        cost_rates, sell_rates = field.choose(max(input_tokens, 0), case[1])
+        cost_rates, sell_rates = selection.choose(max(input_tokens, 0), case[1])
         tariffs[case] = tariff_of(cost_rates) if cost_rates else None, tariff_of(sell_rates) if sell_rates else None
     cost, sell = tariffs[case]
 
@@ -68,7 +68,7 @@ def rate(
     return Charge(cost_nanos, amount_nanos, cost.rates if cost else None, sell.rates, flags)
 
 
-def remember(book: PriceBook, key: tuple[Any, ...], value: Any) -> None:
+def memoize(book: PriceBook, key: tuple[Any, ...], value: Any) -> None:
     # Clearing is safe from any thread without a lock, which evicting the oldest is not.
     if len(book.memo) >= MEMO_SIZE:
         book.memo.clear()

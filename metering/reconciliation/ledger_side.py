@@ -21,8 +21,11 @@ from metering.reconciliation.scope import NO_UPSTREAM, Scope, started_in
 from metering.reconciliation.statement import BATCH, SEARCH_MODEL, SEARCHES, TOKEN_UNITS, family, fold
 from metering.reports.request_sums import UTC_DAY, Sum, sum_requests
 from metering.usage.readings import Usage
+from metering.usage.units import TOTALS, UNITS, count_in
 
-_PARENT = {"cache_write_1h": "cache_write", "input_audio": "input", "output_audio": "output", "output_image": "output"}
+_COMPARED = {name: count for name in (*TOKEN_UNITS, SEARCHES) if (count := UNITS[name].count)}
+"""The units that statements have, each with its count. A part is compared within its total."""
+_PARENT = {name: unit.part_of for name, unit in UNITS.items() if unit.part_of}
 _ONE_OF_EACH = Usage(1, 1, 1, 1, details={"web_searches": 1})
 
 _ESTIMATED = sa.or_(
@@ -32,9 +35,7 @@ _ESTIMATED = sa.or_(
     has_flag("doubtful_usage"),
 )
 _BATCH = entries.c.service_tier.is_not_distinct_from("batch")
-_EMPTY = sa.and_(
-    *(entries.c[f"{name}_tokens"] == 0 for name in ("uncached_input", "cache_read", "cache_write", "output"))
-)
+_EMPTY = sa.and_(*(entries.c[count] == 0 for count in TOTALS))
 
 
 class LedgerSide(msgspec.Struct, frozen=True):
@@ -125,14 +126,7 @@ def _last_ms(day: date) -> int:
 
 
 def _counts(usage: Usage) -> dict[str, int]:
-    counts = {
-        "input": usage.uncached_input_tokens,
-        "cache_read": usage.cache_read_tokens,
-        "cache_write": usage.cache_write_tokens,
-        "output": usage.output_tokens,
-        SEARCHES: usage.details.get("web_searches", 0),
-    }
-    return {unit: count for unit, count in counts.items() if count}
+    return {unit: used for unit, count in _COMPARED.items() if (used := count_in(usage, count))}
 
 
 def _shares(rates: Rates | None, total: Sum, counts: dict[str, int]) -> dict[str, Fraction]:

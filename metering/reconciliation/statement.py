@@ -9,8 +9,9 @@ import msgspec
 
 from metering.core.errors import Invalid
 from metering.core.times import DAY_MS, to_datetime
+from metering.usage.units import TOTALS
 
-INPUT_UNITS = ("input", "cache_read", "cache_write")
+INPUT_UNITS = tuple(unit.name for unit in TOTALS.values() if unit.direction == "input")
 TOKEN_UNITS = (*INPUT_UNITS, "output")
 ALL_TOKENS = "tokens"
 """The only unit of a file that gives one total for each row."""

@@ -1,4 +1,4 @@
-"""Warnings of prices and keys that are allowed, but are more often a slip than meant."""
+"""Warnings about prices and keys that are valid, but are probably mistakes."""
 
 from collections.abc import Iterable, Sequence
 
@@ -10,9 +10,9 @@ _MOST_NAMED = 3
 
 
 def price_warnings(prices: Sequence[Price], config: Config) -> list[str]:
-    """One for each kind of slip, however many of the prices have it."""
+    """One warning for each kind of mistake, however many of the prices have it."""
     upstreams = filter(None, (price.upstream for price in prices))
-    warnings = _of_upstreams(upstreams, config, "no proxied request gets its prices")
+    warnings = _unknown_upstreams(upstreams, config, "no proxied request gets its prices")
     if models := {price.model for price in prices if "output" in price.rates and "input" not in price.rates}:
         warnings.append(
             f"There is an output rate but no input rate for {_named(models)}, so prompts are not charged. "
@@ -22,10 +22,10 @@ def price_warnings(prices: Sequence[Price], config: Config) -> list[str]:
 
 
 def key_warnings(key: Key, config: Config) -> list[str]:
-    return _of_upstreams(key.upstreams, config, "the key cannot reach it")
+    return _unknown_upstreams(key.upstreams, config, "the key cannot reach it")
 
 
-def _of_upstreams(names: Iterable[str], config: Config, effect: str) -> list[str]:
+def _unknown_upstreams(names: Iterable[str], config: Config, effect: str) -> list[str]:
     configured = {upstream.name for upstream in config.upstreams}
     if not (unknown := set(names) - configured):
         return []

@@ -1,4 +1,4 @@
-"""What a request used, and how we know."""
+"""What a request used, and where those counts came from."""
 
 from decimal import Decimal
 from typing import Literal
@@ -12,9 +12,7 @@ UsageSource = Literal["provider", "counted", "mixed", "imported", "none"]
 class Usage(msgspec.Struct, frozen=True, omit_defaults=True):
     """Four disjoint token totals. `reasoning_tokens` is a part of `output_tokens`.
 
-    `details` holds the non-zero parts that have rates of their own: `cache_write_1h_tokens` (of cache writes),
-    `input_audio_tokens` (of uncached input), `output_audio_tokens` and `output_image_tokens` (of output),
-    and `web_searches`.
+    `details` holds the non-zero counts of the other units, under the keys that the table in `units.py` gives them.
     """
 
     uncached_input_tokens: int = 0

@@ -130,7 +130,7 @@ def test_made_up_model_names_do_not_fill_the_memory():
     assert len(prices.memo) <= MEMO_SIZE
 
 
-def test_a_ceiling_takes_the_dearest_way_in_which_a_request_can_be_served():
+def test_a_ceiling_takes_the_most_expensive_way_in_which_a_request_can_be_served():
     prices = book(
         price(**RATES),
         price("m-2026-01-02", input="1", output="12"),

@@ -13,14 +13,15 @@ from metering.dashboard.form_data import FormData
 from metering.dashboard.page_request import BLANK, PageRequest, url
 from metering.dashboard.routing import Done, screen
 from metering.ledger.rerate import Rerated, rerate
-from metering.pricing import UNITS, Price
+from metering.pricing import Price
 from metering.pricing.exchange import ExchangeRateForm, add_exchange_rate, list_exchange_rates
 from metering.pricing.forms import PriceForm
 from metering.pricing.price_import import import_prices
 from metering.pricing.prices import add_price, list_prices, withdraw_price
 from metering.reports.warnings import price_warnings
+from metering.usage.units import TOTALS, UNITS
 
-_MAIN_UNITS = UNITS[:4]
+_MAIN_UNITS = [unit.name for unit in TOTALS.values()]
 _FROM_NOW = "Empty means now."
 
 
@@ -148,14 +149,14 @@ def _price_form(request: PageRequest) -> Form:
         Field(
             "effective_from", "From", f"{month}-01" if (month := request.get("period")) else "", "date", hint=_FROM_NOW
         ),
-        *(Field(unit, display.label(unit), kind="decimal") for unit in UNITS),
+        *(Field(unit.name, unit.label, kind="decimal") for unit in UNITS.values()),
         Field("markup_percent", "Markup percent", hint="For a sell price, in place of rates."),
         Field("currency", "Currency", request.currency),
         Field("upstream", "Only on the upstream"),
         Field("service_tier", "Only in the service tier"),
         Field("above_input_tokens", "Only above input tokens", kind="decimal"),
     ]
-    note = "Fill in the rates that apply: per million tokens, or for one web search or request."
+    note = "Fill in the rates that apply: per million tokens, or for one of anything else."
     return Form("New price", fields, {"add": "Add price"}, note, folded=not request.get("model"))
 
 

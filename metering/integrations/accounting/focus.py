@@ -19,6 +19,7 @@ from metering.ledger.posting import Ledger
 from metering.ledger.tables import books, entries
 from metering.pricing.rates import EXACT
 from metering.tabular.writer import Cell, Verbatim, csv_pieces
+from metering.usage.units import UNITS
 
 _COSTS = ("BilledCost", "EffectiveCost", "ListCost", "ContractedCost", "PricingCurrencyEffectiveCost")
 _PRICES = ("ListUnitPrice", "ContractedUnitPrice", "PricingCurrencyListUnitPrice", "PricingCurrencyContractedUnitPrice")
@@ -119,7 +120,7 @@ def _row(period: Period, currency: str, account: _Account, charge: Charge) -> li
         "x_Estimated": charge.estimated,
     }
     if line := charge.line:
-        unit = "Tokens" if line.per > 1 else "Requests"
+        unit = UNITS[line.unit].focus_unit if line.unit in UNITS else "Tokens"
         sku = f"{charge.model or 'unknown'}/{line.unit}"
         if line.unit_price is None:  # No rate gave the amount, so it is priced as one lot.
             quantity, pricing_unit, price = Decimal(-1 if line.amount < 0 else 1), "Units", line.amount.copy_abs()
