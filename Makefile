@@ -37,8 +37,9 @@ WITH_LITELLM := $(filter-out no,$(or $(LITELLM),yes))
 bench: .venv/.dev $(if $(WITH_LITELLM),.venv-litellm/.ready)
 	$(BIN)/python -m benchmarks.proxy $(if $(WITH_LITELLM),--litellm .venv-litellm/bin/litellm) $(ARGS)
 
+# With AGAINST=COMMIT, that commit and the working tree run in turn, and the results of both are printed.
 bench-streams bench-ledger bench-reports: bench-%: .venv/.dev
-	$(BIN)/python -m benchmarks.$* $(ARGS)
+	$(BIN)/python -m benchmarks.$(if $(AGAINST),compare $(AGAINST) )$* $(ARGS)
 
 # Needs uv. Run it after changing the dependencies in pyproject.toml.
 lock:
