@@ -3,7 +3,6 @@
 import inspect
 import sys
 from collections.abc import Callable
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -134,7 +133,7 @@ def explain_choice(
     with ledger.db.read() as connection:
         prices.check_customer(connection, customer_id)
     for each in ledger.config.upstreams:
-        if each.name == upstream or (not upstream and any(fnmatchcase(model, pattern) for pattern in each.models)):
+        if each.name == upstream or (not upstream and each.serves(model)):
             upstream, provider = each.name, provider or provider_of(each)
             break
     at_ms = now_ms() if at is None else parse_time(at, "--at", ledger.zone)

@@ -159,8 +159,8 @@ def _normalized_text(text: str) -> str:
 def _checked(ledger: Ledger, keys: dict[str, Key], event: UsageEvent, where: str) -> CheckedEvent:
     usage = _usage(event)
     for name in ("id", "model", "upstream", "service_tier", "end_user"):
-        if getattr(event, name) is not None:
-            check_text(getattr(event, name), name)
+        if (text := getattr(event, name)) is not None:
+            check_text(text, name)
     tags = check_tags(event.tags or {})
     if (key := keys.get(event.key_id)) is None:
         # The value is not repeated, because people give a secret in its place.

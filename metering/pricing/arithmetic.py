@@ -2,7 +2,7 @@
 
 from decimal import Decimal
 from fractions import Fraction
-from functools import lru_cache, partial
+from functools import lru_cache, partial, reduce
 from math import lcm
 from typing import NamedTuple
 
@@ -49,10 +49,8 @@ def lines(rates: Rates, usage: Usage, requests: int = 1, reported_cost: Decimal 
 
 def total_nanos(rates: Rates, usage: Usage, requests: int = 1, reported_cost: Decimal | None = None) -> int:
     """The sum of the lines, rounded once."""
-    total = Decimal(0)
-    for line in lines(rates, usage, requests, reported_cost):
-        total = EXACT.add(total, line.amount)
-    return round(EXACT.scaleb(total, 9))
+    amounts = (line.amount for line in lines(rates, usage, requests, reported_cost))
+    return round(EXACT.scaleb(reduce(EXACT.add, amounts, Decimal(0)), 9))
 
 
 def consistent(usage: Usage) -> Usage:

@@ -1,7 +1,5 @@
 """Which prices apply to a request, and which of them wins."""
 
-from collections.abc import Iterable
-
 import msgspec
 
 from metering.pricing import catalogue
@@ -60,7 +58,8 @@ class Selection:
             self.exchange_rates[other], times = book.exchange(other, currency, at_ms)
             changes += times
         self.thresholds = sorted(thresholds)
-        self.from_ms, self.until_ms = span(changes, at_ms)
+        self.from_ms = max((time for time in changes if time <= at_ms), default=-_FOREVER_MS)
+        self.until_ms = min((time for time in changes if time > at_ms), default=_FOREVER_MS)
 
     def obstacle(self, price: Price, input_tokens: int) -> str | None:
         """Why a price of the right name and customer does not apply."""
@@ -121,12 +120,6 @@ class Selection:
             return rates
         rate = self.exchange_rates[rates.currency]
         return None if rate is None else msgspec.structs.replace(rates, exchange_rate=normalized(rate))
-
-
-def span(changes: Iterable[int], at_ms: int) -> tuple[int, int]:
-    """From the last change at or before an instant to the first after it."""
-    times = [-_FOREVER_MS, _FOREVER_MS, *changes]
-    return max(time for time in times if time <= at_ms), min(time for time in times if time > at_ms)
 
 
 def _rates_of(price: Price) -> Rates:
