@@ -15,6 +15,7 @@ from metering.ledger import tables
 from metering.ledger.rollups.calendar import HOUR_MS
 from metering.ledger.rollups.tables import BLOCK_SIZE, MEASURES
 from metering.pricing import Rates, store_rates
+from tests.support.changes import write
 
 KEYS, CUSTOMERS, MODELS, TEAMS, DAYS = 200, 40, 20, 8, 90
 DAY_MS = 24 * HOUR_MS
@@ -104,7 +105,7 @@ def load(ledger, size):
 
 def _add_what_entries_point_to(ledger):
     for number in range(CUSTOMERS):
-        create_customer(ledger.db, Customer(id=f"customer-{number}", name=f"Customer {number}"))
+        write(ledger.db, create_customer, Customer(id=f"customer-{number}", name=f"Customer {number}"))
     with ledger.transaction() as txn:
         keys = [
             {"id": f"key_{k}", "name": f"Key {k}", "customer_id": f"customer-{k % CUSTOMERS}", "digest": b"%d" % k}

@@ -17,7 +17,7 @@ from metering.db import Database
 ADMIN_TOKEN_ENV = "METERING_ADMIN_TOKEN"
 
 Audience = Literal["admin", "unbound", "token", "any"]
-"""Admins; they and readers of all customers; they and readers bound to one; they and API keys."""
+"""Who may call something. Each level also admits everyone whom the levels before it admit."""
 
 NEEDED: dict[Audience, str] = {
     "admin": "an admin token",

@@ -11,54 +11,63 @@ from metering.accounts.tables import ACCOUNTS, customers
 from metering.core.errors import Conflict, Invalid, NotFound
 from metering.core.money import format_decimal, parse_decimal
 from metering.core.text import check_text
-from metering.db import Database, changed, upsert
+from metering.db import changed
 
 DEFAULT_CUSTOMER = "default"
 MAX_ID_CHARS = 128
 MAX_PAYMENT_DAYS = 3650
 _MAX_DETAIL_CHARS = {"address": 1000, "email": 320, "tax_id": 256, "tax_note": 1000}
 
-PaymentDays = Annotated[int, Meta(ge=0, le=MAX_PAYMENT_DAYS)]
+Printed = Annotated[str, Meta(description="As invoices show it.")]
+Email = Annotated[str, Meta(description="Where invoices go.")]
+Prepaid = Annotated[bool, Meta(description="Whether requests need credit.")]
+TaxId = Annotated[str, Meta(description="Such as a VAT number.")]
+TaxPercent = Annotated[str, Meta(description="From 0 to 100.")]
+TaxNote = Annotated[str, Meta(description='Such as "Reverse charge".')]
+PaymentDays = Annotated[int, Meta(ge=0, le=MAX_PAYMENT_DAYS, description="From an invoice's date until it is due.")]
 
 
 class Customer(msgspec.Struct, frozen=True, kw_only=True):
     """Someone who is billed. The id is chosen by the operator, and is also the name unless one is given."""
 
     id: str
-    name: str = ""
-    address: str | None = None
-    email: str | None = None
-    prepaid: bool = False
-    tax_id: str | None = None
-    tax_percent: str = "0"
-    tax_note: str | None = None
+    name: Printed = ""
+    address: Printed | None = None
+    email: Email | None = None
+    prepaid: Prepaid = False
+    tax_id: TaxId | None = None
+    tax_percent: TaxPercent = "0"
+    tax_note: TaxNote | None = None
     payment_days: PaymentDays = 30
 
 
 class CustomerChange(msgspec.Struct, frozen=True, kw_only=True):
     """A field that is left out stays as it is, and null clears one."""
 
-    name: str | UnsetType = UNSET
-    address: str | UnsetType | None = UNSET
-    email: str | UnsetType | None = UNSET
-    prepaid: bool | UnsetType = UNSET
-    tax_id: str | UnsetType | None = UNSET
-    tax_percent: str | UnsetType = UNSET
-    tax_note: str | UnsetType | None = UNSET
+    name: Printed | UnsetType = UNSET
+    address: Printed | UnsetType | None = UNSET
+    email: Email | UnsetType | None = UNSET
+    prepaid: Prepaid | UnsetType = UNSET
+    tax_id: TaxId | UnsetType | None = UNSET
+    tax_percent: TaxPercent | UnsetType = UNSET
+    tax_note: TaxNote | UnsetType | None = UNSET
     payment_days: PaymentDays | UnsetType = UNSET
 
 
-def create_customer(db: Database, new: Customer) -> tuple[Customer, bool]:
-    """The customer, and whether this call made it. It is idempotent with the same content."""
+def create_customer(connection: sa.Connection, new: Customer) -> Customer:
     customer = _checked(new)
-    with db.write() as connection:
-        insert = upsert(connection, customers).values(asdict(customer)).on_conflict_do_nothing()
-        if connection.scalar(insert.returning(customers.c.id)):
-            changed(connection, ACCOUNTS)
-            return customer, True
-        if get_customer(connection, customer.id) != customer:
-            raise Conflict(f'The customer "{customer.id}" exists with other details. Update it, or choose another id.')
-    return customer, False
+    connection.execute(customers.insert().values(asdict(customer)))
+    changed(connection, ACCOUNTS)
+    return customer
+
+
+def earlier_customer(connection: sa.Connection, new: Customer) -> Customer | None:
+    """The customer that already has this id. Raises `Conflict` if its details differ."""
+    customer = _checked(new)
+    known = list_customers(connection, customer.id)
+    if known and known != [customer]:
+        raise Conflict(f'The customer "{customer.id}" exists with other details. Update it, or choose another id.')
+    return customer if known else None
 
 
 def get_customer(connection: sa.Connection, customer_id: str, *, lock: bool = False) -> Customer:
@@ -82,12 +91,11 @@ def list_customers(
     return [Customer(**row) for row in connection.execute(query).mappings()]
 
 
-def update_customer(db: Database, customer_id: str, change: CustomerChange) -> Customer:
-    with db.write() as connection:
-        customer = _checked(replace(get_customer(connection, customer_id, lock=True), **given(change)))
-        details = {field: value for field, value in asdict(customer).items() if field != "id"}
-        connection.execute(customers.update().where(customers.c.id == customer_id).values(details))
-        changed(connection, ACCOUNTS)
+def update_customer(connection: sa.Connection, customer_id: str, change: CustomerChange) -> Customer:
+    customer = _checked(replace(get_customer(connection, customer_id, lock=True), **given(change)))
+    details = {field: value for field, value in asdict(customer).items() if field != "id"}
+    connection.execute(customers.update().where(customers.c.id == customer_id).values(details))
+    changed(connection, ACCOUNTS)
     return customer
 
 
@@ -108,6 +116,4 @@ def _checked(customer: Customer) -> Customer:
     percent = parse_decimal(customer.tax_percent, "tax_percent")
     if not 0 <= percent <= 100:
         raise Invalid("tax_percent must be from 0 to 100.")
-    if not 0 <= customer.payment_days <= MAX_PAYMENT_DAYS:
-        raise Invalid(f"payment_days must be from 0 to {MAX_PAYMENT_DAYS}.")
     return replace(customer, name=check_text(customer.name or customer.id, "name"), tax_percent=format_decimal(percent))

@@ -2,9 +2,9 @@
 
 import sqlalchemy as sa
 
-from metering.accounts.keys import NewKey, add_key
+from metering.accounts.keys import NewKey, create_key
 from metering.accounts.tables import access_tokens, api_keys, first_run
-from metering.accounts.tokens import NewToken, add_token
+from metering.accounts.tokens import NewToken, create_token
 from metering.core.times import now_ms
 from metering.db import Database, upsert
 
@@ -24,7 +24,7 @@ def welcome(db: Database, admin_token_is_set: bool) -> tuple[str | None, str | N
             return None, None
         admins = sa.select(access_tokens.c.id).filter_by(role="admin", revoked_at_ms=None).limit(1)
         if not admin_token_is_set and not connection.scalar(admins):
-            _, admin_secret = add_token(connection, NewToken(name="First admin token", role="admin"))
+            _, admin_secret = create_token(connection, NewToken(name="First admin token", role="admin"))
         if not connection.scalar(sa.select(api_keys.c.id).limit(1)):
-            _, key_secret = add_key(connection, NewKey(name="First key"))
+            _, key_secret = create_key(connection, NewKey(name="First key"))
     return admin_secret, key_secret

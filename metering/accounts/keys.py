@@ -25,7 +25,15 @@ MAX_SECRET_CHARS = 4096
 MAX_PATTERNS = 256
 MAX_RATE = 1_000_000_000
 
-Rate = Annotated[int, Meta(ge=1, le=MAX_RATE)]
+Name = Annotated[str, Meta(description="What reports call the key.")]
+Tags = Annotated[dict[str, str], Meta(description="Added to each of its entries, such as team=search.")]
+Models = Annotated[tuple[str, ...], Meta(description="Allow only models that match these, such as `gpt-*`.")]
+Upstreams = Annotated[tuple[str, ...], Meta(description="Allow only these upstreams.")]
+Expiry = Annotated[str, Meta(description="A date or a time.")]
+PerMinute = Annotated[int, Meta(ge=1, le=MAX_RATE, description="The rate limit.")]
+AtOnce = Annotated[int, Meta(ge=1, le=MAX_RATE, description="The most requests at once.")]
+MostOutput = Annotated[int, Meta(ge=1, le=MAX_RATE, description="The most output tokens for each answer.")]
+Secret = Annotated[str, Meta(description="Adopt a secret that callers already have.")]
 
 
 class Key(msgspec.Struct, frozen=True, kw_only=True):
@@ -57,31 +65,29 @@ class Key(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class NewKey(msgspec.Struct, frozen=True, kw_only=True):
-    """`models` are glob patterns. `secret` adopts a key that callers already have."""
-
-    name: str
-    customer_id: str = DEFAULT_CUSTOMER
-    tags: dict[str, str] | None = None
-    models: tuple[str, ...] | None = None
-    upstreams: tuple[str, ...] | None = None
-    expires_at: str | None = None
-    requests_per_minute: Rate | None = None
-    max_concurrent: Rate | None = None
-    max_output_tokens: Rate | None = None
-    secret: str | None = None
+    name: Name
+    customer_id: Annotated[str, Meta(description="Who pays.")] = DEFAULT_CUSTOMER
+    tags: Tags | None = None
+    models: Models | None = None
+    upstreams: Upstreams | None = None
+    expires_at: Expiry | None = None
+    requests_per_minute: PerMinute | None = None
+    max_concurrent: AtOnce | None = None
+    max_output_tokens: MostOutput | None = None
+    secret: Secret | None = None
 
 
 class KeyChange(msgspec.Struct, frozen=True, kw_only=True):
     """A field that is left out stays as it is, and null clears one. A key cannot move to another customer."""
 
-    name: str | UnsetType = UNSET
-    tags: dict[str, str] | UnsetType | None = UNSET
-    models: tuple[str, ...] | UnsetType | None = UNSET
-    upstreams: tuple[str, ...] | UnsetType | None = UNSET
-    expires_at: str | UnsetType | None = UNSET
-    requests_per_minute: Rate | UnsetType | None = UNSET
-    max_concurrent: Rate | UnsetType | None = UNSET
-    max_output_tokens: Rate | UnsetType | None = UNSET
+    name: Name | UnsetType = UNSET
+    tags: Tags | UnsetType | None = UNSET
+    models: Models | UnsetType | None = UNSET
+    upstreams: Upstreams | UnsetType | None = UNSET
+    expires_at: Expiry | UnsetType | None = UNSET
+    requests_per_minute: PerMinute | UnsetType | None = UNSET
+    max_concurrent: AtOnce | UnsetType | None = UNSET
+    max_output_tokens: MostOutput | UnsetType | None = UNSET
 
 
 class Keyring:
@@ -99,14 +105,8 @@ def keyring_of(db: Database) -> Cached[Keyring]:
     return db.cached(ACCOUNTS, Keyring)
 
 
-def create_key(db: Database, new: NewKey, zone: tzinfo = UTC) -> tuple[Key, str]:
+def create_key(connection: sa.Connection, new: NewKey, zone: tzinfo = UTC) -> tuple[Key, str]:
     """The key and its secret. An `expires_at` with no offset is read in `zone`."""
-    with db.write() as connection:
-        return add_key(connection, new, zone)
-
-
-def add_key(connection: sa.Connection, new: NewKey, zone: tzinfo = UTC) -> tuple[Key, str]:
-    """`create_key`, within a write transaction."""
     settings = _checked({field: getattr(new, field) for field in KeyChange.__struct_fields__}, zone)
     customer = get_customer(connection, new.customer_id)
     key = Key(id=new_id("key"), customer_id=customer.id, created_at_ms=now_ms(), **settings)
@@ -141,33 +141,30 @@ def list_keys(
     return [_key_of(row) for row in connection.execute(query)]
 
 
-def update_key(db: Database, key_id: str, change: KeyChange, zone: tzinfo = UTC) -> Key:
+def update_key(connection: sa.Connection, key_id: str, change: KeyChange, zone: tzinfo = UTC) -> Key:
     settings = _checked(given(change), zone)
-    with db.write() as connection:
-        key = get_key(connection, key_id, lock=True)
-        if settings:
-            _store(connection, key_id, **settings)
+    key = get_key(connection, key_id, lock=True)
+    if settings:
+        _store(connection, key_id, **settings)
     return replace(key, **settings)
 
 
-def rotate_key(db: Database, key_id: str, secret: str | None = None) -> tuple[Key, str]:
+def rotate_key(connection: sa.Connection, key_id: str, secret: str | None = None) -> tuple[Key, str]:
     """Gives the key a new secret, or adopts `secret`. It keeps its id, and so its history and its budgets."""
-    with db.write() as connection:
-        key = get_key(connection, key_id, lock=True)
-        if key.revoked_at_ms is not None:
-            raise Conflict(f"The key {key.id} is revoked, and stays so. Create a new one.")
-        with _taking_secret(connection, key, secret) as (key, secret):
-            _store(connection, key_id, digest=digest_of(secret), hint=key.hint, adopted=key.adopted)
+    key = get_key(connection, key_id, lock=True)
+    if key.revoked_at_ms is not None:
+        raise Conflict(f"The key {key.id} is revoked, and stays so. Create a new one.")
+    with _taking_secret(connection, key, secret) as (key, secret):
+        _store(connection, key_id, digest=digest_of(secret), hint=key.hint, adopted=key.adopted)
     return key, secret
 
 
-def revoke_key(db: Database, key_id: str) -> Key:
+def revoke_key(connection: sa.Connection, key_id: str) -> Key:
     """Idempotent."""
-    with db.write() as connection:
-        key = get_key(connection, key_id, lock=True)
-        if key.revoked_at_ms is None:
-            key = replace(key, revoked_at_ms=now_ms())
-            _store(connection, key_id, revoked_at_ms=key.revoked_at_ms)
+    key = get_key(connection, key_id, lock=True)
+    if key.revoked_at_ms is None:
+        key = replace(key, revoked_at_ms=now_ms())
+        _store(connection, key_id, revoked_at_ms=key.revoked_at_ms)
     return key
 
 
@@ -214,7 +211,5 @@ def _checked(settings: dict[str, Any], zone: tzinfo) -> dict[str, Any]:
             case "expires_at":
                 checked["expires_at_ms"] = None if value is None else parse_time(value, field, zone)
             case _:
-                if value is not None and not 1 <= value <= MAX_RATE:
-                    raise Invalid(f"{field} must be from 1 to {MAX_RATE:,}.")
                 checked[field] = value
     return checked

@@ -1,9 +1,10 @@
 """Access tokens, which open the API and the dashboard but not the proxy."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 import sqlalchemy as sa
+from msgspec import Meta
 from msgspec.structs import asdict
 
 from metering.accounts.credentials import digest_of, hint_of, new_id, new_secret
@@ -30,11 +31,9 @@ class Token(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class NewToken(msgspec.Struct, frozen=True, kw_only=True):
-    """A reader with a `customer_id` sees that customer alone, and no costs."""
-
-    name: str
-    role: Role = "reader"
-    customer_id: str | None = None
+    name: Annotated[str, Meta(description="Who or what uses it.")]
+    role: Annotated[Role, Meta(description="A reader changes nothing.")] = "reader"
+    customer_id: Annotated[str, Meta(description="Binds a reader to this customer, and hides costs.")] | None = None
 
 
 def tokens_of(db: Database) -> Cached[dict[bytes, Token]]:
@@ -42,14 +41,8 @@ def tokens_of(db: Database) -> Cached[dict[bytes, Token]]:
     return db.cached(ACCOUNTS, _load)
 
 
-def create_token(db: Database, new: NewToken) -> tuple[Token, str]:
+def create_token(connection: sa.Connection, new: NewToken) -> tuple[Token, str]:
     """The token and its secret."""
-    with db.write() as connection:
-        return add_token(connection, new)
-
-
-def add_token(connection: sa.Connection, new: NewToken) -> tuple[Token, str]:
-    """`create_token`, within a write transaction."""
     check_text(new.name, "name")
     if new.customer_id is not None:
         if new.role == "admin":
@@ -70,18 +63,17 @@ def list_tokens(connection: sa.Connection, *, after: str | None = None, limit: i
     return [_token_of(row) for row in connection.execute(query)]
 
 
-def revoke_token(db: Database, token_id: str) -> Token:
+def revoke_token(connection: sa.Connection, token_id: str) -> Token:
     """Idempotent."""
     revoke = (
         access_tokens.update()
         .where(access_tokens.c.id == check_text(token_id, "id"))
         .values(revoked_at_ms=sa.func.coalesce(access_tokens.c.revoked_at_ms, now_ms()))
     )
-    with db.write() as connection:
-        row = connection.execute(revoke.returning(access_tokens)).first()
-        if row is None:
-            raise NotFound('There is no token with that id. A token\'s id begins with "tok_".')
-        changed(connection, ACCOUNTS)
+    row = connection.execute(revoke.returning(access_tokens)).first()
+    if row is None:
+        raise NotFound('There is no token with that id. A token\'s id begins with "tok_".')
+    changed(connection, ACCOUNTS)
     return _token_of(row)
 
 

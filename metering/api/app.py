@@ -21,20 +21,21 @@ from metering.api.downloads import within_share
 from metering.api.inputs import arguments_of
 from metering.api.openapi import describe
 from metering.api.pools import Job, pools
-from metering.api.responses import answer, refuse
-from metering.api.routing import PREFIX, Call, Endpoint
+from metering.api.responses import answer, answer_outcome, refuse
+from metering.api.routing import PREFIX, Call, Endpoint, endpoint_of
 from metering.core.cancellation import Cancellation, Cancelled
 from metering.core.config import Limits
 from metering.core.errors import NotFound, Refusal, TooLarge, TooSlow, Unauthorized
 from metering.core.pacing import giving_way
 from metering.db import Database, DatabaseUnavailable
 from metering.ledger.posting import Ledger
+from metering.operations.runner import Actor, all_operations
 
 MODULES = (
     *("customers", "keys", "tokens", "prices"),
-    *("entries", "usage", "events", "exports", "openai_usage"),
+    *("entries", "usage", "exports", "openai_usage"),
     *("budgets", "credits", "webhooks"),
-    *("periods", "invoices", "accounting", "reconcile"),
+    *("periods", "invoices", "accounting"),
 )
 SMALL_BODY_BYTES = 32 * 2**10
 
@@ -51,7 +52,8 @@ class Fault(Refusal):
 
 
 def all_endpoints() -> list[Endpoint]:
-    return [endpoint for name in MODULES for endpoint in importlib.import_module(f"metering.api.{name}").endpoints]
+    reads = [endpoint for name in MODULES for endpoint in importlib.import_module(f"metering.api.{name}").endpoints]
+    return [endpoint_of(operation) for operation in all_operations() if operation.route] + reads
 
 
 def routes(ledger: Ledger) -> list[BaseRoute]:
@@ -163,6 +165,10 @@ class _Resource:
 
         def run() -> Response:
             arguments = arguments_of(endpoint, request.path_params, request.scope["query_string"], body)
+            if operation := endpoint.operation:
+                return answer_outcome(
+                    operation.run(ledger, Actor(call.principal, "api"), **arguments), operation.creates
+                )
             return answer(endpoint.function(call, **arguments))
 
         async with room_for_body(request, call.principal):

@@ -4,10 +4,9 @@ import msgspec
 
 from metering.accounts import get_key
 from metering.accounts.keys import no_such_key
-from metering.api.routing import Call, Created, Endpoints, Page, Paging
-from metering.budgets import budgets, operations
+from metering.api.routing import Call, Endpoints, Page, Paging
+from metering.budgets import budgets
 from metering.budgets.allowance import Allowance, allowance_of
-from metering.budgets.operations import BudgetChange, NewBudget
 from metering.budgets.views import BudgetView, budget_view
 from metering.core.errors import Invalid
 
@@ -25,13 +24,6 @@ class AllowanceQuery(msgspec.Struct, frozen=True):
     """An API key need not name itself."""
 
     key_id: str | None = None
-
-
-@endpoints.post("/budgets")
-def create_budget(call: Call, body: NewBudget) -> Created[BudgetView]:
-    """Create a budget. It starts from what the ledger already holds for its period."""
-    standing, is_new = operations.create_budget(call.ledger, body)
-    return Created(budget_view(standing, call.ledger.currency), is_new)
 
 
 @endpoints.get("/budgets", "any")
@@ -55,18 +47,6 @@ def get_budget(call: Call, id: str) -> BudgetView:
     if not call.principal.may_see(customer_id, key_id):
         raise budgets.no_such_budget(id)
     return budget_view(standing, call.ledger.currency)
-
-
-@endpoints.patch("/budgets/{id}")
-def update_budget(call: Call, id: str, body: BudgetChange) -> BudgetView:
-    """Change a budget."""
-    return budget_view(operations.update_budget(call.ledger, id, body), call.ledger.currency)
-
-
-@endpoints.delete("/budgets/{id}")
-def delete_budget(call: Call, id: str) -> BudgetView:
-    """Delete a budget."""
-    return budget_view(operations.delete_budget(call.ledger, id), call.ledger.currency)
 
 
 @endpoints.get("/allowance", "any")

@@ -1,9 +1,8 @@
 """Endpoints for prepaid credit and balances."""
 
 from metering.accounts import Customer, get_customer
-from metering.api.routing import Call, Created, Endpoints, Page, Paging
+from metering.api.routing import Call, Endpoints, Page, Paging
 from metering.credits import balances, credits
-from metering.credits.credits import NewCredit
 from metering.credits.views import BalanceView, CreditView, RollView, balance_view, credit_view, roll_view
 
 endpoints = Endpoints()
@@ -13,13 +12,6 @@ class CreditQuery(Paging, frozen=True):
     """With `billed`, the list also shows what invoices and credit notes settled in money."""
 
     billed: bool = False
-
-
-@endpoints.post("/customers/{id}/credits")
-def add_credit(call: Call, id: str, body: NewCredit) -> Created[CreditView]:
-    """Record a purchase, a grant or a refund of credit."""
-    credit, is_new = credits.add_credit(call.ledger, id, body)
-    return Created(credit_view(credit, call.ledger.currency), is_new)
 
 
 @endpoints.get("/customers/{id}/credits", "token")

@@ -1,16 +1,10 @@
 """Endpoints for customers."""
 
 from metering.accounts import customers
-from metering.accounts.customers import Customer, CustomerChange
-from metering.api.routing import Call, Created, Endpoints, Page, Paging
+from metering.accounts.customers import Customer
+from metering.api.routing import Call, Endpoints, Page, Paging
 
 endpoints = Endpoints()
-
-
-@endpoints.post("/customers")
-def create_customer(call: Call, body: Customer) -> Created[Customer]:
-    """Create a customer."""
-    return Created(*customers.create_customer(call.ledger.db, body))
 
 
 @endpoints.get("/customers", "token")
@@ -28,9 +22,3 @@ def get_customer(call: Call, id: str) -> Customer:
     call.principal.narrow(id)
     with call.ledger.db.read() as connection:
         return customers.get_customer(connection, id)
-
-
-@endpoints.patch("/customers/{id}")
-def update_customer(call: Call, id: str, body: CustomerChange) -> Customer:
-    """Change a customer's details. Issued invoices keep the old ones."""
-    return customers.update_customer(call.ledger.db, id, body)

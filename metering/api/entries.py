@@ -1,16 +1,13 @@
-"""Endpoints for entries, adjustments and end users."""
+"""Endpoints for entries."""
 
 from typing import Annotated, Literal
 
-import msgspec
 from msgspec import Meta
 from msgspec.structs import replace
 
-from metering.api.routing import MAX_PAGE, Call, Created, Endpoints, Page, Paging
+from metering.api.routing import MAX_PAGE, Call, Endpoints, Page, Paging
 from metering.billing.disputes import entries_of_line
 from metering.core.errors import NotFound
-from metering.ledger.adjustments import NewAdjustment, post_new_adjustment
-from metering.ledger.end_users import forget_end_user
 from metering.reports import listing
 from metering.reports.filters import Filters
 from metering.reports.query import FilterQuery
@@ -23,12 +20,6 @@ class EntryQuery(FilterQuery, frozen=True):
     order: Literal["asc", "desc"] = "asc"
     cursor: Annotated[str, Meta(description="The `next_cursor` of the page before.")] | None = None
     limit: Annotated[int, Meta(ge=1, le=MAX_PAGE)] = 100
-
-
-class Forgotten(msgspec.Struct, frozen=True):
-    """`forgotten` is false if the name was not known, or was forgotten already."""
-
-    forgotten: bool
 
 
 def filters_of(call: Call, query: FilterQuery) -> Filters:
@@ -64,17 +55,3 @@ def get_entry(call: Call, id: int) -> EntryView:
         if entry is None:
             raise NotFound(f"There is no entry {id}.")
         return entry_views(connection, [entry], call.ledger.currency, costs=call.principal.sees_costs)[0]
-
-
-@endpoints.post("/adjustments")
-def create_adjustment(call: Call, body: NewAdjustment) -> Created[EntryView]:
-    """Book a fee, goodwill or a true-up."""
-    with call.ledger.transaction() as txn:
-        entry, is_new = post_new_adjustment(txn, body)
-        return Created(entry_views(txn.connection, [entry], call.ledger.currency, costs=True)[0], is_new)
-
-
-@endpoints.delete("/end-users/{name:path}")
-def delete_end_user(call: Call, name: str) -> Forgotten:
-    """Forget an end user's name. Entries keep their figures."""
-    return Forgotten(forget_end_user(call.ledger, name))

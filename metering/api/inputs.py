@@ -3,7 +3,6 @@
 import difflib
 import json
 import math
-import re
 from functools import cache
 from typing import Any
 from urllib.parse import parse_qsl
@@ -14,6 +13,7 @@ from msgspec import inspect
 from metering.api.routing import Endpoint, Nothing
 from metering.core.errors import Invalid
 from metering.core.text import check_text
+from metering.operations.inputs import invalid_field, options_of
 
 MAX_NESTING = 16
 MAX_INTEGER = 2**53
@@ -57,7 +57,7 @@ def _read_query(query: bytes, expected: type[msgspec.Struct]) -> Any:
         name = given if given in fields else given.removesuffix("[]")
         if name not in fields:
             raise _unknown("parameter", given, list(fields))
-        if any(isinstance(option, _SEQUENCES) for option in _options_of(fields[name])):
+        if any(isinstance(option, _SEQUENCES) for option in options_of(fields[name])):
             values.setdefault(name, []).append(text)
         elif name in values:
             raise Invalid(f'The parameter "{name}" is given twice.')
@@ -67,7 +67,7 @@ def _read_query(query: bytes, expected: type[msgspec.Struct]) -> Any:
     try:
         read = msgspec.convert(values, expected, strict=False)
     except msgspec.ValidationError as error:
-        raise _misfit(error) from None
+        raise invalid_field(error) from None
     plain = msgspec.to_builtins(read)
     _check(plain, inspect.AnyType(), "")
     # msgspec reads the word as "left out", which would turn a client's slip into a request for everything.
@@ -85,7 +85,7 @@ def _read_body(body: bytes, expected: Any) -> Any:
         _check(json.loads(text, object_pairs_hook=_without_repeats), _type_info(expected), "")
         return msgspec.json.decode(text, type=expected)
     except msgspec.ValidationError as error:
-        raise _misfit(error) from None
+        raise invalid_field(error) from None
     except (json.JSONDecodeError, UnicodeDecodeError, msgspec.DecodeError) as error:
         raise Invalid(f"The body is not valid JSON: {error}.", "invalid_json") from None
     except ValueError:
@@ -127,12 +127,12 @@ def _check(value: Any, expected: inspect.Type, where: str, depth: int = 0) -> No
         case int() | float() if abs(value) > MAX_INTEGER or math.isnan(value):
             raise Invalid(f"{where or 'The body'} is out of range.")
         case list() | tuple():
-            items = (option.item_type for option in _options_of(expected) if isinstance(option, _SEQUENCES))
+            items = (option.item_type for option in options_of(expected) if isinstance(option, _SEQUENCES))
             item_type = next(items, inspect.AnyType())
             for index, item in enumerate(value):
                 _check(item, item_type, f"{where}[{index}]", depth + 1)
         case dict():
-            structs = [option for option in _options_of(expected) if isinstance(option, inspect.StructType)]
+            structs = [option for option in options_of(expected) if isinstance(option, inspect.StructType)]
             fields = {name: kind for struct in structs for name, kind in _fields_of(struct).items()}
             for name, item in value.items():
                 _check(name, inspect.AnyType(), f"A name in {where or 'the body'}")
@@ -140,15 +140,6 @@ def _check(value: Any, expected: inspect.Type, where: str, depth: int = 0) -> No
                 if structs and name not in fields:
                     raise _unknown("field", inside, list(fields))
                 _check(item, fields.get(name) or inspect.AnyType(), inside, depth + 1)
-
-
-def _options_of(expected: inspect.Type) -> list[inspect.Type]:
-    match expected:
-        case inspect.Metadata(type=inner):
-            return _options_of(inner)
-        case inspect.UnionType(types=options):
-            return [inner for option in options for inner in _options_of(option)]
-    return [expected]
 
 
 def _fields_of(struct: inspect.Type) -> dict[str, inspect.Type]:
@@ -160,16 +151,6 @@ def _unknown(kind: str, name: str, known: list[str]) -> Invalid:
     nearest = difflib.get_close_matches(name[:200].rpartition(".")[2].lower(), known, n=3)
     advice = f"Did you mean {' or '.join(nearest)}?" if nearest else f"This takes {', '.join(known) or 'none'}."
     return Invalid(f"Unknown {kind} {json.dumps(name[:200])}. {advice}", "unknown_parameter")
-
-
-def _misfit(error: msgspec.ValidationError) -> Invalid:
-    fault, _, where = str(error).partition(" - at `$")
-    fault = fault[:300].replace("`", "")
-    if (name := fault.removeprefix("Object missing required field ")) != fault:
-        fault = f"{name} is required"
-    elif re.fullmatch(r"Expected str( \| null)?, got (int|float)", fault):
-        fault += '. Put it in quotes: amounts and rates are decimal strings, such as "12.50"'
-    return Invalid(f"{where.strip('.`')}: {fault}." if where else f"{fault}.")
 
 
 def _too_deep() -> Invalid:

@@ -5,14 +5,12 @@ from typing import Literal
 import msgspec
 from starlette.responses import Response
 
-from metering.api.routing import Call, Created, Endpoints, Page, Paging
+from metering.api.routing import Call, Endpoints, Page, Paging
 from metering.billing import store
-from metering.billing.credit_notes import write_credit_note
 from metering.billing.documents import Invoice
 from metering.billing.issuing import draft_invoice
 from metering.billing.pdf import render_pdf
 from metering.billing.views import InvoiceView, invoice_view
-from metering.core.money import parse_amount
 from metering.core.times import month_bounds
 
 endpoints = Endpoints()
@@ -26,14 +24,6 @@ class InvoiceQuery(Paging, frozen=True):
 
 class DraftQuery(msgspec.Struct, frozen=True):
     period: str | None = None
-
-
-class NewCreditNote(msgspec.Struct, frozen=True):
-    """`amount` is positive and before tax. With an `id` it is idempotent."""
-
-    amount: str
-    reason: str
-    id: str | None = None
 
 
 @endpoints.get("/invoices", "token")
@@ -79,13 +69,6 @@ def get_draft_invoice(call: Call, id: str, query: DraftQuery) -> InvoiceView:
     """Show a customer's invoice as it would be issued now, by default for the present month."""
     call.principal.narrow(id)
     return invoice_view(draft_invoice(call.ledger, id, query.period))
-
-
-@endpoints.post("/invoices/{number}/credit-notes")
-def create_credit_note(call: Call, number: str, body: NewCreditNote) -> Created[InvoiceView]:
-    """Take back part of an invoice."""
-    note, is_new = write_credit_note(call.ledger, number, parse_amount(body.amount, "amount"), body.reason, body.id)
-    return Created(invoice_view(note), is_new)
 
 
 @endpoints.get("/invoices/{number}/credit-notes", "token")

@@ -1,29 +1,14 @@
 """Endpoints for API keys."""
 
-import msgspec
-
 from metering.accounts import keys
-from metering.accounts.keys import KeyChange, NewKey
-from metering.accounts.views import KeyView, KeyWithSecret, key_view, key_with_secret
-from metering.api.routing import Call, Created, Endpoints, Page, Paging
+from metering.accounts.views import KeyView, key_view
+from metering.api.routing import Call, Endpoints, Page, Paging
 
 endpoints = Endpoints()
 
 
 class KeyQuery(Paging, frozen=True):
     customer_id: str | None = None
-
-
-class Rotation(msgspec.Struct, frozen=True):
-    """`secret` adopts one that was made elsewhere."""
-
-    secret: str | None = None
-
-
-@endpoints.post("/keys")
-def create_key(call: Call, body: NewKey) -> Created[KeyWithSecret]:
-    """Create a key, or adopt an existing secret."""
-    return Created(key_with_secret(*keys.create_key(call.ledger.db, body, call.ledger.zone)))
 
 
 @endpoints.get("/keys", "token")
@@ -43,21 +28,3 @@ def get_key(call: Call, id: str) -> KeyView:
     if not call.principal.may_see(key.customer_id, key.id):
         raise keys.no_such_key()
     return key_view(key)
-
-
-@endpoints.patch("/keys/{id}")
-def update_key(call: Call, id: str, body: KeyChange) -> KeyView:
-    """Change a key. Past entries keep the tags that they had."""
-    return key_view(keys.update_key(call.ledger.db, id, body, call.ledger.zone))
-
-
-@endpoints.delete("/keys/{id}")
-def revoke_key(call: Call, id: str) -> KeyView:
-    """Revoke a key, and keep its history."""
-    return key_view(keys.revoke_key(call.ledger.db, id))
-
-
-@endpoints.post("/keys/{id}/rotate")
-def rotate_key(call: Call, id: str, body: Rotation) -> KeyWithSecret:
-    """Replace a key's secret, and keep its id, history and budgets."""
-    return key_with_secret(*keys.rotate_key(call.ledger.db, id, body.secret))

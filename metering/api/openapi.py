@@ -10,7 +10,7 @@ from starlette.responses import Response
 
 from metering.accounts.access import NEEDED
 from metering.api.responses import ErrorAnswer
-from metering.api.routing import Created, Endpoint, Nothing
+from metering.api.routing import Endpoint, Nothing
 
 Schema = dict[str, Any]
 
@@ -30,7 +30,8 @@ def describe(endpoints: Sequence[Endpoint]) -> Schema:
         "info": {
             "title": "metering",
             "version": version("metering"),
-            "description": "Money and rates are decimal strings, and times are RFC 3339. Unknown fields are refused.",
+            "description": "Money and rates are decimal strings, and times are RFC 3339. Unknown fields are refused. "
+            "The answer to a change has a list `warnings` if the change is allowed but looks like a mistake.",
         },
         "security": [{"bearer": []}],
         "paths": paths,
@@ -78,8 +79,8 @@ def _responses(endpoint: Endpoint, schemas: dict[Any, Schema]) -> Schema:
     if results := [schemas[kind] for kind in _json_results(endpoint.result)]:
         content |= _json(results[0] if len(results) == 1 else {"anyOf": results})
     responses = {"200": {"description": "Done.", "content": content}}
-    if get_origin(endpoint.result) is Created:
-        responses["200"]["description"] = "A repeat: it was there already, with the same content."
+    if endpoint.operation and endpoint.operation.creates:
+        responses["200"]["description"] = "A replay: it exists already, with the same content."
         responses["201"] = {"description": "Created.", "content": content}
     return {
         **responses,
@@ -89,7 +90,7 @@ def _responses(endpoint: Endpoint, schemas: dict[Any, Schema]) -> Schema:
 
 
 def _json_results(result: Any) -> list[Any]:
-    if get_origin(result) in (Created, Union, UnionType):
+    if get_origin(result) in (Union, UnionType):
         return [kind for option in get_args(result) for kind in _json_results(option)]
     return [] if isinstance(result, type) and issubclass(result, Response) else [result]
 

@@ -1,10 +1,12 @@
 """Results and refusals as HTTP answers."""
 
+from typing import Any
+
 import msgspec
 from starlette.responses import Response
 
-from metering.api.routing import Created
 from metering.core.errors import Refusal
+from metering.operations.runner import Outcome
 
 _ERROR_TYPES = {
     401: "authentication_error",
@@ -28,13 +30,19 @@ class ErrorAnswer(msgspec.Struct, frozen=True):
 
 
 def answer(result: object, status: int = 200) -> Response:
-    if isinstance(result, Created):
-        return answer(result.value, 201 if result.is_new else 200)
     if not isinstance(result, Response):
         result = Response(msgspec.json.encode(result), status, media_type="application/json")
     result.headers.setdefault("Cache-Control", "no-store")
     result.headers.setdefault("X-Content-Type-Options", "nosniff")
     return result
+
+
+def answer_outcome(outcome: Outcome[Any], creates: bool) -> Response:
+    """The result has a further field, `warnings`, if there are any."""
+    result = outcome.result
+    if outcome.warnings:
+        result = msgspec.to_builtins(result) | {"warnings": outcome.warnings}
+    return answer(result, 201 if creates and not outcome.is_replay else 200)
 
 
 def refuse(refusal: Refusal) -> Response:

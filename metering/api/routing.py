@@ -1,4 +1,6 @@
-'''How an endpoint is declared. It is a plain function, run in a thread, whose annotations say what it takes and gives.
+'''How an endpoint that reads is declared. Endpoints that change something are made from `metering.operations`.
+
+An endpoint is a plain function, run in a thread, whose annotations say what it takes and gives.
 
     endpoints = Endpoints()
 
@@ -17,8 +19,8 @@
 - `query` and `body` are Structs. Any other parameter is a `str` or an `int` in the path; `{name:path}` may hold "/".
   An empty body is read as `{}`. Unknown and repeated fields, NUL, lone surrogates and integers beyond 2**53 never
   reach the function.
-- The result is sent as JSON with 200, and `Created(value)` with 201. A Starlette `Response` is sent as it is: annotate
-  it as `Response` or `Report | Response`, and name its types in `media`. A `Refusal` becomes an error answer.
+- The result is sent as JSON with 200. A Starlette `Response` is sent as it is: annotate it as `Response` or
+  `Report | Response`, and name its types in `media`. A `Refusal` becomes an error answer.
 - A fixed path wins over one with a parameter. `Endpoints(prefix="/v1/organization")` declares paths outside the API's.
 '''
 
@@ -33,6 +35,7 @@ from msgspec import Meta
 from metering.accounts.access import Audience, Principal
 from metering.core.errors import Invalid
 from metering.ledger.posting import Ledger
+from metering.operations.runner import Operation
 
 PREFIX = "/api/v1"
 MAX_PAGE = 1000
@@ -44,13 +47,6 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 class Call(msgspec.Struct, frozen=True):
     ledger: Ledger
     principal: Principal
-
-
-class Created(msgspec.Struct, Generic[T], frozen=True):
-    """Answers 201 with `value`, or 200 if the request was a repeat and made nothing new."""
-
-    value: T
-    is_new: bool = True
 
 
 class Page(msgspec.Struct, Generic[T], frozen=True):
@@ -91,7 +87,8 @@ class Endpoint(msgspec.Struct, frozen=True):
     parameters: dict[str, Any]
     """The type of each of the function's parameters after the first."""
     result: Any
-    media: tuple[str, ...]
+    media: tuple[str, ...] = ()
+    operation: Operation[..., Any] | None = None
 
     @property
     def plain_path(self) -> str:
@@ -107,27 +104,19 @@ class Endpoints(list[Endpoint]):
         self.prefix = prefix
 
     def get(self, path: str, audience: Audience, *, media: Sequence[str] = ()) -> Callable[[Function], Function]:
-        return self._declare("GET", path, audience, media)
-
-    def post(self, path: str, audience: Audience = "admin") -> Callable[[Function], Function]:
-        return self._declare("POST", path, audience)
-
-    def patch(self, path: str, audience: Audience = "admin") -> Callable[[Function], Function]:
-        return self._declare("PATCH", path, audience)
-
-    def delete(self, path: str, audience: Audience = "admin") -> Callable[[Function], Function]:
-        return self._declare("DELETE", path, audience)
-
-    def _declare(
-        self, method: str, path: str, audience: Audience, media: Sequence[str] = ()
-    ) -> Callable[[Function], Function]:
         def add(function: Function) -> Function:
             types = get_type_hints(function, include_extras=True)
             parameters = {name: types[name] for name in list(inspect.signature(function).parameters)[1:]}
             assert set(parameters) - {"query", "body"} == set(re.findall(r"{(\w+)", path)), path
             self.append(
-                Endpoint(method, self.prefix + path, audience, function, parameters, types["return"], tuple(media))
+                Endpoint("GET", self.prefix + path, audience, function, parameters, types["return"], tuple(media))
             )
             return function
 
         return add
+
+
+def endpoint_of(operation: Operation[..., Any]) -> Endpoint:
+    method, path = (operation.route or "").split()
+    function, parameters, result = operation.function, operation.parameters, operation.result
+    return Endpoint(method, PREFIX + path, operation.audience, function, parameters, result, operation=operation)

@@ -6,44 +6,39 @@ from msgspec.structs import replace
 
 from metering.billing.documents import Invoice, Line
 from metering.billing.numbering import enter
-from metering.billing.store import find_invoice, get_invoice, list_invoices, position_of
+from metering.billing.store import get_invoice, list_invoices, position_of
 from metering.core.currency import format_minor, minor_digits, tax_on, whole_minor
 from metering.core.errors import Conflict, Invalid
 from metering.core.text import MAX_REASON_CHARS, check_text
 from metering.core.times import month_bounds, month_of, now_ms
 from metering.credits.application import applied_to_credit_note
 from metering.ledger.entries import Entry
-from metering.ledger.posting import Ledger, LedgerTransaction
+from metering.ledger.posting import LedgerTransaction
 
 
 def write_credit_note(
-    ledger: Ledger, number: str, amount_nanos: int, reason: str, note_id: str | None = None
-) -> tuple[Invoice, bool]:
-    """The credit note, and whether it is new. The amount is positive and before tax. An id makes it idempotent."""
+    txn: LedgerTransaction, number: str, amount_nanos: int, reason: str, note_id: str | None = None
+) -> Invoice:
+    """The amount is positive and before tax."""
     note_id = f"cn_{secrets.token_hex(12)}" if note_id is None else check_text(note_id, "id")
     reason = check_text(reason.strip(), "reason", max_chars=MAX_REASON_CHARS)
-    currency = ledger.currency
+    currency = txn.ledger.currency
     if amount_nanos <= 0:
         raise Invalid("amount must be above zero: it is what the customer gets back, before tax.")
     if amount_nanos != whole_minor(amount_nanos, currency):
         raise Invalid(f"amount: a document in {currency} has {minor_digits(currency)} decimal places. Round it first.")
-    with ledger.transaction() as txn:
-        invoice = get_invoice(txn.connection, number)
-        if known := find_invoice(txn.connection, credit_note_id=note_id):
-            if (known.corrects, -known.subtotal_nanos, known.reason) != (number, amount_nanos, reason):
-                raise Conflict(f'The id "{note_id}" belongs to {known.number}, which differs. Choose another id.')
-            return known, False
-        if invoice.kind != "invoice":
-            raise Conflict(f"{number} is a credit note. To charge its amount again, post an adjustment.")
-        documents = [invoice, *list_invoices(txn.connection, corrects=number)]
-        left = max(sum(document.subtotal_nanos for document in documents), 0)
-        if amount_nanos > left:
-            raise Conflict(
-                f"Only {format_minor(left, currency)} {currency} of the subtotal of {number} is left to credit. "
-                "To give more, post an adjustment.",
-                "credit_too_large",
-            )
-        return enter(txn, _compose(txn, documents, amount_nanos, reason, note_id)), True
+    invoice = get_invoice(txn.connection, number)
+    if invoice.kind != "invoice":
+        raise Conflict(f"{number} is a credit note. To charge its amount again, post an adjustment.")
+    documents = [invoice, *list_invoices(txn.connection, corrects=number)]
+    left = max(sum(document.subtotal_nanos for document in documents), 0)
+    if amount_nanos > left:
+        raise Conflict(
+            f"Only {format_minor(left, currency)} {currency} of the subtotal of {number} is left to credit. "
+            "To give more, post an adjustment.",
+            "credit_too_large",
+        )
+    return enter(txn, _compose(txn, documents, amount_nanos, reason, note_id))
 
 
 def _compose(txn: LedgerTransaction, documents: list[Invoice], amount_nanos: int, reason: str, note_id: str) -> Invoice:

@@ -5,33 +5,15 @@ from typing import Annotated
 import typer
 
 from metering.accounts import get_customer
+from metering.cli.generated import generate
 from metering.cli.shell import Shell, command
 from metering.credits import balances, credits
-from metering.credits.credits import CreditKind
 from metering.credits.views import balance_view, credit_view, roll_view
+from metering.operations import credits as operations
 
 CustomerId = Annotated[str, typer.Argument(metavar="CUSTOMER_ID")]
 
-
-@command("credits add")
-def add(
-    shell: Shell,
-    customer_id: CustomerId,
-    amount: Annotated[str, typer.Option(help="Positive and before tax, as `100.00`.")],
-    kind: Annotated[CreditKind, typer.Option(help="A grant is free, and cannot be refunded.")] = "purchase",
-    credit_id: Annotated[str | None, typer.Option("--id", help="Makes the command idempotent.")] = None,
-    reason: Annotated[str | None, typer.Option(help="Such as the payment's reference.")] = None,
-    booked_at: Annotated[str | None, typer.Option(help="A date or a time in an open month. By default now.")] = None,
-    alert_below: Annotated[str | None, typer.Option(help="The balance to announce as low.")] = None,
-) -> None:
-    """Record a purchase, a grant or a refund of credit."""
-    new = credits.NewCredit(
-        id=credit_id, kind=kind, amount=amount, reason=reason, booked_at=booked_at, alert_below=alert_below
-    )
-    credit, is_new = credits.add_credit(shell.ledger, customer_id, new)
-    shell.show(credit_view(credit, shell.ledger.currency))
-    if not is_new:
-        shell.say("This credit was already recorded, so nothing was added.")
+generate(operations.add_credit, arguments="CUSTOMER_ID", kind="purchase")
 
 
 @command("credits list")

@@ -12,7 +12,7 @@ from metering.cli.shell import Shell, command
 @command("db backup")
 def backup(shell: Shell, file: Annotated[Path, typer.Argument(help="A file that does not exist yet.")]) -> None:
     """Write a consistent copy of a SQLite ledger. The server may be running."""
-    back_up(shell.existing_ledger, file)
+    back_up(shell.require_ledger(), file)
     shell.show({"file": str(file), "bytes": file.stat().st_size})
 
 
@@ -22,7 +22,7 @@ def copy(
     url: Annotated[str, typer.Argument(help="An empty database, as `postgresql://user@host/metering`.")],
 ) -> None:
     """Copy a SQLite ledger into PostgreSQL, and verify the copy. Stop the server first."""
-    ledger = shell.existing_ledger
+    ledger = shell.require_ledger()
     with ledger.db.read() as connection:
         total = sum(count_rows(connection).values())
     with shell.progress("Copying", total) as advance:

@@ -7,15 +7,15 @@ from typing import Annotated
 import typer
 
 from metering.billing import issuing, store
-from metering.billing.credit_notes import write_credit_note
 from metering.billing.documents import Invoice
 from metering.billing.pdf import render_pdf
-from metering.billing.views import invoice_view
-from metering.cli.periods import Month
+from metering.billing.views import InvoiceView, invoice_view
+from metering.cli.generated import generate
 from metering.cli.shell import Shell, command
 from metering.core.errors import Invalid, NotFound
-from metering.core.money import parse_amount
 from metering.core.times import month_bounds, month_of, now_ms
+from metering.operations.invoices import create_credit_note
+from metering.operations.periods import Issued, issue_invoices
 
 Number = Annotated[str, typer.Argument(metavar="NUMBER", help="Such as INV-000012.")]
 PeriodOption = Annotated[str | None, typer.Option("--period", metavar="MONTH", help="Such as 2026-11.")]
@@ -27,24 +27,9 @@ def draft(shell: Shell, period: PeriodOption = None, customer: CustomerOption = 
     """Show invoices as they would be issued now, by default for the present month."""
     month = month_of(now_ms(), shell.ledger.zone) if period is None else period
     if customer is None:
-        _list(shell, issuing.draft_invoices(shell.ledger, month))
+        _list(shell, map(invoice_view, issuing.draft_invoices(shell.ledger, month)))
     else:
-        _show(shell, issuing.draft_invoice(shell.ledger, customer, month))
-
-
-@command("invoices issue")
-def issue(shell: Shell, month: Month) -> None:
-    """Issue a closed month's invoices, after any that earlier months lack. It is idempotent."""
-    new: list[Invoice] = []
-    with shell.progress(f"Issuing {month}"):
-        issued = issuing.issue_invoices(shell.ledger, month, new.append)
-    earlier = [invoice for invoice in new if invoice.period != month]
-    if issued or earlier or shell.json:
-        _list(shell, issued if shell.json else earlier + issued)
-    if new:
-        shell.say(f"Issued now: {len(new):,}" + (f", with {len(earlier):,} for earlier months." if earlier else "."))
-    else:
-        shell.say("These were already issued. Nothing has changed." if issued else f"{month} has nothing to invoice.")
+        _show(shell, invoice_view(issuing.draft_invoice(shell.ledger, customer, month)))
 
 
 @command("invoices list")
@@ -54,13 +39,13 @@ def list_invoices(shell: Shell, period: PeriodOption = None, customer: CustomerO
         month_bounds(period, shell.ledger.zone)
     with shell.ledger.db.read() as connection:
         found = store.list_invoices(connection, period=period, customer_id=customer)
-    _list(shell, found)
+    _list(shell, map(invoice_view, found))
 
 
 @command("invoices show")
 def show(shell: Shell, number: Number) -> None:
     """Show an invoice or a credit note, with its lines."""
-    _show(shell, _get(shell, number))
+    _show(shell, invoice_view(_get(shell, number)))
 
 
 @command("invoices pdf")
@@ -94,34 +79,25 @@ def pdf(
     shell.show(written, "number", "file", *(["warning"] if any(row["warning"] for row in written) else []))
 
 
-@command("invoices credit")
-def credit(
-    shell: Shell,
-    number: Number,
-    amount: Annotated[str, typer.Option(help="What the customer gets back, before tax.")],
-    reason: Annotated[str, typer.Option(help="It is printed on the credit note.")],
-    note_id: Annotated[str | None, typer.Option("--id", help="Your own id, which makes it idempotent.")] = None,
-) -> None:
-    """Write a credit note against an invoice."""
-    note, is_new = write_credit_note(shell.ledger, number, parse_amount(amount, "--amount"), reason, note_id)
-    _show(shell, note)
-    if not is_new:
-        shell.say("This credit note was already written. Nothing has changed.")
-
-
 def _get(shell: Shell, number: str) -> Invoice:
     with shell.ledger.db.read() as connection:
         return store.get_invoice(connection, number)
 
 
-def _list(shell: Shell, documents: list[Invoice]) -> None:
-    number = () if all(document.is_draft for document in documents) else ("number",)
-    columns = ("title", "period", "customer_id", "subtotal", "credit_applied", "tax", "total", "currency")
-    shell.show([invoice_view(document) for document in documents], *number, *columns)
+def _list(shell: Shell, documents: Iterable[InvoiceView]) -> None:
+    views = list(documents)
+    number = ("number",) if any(view.number for view in views) else ()
+    shell.show(
+        views, *number, "title", "period", "customer_id", "subtotal", "credit_applied", "tax", "total", "currency"
+    )
 
 
-def _show(shell: Shell, document: Invoice) -> None:
-    view = invoice_view(document)
+def _list_issued(shell: Shell, issued: Issued) -> None:
+    if issued.data or issued.earlier or shell.json:
+        _list(shell, issued.data if shell.json else issued.earlier + issued.data)
+
+
+def _show(shell: Shell, view: InvoiceView) -> None:
     if shell.json:
         shell.show(view)
         return
@@ -130,3 +106,7 @@ def _show(shell: Shell, document: Invoice) -> None:
     shell.show(view.lines, "id", "description", "quantity", "unit_price", "amount")
     shell.say("")
     shell.show(view, "subtotal", "credit_applied", "tax_percent", "tax", "total", "estimated_amount")
+
+
+generate(issue_invoices, show=_list_issued, arguments="MONTH")
+generate(create_credit_note, show=_show)

@@ -9,9 +9,11 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
+from metering.cli.generated import can_be_typed, generate
 from metering.cli.shell import ConfigOption, JsonOption, Shell, common_options, declared, printable
 from metering.core.errors import Refusal
 from metering.db import DatabaseUnavailable
+from metering.operations import runner
 
 # Each first word, with the help of its group and the modules in this package that declare its commands.
 COMMANDS = {
@@ -28,7 +30,7 @@ COMMANDS = {
     "entries": ("The ledger's entries.", "entries", "entry"),
     "events": ("Usage that did not pass the proxy.", "events"),
     "adjustments": ("Fees, goodwill and true-ups.", "adjustments"),
-    "end-users": ("The names of end users.", "end_users"),
+    "end-users": ("The names of end users.", "adjustments"),
     "budgets": ("Limits on spending.", "budgets"),
     "credits": ("Prepaid credit and balances.", "credits"),
     "webhooks": ("Where alerts are sent.", "webhooks"),
@@ -60,6 +62,9 @@ def _load(word: str) -> typer.Typer:
     summary, *modules = COMMANDS[word]
     for module in modules:
         importlib.import_module(f"metering.cli.{module}")
+    for name, operation in runner.declared.items():
+        if name.startswith(f"{word} ") and name not in declared and word not in declared and can_be_typed(operation):
+            generate(operation)
     root = typer.Typer(rich_markup_mode="markdown")
     if word in declared:
         root.command(word)(declared[word])

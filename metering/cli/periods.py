@@ -6,12 +6,15 @@ import msgspec
 import typer
 
 from metering.billing import periods
-from metering.billing.closing import close_period
 from metering.billing.review import review
 from metering.billing.views import period_view, review_view
+from metering.cli.generated import generate
 from metering.cli.shell import Shell, command
+from metering.operations import periods as operations
 
 Month = Annotated[str, typer.Argument(metavar="MONTH", help="Such as 2026-11.")]
+
+generate(operations.close_period, show=lambda shell, view: shell.show(view) if shell.json else None, arguments="MONTH")
 
 
 @command("periods list")
@@ -43,27 +46,3 @@ def show_period(shell: Shell, month: Month) -> None:
             "invoiced": f"Its invoices are issued. See them: metering invoices list --period {month}",
         }
         shell.say(steps[view.status])
-
-
-@command("periods close")
-def close(
-    shell: Shell,
-    month: Month,
-    force: Annotated[bool, typer.Option("--force", help="Override what blocks it, if the month has ended.")] = False,
-) -> None:
-    """Close a month and every earlier one. This cannot be undone."""
-    ledger = shell.ledger
-    with ledger.db.read() as connection:
-        done = {period.month for period in periods.closed_periods(connection, ledger.zone) if period.digest}
-    with shell.progress(f"Closing {month}"):
-        period = close_period(ledger, month, force=force)
-    with ledger.db.read() as connection:
-        new = [closed for closed in periods.closed_periods(connection, ledger.zone) if closed.month not in done]
-    for closed in new:
-        shell.say(f"Closed {closed.month}. Entries: {closed.entries or 0:,}. SHA-256: {closed.digest}")
-    for problem in period.overridden if new else ():
-        shell.say(f"Overridden: {problem}")
-    if not new:
-        shell.say(f"{month} was already closed. Nothing has changed.")
-    if shell.json:
-        shell.show(period_view(period))

@@ -1,72 +1,26 @@
 """Commands for prices."""
 
-import inspect
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
 import typer
 
+from metering.cli.generated import generate
 from metering.cli.shell import Shell, command
 from metering.core.errors import Invalid
 from metering.core.times import format_time, now_ms, parse_time
+from metering.operations.prices import add_price, import_prices, withdraw_price
 from metering.pricing import Subject, book_of, check_provider, prices, provider_of
 from metering.pricing.explanation import Verdict, explain
 from metering.pricing.forms import PriceForm, PriceView, price_view
-from metering.pricing.price_import import import_prices
-from metering.reports.warnings import price_warnings
 from metering.usage.units import UNITS
 
 Customer = Annotated[str | None, typer.Option("--customer", "--customer-id", help="The customer's id.")]
-Upstream = Annotated[str | None, typer.Option(help="The upstream's name.")]
 Tier = Annotated[str | None, typer.Option("--service-tier", "--tier", help="The service tier, as it is served.")]
-Start = Annotated[str | None, typer.Option("--effective-from", "--from", help="A date or a time.")]
-PerMillion = Annotated[str | None, typer.Option(metavar="RATE", help="For a million tokens.")]
-PerUse = Annotated[str | None, typer.Option(metavar="RATE", help="For one.")]
 ModelArgument = Annotated[str | None, typer.Argument(metavar="MODEL", help="The model's whole name.")]
 ModelOption = Annotated[str | None, typer.Option("--model", help="The same as the argument.")]
-
-
-def _with_rate_options(function: Callable[..., None]) -> Callable[..., None]:
-    """Shows Typer an option for each unit in place of `**rates`."""
-    *named, _ = inspect.signature(function).parameters.values()
-    rates = [
-        inspect.Parameter(
-            name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=PerUse if unit.per == 1 else PerMillion
-        )
-        for name, unit in UNITS.items()
-    ]
-    vars(function)["__signature__"] = inspect.Signature([*named, *rates])
-    return function
-
-
-@command("prices add")
-@_with_rate_options
-def add(
-    shell: Shell,
-    name: ModelArgument = None,
-    model: ModelOption = None,
-    side: Annotated[str, typer.Option(help="`cost` is what we pay, and `sell` what we charge.")] = "cost",
-    customer_id: Customer = None,
-    upstream: Upstream = None,
-    service_tier: Tier = None,
-    above_input_tokens: Annotated[int | None, typer.Option(help="Only for prompts longer than this.")] = None,
-    currency: Annotated[str | None, typer.Option(help="By default the ledger's.")] = None,
-    markup_percent: Annotated[
-        str | None, typer.Option("--markup-percent", "--markup", help="In place of rates.")
-    ] = None,
-    effective_from: Start = None,
-    **rates: str | None,
-) -> None:
-    """Add a price for a model, or for `*`. It is in force from now unless told otherwise."""
-    model = _one_model(name, model)
-    options = locals() | rates
-    form = PriceForm(**{field: options[field] for field in PriceForm.__struct_fields__})
-    price = prices.add_price(shell.ledger.db, shell.ledger.currency, shell.ledger.zone, form)
-    _show(shell, price_view(price))
-    shell.warn(*price_warnings([price], shell.config))
 
 
 @command("prices list")
@@ -85,15 +39,6 @@ def list_prices(
     shell.show(views, *_columns(views))
 
 
-@command("prices withdraw")
-def withdraw(
-    shell: Shell, price_id: Annotated[int, typer.Argument(metavar="PRICE_ID")], effective_from: Start = None
-) -> None:
-    """Withdraw a price, by default from its own start. Entries that it priced change only by `rerate`."""
-    at_ms = None if effective_from is None else parse_time(effective_from, "--effective-from", shell.ledger.zone)
-    _show(shell, price_view(prices.withdraw_price(shell.ledger.db, price_id, at_ms)))
-
-
 @command("prices import")
 def import_file(
     shell: Shell,
@@ -101,10 +46,8 @@ def import_file(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would be added.")] = False,
 ) -> None:
     """Add a file of prices, all or none. Rows that the book has already are skipped."""
-    ledger = shell.ledger
     with sys.stdin.buffer if str(file) == "-" else file.open("rb") as stream:
-        done = import_prices(ledger.db, ledger.currency, ledger.zone, stream, file.name, dry_run=dry_run)
-    shell.warn(*price_warnings(done.added, shell.config))
+        done = shell.run(import_prices, stream, file.name, dry_run)
     if shell.json:
         shell.show({"added": len(done.added), "unchanged": done.unchanged, "dry_run": dry_run})
         return
@@ -175,3 +118,7 @@ def _columns(views: list[PriceView]) -> list[str]:
     """The fields that have a value in any of the prices, since most prices use only a few."""
     names = ("id", *PriceForm.__struct_fields__, "withdrawn_from")
     return [name for name in names if any(getattr(view, name) is not None for view in views)]
+
+
+generate(add_price, show=_show, body_argument="model")
+generate(withdraw_price, show=_show, arguments="PRICE_ID")

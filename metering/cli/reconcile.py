@@ -11,6 +11,7 @@ from metering.accounts.customers import DEFAULT_CUSTOMER
 from metering.cli.shell import Shell, command
 from metering.core.errors import Invalid
 from metering.core.money import format_nanos
+from metering.operations.reconcile import book_compared
 from metering.reconciliation import CAUSES, LABELS, MAX_FILE_BYTES, REMEDIES, Cause, Reconciliation, Row
 from metering.reconciliation.admin_apis import ApiName, fetch_statements
 
@@ -49,7 +50,7 @@ def reconcile_month(
         result = reconciliation.reconcile_files(
             shell.ledger, contents, period=period, upstream=upstream, provider=provider, currency=currency
         )
-    booking = reconciliation.book(shell.ledger, result, causes, customer) if book else None
+    booking = shell.run(book_compared, result, causes, customer) if book else None
     result = booking.result if booking else result
     if shell.json:
         shell.show(reconciliation.view_of(result))

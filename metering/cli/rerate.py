@@ -5,11 +5,9 @@ from typing import Annotated, Any
 import typer
 
 from metering.cli.shell import Shell, command
-from metering.core.times import parse_time
-from metering.ledger.rerate import DEFAULT_REASON, rerate, rerate_result
-from metering.reports.filters import Filters, parse_tag_filters
-
-_STEPS = 1000
+from metering.ledger.rerate import DEFAULT_REASON
+from metering.operations import prices
+from metering.operations.prices import RerateRequest
 
 Only = Annotated[list[str] | None, typer.Option(help="Only these. May be repeated.")]
 
@@ -34,18 +32,7 @@ def rerate_requests(
 ) -> None:
     """Price past requests again, and correct those that differ. If it is stopped, run it again to resume."""
     options = locals()
-    wanted: dict[str, Any] = {name: tuple(options[name]) for name in Filters.__struct_fields__ if options.get(name)}
-    condition = Filters(**wanted, tags=parse_tag_filters(tag or ())).condition()
-    ledger = shell.ledger
-    from_ms = None if start is None else parse_time(start, "--from", ledger.zone)
-    to_ms = None if end is None else parse_time(end, "--to", ledger.zone)
-    with shell.progress("Rerating", _STEPS) as advance:
-        shown = 0
-
-        def show(share: float) -> None:
-            nonlocal shown
-            advance(int(share * _STEPS) - shown)
-            shown = int(share * _STEPS)
-
-        done = rerate(ledger, from_ms, to_ms, condition, dry_run=dry_run, reason=reason, on_progress=show)
-    shell.show(rerate_result(done, dry_run))
+    given: dict[str, Any] = {name: options[name] for name in RerateRequest.__struct_fields__ if name in options}
+    with shell.progress("Rerating"):
+        result = shell.run(prices.rerate_requests, RerateRequest(**given))
+    shell.show(result)

@@ -7,7 +7,7 @@ import typer
 
 from metering.cli.shell import Shell, command
 from metering.core.errors import Invalid
-from metering.ledger.logged_settlements import import_settlements
+from metering.operations import recovery
 
 _MOST_NAMED = 10
 
@@ -15,8 +15,9 @@ _MOST_NAMED = 10
 @command("settlements import")
 def import_log(shell: Shell, file: Annotated[Path, typer.Argument(help="The server's log.")]) -> None:
     """Enter the settlements that a server logged because it could not store them. It is idempotent."""
+    shell.require_ledger()
     with file.open("rb") as log:
-        imported = import_settlements(shell.existing_ledger, log)
+        imported = shell.run(recovery.import_log, log)
     shell.show(imported, "found", "entered")
     if numbers := imported.unreadable_lines:
         named = ", ".join(map(str, numbers[:_MOST_NAMED])) + (" and more" if len(numbers) > _MOST_NAMED else "")

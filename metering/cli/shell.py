@@ -7,6 +7,7 @@
 
 A name is one word, or a group and a word, and any module that `main.COMMANDS` lists for a group may add to it. The
 parameters after `shell` are Typer's. Every command also takes `--config` and `--json`. To fail, raise a `Refusal`.
+A command that changes something is generated from its operation, or else calls `shell.run` with it.
 '''
 
 import inspect
@@ -16,7 +17,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, ParamSpec, TypeVar
 
 import msgspec
 import typer
@@ -28,7 +29,10 @@ if TYPE_CHECKING:
     from rich.console import Console
 
     from metering.ledger.posting import Ledger
+    from metering.operations.runner import Operation, Outcome
 
+Input = ParamSpec("Input")
+Result = TypeVar("Result")
 Function = TypeVar("Function", bound=Callable[..., None])
 
 ConfigOption = Annotated[
@@ -45,6 +49,8 @@ class Shell:
     def __init__(self) -> None:
         self.config_path: Path | None = None
         self.json = False
+        self._outcomes: list[Outcome[Any]] = []
+        self._on_progress: Callable[[float], None] = lambda share: None
 
     @cached_property
     def config(self) -> Config:
@@ -60,8 +66,7 @@ class Shell:
             print(printable(f"Started a new ledger in {missing_file}."), file=sys.stderr)
         return ledger
 
-    @property
-    def existing_ledger(self) -> "Ledger":
+    def require_ledger(self) -> "Ledger":
         """For a command whose success on a new, empty ledger would mislead."""
         if missing_file := self._missing_file():
             raise NotFound(f"There is no ledger at {missing_file}. Pass the server's --config.")
@@ -73,6 +78,15 @@ class Shell:
 
         # In a pipe, a row stays on one line however long it is.
         return Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 10_000)
+
+    def run(self, operation: "Operation[Input, Result]", /, *args: Input.args, **kwargs: Input.kwargs) -> Result:
+        """Its warnings and notes are printed when the command ends, after whatever it shows of the result."""
+        from metering.accounts.access import OPERATOR
+        from metering.operations.runner import Actor
+
+        outcome = operation.run(self.ledger, Actor(OPERATOR, "cli", self._on_progress), *args, **kwargs)
+        self._outcomes.append(outcome)
+        return outcome.result
 
     def show(self, result: object, *columns: str) -> None:
         """Prints a list as a table and one object as a line to a field. JSON has every field, whatever `columns` is."""
@@ -114,16 +128,21 @@ class Shell:
 
     @contextmanager
     def progress(self, description: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
-        """A bar on stderr, if that is a terminal. Call what it gives with each amount done."""
+        """A bar on stderr, if that is a terminal. An operation moves it, as does calling what this yields."""
         from rich.console import Console
         from rich.markup import escape
         from rich.progress import Progress
 
         with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
             task = bar.add_task(escape(printable(description)), total=total)
+            self._on_progress = lambda share: bar.update(task, total=1, completed=share)
             yield lambda amount: bar.advance(task, amount)
 
     def close(self) -> None:
+        for outcome in self._outcomes:
+            for note in outcome.notes:
+                self.say(note)
+            self.warn(*outcome.warnings)
         if "ledger" in vars(self):
             self.ledger.db.close()
 

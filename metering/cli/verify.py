@@ -9,7 +9,7 @@ from metering.verify.run import ALL_CHECKS, verify
 def verify_ledger(shell: Shell) -> None:
     """Check that the entries are whole and that every total agrees with them. The server may be running."""
     with shell.progress("Verifying", len(ALL_CHECKS)) as advance:
-        verdict = verify(shell.existing_ledger, advance)
+        verdict = verify(shell.require_ledger(), advance)
     if shell.json:
         shell.show(verdict)
     else:

@@ -1,21 +1,20 @@
 """Purchases, grants and refunds of credit, and what invoices settle in money. They are only ever added."""
 
-import secrets
 from typing import Literal
 
 import msgspec
 import sqlalchemy as sa
+from msgspec.structs import replace
 
 from metering.accounts import get_customer
 from metering.core.errors import Conflict, Invalid
-from metering.core.money import format_nanos, parse_amount
-from metering.core.text import MAX_REASON_CHARS, check_text
-from metering.core.times import bounds, format_time, month_of, now_ms, parse_time
+from metering.core.money import format_nanos
+from metering.core.times import bounds, format_time, month_of, now_ms
 from metering.credits import balances, low_balance
 from metering.credits.tables import credits
 from metering.db import changed
 from metering.ledger import owners
-from metering.ledger.posting import Ledger, LedgerTransaction
+from metering.ledger.posting import LedgerTransaction
 
 CreditKind = Literal["purchase", "grant", "refund"]
 
@@ -46,62 +45,19 @@ class Credit(msgspec.Struct, frozen=True, kw_only=True):
     from_invoice: bool = False
 
 
-class NewCredit(msgspec.Struct, frozen=True, kw_only=True):
-    """`amount` is positive and before tax. An `id`, unique within the customer, makes it idempotent.
-
-    `balance.low` is announced at `alert_below`, by default a fifth of the balance after this credit.
-    """
-
-    id: str | None = None
-    kind: CreditKind
-    amount: str
-    reason: str | None = None
-    booked_at: str | None = None
-    alert_below: str | None = None
-
-
-def add_credit(ledger: Ledger, customer_id: str, new: NewCredit) -> tuple[Credit, bool]:
-    """The credit, and whether it is new. With an id it is idempotent, also after its month has closed."""
-    credit_id = f"crd_{secrets.token_hex(12)}" if new.id is None else check_text(new.id, "id")
-    kind, reason, amount_nanos = new.kind, new.reason, parse_amount(new.amount, "amount")
-    booked_at_ms = None if new.booked_at is None else parse_time(new.booked_at, "booked_at", ledger.zone)
-    alert_below_nanos = None if new.alert_below is None else parse_amount(new.alert_below, "alert_below")
-    if reason is not None:
-        check_text(reason, "reason", max_chars=MAX_REASON_CHARS, may_be_empty=True)
-    if amount_nanos <= 0:
-        raise Invalid('amount must be above zero. To take credit back, use the kind "refund".')
-    if alert_below_nanos is not None and (kind == "refund" or alert_below_nanos < 0):
-        raise Invalid("alert_below goes with a purchase or a grant, and cannot be negative.")
-    with ledger.transaction() as txn:
-        get_customer(txn.connection, customer_id)
-        if known := _find(txn.connection, customer_id, credit_id, from_invoice=False):
-            if (
-                (known.kind, known.amount_nanos, known.reason) != (kind, amount_nanos, reason)
-                or booked_at_ms not in (None, known.booked_at_ms)
-                or alert_below_nanos not in (None, known.alert_below_nanos)
-            ):
-                raise Conflict(f'The credit "{credit_id}" exists with other content. Give this one an id of its own.')
-            return known, False
-        booked_at_ms = _booking_time(txn, booked_at_ms)
-        owners.lock(txn.connection, [("customer", customer_id)])
-        if kind == "refund":
-            _check_refund(txn, customer_id, amount_nanos, booked_at_ms)
-        else:
-            if alert_below_nanos is None:
-                left = balances.left_nanos(balances.months_of(txn.connection, customer_id)) + amount_nanos
-                alert_below_nanos = max(left, 0) * LOW_PERCENT // 100
-            changed(txn.connection, low_balance.LOW_MARKS)
-        credit = Credit(
-            id=credit_id,
-            customer_id=customer_id,
-            kind=kind,
-            amount_nanos=amount_nanos,
-            reason=reason,
-            alert_below_nanos=alert_below_nanos,
-            booked_at_ms=booked_at_ms,
-            created_at_ms=now_ms(),
-        )
-        return _append(txn, credit), True
+def add_credit(txn: LedgerTransaction, credit: Credit, booked_at_ms: int | None) -> Credit:
+    """Books a purchase, a grant or a refund, by default now."""
+    get_customer(txn.connection, credit.customer_id)
+    credit = replace(credit, booked_at_ms=_booking_time(txn, booked_at_ms))
+    owners.lock(txn.connection, [("customer", credit.customer_id)])
+    if credit.kind == "refund":
+        _check_refund(txn, credit.customer_id, credit.amount_nanos, credit.booked_at_ms)
+    else:
+        if credit.alert_below_nanos is None:
+            left = balances.left_nanos(balances.months_of(txn.connection, credit.customer_id)) + credit.amount_nanos
+            credit = replace(credit, alert_below_nanos=max(left, 0) * LOW_PERCENT // 100)
+        changed(txn.connection, low_balance.LOW_MARKS)
+    return _append(txn, credit)
 
 
 def record_billed(txn: LedgerTransaction, credit_id: str, customer_id: str, amount_nanos: int, reason: str) -> None:
@@ -109,7 +65,7 @@ def record_billed(txn: LedgerTransaction, credit_id: str, customer_id: str, amou
 
     It is booked now, since the invoice's own month is closed. It is idempotent, and takes no lock.
     """
-    if amount_nanos and not _find(txn.connection, customer_id, credit_id, from_invoice=True):
+    if amount_nanos and not find_credit(txn.connection, customer_id, credit_id, from_invoice=True):
         credit = Credit(
             id=credit_id,
             customer_id=customer_id,
@@ -133,7 +89,7 @@ def list_credits(
     return [Credit(**row) for row in connection.execute(query.order_by(credits.c.number).limit(limit)).mappings()]
 
 
-def _find(connection: sa.Connection, customer_id: str, credit_id: str, *, from_invoice: bool) -> Credit | None:
+def find_credit(connection: sa.Connection, customer_id: str, credit_id: str, *, from_invoice: bool) -> Credit | None:
     query = credits.select().filter_by(customer_id=customer_id, id=credit_id, from_invoice=from_invoice)
     row = connection.execute(query).mappings().first()
     return Credit(**row) if row else None
@@ -179,4 +135,4 @@ def _append(txn: LedgerTransaction, credit: Credit) -> Credit:
     number = txn.connection.execute(credits.insert().returning(credits.c.number), row).scalar_one()
     month_ms = bounds("month", credit.booked_at_ms, txn.ledger.zone)[0]
     balances.move(txn.connection, MOVEMENT_BY_KIND[credit.kind], {(credit.customer_id, month_ms): credit.amount_nanos})
-    return msgspec.structs.replace(credit, number=number)
+    return replace(credit, number=number)

@@ -28,6 +28,7 @@ from metering.dashboard.rendering import Refused, render, render_page
 from metering.dashboard.routing import Done, Screen, declared
 from metering.dashboard.session import ROOT, Flash, Session, flash_of, session_of, set_flash, set_session
 from metering.ledger.posting import Ledger
+from metering.operations.runner import all_operations
 
 MODULES = (
     *("overview", "usage", "requests", "entry"),
@@ -55,6 +56,9 @@ log = logging.getLogger(__name__)
 def all_screens() -> list[Screen]:
     for name in MODULES:
         importlib.import_module(f"metering.dashboard.pages.{name}")
+    for operation in all_operations():
+        if operation.page is not None:
+            declared[operation.page].offer(operation)
     return list(declared.values())
 
 
@@ -194,7 +198,7 @@ def _act(screen: Screen, page_request: PageRequest, session: Session, request: R
         page = screen.page(page_request, **request.path_params)
         return render_page(screen, page_request, session, page, refused=Refused(form, refusal))
     if isinstance(result, Done):
-        flash = Flash(result.message, result.warning, result.secret)
+        flash = Flash(result.message, " ".join(page_request.warnings), result.secret)
         return set_flash(flash, request, RedirectResponse(result.then or page_request.here(), 303))
     return render_page(screen, page_request, session, result)
 

@@ -1,20 +1,20 @@
-"""A form as it was sent, and its values as the arguments that the product's functions take."""
+"""A form as it was sent, and its values as the body of an operation."""
 
 import io
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import parse_qsl
 
 import msgspec
+from msgspec.inspect import BoolType
 
 from metering.core.errors import Invalid, TooLarge
+from metering.operations.inputs import Body, fields_of, read_typed
 
 MAX_FIELDS = 200
 # Undoing escapes can take 200 times the text's length in memory, and a refused form is shown again with its text.
 MAX_TEXT_BYTES = 256 * 2**10
 CARRIED = "carried"
 """The one field that may be as long as an upload: files that a page hands on to its next form, in URL-safe base64."""
-
-Values = TypeVar("Values", bound=msgspec.Struct)
 
 
 class FormData(msgspec.Struct, frozen=True):
@@ -24,17 +24,16 @@ class FormData(msgspec.Struct, frozen=True):
     def text(self, name: str) -> str:
         return self.fields.get(name, "").strip().replace("\r\n", "\n")
 
-    def listed(self, name: str) -> list[str]:
-        """The values of a field that has commas between them."""
-        return [part.strip() for part in self.text(name).split(",") if part.strip()]
-
-    def read(self, kind: type[Values], *clears: str, **given: Any) -> Values:
-        """A field that was left blank is left out, or is null if it is one of `clears`."""
-        typed = {name: self.text(name) for name in kind.__struct_fields__ if self.text(name)}
-        try:
-            return msgspec.convert(dict.fromkeys(clears) | typed | given, kind, strict=False)
-        except msgspec.ValidationError as error:
-            raise _misfit(str(error)) from None
+    def read(self, body: type[Body], **given: Any) -> Body:
+        """A blank field clears a setting in an update, and is otherwise left out. A box that is not ticked is false."""
+        typed: dict[str, Any] = {}
+        for field in fields_of(body):
+            text = self.text(field.name)
+            if isinstance(field.kind, BoolType):
+                typed[field.name] = bool(text)
+            elif text or field.can_be_cleared or field.is_list:
+                typed[field.name] = text
+        return read_typed(body, typed | given)
 
 
 def parse(content_type: str, body: bytes) -> FormData:
@@ -84,12 +83,3 @@ def _multipart(content_type: str, body: bytes) -> FormData:
 
     python_multipart.parse_form({"Content-Type": content_type.encode()}, io.BytesIO(body), on_field, on_file)
     return form
-
-
-def _misfit(error: str) -> Invalid:
-    fault, _, where = error.replace("`", "").partition(" - at $.")
-    if not where:
-        return Invalid(f"{fault.rpartition(' ')[2]} is empty.")
-    if fault.startswith("Expected int"):
-        fault = "Expected a whole number" + fault.removeprefix("Expected int").partition(",")[0].removesuffix(" | null")
-    return Invalid(f"{where.partition('[')[0]}: {fault[:200]}.")

@@ -10,13 +10,14 @@ from starlette.datastructures import QueryParams
 from metering.accounts.access import Principal
 from metering.accounts.customers import Customer, list_customers
 from metering.accounts.keys import Key, keyring_of
-from metering.core.money import format_nanos
+from metering.core.money import format_nanos, to_nanos
 from metering.core.times import bounds, format_time, month_of, now_ms
 from metering.dashboard import display
 from metering.dashboard.blocks import Cell, Field, Stat
 from metering.dashboard.session import ROOT
 from metering.ledger.posting import Ledger
 from metering.ledger.rollups.figures import Figures
+from metering.operations.runner import Actor, Input, Operation, Outcome, Result
 from metering.reports.filters import Filters
 from metering.reports.usage import usage_report
 from metering.tabular.writer import Verbatim
@@ -39,8 +40,8 @@ def number(value: int, href: str | None = None, *, compact: bool = False) -> Cel
     return Cell(display.compact(value) if compact else display.count(value), href, value)
 
 
-def once() -> Field:
-    """An id for what a form creates, so that a double click creates one."""
+def idempotency_key() -> Field:
+    """A hidden id for what a form creates, so that a double click creates it only once."""
     return Field("id", value=f"web_{secrets.token_hex(10)}", kind="hidden")
 
 
@@ -50,6 +51,13 @@ class PageRequest:
         self.principal = principal
         self.path = quote(path)
         self.query = query
+        self.warnings: list[str] = []
+
+    def run(self, operation: Operation[Input, Result], /, *args: Input.args, **kwargs: Input.kwargs) -> Outcome[Result]:
+        """Its warnings are shown on the next page."""
+        outcome = operation.run(self.ledger, Actor(self.principal, "dashboard"), *args, **kwargs)
+        self.warnings += outcome.warnings
+        return outcome
 
     def get(self, name: str) -> str | None:
         return self.query.get(name) or None
@@ -105,8 +113,9 @@ class PageRequest:
     def key(self, key_id: str | None) -> Cell:
         return Cell(self.name_of("key_id", key_id), url("keys", key_id)) if key_id else BLANK
 
-    def money(self, nanos: int) -> str:
-        return display.money(nanos, self.currency)
+    def money(self, amount: int | str) -> str:
+        """From billionths, or from the decimal text of an operation's result."""
+        return display.money(to_nanos(Decimal(amount)) if isinstance(amount, str) else amount, self.currency)
 
     def amount(self, nanos: int, href: str | None = None, *, bar: float | None = None) -> Cell:
         return Cell(self.money(nanos), href, Verbatim(format_nanos(nanos)), bar=bar)

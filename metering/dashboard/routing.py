@@ -1,24 +1,33 @@
 """How a page and the actions of its forms are declared.
 
     @screen("/keys", "token")
-    def keys(visit: PageRequest) -> Page: ...
+    def keys(request: PageRequest) -> Page: ...
 
-    @keys.action("create")
-    def create(visit: PageRequest, posted: FormData) -> Done: ...
+    keys.runs("create", create_key, "Created the key “{name}”.")
 
-Both are also given the path's parameters. An action is for admins unless it names another audience. If it raises a
-`Refusal`, its page is shown again with the message and the values that were typed.
+    @keys.action("other")
+    def other(request: PageRequest, form: FormData) -> Done: ...
+
+Both functions are also given the path's parameters. An action changes things only through `request.run`, and is for
+admins unless it names another audience. If it raises a `Refusal`, its page is shown again with the message and the
+values that were typed.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import msgspec
+from msgspec.inspect import BoolType, LiteralType
 from starlette.responses import Response
 
 from metering.accounts.access import Audience
 from metering.core.errors import Invalid
-from metering.dashboard.blocks import Page
-from metering.dashboard.page_request import PageRequest
+from metering.dashboard import display
+from metering.dashboard.blocks import Field, Form, Page
+from metering.dashboard.form_data import FormData
+from metering.dashboard.page_request import PageRequest, idempotency_key, url
+from metering.operations.inputs import BodyField, fields_of
+from metering.operations.runner import Operation
 
 
 class Done(msgspec.Struct, frozen=True):
@@ -26,7 +35,6 @@ class Done(msgspec.Struct, frozen=True):
 
     message: str
     then: str | None = None
-    warning: str = ""
     secret: str = ""
     """Shown on the next page, and never again."""
 
@@ -40,6 +48,35 @@ class Screen(msgspec.Struct, frozen=True):
     audience: Audience
     show: Show
     actions: dict[str, tuple[Audience, Act]] = {}
+    forms: list[Form] = []
+    """Generated for the operations that name this page, and shown at its end."""
+
+    def runs(self, name: str, operation: Operation[..., Any], message: str = "", then: str | None = None) -> None:
+        """Declares an action that only runs an operation. `message` and `then` may name fields of its result."""
+
+        def act(request: PageRequest, form: FormData, **path: str) -> Done:
+            inputs = {
+                parameter: form.read(kind) if parameter == "body" else path[parameter]
+                for parameter, kind in operation.parameters.items()
+            }
+            outcome = request.run(operation, **inputs)
+            result = msgspec.to_builtins(outcome.result)
+            text = message.format(**result) or " ".join(outcome.notes) or "Done."
+            return Done(
+                text, then and url(*(part.format(**result) for part in then.split("/"))), result.get("secret", "")
+            )
+
+        self.actions[name] = operation.audience, act
+
+    def offer(self, operation: Operation[..., Any]) -> None:
+        """Gives the page a form for an operation, whose parameters must be in the page's path."""
+        if (name := operation.name.replace(" ", "-")) not in self.actions:
+            self.runs(name, operation)
+            fields = (
+                list(map(_field, fields_of(operation.parameters["body"]))) if "body" in operation.parameters else []
+            )
+            title, _, note = operation.summary.partition(". ")
+            self.forms.append(Form(title.rstrip("."), fields, {name: title.rstrip(".")}, note))
 
     def page(self, request: PageRequest, **parameters: str) -> Page:
         """For an action that answers with its page and something more."""
@@ -61,3 +98,17 @@ declared: dict[str, Screen] = {}
 
 def screen(path: str, audience: Audience) -> Callable[[Show], Screen]:
     return lambda show: declared.setdefault(path, Screen(path, audience, show))
+
+
+def _field(field: BodyField) -> Field:
+    label, value = display.label(field.name), str(field.default or "")
+    if field.name == "id" and not field.required:
+        return idempotency_key()
+    if isinstance(field.kind, BoolType):
+        return Field(field.name, label, value.lower(), "check", hint=field.description)
+    choices = (
+        {str(each): display.label(str(each)) for each in field.kind.values}
+        if isinstance(field.kind, LiteralType)
+        else None
+    )
+    return Field(field.name, label, value, choices=choices, hint=field.description, required=field.required)

@@ -4,23 +4,26 @@ import math
 
 import msgspec
 
+from metering.accounts.access import OPERATOR
 from metering.accounts.customers import DEFAULT_CUSTOMER, Customer, CustomerChange, create_customer, update_customer
-from metering.accounts.keys import Key, NewKey, add_key
+from metering.accounts.keys import Key, NewKey, create_key
 from metering.billing.closing import close_period
-from metering.billing.credit_notes import write_credit_note
 from metering.billing.issuing import issue_invoices
 from metering.budgets.budgets import Period
-from metering.budgets.operations import BudgetChange, NewBudget, create_budget, update_budget
 from metering.core.money import NANOS
 from metering.core.times import format_time, month_of
-from metering.credits.credits import NewCredit, add_credit
 from metering.ledger.adjustments import Adjustment, post_adjustments
 from metering.ledger.posting import Ledger
+from metering.operations.budgets import BudgetChange, NewBudget, create_budget, update_budget
+from metering.operations.credits import NewCredit, add_credit
+from metering.operations.invoices import NewCreditNote, create_credit_note
+from metering.operations.runner import Actor
 from metering.pricing.forms import PriceForm
 from metering.pricing.prices import add_price
 
 UNPRICED_MODEL = "example-finetune-v2"
 PREPAID = "demo-labs"
+_ACTOR = Actor(OPERATOR, "cli")
 
 
 class Workload(msgspec.Struct, frozen=True):
@@ -92,17 +95,25 @@ _PRICES = (
 
 def open_accounts(ledger: Ledger, at_ms: int) -> list[tuple[Workload, Key, str]]:
     """Each workload with its key and the key's secret."""
-    db, since = ledger.db, format_time(at_ms)
-    update_customer(db, DEFAULT_CUSTOMER, CustomerChange(name="Internal use", email="finance@example.com"))
-    for customer in _CUSTOMERS:
-        create_customer(db, customer)
-    for price in _PRICES:
-        add_price(db, ledger.currency, ledger.zone, msgspec.structs.replace(price, effective_from=since))
-    add_credit(ledger, PREPAID, NewCredit(kind="grant", amount="25", reason="Trial credit", booked_at=since))
-    add_credit(ledger, PREPAID, NewCredit(kind="purchase", amount="300", reason="Order 1001", booked_at=since))
-    with db.write() as connection:
+    since = format_time(at_ms)
+    with ledger.db.write() as connection:
+        update_customer(connection, DEFAULT_CUSTOMER, CustomerChange(name="Internal use", email="finance@example.com"))
+        for customer in _CUSTOMERS:
+            create_customer(connection, customer)
+        for price in _PRICES:
+            add_price(connection, ledger.currency, ledger.zone, msgspec.structs.replace(price, effective_from=since))
+    add_credit.run(
+        ledger, _ACTOR, PREPAID, NewCredit(kind="grant", amount="25", reason="Trial credit", booked_at=since)
+    )
+    add_credit.run(
+        ledger, _ACTOR, PREPAID, NewCredit(kind="purchase", amount="300", reason="Order 1001", booked_at=since)
+    )
+    with ledger.db.write() as connection:
         return [
-            (each, *add_key(connection, NewKey(name=each.name, customer_id=each.customer_id, tags={"team": each.team})))
+            (
+                each,
+                *create_key(connection, NewKey(name=each.name, customer_id=each.customer_id, tags={"team": each.team})),
+            )
             for each in WORKLOADS
         ]
 
@@ -112,7 +123,8 @@ def end_first_month(ledger: Ledger, first_ms: int, second_ms: int) -> None:
     month, at_ms = month_of(first_ms, ledger.zone), second_ms + 10 * 86_400_000
     close_period(ledger, month)
     invoices = {invoice.customer_id: invoice for invoice in issue_invoices(ledger, month)}
-    write_credit_note(ledger, invoices["placeholder-law"].number, 2 * NANOS, "Answers cut short during an outage")
+    note = NewCreditNote("2", "Answers cut short during an outage")
+    create_credit_note.run(ledger, _ACTOR, invoices["placeholder-law"].number, note)
     fee = Adjustment(customer_id="example-corp", amount_nanos=10 * NANOS, reason="Priority support", category="fee")
     gift = Adjustment(customer_id="sample-retail", amount_nanos=-2 * NANOS, reason="Slow answers", category="goodwill")
     with ledger.transaction() as txn:
@@ -128,6 +140,6 @@ def set_budgets(ledger: Ledger, keys: dict[str, Key]) -> None:
     ]
     for name, key_id, customer_id, period, hard, percent in wanted:
         new = NewBudget(name=name, key_id=key_id, customer_id=customer_id, limit="10000", period=period, hard=hard)
-        standing, _ = create_budget(ledger, new)
-        limit = max(10, math.ceil(standing.spent_nanos * 10 / percent / NANOS) * 10)
-        update_budget(ledger, standing.budget.id, BudgetChange(limit=str(limit), alert_percents=(80, 100)))
+        budget = create_budget.run(ledger, _ACTOR, new).result
+        limit = max(10, math.ceil(float(budget.spent) * 10 / percent) * 10)
+        update_budget.run(ledger, _ACTOR, budget.id, BudgetChange(limit=str(limit), alert_percents=(80, 100)))

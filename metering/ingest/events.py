@@ -85,14 +85,6 @@ class Receipt(msgspec.Struct, frozen=True):
         )
 
 
-def record_events(ledger: Ledger, events: Sequence[UsageEvent]) -> Receipt:
-    """Validates and posts the events in one transaction, so one invalid event rejects them all."""
-    if len(events) > MAX_EVENTS:
-        raise Invalid(f"There are {len(events):,} events; the limit is {MAX_EVENTS:,}. Send them in several requests.")
-    keys = keys_by_id(ledger)
-    return post_events(ledger, [check_event(ledger, keys, event, f"events[{n}]") for n, event in enumerate(events)])
-
-
 def keys_by_id(ledger: Ledger) -> dict[str, Key]:
     """Every key, including revoked and expired ones, since past usage may be imported for them."""
     keyring = keyring_of(ledger.db)

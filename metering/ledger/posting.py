@@ -42,7 +42,11 @@ class Ledger:
     def transaction(self) -> Iterator["LedgerTransaction"]:
         """Locks the ledger. Every other writer waits meanwhile, so keep the block short."""
         with self.db.write() as connection:
-            yield LedgerTransaction(self, connection, *connection.execute(_LOCK).one())
+            yield self.lock(connection)
+
+    def lock(self, connection: sa.Connection) -> "LedgerTransaction":
+        """Locks the ledger until the end of a write transaction that has already begun."""
+        return LedgerTransaction(self, connection, *connection.execute(_LOCK).one())
 
 
 class LedgerTransaction:

@@ -1,25 +1,25 @@
 """Dated exchange rates. A wrong one is corrected by adding another from the same time: the later one wins."""
 
 from datetime import tzinfo
+from typing import Annotated
 
 import msgspec
 import sqlalchemy as sa
+from msgspec import Meta
 from msgspec.structs import asdict, replace
 
 from metering.core.money import format_decimal, parse_decimal
 from metering.core.times import format_time, now_ms, parse_time
-from metering.db import Database, changed
+from metering.db import changed
 from metering.pricing import tables
 from metering.pricing.book import CACHE, ExchangeRate, read_exchange_rates
 from metering.pricing.forms import MAX_RATE, BadField, check_currency, check_range
 
 
 class ExchangeRateForm(msgspec.Struct, frozen=True, kw_only=True):
-    """`rate` units of the ledger's currency buy one of `currency`."""
-
-    currency: str
-    rate: str
-    effective_from: str | None = None
+    currency: Annotated[str, Meta(description="The other currency, such as EUR.")]
+    rate: Annotated[str, Meta(description="What one of it costs in the ledger's currency.")]
+    effective_from: Annotated[str, Meta(description="A date or a time. By default now.")] | None = None
 
 
 class ExchangeRateView(ExchangeRateForm, frozen=True, kw_only=True):
@@ -30,7 +30,7 @@ class ExchangeRateView(ExchangeRateForm, frozen=True, kw_only=True):
     created_at: str
 
 
-def add_exchange_rate(db: Database, currency: str, zone: tzinfo, form: ExchangeRateForm) -> ExchangeRate:
+def add_exchange_rate(connection: sa.Connection, currency: str, zone: tzinfo, form: ExchangeRateForm) -> ExchangeRate:
     """Validates and stores an exchange rate. `currency` and `zone` are the ledger's."""
     now, start = now_ms(), form.effective_from
     new = ExchangeRate(
@@ -47,10 +47,9 @@ def add_exchange_rate(db: Database, currency: str, zone: tzinfo, form: ExchangeR
     check_range("rate", new.rate, 0, MAX_RATE)
     row = asdict(new) | {"rate": format_decimal(new.rate)}
     del row["id"]
-    with db.write() as connection:
-        added = connection.execute(tables.exchange_rates.insert().returning(tables.exchange_rates.c.id), row)
-        changed(connection, CACHE)
-        return replace(new, id=added.scalar_one())
+    added = connection.execute(tables.exchange_rates.insert().returning(tables.exchange_rates.c.id), row)
+    changed(connection, CACHE)
+    return replace(new, id=added.scalar_one())
 
 
 def list_exchange_rates(

@@ -34,13 +34,13 @@ class BadField(Invalid):
 
 
 class _PriceScope(msgspec.Struct, frozen=True, kw_only=True):
-    model: str
-    side: Side = "cost"
-    customer_id: str | None = None
-    upstream: str | None = None
-    service_tier: str | None = None
-    above_input_tokens: int | None = None
-    currency: str | None = None
+    model: Annotated[str, Meta(description="The model's whole name, or `*` for every model.")]
+    side: Annotated[Side, Meta(description="`cost` is what we pay, and `sell` what we charge.")] = "cost"
+    customer_id: Annotated[str, Meta(description="A sell price for this customer only.")] | None = None
+    upstream: Annotated[str, Meta(description="Only on this upstream.")] | None = None
+    service_tier: Annotated[str, Meta(description="Only in this service tier, as it is served.")] | None = None
+    above_input_tokens: Annotated[int, Meta(description="Only for prompts longer than this.")] | None = None
+    currency: Annotated[str, Meta(description="By default the ledger's.")] | None = None
 
 
 def _rate_field(per: int) -> Any:
@@ -55,8 +55,8 @@ _PriceRates: Any = msgspec.defstruct("_PriceRates", _RATE_FIELDS, bases=(_PriceS
 class PriceForm(_PriceRates, frozen=True, kw_only=True):  # type: ignore[misc, call-arg]
     """Rates, or for a sell price a markup over cost in their place."""
 
-    markup_percent: str | None = None
-    effective_from: str | None = None
+    markup_percent: Annotated[str, Meta(description="For a sell price, in place of rates.")] | None = None
+    effective_from: Annotated[str, Meta(description="A date or a time. By default now.")] | None = None
 
 
 class PriceView(PriceForm, frozen=True, kw_only=True):  # type: ignore[call-arg]

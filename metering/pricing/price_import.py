@@ -6,13 +6,13 @@ from datetime import tzinfo
 from typing import IO, Any, cast
 
 import msgspec
+import sqlalchemy as sa
 
 from metering.core.errors import Invalid
 from metering.core.times import now_ms
-from metering.db import Database
 from metering.pricing.book import Price, Side
 from metering.pricing.forms import BadField, PriceForm, check_currency, check_price
-from metering.pricing.prices import check_customer, insert_prices, list_prices, locking_prices
+from metering.pricing.prices import check_customer, insert_prices, list_prices, lock_prices
 from metering.tabular.reader import Row, Table
 from metering.usage.units import UNITS
 
@@ -32,25 +32,9 @@ class Imported(msgspec.Struct, frozen=True):
     """How many rows the price book already had."""
 
 
-def import_prices(
-    db: Database, currency: str, zone: tzinfo, stream: IO[bytes], name: str, *, dry_run: bool = False
-) -> Imported:
-    """`currency` and `zone` are the ledger's, and `name` is the file's, for messages."""
-    rows, count = _read(
-        Table(stream, name, ["model"], [*PriceForm.__struct_fields__, *_REMARKS], aliases=_ALIASES), currency, zone
-    )
-    with locking_prices(db) as connection:
-        for customer_id, row in {price.customer_id: row for row, price in reversed(rows)}.items():
-            with _naming_cells(row):
-                check_customer(connection, customer_id)
-        added = _missing_from(list_prices(connection), [price for _, price in rows])
-        if not dry_run:
-            insert_prices(connection, added)
-    return Imported(added, count - len(added))
-
-
-def _read(table: Table, currency: str, zone: tzinfo) -> tuple[list[tuple[Row, Price]], int]:
-    """The distinct rows, and the number of rows including duplicates."""
+def read_price_list(stream: IO[bytes], name: str, currency: str, zone: tzinfo) -> tuple[list[tuple[Row, Price]], int]:
+    """The distinct rows, and the number of rows including duplicates. `currency` and `zone` are the ledger's."""
+    table = Table(stream, name, ["model"], [*PriceForm.__struct_fields__, *_REMARKS], aliases=_ALIASES)
     found: dict[_Scope, tuple[Row, Price]] = {}
     count = 0
     for count, row in enumerate(table, 1):
@@ -64,6 +48,17 @@ def _read(table: Table, currency: str, zone: tzinfo) -> tuple[list[tuple[Row, Pr
     if not found:
         raise Invalid(f"{table.name} has a header and no prices.")
     return list(found.values()), count
+
+
+def import_prices(connection: sa.Connection, rows: list[tuple[Row, Price]], count: int, *, dry_run: bool) -> Imported:
+    lock_prices(connection)
+    for customer_id, row in {price.customer_id: row for row, price in reversed(rows)}.items():
+        with _naming_cells(row):
+            check_customer(connection, customer_id)
+    added = _missing_from(list_prices(connection), [price for _, price in rows])
+    if not dry_run:
+        insert_prices(connection, added)
+    return Imported(added, count - len(added))
 
 
 def _price(row: Row, ledger_currency: str, zone: tzinfo) -> Price:

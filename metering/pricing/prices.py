@@ -1,7 +1,6 @@
 """Adding, withdrawing and listing our own prices."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from datetime import tzinfo
 
 import sqlalchemy as sa
@@ -11,7 +10,7 @@ from metering.core.errors import Conflict, NotFound
 from metering.core.money import format_decimal
 from metering.core.text import check_text
 from metering.core.times import format_time, now_ms
-from metering.db import Database, changed
+from metering.db import changed
 from metering.pricing import tables
 from metering.pricing.book import CACHE, Price, read_prices, select_prices
 from metering.pricing.forms import BadField, PriceForm, price_from
@@ -20,29 +19,29 @@ from metering.pricing.forms import BadField, PriceForm, price_from
 _customers = sa.table("customers", sa.column("id", sa.Text))
 
 
-def add_price(db: Database, currency: str, zone: tzinfo, form: PriceForm) -> Price:
+def add_price(connection: sa.Connection, currency: str, zone: tzinfo, form: PriceForm) -> Price:
     """Validates and stores a price. `currency` and `zone` are the ledger's."""
     price = price_from(form, currency, zone)
-    with locking_prices(db) as connection:
-        check_customer(connection, price.customer_id)
-        (number,) = insert_prices(connection, [price])
+    lock_prices(connection)
+    check_customer(connection, price.customer_id)
+    (number,) = insert_prices(connection, [price])
     return replace(price, id=number)
 
 
-def withdraw_price(db: Database, price_id: int, at_ms: int | None = None) -> Price:
+def withdraw_price(connection: sa.Connection, price_id: int, at_ms: int | None = None) -> Price:
     """Withdraws a price, by default from its own start, as if it had never been added. It is idempotent."""
-    with locking_prices(db) as connection:
-        price = get_price(connection, price_id)
-        at_ms = max(price.effective_from_ms, at_ms or 0)
-        if price.withdrawn_from_ms is not None and at_ms > price.withdrawn_from_ms:
-            raise Conflict(
-                f"Price {price_id} is withdrawn from {format_time(price.withdrawn_from_ms)} already. "
-                "To bring it back, add it again."
-            )
-        if at_ms != price.withdrawn_from_ms:
-            withdrawal = {"price_id": price_id, "effective_from_ms": at_ms, "created_at_ms": now_ms()}
-            connection.execute(tables.price_withdrawals.insert(), withdrawal)
-            changed(connection, CACHE)
+    lock_prices(connection)
+    price = get_price(connection, price_id)
+    at_ms = max(price.effective_from_ms, at_ms or 0)
+    if price.withdrawn_from_ms is not None and at_ms > price.withdrawn_from_ms:
+        raise Conflict(
+            f"Price {price_id} is withdrawn from {format_time(price.withdrawn_from_ms)} already. "
+            "To bring it back, add it again."
+        )
+    if at_ms != price.withdrawn_from_ms:
+        withdrawal = {"price_id": price_id, "effective_from_ms": at_ms, "created_at_ms": now_ms()}
+        connection.execute(tables.price_withdrawals.insert(), withdrawal)
+        changed(connection, CACHE)
     return replace(price, withdrawn_from_ms=at_ms)
 
 
@@ -70,13 +69,10 @@ def list_prices(
     return read_prices(connection, query)
 
 
-@contextmanager
-def locking_prices(db: Database) -> Iterator[sa.Connection]:
-    """A transaction that blocks other writers of prices, so that what it reads is still true when it commits."""
-    with db.write() as connection:
-        if not db.is_sqlite:
-            connection.exec_driver_sql("LOCK TABLE prices IN SHARE ROW EXCLUSIVE MODE")
-        yield connection
+def lock_prices(connection: sa.Connection) -> None:
+    """Blocks other writers of prices, so that what this transaction reads is still true when it commits."""
+    if connection.dialect.name == "postgresql":
+        connection.exec_driver_sql("LOCK TABLE prices IN SHARE ROW EXCLUSIVE MODE")
 
 
 def check_customer(connection: sa.Connection, customer_id: str | None) -> None:

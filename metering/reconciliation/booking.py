@@ -77,7 +77,7 @@ def book(
             )
             for cause in due
         ]
-        posted = [entry for entry, _ in post_adjustments(txn, adjustments)]
+        posted = post_adjustments(txn, adjustments)
         accepted = {"period": period, "scope": scope.name, "upstreams": scope.upstreams, "currency": result.currency}
         for entry, (cause, nanos) in zip(posted, due.items(), strict=True):
             row = accepted_differences.insert().values(entry_id=entry.id, cause=cause, amount_nanos=nanos, **accepted)

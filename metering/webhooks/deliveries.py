@@ -8,7 +8,6 @@ import sqlalchemy as sa
 
 from metering.core.errors import Conflict, NotFound
 from metering.core.times import now_ms
-from metering.db import Database
 from metering.webhooks.endpoints import get_webhook
 from metering.webhooks.outbox import enqueue
 from metering.webhooks.tables import webhook_deliveries, webhook_events
@@ -66,23 +65,21 @@ def list_deliveries(
     return read_deliveries(connection, *where, limit=limit)
 
 
-def send_test(db: Database, webhook_id: str) -> Delivery:
+def send_test(connection: sa.Connection, webhook_id: str) -> Delivery:
     """Queues a `webhook.test` event for this endpoint alone."""
-    with db.write() as connection:
-        _require_enabled(connection, webhook_id)
-        event_id = enqueue(connection, [webhook_id], "webhook.test", secrets.token_hex(), {"webhook_id": webhook_id})
-        return read_deliveries(connection, webhook_deliveries.c.event_id == event_id)[0]
+    _require_enabled(connection, webhook_id)
+    event_id = enqueue(connection, [webhook_id], "webhook.test", secrets.token_hex(), {"webhook_id": webhook_id})
+    return read_deliveries(connection, webhook_deliveries.c.event_id == event_id)[0]
 
 
-def retry(db: Database, webhook_id: str, delivery_id: int) -> Delivery:
+def retry(connection: sa.Connection, webhook_id: str, delivery_id: int) -> Delivery:
     """Makes a delivery due now, whatever its state, under the same event id."""
     this = (webhook_deliveries.c.id == delivery_id) & (webhook_deliveries.c.webhook_id == webhook_id)
-    with db.write() as connection:
-        _require_enabled(connection, webhook_id)
-        due = webhook_deliveries.update().where(this).values(state="pending", next_attempt_at_ms=now_ms())
-        if not 0 < delivery_id < 2**63 or not connection.execute(due).rowcount:
-            raise NotFound(f"The webhook {webhook_id} has no delivery {delivery_id}.")
-        return read_deliveries(connection, this)[0]
+    _require_enabled(connection, webhook_id)
+    due = webhook_deliveries.update().where(this).values(state="pending", next_attempt_at_ms=now_ms())
+    if not 0 < delivery_id < 2**63 or not connection.execute(due).rowcount:
+        raise NotFound(f"The webhook {webhook_id} has no delivery {delivery_id}.")
+    return read_deliveries(connection, this)[0]
 
 
 def _require_enabled(connection: sa.Connection, webhook_id: str) -> None:

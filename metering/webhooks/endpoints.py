@@ -3,12 +3,12 @@
 import base64
 import re
 import secrets
-from typing import Any
+from typing import Annotated, Any
 from urllib.parse import urlsplit
 
 import msgspec
 import sqlalchemy as sa
-from msgspec import UNSET, UnsetType
+from msgspec import UNSET, Meta, UnsetType
 from msgspec.structs import asdict, replace
 
 from metering.accounts.credentials import new_id
@@ -16,13 +16,16 @@ from metering.accounts.customers import given
 from metering.core.errors import Invalid, NotFound
 from metering.core.text import check_text
 from metering.core.times import now_ms
-from metering.db import Database, changed
+from metering.db import changed
 from metering.webhooks.outbox import CACHE, EVENT_TYPES
 from metering.webhooks.tables import webhook_deliveries, webhooks
 
 SECRET_PREFIX = "whsec_"
 OLD_SECRET_SIGNS_FOR_MS = 24 * 3_600_000
 MAX_URL_CHARS = 2_048
+
+Url = Annotated[str, Meta(description="Where events are posted.")]
+Events = Annotated[tuple[str, ...], Meta(description=f"Only these, of {', '.join(EVENT_TYPES)}. Empty means all.")]
 
 
 class Webhook(msgspec.Struct, frozen=True, kw_only=True):
@@ -48,25 +51,22 @@ class Webhook(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class NewWebhook(msgspec.Struct, frozen=True, kw_only=True):
-    """With no `events`, it gets every type."""
-
-    url: str
-    events: tuple[str, ...] = ()
+    url: Url
+    events: Events = ()
 
 
 class WebhookChange(msgspec.Struct, frozen=True, kw_only=True):
     """A field that is left out stays as it is. Disabling a webhook gives up its pending deliveries."""
 
-    url: str | UnsetType = UNSET
-    events: tuple[str, ...] | UnsetType = UNSET
-    enabled: bool | UnsetType = UNSET
+    url: Url | UnsetType = UNSET
+    events: Events | UnsetType = UNSET
+    enabled: Annotated[bool, Meta(description="Whether it gets events.")] | UnsetType = UNSET
 
 
-def create_webhook(db: Database, new: NewWebhook) -> Webhook:
+def create_webhook(connection: sa.Connection, new: NewWebhook) -> Webhook:
     webhook = _checked(Webhook(id=new_id("wh"), secret=_new_secret(), created_at_ms=now_ms(), **asdict(new)))
-    with db.write() as connection:
-        connection.execute(webhooks.insert().values(asdict(webhook)))
-        changed(connection, CACHE)
+    connection.execute(webhooks.insert().values(asdict(webhook)))
+    changed(connection, CACHE)
     return webhook
 
 
@@ -84,25 +84,22 @@ def list_webhooks(connection: sa.Connection, *, after: str | None = None, limit:
     return [msgspec.convert(row, Webhook, from_attributes=True) for row in connection.execute(query)]
 
 
-def update_webhook(db: Database, webhook_id: str, change: WebhookChange) -> Webhook:
-    with db.write() as connection:
-        return amend(connection, get_webhook(connection, webhook_id, lock=True), **given(change))
+def update_webhook(connection: sa.Connection, webhook_id: str, change: WebhookChange) -> Webhook:
+    return amend(connection, get_webhook(connection, webhook_id, lock=True), **given(change))
 
 
-def rotate_webhook(db: Database, webhook_id: str) -> Webhook:
-    """Gives it a new secret. The old one signs too for a day, so that the receiver can switch at leisure."""
-    with db.write() as connection:
-        old = get_webhook(connection, webhook_id, lock=True)
-        return amend(connection, old, secret=_new_secret(), previous_secret=old.secret, rotated_at_ms=now_ms())
+def rotate_webhook(connection: sa.Connection, webhook_id: str) -> Webhook:
+    """Gives it a new secret. The old one signs too for a day, so that the receiver can switch in its own time."""
+    old = get_webhook(connection, webhook_id, lock=True)
+    return amend(connection, old, secret=_new_secret(), previous_secret=old.secret, rotated_at_ms=now_ms())
 
 
-def delete_webhook(db: Database, webhook_id: str) -> Webhook:
+def delete_webhook(connection: sa.Connection, webhook_id: str) -> Webhook:
     """Its log and its pending deliveries go with it."""
-    with db.write() as connection:
-        webhook = get_webhook(connection, webhook_id, lock=True)
-        connection.execute(webhooks.delete().where(webhooks.c.id == webhook_id))
-        connection.execute(webhook_deliveries.delete().where(webhook_deliveries.c.webhook_id == webhook_id))
-        changed(connection, CACHE)
+    webhook = get_webhook(connection, webhook_id, lock=True)
+    connection.execute(webhooks.delete().where(webhooks.c.id == webhook_id))
+    connection.execute(webhook_deliveries.delete().where(webhook_deliveries.c.webhook_id == webhook_id))
+    changed(connection, CACHE)
     return webhook
 
 

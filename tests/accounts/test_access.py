@@ -11,6 +11,7 @@ from metering.accounts.keys import NewKey, create_key
 from metering.accounts.tokens import NewToken, create_token, revoke_token
 from metering.core.errors import Forbidden, TooMany, Unauthorized
 from metering.db import Database
+from tests.support.changes import write
 
 ADMIN = Principal(role="admin")
 READER = Principal(role="reader")
@@ -52,13 +53,13 @@ def test_filters_are_narrowed_to_what_the_caller_owns():
 
 
 def test_a_refusal_says_why_a_known_credential_no_longer_works(ledger):
-    token, secret = create_token(ledger.db, NewToken(name="finance", customer_id="default"))
+    token, secret = write(ledger.db, create_token, NewToken(name="finance", customer_id="default"))
     assert authenticate(ledger.db, secret) == Principal(role="reader", name="finance", customer_id="default")
-    revoke_token(ledger.db, token.id)
+    write(ledger.db, revoke_token, token.id)
     with pytest.raises(Unauthorized, match="revoked"):
         authenticate(ledger.db, secret)
     with pytest.raises(Unauthorized, match="expired"):
-        authenticate(ledger.db, create_key(ledger.db, NewKey(name="old", expires_at="2020-01-01"))[1])
+        authenticate(ledger.db, write(ledger.db, create_key, NewKey(name="old", expires_at="2020-01-01"))[1])
 
 
 @on_sqlite
@@ -71,17 +72,17 @@ def test_the_admin_token_may_come_from_the_environment_but_is_never_empty(ledger
 
 
 def test_a_key_that_another_process_has_just_made_works_however_soon_after_the_last(ledger):
-    authenticate(ledger.db, create_token(ledger.db, NewToken(name="fills the caches"))[1])
-    authenticate(ledger.db, create_key(ledger.db, NewKey(name="fills the caches"))[1])
+    authenticate(ledger.db, write(ledger.db, create_token, NewToken(name="fills the caches"))[1])
+    authenticate(ledger.db, write(ledger.db, create_key, NewKey(name="fills the caches"))[1])
     with contextlib.closing(Database(ledger.config.database)) as elsewhere:
         for _ in range(3):
-            key, secret = create_key(elsewhere, NewKey(name="new"))
+            key, secret = write(elsewhere, create_key, NewKey(name="new"))
             assert authenticate(ledger.db, secret).key_id == key.id
 
 
 @on_sqlite
 def test_a_flood_of_bad_secrets_asks_the_database_at_most_ten_times_a_second(ledger):
-    authenticate(ledger.db, create_key(ledger.db, NewKey(name="fills the caches"))[1])
+    authenticate(ledger.db, write(ledger.db, create_key, NewKey(name="fills the caches"))[1])
     asked = []
     sa.event.listen(ledger.db.engine, "checkout", lambda *_: asked.append(1))
     start = time.monotonic()
@@ -96,7 +97,7 @@ def test_a_flood_of_bad_secrets_asks_the_database_at_most_ten_times_a_second(led
     [("192.0.2.1", "192.0.2.1", "192.0.2.2"), ("2001:db8::1", "2001:db8::2", "2001:db8:0:1::1")],
 )
 def test_an_address_that_keeps_failing_waits_out_the_minute(ledger, clock, guesser, same, other):
-    _, secret = create_token(ledger.db, NewToken(name="finance"))
+    _, secret = write(ledger.db, create_token, NewToken(name="finance"))
     form = sign_in_rate_limit.SignIns(failures_per_minute=3)
     clock("2030-01-01T00:00:00Z")
     for _ in range(3):

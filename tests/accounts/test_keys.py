@@ -10,6 +10,7 @@ from metering.accounts.tokens import NewToken, create_token
 from metering.core.errors import Conflict, Invalid, NotFound
 from metering.core.times import parse_time
 from metering.wiring.ledger import open_ledger
+from tests.support.changes import write
 
 ADOPTED = "sk-from-the-old-gateway"
 
@@ -19,8 +20,8 @@ def find(ledger, secret):
 
 
 def test_a_key_is_found_by_its_secret_which_is_stored_nowhere(ledger):
-    key, secret = create_key(ledger.db, NewKey(name="app", tags={"team": "search"}, models=("gpt-*",)))
-    _, token_secret = create_token(ledger.db, NewToken(name="finance"))
+    key, secret = write(ledger.db, create_key, NewKey(name="app", tags={"team": "search"}, models=("gpt-*",)))
+    _, token_secret = write(ledger.db, create_token, NewToken(name="finance"))
     assert find(ledger, secret) == key
     assert (key.customer_id, key.hint, key.adopted) == ("default", f"...{secret[-4:]}", False)
     assert find(ledger, secret[:-1]) is find(ledger, token_secret) is find(ledger, "\ud800") is None
@@ -31,27 +32,27 @@ def test_a_key_is_found_by_its_secret_which_is_stored_nowhere(ledger):
 
 
 def test_rotation_keeps_the_id_and_ends_the_old_secret(ledger):
-    key, old = create_key(ledger.db, NewKey(name="app", secret=ADOPTED))
+    key, old = write(ledger.db, create_key, NewKey(name="app", secret=ADOPTED))
     assert (old, find(ledger, old).adopted) == (ADOPTED, True)
-    _, new = keys.rotate_key(ledger.db, key.id)
+    _, new = write(ledger.db, keys.rotate_key, key.id)
     assert find(ledger, old) is None
     assert (find(ledger, new).id, find(ledger, new).adopted) == (key.id, False)
 
 
 def test_a_revoked_key_is_still_found_and_cannot_come_back(ledger):
-    key, secret = create_key(ledger.db, NewKey(name="app", secret=ADOPTED))
-    revoked = keys.revoke_key(ledger.db, key.id)
-    assert find(ledger, secret) == keys.revoke_key(ledger.db, key.id) == revoked
+    key, secret = write(ledger.db, create_key, NewKey(name="app", secret=ADOPTED))
+    revoked = write(ledger.db, keys.revoke_key, key.id)
+    assert find(ledger, secret) == write(ledger.db, keys.revoke_key, key.id) == revoked
     assert revoked.status(0) == "revoked"
     with pytest.raises(Conflict, match="revoked"):
-        keys.rotate_key(ledger.db, key.id)
+        write(ledger.db, keys.rotate_key, key.id)
     with pytest.raises(Conflict, match="in use"):
-        create_key(ledger.db, NewKey(name="again", secret=ADOPTED))
+        write(ledger.db, create_key, NewKey(name="again", secret=ADOPTED))
 
 
 def test_a_key_expires_at_midnight_in_the_given_zone(new_ledger):
     ledger = new_ledger(timezone="Asia/Tokyo")
-    key, _ = create_key(ledger.db, NewKey(name="trial", expires_at="2030-01-02"), ledger.zone)
+    key, _ = write(ledger.db, create_key, NewKey(name="trial", expires_at="2030-01-02"), ledger.zone)
     midnight = parse_time("2030-01-01T15:00:00Z", "at")
     assert (key.status(midnight - 1), key.status(midnight)) == ("active", "expired")
 
@@ -59,16 +60,16 @@ def test_a_key_expires_at_midnight_in_the_given_zone(new_ledger):
 def test_a_secret_belongs_to_one_credential_though_adopters_race(ledger):
     def adopt(secret):
         try:
-            return create_key(ledger.db, NewKey(name="app", secret=secret))
+            return write(ledger.db, create_key, NewKey(name="app", secret=secret))
         except Conflict:
             return None
 
     with ThreadPoolExecutor(4) as pool:
         assert len(list(filter(None, pool.map(adopt, [ADOPTED] * 4)))) == 1
-    assert adopt(create_token(ledger.db, NewToken(name="root", role="admin"))[1]) is None
-    other, secret = create_key(ledger.db, NewKey(name="other"))
+    assert adopt(write(ledger.db, create_token, NewToken(name="root", role="admin"))[1]) is None
+    other, secret = write(ledger.db, create_key, NewKey(name="other"))
     with pytest.raises(Conflict):
-        keys.rotate_key(ledger.db, other.id, ADOPTED)
+        write(ledger.db, keys.rotate_key, other.id, ADOPTED)
     assert find(ledger, secret) == other
 
 
@@ -76,19 +77,21 @@ def test_a_secret_belongs_to_one_credential_though_adopters_race(ledger):
 @pytest.mark.parametrize("secret", ["", "too-short", "has a space in it", "ends-with-a-line\n", "é" * 20, "x" * 4097])
 def test_a_secret_that_is_weak_or_cannot_travel_in_a_header_is_not_adopted(ledger, secret):
     with pytest.raises(Invalid, match="secret must"):
-        create_key(ledger.db, NewKey(name="app", secret=secret))
+        write(ledger.db, create_key, NewKey(name="app", secret=secret))
 
 
 def test_a_change_touches_only_what_it_names(ledger):
-    key, secret = create_key(ledger.db, NewKey(name="app", models=("a",), max_concurrent=2, expires_at="2030-01-01"))
-    changed = keys.update_key(ledger.db, key.id, KeyChange(name="new", expires_at=None, models=None))
+    key, secret = write(
+        ledger.db, create_key, NewKey(name="app", models=("a",), max_concurrent=2, expires_at="2030-01-01")
+    )
+    changed = write(ledger.db, keys.update_key, key.id, KeyChange(name="new", expires_at=None, models=None))
     assert (changed.name, changed.expires_at_ms, changed.models, changed.max_concurrent) == ("new", None, (), 2)
-    assert find(ledger, secret) == keys.update_key(ledger.db, key.id, KeyChange()) == changed
+    assert find(ledger, secret) == write(ledger.db, keys.update_key, key.id, KeyChange()) == changed
 
 
 def test_a_key_needs_a_customer_that_exists(ledger):
     with pytest.raises(NotFound, match='no customer "acme"'):
-        create_key(ledger.db, NewKey(name="app", customer_id="acme"))
+        write(ledger.db, create_key, NewKey(name="app", customer_id="acme"))
 
 
 def test_model_patterns_match_whole_names_in_their_own_case():
@@ -109,7 +112,7 @@ def test_replicas_that_start_together_make_the_first_credentials_once(ledger):
     with ThreadPoolExecutor(4) as pool:
         ((admin_secret, key_secret),) = [made for made in pool.map(start, range(4)) if made != (None, None)]
     assert admin_secret
-    keys.revoke_key(ledger.db, find(ledger, key_secret).id)
+    write(ledger.db, keys.revoke_key, find(ledger, key_secret).id)
     assert start(0) == (None, None)
 
 
@@ -117,6 +120,6 @@ def test_the_first_start_makes_only_what_the_operator_has_not(new_ledger):
     admin_secret, key_secret = welcome(new_ledger().db, admin_token_is_set=True)
     assert (admin_secret, bool(key_secret)) == (None, True)
     db = new_ledger().db
-    create_key(db, NewKey(name="mine"))
+    write(db, create_key, NewKey(name="mine"))
     admin_secret, key_secret = welcome(db, admin_token_is_set=False)
     assert (bool(admin_secret), key_secret) == (True, None)

@@ -13,6 +13,7 @@ from metering.verify.run import verify
 from metering.wiring.ledger import open_ledger
 from metering.wiring.schema import metadata
 from tests.support.business import seed, use
+from tests.support.changes import write
 
 pytestmark = pytest.mark.parametrize("database", ["sqlite"])
 
@@ -54,7 +55,7 @@ def test_a_copy_is_refused_while_a_server_runs_or_the_target_has_data(ledger, cl
     with ledger.db.write() as connection:
         renew_lease(connection, "worker", -1, 0, 0)
     with opened(ledger, url) as target:
-        create_key(target.db, NewKey(name="in use"))
+        write(target.db, create_key, NewKey(name="in use"))
         before = contents(target)
         assert "The target has data, in api_keys" in cli("db", "copy", url, code=1).err
         assert contents(target) == before
@@ -66,7 +67,7 @@ def test_a_copy_is_refused_while_a_server_runs_or_the_target_has_data(ledger, cl
     [("UPDATE books SET last_entry_id = 7", "does not verify"), ("UPDATE customers SET prepaid = 7", "refused a row")],
 )
 def test_a_copy_that_fails_leaves_the_target_as_it_was(ledger, cli, postgres, damage, cause):
-    create_key(ledger.db, NewKey(name="app"))
+    write(ledger.db, create_key, NewKey(name="app"))
     with ledger.db.write() as connection:
         connection.execute(sa.text(damage))
     with opened(ledger, postgres.create_database()) as target:
@@ -76,7 +77,7 @@ def test_a_copy_that_fails_leaves_the_target_as_it_was(ledger, cli, postgres, da
 
 
 def test_a_backup_has_what_was_committed_and_does_not_wait_for_a_writer(ledger, cli, tmp_path):
-    create_key(ledger.db, NewKey(name="still in the write-ahead log"))
+    write(ledger.db, create_key, NewKey(name="still in the write-ahead log"))
     before, path = contents(ledger), tmp_path / "monday?.db"
     with ledger.transaction() as txn:
         txn.post([Entry(kind="adjustment", customer_id="default", started_at_ms=1, settled_at_ms=1, amount_nanos=1)])

@@ -9,10 +9,11 @@ from metering.billing.review import review
 from metering.billing.views import review_view
 from metering.core.errors import Conflict, Invalid
 from metering.core.times import parse_time
-from metering.ledger.end_users import forget_end_user
 from metering.ledger.leases import renew_lease
 from metering.ledger.rerate import rerate
 from metering.ledger.tables import set_aside
+from metering.operations.entries import delete_end_user
+from tests.support.changes import run
 
 
 def statuses(ledger):
@@ -116,5 +117,5 @@ def test_the_digest_is_of_a_stated_form_and_outlasts_a_forgotten_name(office):
         '1761955200000,null,"completed","provider","",1000,0,0,100,0,null,3000000,3000000,null,1,1,null,1,null,null,null]\n'
     )
     assert close_period(office.ledger, "2025-11").digest == hashlib.sha256(line.encode()).hexdigest()
-    forget_end_user(office.ledger, "ada")
+    run(office.ledger, delete_end_user, "ada")
     assert office.differences() == []

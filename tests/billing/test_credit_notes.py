@@ -7,6 +7,7 @@ from metering.billing.closing import close_period
 from metering.billing.issuing import draft_invoice, issue_invoices
 from metering.core.errors import Conflict, Invalid, Refusal
 from tests.support.billing import Office, figures
+from tests.support.changes import write
 
 
 @pytest.fixture
@@ -19,7 +20,7 @@ def office(ledger):
 def test_a_note_belongs_to_the_month_in_which_it_is_written_and_no_invoice_repeats_it(office, clock):
     office.spend("2025-10-10", "10")
     invoice = office.invoice("2025-10")
-    update_customer(office.ledger.db, "acme", CustomerChange(tax_percent="7"))
+    write(office.ledger.db, update_customer, "acme", CustomerChange(tax_percent="7"))
     note = office.note(invoice, "4")
     assert (note.number, note.period, note.corrects) == ("CN-000001", "2025-12", "INV-000001")
     assert figures(note) == ("-4.00", "0.00", "-0.76", "-4.76")

@@ -17,6 +17,7 @@ from metering.ledger.rerate import rerate
 from metering.webhooks.endpoints import NewWebhook, create_webhook
 from metering.webhooks.tables import webhook_events
 from tests.support.billing import SELLER, Office, figures, rows
+from tests.support.changes import write
 
 
 def test_an_open_month_has_a_draft_and_no_invoice(office):
@@ -50,7 +51,7 @@ def test_an_issued_invoice_outlasts_changes_of_seller_buyer_tax_credit_and_price
     assert (invoice.title, figures(invoice)) == ("Invoice", ("10.00", "0.00", "1.90", "11.90"))
     assert invoice_view(invoice).due_at.startswith("2025-12-17T09:00")
 
-    update_customer(office.ledger.db, "acme", CustomerChange(name="Other", tax_percent="7"))
+    write(office.ledger.db, update_customer, "acme", CustomerChange(name="Other", tax_percent="7"))
     office.credit("2025-12-01", "100")
     office.price("m", input="5", output="5")
     rerate(office.ledger)
@@ -94,7 +95,7 @@ def test_a_draft_leaves_earlier_months_their_share_of_credit(office):
 
 
 def test_each_document_is_announced_once(office):
-    create_webhook(office.ledger.db, NewWebhook(url="https://example.com/hook"))
+    write(office.ledger.db, create_webhook, NewWebhook(url="https://example.com/hook"))
     office.spend("2025-11-10", "5")
     invoice = office.invoice("2025-11")
     issue_invoices(office.ledger, "2025-11")

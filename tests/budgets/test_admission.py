@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from metering.accounts.customers import CustomerChange, update_customer
 from metering.budgets.claims import Quote
 from metering.ledger.holds import release_worker
+from tests.support.changes import write
 from tests.support.limits import Spender, at_once, differences, nanos, open_holds
 
 
@@ -101,7 +102,7 @@ def test_a_balance_limits_a_customer_only_while_it_is_prepaid(ledger):
     acme.credit("0.004")
     acme.spend("0.002")
     for prepaid, status in (True, 402), (False, 200):
-        update_customer(ledger.db, "acme", CustomerChange(prepaid=prepaid))
+        write(ledger.db, update_customer, "acme", CustomerChange(prepaid=prepaid))
         assert statuses(acme.decide(acme.claim())) == [status]
 
 

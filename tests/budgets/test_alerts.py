@@ -1,9 +1,10 @@
 import pytest
 from msgspec.structs import replace
 
-from metering.budgets.operations import BudgetChange, update_budget
 from metering.ledger.entries import correction
+from metering.operations.budgets import BudgetChange, update_budget
 from metering.webhooks import announce
+from tests.support.changes import run
 from tests.support.limits import Spender
 
 THRESHOLD, EXHAUSTED = "budget.threshold_reached", "budget.exhausted"
@@ -32,8 +33,8 @@ def test_each_threshold_is_announced_once_in_each_period(acme):
 def test_a_changed_limit_announces_only_what_is_newly_reached(acme):
     acme.spend("6")
     budget = acme.budget("10", alert_percents=(50, 80))
-    update_budget(acme.ledger, budget, BudgetChange(limit="7"))
-    update_budget(acme.ledger, budget, BudgetChange(limit="20"))
+    run(acme.ledger, update_budget, budget, BudgetChange(limit="7"))
+    run(acme.ledger, update_budget, budget, BudgetChange(limit="20"))
     acme.spend("4")
     assert acme.announced("percent") == [(THRESHOLD, 50), (THRESHOLD, 80), (THRESHOLD, 50)]
 

@@ -1,11 +1,12 @@
 import pytest
 from msgspec.structs import replace
 
-from metering.budgets.operations import BudgetChange, NewBudget, create_budget, delete_budget, update_budget
 from metering.core.errors import Conflict, Invalid, NotFound
 from metering.core.times import format_time
 from metering.ledger.entries import correction
+from metering.operations.budgets import BudgetChange, NewBudget, create_budget, delete_budget, update_budget
 from metering.wiring.ledger import open_ledger
+from tests.support.changes import run
 from tests.support.limits import Spender, at_once, differences, nanos
 
 
@@ -45,7 +46,7 @@ def test_no_entry_is_missed_by_budgets_that_another_process_makes_meanwhile(ledg
     def work(number):
         if number % 4:
             return [acme.spend("1") for _ in range(5)]
-        return create_budget(other, NewBudget(key_id=acme.key.id, limit="1", period="total"))[0].budget.id
+        return run(other, create_budget, NewBudget(key_id=acme.key.id, limit="1", period="total")).result.id
 
     budget_ids = at_once(16, work)[::4]
     other.db.close()
@@ -89,10 +90,10 @@ def test_another_period_is_read_from_the_ledger_again(ledger, clock):
     acme.spend("10", "2026-11-02")
     budget = acme.budget("5", "day")
     acme.spend("1")
-    changed = update_budget(ledger, budget, BudgetChange(period="month", limit="20"))
-    assert (changed.spent_nanos, changed.remaining_nanos) == (nanos("11"), nanos("9"))
+    changed = run(ledger, update_budget, budget, BudgetChange(period="month", limit="20")).result
+    assert (changed.spent, changed.remaining) == ("11.000000000", "9.000000000")
     assert differences(ledger) == []
-    delete_budget(ledger, budget)
+    run(ledger, delete_budget, budget)
     with pytest.raises(NotFound):
         acme.standing(budget)
 
@@ -100,9 +101,9 @@ def test_another_period_is_read_from_the_ledger_again(ledger, clock):
 def test_a_budget_with_an_id_is_made_once(ledger):
     acme = Spender(ledger)
     new = NewBudget(id="cap", key_id=acme.key.id, limit="5", period="day")
-    assert sorted(at_once(4, lambda _: create_budget(ledger, new)[1])) == [False, False, False, True]
+    assert sorted(at_once(4, lambda _: run(ledger, create_budget, new).is_replay)) == [False, True, True, True]
     with pytest.raises(Conflict):
-        create_budget(ledger, replace(new, limit="6"))
+        run(ledger, create_budget, replace(new, limit="6"))
 
 
 @pytest.mark.parametrize("database", ["sqlite"])

@@ -5,6 +5,7 @@ import pytest
 from metering.accounts.keys import NewKey, create_key
 from metering.ingest.event_files import read_events
 from metering.ingest.staging import staging
+from tests.support.changes import write
 
 HEADER = "id,key_id,model,started_at,uncached_input_tokens,output_tokens,tags\n"
 ROW = "e1,KEY,m,2026-03-14T09:30:00Z,1200,7,team=a\n"
@@ -21,7 +22,7 @@ EVENT = {
 
 @pytest.fixture
 def saved(ledger, tmp_path):
-    key, _ = create_key(ledger.db, NewKey(name="history"))
+    key, _ = write(ledger.db, create_key, NewKey(name="history"))
 
     def save(text, name="events.csv"):
         (tmp_path / name).write_bytes(text.replace("KEY", key.id).encode(errors="surrogateescape"))

@@ -37,7 +37,7 @@ def test_credit_notes_and_pdfs(office, cli, tmp_path):
     office.invoice("2025-11")
     credit = ("invoices", "credit", "INV-000002", "--amount", "0.50", "--reason", "Outage", "--id", "7")
     assert cli.json(*credit)["total"] == "-0.50"
-    assert "already written" in cli(*credit).out
+    assert "already done under the same id" in cli(*credit).out
     assert [each["number"] for each in cli.json("invoices", "list", "--period", "2025-12")] == ["CN-000001"]
     assert "invoices.fonts" in cli("invoices", "pdf", "--period", "2025-11", "--output", tmp_path / "november").out
     cli("invoices", "pdf", "CN-000001", "--output", tmp_path / "note.pdf")

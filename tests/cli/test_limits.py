@@ -15,7 +15,9 @@ def test_budgets(cli, ledger):
     changed = cli.json("budgets", "update", "cap", "--soft", "--limit", "3")
     assert (changed["hard"], changed["alert_percents"], changed["remaining"]) == (False, [50, 80], "2.000000000")
     assert "2.000000000" in cli("budgets", "list", "--customer", "acme").out
-    assert "whole percents" in cli("budgets", "update", "cap", "--alert", "half", code=1).err
+    assert (
+        "alert_percents[0]: Expected a whole number." in cli("budgets", "update", "cap", "--alert", "half", code=1).err
+    )
     cli("budgets", "delete", "cap")
     assert "no budget" in cli("budgets", "show", "cap", code=1).err
 
@@ -23,7 +25,7 @@ def test_budgets(cli, ledger):
 def test_credits(cli, ledger):
     Spender(ledger, prepaid=True).spend("1")
     outs = [cli("credits", "add", "acme", "--amount", "10", "--id", "pay-1").out for _ in range(2)]
-    assert ["already recorded" in out for out in outs] == [False, True]
+    assert ["already done under the same id" in out for out in outs] == [False, True]
     assert "At most 9.0" in cli("credits", "add", "acme", "--kind", "refund", "--amount", "10", code=1).err
     assert [credit["id"] for credit in cli.json("credits", "list", "acme")] == ["pay-1"]
     assert cli.json("credits", "balance", "acme")["available"] == "9.000000000"

@@ -9,6 +9,7 @@ import pytest
 from metering.accounts.customers import CustomerChange, update_customer
 from metering.demo.history import seed
 from tests.support.billing import SELLER, Office
+from tests.support.changes import write
 from tests.support.fake_stripe import KEY, FakeStripe
 from tests.support.sockets import serving
 
@@ -31,7 +32,7 @@ def test_the_guide_runs_from_top_to_bottom_on_the_demos_data(new_ledger, cli_for
     ledger = new_ledger(seller=SELLER, upstreams=UPSTREAMS)
     (tmp_path / "openai-2026-11.csv").write_bytes(seed(ledger).provider_bill)
     for customer_id in ("default", "placeholder-law"):
-        update_customer(ledger.db, customer_id, CustomerChange(email="ap@example.com"))
+        write(ledger.db, update_customer, customer_id, CustomerChange(email="ap@example.com"))
     monkeypatch.chdir(tmp_path)
     cli, said = cli_for(ledger), {}
     with serving(FakeStripe()) as url:

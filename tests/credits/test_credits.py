@@ -17,9 +17,10 @@ def acme(ledger, clock):
 
 def test_a_credit_is_added_once_however_often_it_is_sent(acme):
     results = at_once(6, lambda _: acme.credit("10", id="pay-1", booked_at="2026-11-05"))
-    assert sum(is_new for _, is_new in results) == 1
+    assert sum(not outcome.is_replay for outcome in results) == 1
     acme.close_until("2026-12-01")
-    assert acme.credit("10.00", id="pay-1", booked_at="2026-11-05") == (results[0][0], False)
+    again = acme.credit("10.00", id="pay-1", booked_at="2026-11-05")
+    assert (again.result, again.is_replay) == (results[0].result, True)
     with pytest.raises(Conflict, match="other content"):
         acme.credit("11", id="pay-1")
     assert acme.balance().available_nanos == nanos("10")
@@ -71,7 +72,7 @@ def test_only_bought_credit_that_is_neither_spent_nor_held_is_refunded(acme):
 
     def refund(_):
         try:
-            return acme.credit("3", "refund")[1]
+            return not acme.credit("3", "refund").is_replay
         except Conflict:
             return False
 

@@ -8,6 +8,7 @@ from metering.accounts.customers import Customer, create_customer, get_customer
 from metering.core.config import Config
 from metering.ledger.posting import Ledger
 from metering.wiring.ledger import open_ledger
+from tests.support.changes import write
 from tests.support.postgres import find_binaries
 
 
@@ -37,7 +38,7 @@ def test_the_clients_own_encoding_changes_no_text(postgres, tmp_path, monkeypatc
     url = postgres.create_database()
     monkeypatch.setenv("PGCLIENTENCODING", encoding)
     db = open_ledger(Config(data_dir=str(tmp_path), database_url=url)).db
-    create_customer(db, Customer(id="a", name="Łódź 東京"))
+    write(db, create_customer, Customer(id="a", name="Łódź 東京"))
     with db.read() as connection:
         assert get_customer(connection, "a").name == "Łódź 東京"
     db.close()
@@ -47,7 +48,7 @@ def test_a_ledger_that_is_already_in_another_encoding_still_opens(postgres, tmp_
     postgres.execute("CREATE DATABASE kept TEMPLATE template0 ENCODING 'LATIN1'")
     source, kept = postgres.create_database(), postgres.url("kept")
     db = open_ledger(Config(data_dir=str(tmp_path), database_url=source)).db
-    create_customer(db, Customer(id="a", name="Müller"))
+    write(db, create_customer, Customer(id="a", name="Müller"))
     db.close()
     dump = subprocess.check_output([find_binaries() / "pg_dump", source])
     subprocess.run([find_binaries() / "psql", "-q", kept], input=dump, check=True, stdout=subprocess.DEVNULL)

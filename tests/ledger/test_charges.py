@@ -3,13 +3,14 @@ import sqlalchemy as sa
 
 from metering.pricing import load_rates, tables
 from metering.pricing.prices import withdraw_price
+from tests.support.changes import write
 from tests.support.pricing import RATES, add, request, settle
 
 
 def test_entries_point_to_rates_that_are_stored_once_and_outlive_the_price(ledger):
     price = add(ledger, **RATES)
     first, second = settle(ledger, request()) + settle(ledger, request())
-    withdraw_price(ledger.db, price.id)
+    write(ledger.db, withdraw_price, price.id)
     assert (first.cost_nanos, first.amount_nanos, first.flags) == (3_000_000, 3_000_000, "")
     assert first.cost_rates_id == first.sell_rates_id == second.cost_rates_id
     assert settle(ledger, request())[0].flags == "unpriced"

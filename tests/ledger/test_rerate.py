@@ -6,6 +6,7 @@ from metering.ledger.entries import correction
 from metering.ledger.rerate import BATCH_IDS, Rerated, rerate
 from metering.ledger.tables import entries
 from metering.pricing.prices import withdraw_price
+from tests.support.changes import write
 from tests.support.pricing import RATES, add, all_entries, at, request, settle
 
 
@@ -30,9 +31,9 @@ def test_a_replacement_can_be_corrected_in_its_turn(ledger):
     right = add(ledger, **RATES)
     wrong = add(ledger, input="20", output="100")
     settle(ledger, request())
-    withdraw_price(ledger.db, wrong.id)
+    write(ledger.db, withdraw_price, wrong.id)
     assert rerate(ledger) == Rerated(1, -27_000_000, -27_000_000)
-    withdraw_price(ledger.db, right.id)
+    write(ledger.db, withdraw_price, right.id)
     assert rerate(ledger) == Rerated(1, -3_000_000, -3_000_000, unpriced=1)
     assert total(ledger) == 0
 

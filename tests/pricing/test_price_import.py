@@ -5,9 +5,10 @@ from decimal import Decimal
 import pytest
 
 from metering.core.errors import Invalid
+from metering.operations.prices import import_prices
 from metering.pricing import book_of
-from metering.pricing.price_import import import_prices
 from metering.pricing.prices import list_prices, withdraw_price
+from tests.support.changes import run, write
 from tests.support.pricing import add, at, charge
 
 CLEAN = """model,side,input,output,above_input_tokens,markup_percent,effective_from
@@ -26,8 +27,8 @@ m;COST;4;1.250,00;200.000;;31/01/2026;\r
 """
 
 
-def load(ledger, text, **options):
-    return import_prices(ledger.db, ledger.currency, ledger.zone, io.BytesIO(text.encode()), "prices.csv", **options)
+def load(ledger, text, dry_run=False):
+    return run(ledger, import_prices, io.BytesIO(text.encode()), "prices.csv", dry_run).result
 
 
 def stored(ledger):
@@ -54,7 +55,7 @@ def test_imports_at_the_same_time_add_each_price_once(ledger):
 def test_a_file_wins_again_over_what_has_replaced_or_withdrawn_its_prices(ledger):
     load(ledger, CLEAN)
     add(ledger, input="9", effective_from="2026-01-31")
-    withdraw_price(ledger.db, 3)
+    write(ledger.db, withdraw_price, 3)
     assert [price.model for price in load(ledger, CLEAN).added] == ["m", "*"]
     assert charge(book_of(ledger.db).value).cost_nanos == 3_050_000
 

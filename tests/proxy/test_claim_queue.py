@@ -14,6 +14,7 @@ from metering.pricing.prices import add_price
 from metering.proxy import claim_queue
 from metering.proxy.limiter import Limiter
 from metering.wiring.ledger import open_ledger
+from tests.support.changes import write
 from tests.support.limits import Spender, nanos, open_holds
 from tests.support.service import CHAT
 from tests.support.sockets import until
@@ -26,8 +27,9 @@ COUNTER = load_counter(None)
 @pytest.fixture
 def acme(ledger):
     COUNTER.warm()
-    add_price(
+    write(
         ledger.db,
+        add_price,
         ledger.currency,
         ledger.zone,
         PriceForm(model="m", input="0", output="10", effective_from="2020-01-01"),

@@ -10,6 +10,7 @@ from metering.ledger.tables import entries
 from metering.pricing.exchange import ExchangeRateForm, add_exchange_rate
 from metering.reconciliation import book, reconcile_files
 from tests.support.billing import Office
+from tests.support.changes import write
 from tests.support.wire import WIRES
 
 FILES = Path(__file__).with_name("files")
@@ -222,8 +223,12 @@ def test_costs_go_back_through_the_exchange_rate_that_they_came_in_by(new_ledger
     office = Office(ledger)
     office.price("m", currency="USD", input="2", output="10")
     for start, rate in (("2025-11-01", "0.8"), ("2025-11-04T12:00Z", "0.9")):
-        add_exchange_rate(
-            ledger.db, "EUR", ledger.zone, ExchangeRateForm(currency="USD", rate=rate, effective_from=start)
+        write(
+            ledger.db,
+            add_exchange_rate,
+            "EUR",
+            ledger.zone,
+            ExchangeRateForm(currency="USD", rate=rate, effective_from=start),
         )
     office.spend("2025-11-04T06:00Z", "2")
     office.spend("2025-11-04T18:00Z", "2")

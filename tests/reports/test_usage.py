@@ -9,14 +9,15 @@ from msgspec.structs import astuple, replace
 
 from metering.core.errors import Invalid
 from metering.core.times import format_time, parse_time
-from metering.ledger.end_users import forget_end_user
 from metering.ledger.entries import correction
 from metering.ledger.rollups.calendar import span_of
+from metering.operations.entries import delete_end_user
 from metering.reports.filters import Filters
 from metering.reports.listing import entry_pages
 from metering.reports.usage import usage_report
 from metering.reports.views import entry_views
 from metering.verify.rollups import checks
+from tests.support.changes import run
 from tests.support.entries import book, entry_from
 
 HOUR_MS = 3_600_000
@@ -68,7 +69,7 @@ def fill(ledger, rng):
             live += txn.post(new)[1::2]
     blank = dict.fromkeys(("request_id", "key_id", "model", "upstream", "outcome"))
     book(ledger, *({"kind": "adjustment", "at": an_instant(rng), "amount": "-2.5", **blank} for _ in range(10)))
-    forget_end_user(ledger, "forgotten")
+    run(ledger, delete_end_user, "forgotten")
 
 
 def a_question(rng, seen):

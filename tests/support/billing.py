@@ -7,21 +7,23 @@ import msgspec
 
 from metering.accounts.customers import Customer, create_customer
 from metering.billing.closing import close_period
-from metering.billing.credit_notes import write_credit_note
 from metering.billing.issuing import issue_invoices
+from metering.billing.store import get_invoice
 from metering.billing.views import invoice_view
 from metering.core.money import format_nanos, parse_amount
 from metering.core.times import parse_time
 from metering.credits.balances import balance_of
-from metering.credits.credits import NewCredit, add_credit
-from metering.ledger.adjustments import Adjustment, post_adjustment
+from metering.ledger.adjustments import Adjustment, post_adjustments
 from metering.ledger.charges import priced
 from metering.ledger.entries import Entry, entry_of
 from metering.ledger.tables import entries
+from metering.operations.credits import NewCredit, add_credit
+from metering.operations.invoices import NewCreditNote, create_credit_note
 from metering.pricing import book_of
 from metering.pricing.forms import PriceForm
 from metering.pricing.prices import add_price
 from metering.verify.billing import checks
+from tests.support.changes import run, write
 
 SELLER = {
     "name": "Example GmbH",
@@ -43,11 +45,11 @@ class Office:
         book_of(ledger.db)
 
     def customer(self, customer_id, **details):
-        create_customer(self.ledger.db, Customer(id=customer_id, **details))
+        write(self.ledger.db, create_customer, Customer(id=customer_id, **details))
 
     def price(self, model, effective_from="2020-01-01", **form):
         form = msgspec.convert({"model": model, "effective_from": effective_from, **form}, PriceForm)
-        return add_price(self.ledger.db, self.ledger.currency, self.ledger.zone, form)
+        return write(self.ledger.db, add_price, self.ledger.currency, self.ledger.zone, form)
 
     def use(self, at, tokens_in=0, tokens_out=0, *, times=1, **fields):
         at_ms = self._time(at)
@@ -67,10 +69,10 @@ class Office:
     def adjust(self, at, amount, reason="Agreed", customer_id="acme", **fields):
         figures = {"amount_nanos": parse_amount(amount, "amount"), "booked_at_ms": self._time(at)}
         with self.ledger.transaction() as txn:
-            return post_adjustment(txn, Adjustment(customer_id=customer_id, reason=reason, **figures, **fields))[0]
+            return post_adjustments(txn, [Adjustment(customer_id=customer_id, reason=reason, **figures, **fields)])[0]
 
     def credit(self, at, amount, kind="purchase", customer_id="acme"):
-        add_credit(self.ledger, customer_id, NewCredit(kind=kind, amount=amount, booked_at=at))
+        run(self.ledger, add_credit, customer_id, NewCredit(kind=kind, amount=amount, booked_at=at))
 
     def invoice(self, month, **closing):
         """Closes the month, issues it, and gives its one invoice."""
@@ -79,7 +81,9 @@ class Office:
         return invoice
 
     def note(self, invoice, amount, reason="Outage", note_id=None):
-        return write_credit_note(self.ledger, invoice.number, parse_amount(amount, "amount"), reason, note_id)[0]
+        note = run(self.ledger, create_credit_note, invoice.number, NewCreditNote(amount, reason, note_id)).result
+        with self.ledger.db.read() as connection:
+            return get_invoice(connection, note.number)
 
     def available(self, customer_id="acme"):
         with self.ledger.db.read() as connection:

@@ -10,17 +10,18 @@ from metering.accounts.keys import NewKey, create_key
 from metering.budgets.admission import decide
 from metering.budgets.budgets import get_budget
 from metering.budgets.claims import Claim, Quote
-from metering.budgets.operations import NewBudget, create_budget
 from metering.core.money import parse_amount
 from metering.core.times import now_ms, parse_time
 from metering.credits.balances import balance_of
-from metering.credits.credits import NewCredit, add_credit
 from metering.ledger.entries import Entry
 from metering.ledger.records import Request
 from metering.ledger.tables import holds
+from metering.operations.budgets import NewBudget, create_budget
+from metering.operations.credits import NewCredit, add_credit
 from metering.verify.limits import checks
 from metering.webhooks.deliveries import read_deliveries
 from metering.webhooks.endpoints import NewWebhook, create_webhook
+from tests.support.changes import run, write
 
 STANDARD_PROMPT = " word" * 993
 """With a chat's framing it counts 1,000 tokens, as the mock upstream reports."""
@@ -53,21 +54,21 @@ class Spender:
 
     def __init__(self, ledger, prepaid=False, **key):
         self.ledger = ledger
-        create_customer(ledger.db, Customer(id="acme", prepaid=prepaid))
+        write(ledger.db, create_customer, Customer(id="acme", prepaid=prepaid))
         self.key = self.new_key(**key)
 
     def new_key(self, **settings):
-        return create_key(self.ledger.db, NewKey(name="key", customer_id="acme", **settings))[0]
+        return write(self.ledger.db, create_key, NewKey(name="key", customer_id="acme", **settings))[0]
 
     def budget(self, limit, period="total", **settings):
         owner = {} if "customer_id" in settings else {"key_id": self.key.id}
-        return create_budget(self.ledger, NewBudget(limit=limit, period=period, **owner | settings))[0].budget.id
+        return run(self.ledger, create_budget, NewBudget(limit=limit, period=period, **owner | settings)).result.id
 
     def standing(self, budget_id):
         return get_budget(self.ledger, budget_id)
 
     def credit(self, amount, kind="purchase", **fields):
-        return add_credit(self.ledger, "acme", NewCredit(kind=kind, amount=amount, **fields))
+        return run(self.ledger, add_credit, "acme", NewCredit(kind=kind, amount=amount, **fields))
 
     def balance(self):
         with self.ledger.db.read() as connection:
@@ -99,7 +100,7 @@ class Spender:
         return decide(self.ledger, worker_id, claims, [])
 
     def listen(self, *events):
-        return create_webhook(self.ledger.db, NewWebhook(url="http://127.0.0.1/never-called", events=events))
+        return write(self.ledger.db, create_webhook, NewWebhook(url="http://127.0.0.1/never-called", events=events))
 
     def announced(self, field=None):
         """The outbox, oldest first: each event's type, with one field of its data if that is named."""

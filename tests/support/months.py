@@ -6,6 +6,7 @@ from metering.billing.issuing import issue_invoices
 from metering.core.times import month_bounds, month_of, now_ms
 from metering.ledger.rerate import rerate
 from tests.support.billing import Office
+from tests.support.changes import write
 
 FIRST, SECOND = "2025-10", "2025-11"
 HOSTILE = '=HYPERLINK("x"), "Co"'
@@ -22,7 +23,7 @@ def busy_months(ledger):
     office.customer("@beta", name=HOSTILE, email="ap@example.org", address="+1\n-2\n@3\n=4\n5")
     office.price("*", side="sell", markup_percent="20")
     office.price("-m2", input="0.15", output="0.6", cache_read="0.015", output_audio="80", web_search="0.01")
-    key_id = create_key(ledger.db, NewKey(name="app", customer_id="acme"))[0].id
+    key_id = write(ledger.db, create_key, NewKey(name="app", customer_id="acme"))[0].id
     with ledger.transaction() as txn:
         (tags,) = txn.tag_set_ids([{"team": "=search"}])
     office.credit(f"{FIRST}-01", "1.50")

@@ -13,6 +13,7 @@ from metering.pricing import PriceBook, Subject, rate
 from metering.pricing.forms import PriceForm, price_from
 from metering.pricing.prices import add_price
 from metering.usage.readings import Usage
+from tests.support.changes import write
 
 RATES = {"input": "2", "output": "10", "cache_read": "0.2", "cache_write": "2.5", "output_audio": "80"}
 STANDARD = Usage(uncached_input_tokens=1000, output_tokens=100)
@@ -45,7 +46,7 @@ def charge(prices, usage=STANDARD, *, currency="USD", reported=None, **about):
 
 
 def add(ledger, model="m", **fields):
-    return add_price(ledger.db, ledger.currency, ledger.zone, form(model, **fields))
+    return write(ledger.db, add_price, ledger.currency, ledger.zone, form(model, **fields))
 
 
 def request(when="2026-11-15", **fields):

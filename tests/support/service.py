@@ -25,6 +25,7 @@ import msgspec
 import psutil
 import pytest
 
+from tests.support.changes import write
 from tests.support.shells import Api, _toml_pairs
 from tests.support.sockets import free_port, wait_for
 from tests.support.upstream import Upstream
@@ -45,7 +46,7 @@ class Service:
         self.api = Api(
             ledger,
             url,
-            like.api.secret if like else create_token(ledger.db, NewToken(name="tests", role="admin"))[1],
+            like.api.secret if like else write(ledger.db, create_token, NewToken(name="tests", role="admin"))[1],
             stack,
         )
         self.key, self.key_id = (like.key, like.key_id) if like else (None, None)

@@ -20,6 +20,7 @@ import msgspec
 import pytest
 from starlette.applications import Starlette
 
+from tests.support.changes import write
 from tests.support.sockets import serving
 
 
@@ -80,7 +81,7 @@ def api_for():
     from metering.api.app import routes
 
     def start(ledger):
-        _, secret = create_token(ledger.db, NewToken(name="tests", role="admin"))
+        _, secret = write(ledger.db, create_token, NewToken(name="tests", role="admin"))
         return Api(ledger, stack.enter_context(serving(Starlette(routes=routes(ledger)))), secret, stack)
 
     with contextlib.ExitStack() as stack:

@@ -6,6 +6,7 @@ import sqlalchemy as sa
 from metering.accounts.keys import NewKey, create_key
 from metering.ledger.entries import Entry, correction
 from metering.verify.run import EXAMPLES_KEPT, verify, verify_within
+from tests.support.changes import write
 from tests.support.shells import Cli
 
 
@@ -18,7 +19,7 @@ def request(number, **fields):
 @pytest.fixture
 def txn(ledger):
     """Entries 1 to 4 are the requests r1 to r4. Entry 5 reverses entry 1, and entry 6 replaces it."""
-    key, _ = create_key(ledger.db, NewKey(name="app"))
+    key, _ = write(ledger.db, create_key, NewKey(name="app"))
     with ledger.transaction() as held:
         (tags,) = held.tag_set_ids([{"team": "search"}])
         first, *_ = held.post([request(number, key_id=key.id, tag_set_id=tags) for number in range(1, 5)])

@@ -11,6 +11,7 @@ from metering.core.times import format_time, now_ms
 from metering.webhooks import announce, deliveries, endpoints
 from metering.webhooks.dispatcher import GAPS_S, claim_due, deliver_forever, record
 from metering.webhooks.signed_request import signature
+from tests.support.changes import write
 from tests.support.sockets import until
 from tests.support.upstream import HANG, RESET
 
@@ -19,7 +20,7 @@ from tests.support.upstream import HANG, RESET
 def webhook(ledger, upstream):
     """The mock upstream plays the receiver."""
     upstream.answers(b"")
-    return endpoints.create_webhook(ledger.db, endpoints.NewWebhook(url=f"{upstream.url}/hook"))
+    return write(ledger.db, endpoints.create_webhook, endpoints.NewWebhook(url=f"{upstream.url}/hook"))
 
 
 def issue(ledger, count=1):
@@ -63,8 +64,8 @@ async def test_three_workers_send_each_event_once_and_the_standard_library_verif
 
 
 async def test_after_a_rotation_both_secrets_verify_for_a_day(ledger, upstream, webhook):
-    rotated = endpoints.rotate_webhook(ledger.db, webhook.id)
-    deliveries.send_test(ledger.db, webhook.id)
+    rotated = write(ledger.db, endpoints.rotate_webhook, webhook.id)
+    write(ledger.db, deliveries.send_test, webhook.id)
     await attempted(ledger, webhook)
     (call,) = upstream.calls
     for secret in webhook.secret, rotated.secret:
@@ -99,7 +100,7 @@ def test_a_dead_workers_claim_runs_out_and_so_do_the_retries(ledger, webhook, cl
         ((_, delivery),) = claim_due(ledger.db, Counter())
         record(ledger.db, delivery, deliveries.Attempt(now_ms(), 1, 500))
     assert logged(ledger, webhook)[0].state == "failed"
-    deliveries.retry(ledger.db, webhook.id, delivery.id)
+    write(ledger.db, deliveries.retry, webhook.id, delivery.id)
     assert len(claim_due(ledger.db, Counter())) == 1
 
 
@@ -112,7 +113,7 @@ async def test_gone_disables_the_webhook(ledger, upstream, webhook):
 
 
 async def test_an_endpoint_that_hangs_delays_no_other(ledger, upstream, webhook):
-    endpoints.create_webhook(ledger.db, endpoints.NewWebhook(url=f"{upstream.url}/hangs"))
+    write(ledger.db, endpoints.create_webhook, endpoints.NewWebhook(url=f"{upstream.url}/hangs"))
     upstream.script = lambda call: call.end(HANG) if call.path == "/hangs" else call.answer(b"")
     issue(ledger, 12)
     async with delivering(ledger):

@@ -4,7 +4,6 @@ from decimal import Decimal
 
 from metering.budgets.allowance import allowance_of
 from metering.budgets.budgets import Budget, Standing, get_budget, list_budgets
-from metering.budgets.operations import BudgetChange, NewBudget, create_budget, delete_budget, update_budget
 from metering.core.errors import Invalid
 from metering.core.money import format_decimal, format_nanos, parse_amount
 from metering.core.times import format_time
@@ -12,8 +11,9 @@ from metering.dashboard import display
 from metering.dashboard.attention import NEAR_LIMIT_PERCENT
 from metering.dashboard.blocks import Cell, Field, Form, Link, Page, Stat, Stats, Table, Tone
 from metering.dashboard.form_data import FormData
-from metering.dashboard.page_request import PageRequest, once, url
+from metering.dashboard.page_request import PageRequest, idempotency_key, url
 from metering.dashboard.routing import Done, screen
+from metering.operations.budgets import NewBudget, create_budget, delete_budget, update_budget
 
 _PERIODS = {"month": "Monthly", "week": "Weekly", "day": "Daily", "total": "In total"}
 _KINDS = {"month": "monthly", "week": "weekly", "day": "daily", "total": "total"}
@@ -24,7 +24,7 @@ def budgets(request: PageRequest) -> Page:
     customer_id, key_id = request.principal.narrow()
     owners = {"": "Choose one"} | {f"customer_id:{id}": name for id, name in request.customer_choices.items()}
     owners |= {f"key_id:{id}": f"Key: {name}" for id, name in request.key_choices.items()}
-    fields = [once(), Field("owner", "Applies to", choices=owners, required=True), *_fields(request, None)]
+    fields = [idempotency_key(), Field("owner", "Applies to", choices=owners, required=True), *_fields(request, None)]
     blocks = [
         Form("New budget", fields, {"create": "Create budget"}, "It starts from what its period has spent already."),
         _allowance(request, key_id) if key_id else None,
@@ -40,9 +40,8 @@ def create(request: PageRequest, form: FormData) -> Done:
     field, _, owner = form.text("owner").partition(":")
     if field not in ("customer_id", "key_id"):
         raise Invalid("owner is empty. Choose a customer or a key.")
-    new = form.read(NewBudget, **{field: owner}, **_settings(form))
-    standing, _ = create_budget(request.ledger, new)
-    return Done(f"Created the budget, with {request.money(standing.remaining_nanos)} left.")
+    created = request.run(create_budget, form.read(NewBudget, **{field: owner})).result
+    return Done(f"Created the budget, with {request.money(created.remaining)} left.")
 
 
 @screen("/budgets/{id}", "admin")
@@ -64,16 +63,8 @@ def budget(request: PageRequest, id: str) -> Page:
     return Page(found.name or "Budget", blocks, subtitle, parent=Link("Budgets", url("budgets")))
 
 
-@budget.action("update")
-def update(request: PageRequest, form: FormData, id: str) -> Done:
-    update_budget(request.ledger, id, form.read(BudgetChange, "name", **_settings(form)))
-    return Done("Saved.")
-
-
-@budget.action("delete")
-def delete(request: PageRequest, _: FormData, id: str) -> Done:
-    delete_budget(request.ledger, id)
-    return Done("Deleted the budget.", url("budgets"))
+budget.runs("update", update_budget, "Saved.")
+budget.runs("delete", delete_budget, "Deleted the budget.", "budgets")
 
 
 def budget_table(
@@ -146,10 +137,3 @@ def _fields(request: PageRequest, budget: Budget | None) -> list[Field]:
         Field("alert_percents", "Alert at", alerts, hint="Percentages, announced by webhook."),
         Field("hard", "Refuse requests at the limit", is_hard, "check"),
     ]
-
-
-def _settings(form: FormData) -> dict[str, object]:
-    return {
-        "hard": bool(form.text("hard")),
-        "alert_percents": [text.rstrip("% ") for text in form.listed("alert_percents")],
-    }

@@ -1,20 +1,20 @@
 """Customers, with their balance and credit."""
 
-from metering.accounts.customers import Customer, CustomerChange, create_customer, get_customer, update_customer
+from metering.accounts.customers import Customer, get_customer
 from metering.credits.balances import balance_of, roll_forward
-from metering.credits.credits import NewCredit, add_credit, list_credits
+from metering.credits.credits import list_credits
 from metering.dashboard import display
 from metering.dashboard.blocks import Cell, Facts, Field, Form, Link, Page, Stat, Stats, Table
 from metering.dashboard.form_data import FormData
-from metering.dashboard.page_request import BLANK, PageRequest, number, once, url
+from metering.dashboard.page_request import BLANK, PageRequest, idempotency_key, number, url
 from metering.dashboard.pages.budgets import budget_table
 from metering.dashboard.pages.invoices import invoice_table
 from metering.dashboard.pages.keys import key_table
 from metering.dashboard.routing import Done, screen
-from metering.ledger.adjustments import NewAdjustment, post_new_adjustment
 from metering.ledger.rollups.figures import Figures
-
-_CLEARABLE = ("address", "email", "tax_id", "tax_note")
+from metering.operations.credits import NewCredit, add_credit
+from metering.operations.customers import create_customer, update_customer
+from metering.operations.entries import NewAdjustment, create_adjustment
 
 
 @screen("/customers", "token")
@@ -43,12 +43,6 @@ def customers(request: PageRequest) -> Page:
     fields = [Field("id", "Id", hint="Short, and never changed.", required=True), *_fields(Customer(id=""))]
     new = Form("New customer", fields, {"create": "Create customer"})
     return Page("Customers", [new, Table("customers", "This month", headings, rows)])
-
-
-@customers.action("create")
-def create(request: PageRequest, form: FormData) -> Done:
-    made, _ = create_customer(request.ledger.db, form.read(Customer))
-    return Done(f"Created {made.name}.", url("customers", made.id))
 
 
 @screen("/customers/{id}", "token")
@@ -101,25 +95,20 @@ def customer(request: PageRequest, id: str) -> Page:
     return Page(found.name, blocks, found.id, links, Link("Customers", url("customers")), badge)
 
 
-@customer.action("update")
-def update(request: PageRequest, form: FormData, id: str) -> Done:
-    change = form.read(CustomerChange, *_CLEARABLE, prepaid=bool(form.text("prepaid")))
-    update_customer(request.ledger.db, id, change)
-    return Done("Saved. Invoices that are issued already stay as they are.")
+customers.runs("create", create_customer, "Created {name}.", "customers/{id}")
+customer.runs("update", update_customer, "Saved. Invoices that are issued already stay as they are.")
 
 
 @customer.action("credit")
 def credit(request: PageRequest, form: FormData, id: str) -> Done:
-    added, _ = add_credit(request.ledger, id, form.read(NewCredit))
-    return Done(f"Booked a {added.kind} of {request.money(added.amount_nanos)}.")
+    added = request.run(add_credit, id, form.read(NewCredit)).result
+    return Done(f"Booked a {added.kind} of {request.money(added.amount)}.")
 
 
 @customer.action("adjust")
 def adjust(request: PageRequest, form: FormData, id: str) -> Done:
-    new = form.read(NewAdjustment, customer_id=id)
-    with request.ledger.transaction() as txn:
-        entry, _ = post_new_adjustment(txn, new)
-    return Done(f"Booked an adjustment of {request.money(entry.amount_nanos or 0)} as entry {entry.id}.")
+    entry = request.run(create_adjustment, form.read(NewAdjustment, customer_id=id)).result
+    return Done(f"Booked an adjustment of {request.money(entry.amount or 0)} as entry {entry.id}.")
 
 
 def _fields(customer: Customer) -> list[Field]:
@@ -137,7 +126,7 @@ def _fields(customer: Customer) -> list[Field]:
 
 def _credit_form(request: PageRequest) -> Form:
     fields = [
-        once(),
+        idempotency_key(),
         Field("kind", "Kind", choices={kind: display.label(kind) for kind in ("purchase", "grant", "refund")}),
         Field("amount", "Amount", kind="decimal", hint=f"In {request.currency}, before tax.", required=True),
         Field("reason", "Reason"),
@@ -148,7 +137,7 @@ def _credit_form(request: PageRequest) -> Form:
 
 def _adjustment_form(request: PageRequest) -> Form:
     fields = [
-        once(),
+        idempotency_key(),
         Field("category", "Category", choices={name: display.label(name) for name in ("fee", "goodwill", "true_up")}),
         Field("amount", "Amount", hint=f"In {request.currency}. A negative one gives back.", required=True),
         Field("reason", "Reason", hint="It is printed on the invoice.", required=True),

@@ -6,20 +6,19 @@ from msgspec.structs import replace
 from starlette.responses import Response
 
 from metering.api.routing import Paging
-from metering.billing.credit_notes import write_credit_note
 from metering.billing.documents import Buyer, Invoice, Line
 from metering.billing.issuing import draft_invoice
 from metering.billing.pdf import render_pdf
 from metering.billing.store import get_invoice, list_invoices
 from metering.core.config import Seller
 from metering.core.currency import format_minor
-from metering.core.money import format_decimal, parse_amount
+from metering.core.money import format_decimal
 from metering.core.times import month_bounds
 from metering.dashboard import display
 from metering.dashboard.blocks import Block, Cell, Facts, Field, Form, Link, Notice, Page, Search, Table
-from metering.dashboard.form_data import FormData
-from metering.dashboard.page_request import BLANK, PageRequest, number, once, url
-from metering.dashboard.routing import Done, screen
+from metering.dashboard.page_request import BLANK, PageRequest, idempotency_key, number, url
+from metering.dashboard.routing import screen
+from metering.operations.invoices import create_credit_note
 from metering.tabular.writer import Verbatim
 
 PAGE_SIZE = 100
@@ -59,17 +58,17 @@ def invoice(request: PageRequest, number: str) -> Page:
     if found.kind == "invoice":
         left = request.money(max(sum(each.subtotal_nanos for each in (found, *notes)), 0))
         amount = Field("amount", "Amount", kind="decimal", hint=f"Before tax, and at most {left}.", required=True)
-        fields = [once(), amount, Field("reason", "Reason", hint="It is printed on the note.", required=True)]
+        fields = [
+            idempotency_key(),
+            amount,
+            Field("reason", "Reason", hint="It is printed on the note.", required=True),
+        ]
         blocks.append(Form("Write a credit note", fields, {"credit": "Issue credit note"}, is_final=True))
     links, parent = [Link("Download PDF", url("invoices", number, "pdf"))], Link("Invoices", url("invoices"))
     return Page(f"{found.title} {number}", blocks, _subtitle(request, found), links, parent)
 
 
-@invoice.action("credit")
-def credit(request: PageRequest, form: FormData, number: str) -> Done:
-    nanos = parse_amount(form.text("amount"), "amount")
-    note, _ = write_credit_note(request.ledger, number, nanos, form.text("reason"), form.text("id") or None)
-    return Done(f"Issued {note.number}.", url("invoices", note.number))
+invoice.runs("credit", create_credit_note, "Issued {number}.", "invoices/{number}")
 
 
 @screen("/invoices/{number}/pdf", "token")

@@ -1,20 +1,14 @@
 """API keys. A secret is shown once, on the page after the form that made it."""
 
-from typing import Any
-
-from metering.accounts.keys import Key, KeyChange, NewKey, create_key, no_such_key, revoke_key, rotate_key, update_key
-from metering.core.text import parse_tags
+from metering.accounts.keys import Key, no_such_key
 from metering.core.times import format_time, now_ms
 from metering.dashboard import display
 from metering.dashboard.blocks import Cell, Facts, Field, Form, Link, Page, Table
-from metering.dashboard.form_data import FormData
 from metering.dashboard.page_request import PageRequest, number, url
 from metering.dashboard.pages.budgets import budget_table
-from metering.dashboard.routing import Done, screen
+from metering.dashboard.routing import screen
 from metering.ledger.rollups.figures import Figures
-from metering.reports.warnings import key_warnings
-
-_CLEARABLE = ("expires_at", "requests_per_minute", "max_concurrent", "max_output_tokens")
+from metering.operations.keys import create_key, revoke_key, rotate_key, update_key
 
 
 @screen("/keys", "token")
@@ -23,13 +17,6 @@ def keys(request: PageRequest) -> Page:
     owner = Field("customer_id", "Customer", "default", choices=request.customer_choices)
     new = Form("New key", [name, owner, *rest], {"create": "Create key"})
     return Page("Keys", [new, key_table(request, "All keys")])
-
-
-@keys.action("create")
-def create(request: PageRequest, form: FormData) -> Done:
-    made, secret = create_key(request.ledger.db, form.read(NewKey, **_lists(form)), request.zone)
-    warning = " ".join(key_warnings(made, request.ledger.config))
-    return Done(f"Created the key “{made.name}”.", warning=warning, secret=secret)
 
 
 @screen("/keys/{id}", "any")
@@ -69,22 +56,10 @@ def key(request: PageRequest, id: str) -> Page:
     return Page(found.name, blocks, found.id, links, parent, _status(found))
 
 
-@key.action("update")
-def update(request: PageRequest, form: FormData, id: str) -> Done:
-    changed = update_key(request.ledger.db, id, form.read(KeyChange, *_CLEARABLE, **_lists(form)), request.zone)
-    warning = " ".join(key_warnings(changed, request.ledger.config))
-    return Done("Saved. Past requests keep the tags that they had.", warning=warning)
-
-
-@key.action("rotate")
-def rotate(request: PageRequest, _: FormData, id: str) -> Done:
-    secret = rotate_key(request.ledger.db, id)[1]
-    return Done("The key has a new secret.", secret=secret)
-
-
-@key.action("revoke")
-def revoke(request: PageRequest, _: FormData, id: str) -> Done:
-    return Done(f"Revoked the key “{revoke_key(request.ledger.db, id).name}”.")
+keys.runs("create", create_key, "Created the key “{name}”.")
+key.runs("update", update_key, "Saved. Past requests keep the tags that they had.")
+key.runs("rotate", rotate_key, "The key has a new secret.")
+key.runs("revoke", revoke_key, "Revoked the key “{name}”.")
 
 
 def key_table(request: PageRequest, title: str, customer_id: str | None = None) -> Table:
@@ -132,10 +107,3 @@ def _fields(key: Key) -> list[Field]:
             hint="Written into a request whose own maximum is higher or absent.",
         ),
     ]
-
-
-def _lists(form: FormData) -> dict[str, Any]:
-    return {
-        "tags": parse_tags(form.text("tags"), "tags"),
-        **{name: form.listed(name) for name in ("models", "upstreams")},
-    }

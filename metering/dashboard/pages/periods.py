@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from metering.billing.closing import close_period
-from metering.billing.issuing import draft_invoices, issue_invoices
+from metering.billing.issuing import draft_invoices
 from metering.billing.periods import Period, list_periods
 from metering.billing.review import Blocker, Review, review
 from metering.core.times import month_bounds, now_ms
@@ -26,10 +25,10 @@ from metering.dashboard.blocks import (
 from metering.dashboard.form_data import FormData
 from metering.dashboard.page_request import BLANK, PageRequest, Parameter, number, url
 from metering.dashboard.pages.invoices import document_table, invoice_table
-from metering.dashboard.pages.prices import changes_of
+from metering.dashboard.pages.prices import rerate_month
 from metering.dashboard.routing import Done, screen
-from metering.ledger.rerate import rerate
 from metering.ledger.rollups.figures import ESTIMATED_SOURCES, Figures
+from metering.operations.periods import PeriodClose, close_period, issue_invoices
 from metering.reports.filters import Filters
 from metering.reports.usage import usage_report
 
@@ -85,18 +84,19 @@ def period(request: PageRequest, month: str) -> Page:
 
 @period.action("rerate")
 def price_again(request: PageRequest, _: FormData, month: str) -> Done:
-    return Done(f"Corrected {changes_of(request, rerate(request.ledger, *month_bounds(month, request.zone)))}")
+    return Done(f"Corrected {rerate_month(request, month)}")
 
 
 @period.action("close")
 def close(request: PageRequest, form: FormData, month: str) -> Done:
-    closed = close_period(request.ledger, month, force=bool(form.text("force")))
-    return Done(f"{display.month(closed.start_ms, request.zone)} is closed.")
+    request.run(close_period, month, form.read(PeriodClose))
+    return Done(f"{display.month(month_bounds(month, request.zone)[0], request.zone)} is closed.")
 
 
 @period.action("issue")
 def issue(request: PageRequest, _: FormData, month: str) -> Done:
-    return Done(f"The month has {display.counted(len(issue_invoices(request.ledger, month)), 'invoice')}.")
+    issued = request.run(issue_invoices, month).result
+    return Done(f"The month has {display.counted(len(issued.data), 'invoice')}.")
 
 
 def _status(period: Period) -> Cell:

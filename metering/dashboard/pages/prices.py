@@ -6,19 +6,24 @@ from msgspec.structs import replace
 
 from metering.core.errors import Invalid
 from metering.core.money import format_decimal
-from metering.core.times import month_bounds, now_ms, parse_time
+from metering.core.times import format_time, month_bounds, now_ms
 from metering.dashboard import display
 from metering.dashboard.blocks import Cell, Field, Form, Notice, Page, Table
 from metering.dashboard.form_data import FormData
 from metering.dashboard.page_request import BLANK, PageRequest, url
 from metering.dashboard.routing import Done, screen
-from metering.ledger.rerate import Rerated, rerate
+from metering.operations.prices import (
+    RerateRequest,
+    Withdrawal,
+    add_price,
+    import_prices,
+    rerate_requests,
+    withdraw_price,
+)
 from metering.pricing import Price
-from metering.pricing.exchange import ExchangeRateForm, add_exchange_rate, list_exchange_rates
+from metering.pricing.exchange import list_exchange_rates
 from metering.pricing.forms import PriceForm
-from metering.pricing.price_import import import_prices
-from metering.pricing.prices import add_price, list_prices, withdraw_price
-from metering.reports.warnings import price_warnings
+from metering.pricing.prices import list_prices
 from metering.usage.units import TOTALS, UNITS
 
 _MAIN_UNITS = [unit.name for unit in TOTALS.values()]
@@ -42,17 +47,15 @@ def prices(request: PageRequest) -> Page:
         _withdrawal_form(request, found),
         _rerate_form(request),
         Table("exchange-rates", "Exchange rates", ["Currency", "From", "#Rate"], rate_rows, "No exchange rates yet."),
-        _exchange_form(request),
     ]
     return Page("Prices", blocks, "What models cost, and what they sell for")
 
 
 @prices.action("add")
 def add(request: PageRequest, form: FormData) -> Done:
-    price = add_price(request.ledger.db, request.currency, request.zone, form.read(PriceForm))
+    price = request.run(add_price, form.read(PriceForm)).result
     back = url("periods", month) if (month := request.get("period")) else url("prices")
-    flash = f"Added price {price.id}. Past requests keep their amounts until you price them again."
-    return Done(flash, back, " ".join(price_warnings([price], request.ledger.config)))
+    return Done(f"Added price {price.id}. Past requests keep their amounts until you price them again.", back)
 
 
 @prices.action("import")
@@ -60,46 +63,40 @@ def import_list(request: PageRequest, form: FormData) -> Done:
     if len(form.files) != 1:
         raise Invalid("Choose one file.")
     ((name, content),) = form.files
-    imported = import_prices(request.ledger.db, request.currency, request.zone, io.BytesIO(content), name)
-    flash = f"Added {display.counted(len(imported.added), 'price')}; {imported.unchanged:,} unchanged."
-    return Done(flash, warning=" ".join(price_warnings(imported.added, request.ledger.config)))
+    imported = request.run(import_prices, io.BytesIO(content), name, dry_run=False).result
+    return Done(f"Added {display.counted(len(imported.added), 'price')}; {imported.unchanged:,} unchanged.")
 
 
 @prices.action("withdraw")
 def withdraw(request: PageRequest, form: FormData) -> Done:
-    price_id, since = form.text("price_id"), form.text("effective_from")
+    price_id = form.text("price_id")
     if not price_id.isdecimal() or len(price_id) > 18:
         raise Invalid("price_id is empty. Choose one.")
-    at_ms = parse_time(since, "effective_from", request.zone) if since else None
-    return Done(f"Withdrew price {withdraw_price(request.ledger.db, int(price_id), at_ms).id}.")
+    return Done(f"Withdrew price {request.run(withdraw_price, int(price_id), form.read(Withdrawal)).result.id}.")
 
 
 @prices.action("preview")
 def preview(request: PageRequest, form: FormData) -> Page:
-    result = rerate(request.ledger, *month_bounds(form.text("period"), request.zone), dry_run=True)
+    changes = rerate_month(request, form.text("period"), dry_run=True)
     page = prices.page(request)
     opened = replace(_rerate_form(request, form.text("period")), folded=False)
     others = [block for block in page.blocks if not (isinstance(block, Form) and block.buttons == opened.buttons)]
-    return replace(page, blocks=[Notice(f"This would correct {changes_of(request, result)}"), opened, *others])
+    return replace(page, blocks=[Notice(f"This would correct {changes}"), opened, *others])
 
 
 @prices.action("rerate")
 def price_again(request: PageRequest, form: FormData) -> Done:
-    result = rerate(request.ledger, *month_bounds(form.text("period"), request.zone))
-    return Done(f"Corrected {changes_of(request, result)}")
+    return Done(f"Corrected {rerate_month(request, form.text('period'))}")
 
 
-@prices.action("exchange")
-def exchange(request: PageRequest, form: FormData) -> Done:
-    added = add_exchange_rate(request.ledger.db, request.currency, request.zone, form.read(ExchangeRateForm))
-    return Done(f"Added a rate for {added.currency}.")
-
-
-def changes_of(request: PageRequest, result: Rerated) -> str:
-    lost = f" Of them, {result.unpriced:,} lose their price." if result.unpriced else ""
+def rerate_month(request: PageRequest, month: str, *, dry_run: bool = False) -> str:
+    """Says what changed, or would change."""
+    start, end = map(format_time, month_bounds(month, request.zone))
+    result = request.run(rerate_requests, RerateRequest(start, end, dry_run)).result
+    lost = f" Of them, {result.newly_unpriced:,} lose their price." if result.newly_unpriced else ""
     return (
-        f"{display.counted(result.entries, 'request')}: revenue changes by {request.money(result.amount_change_nanos)}"
-        f" and cost by {request.money(result.cost_change_nanos)}.{lost}"
+        f"{display.counted(result.entries, 'request')}: revenue changes by {request.money(result.amount_change)}"
+        f" and cost by {request.money(result.cost_change)}.{lost}"
     )
 
 
@@ -177,12 +174,3 @@ def _rerate_form(request: PageRequest, month: str = "") -> Form:
     fields = [Field("period", "Month", month or request.this_month, hint="As 2030-01.", required=True)]
     note = "Each request whose figures differ is reversed and entered again, in the first month that is open."
     return Form("Price past requests again", fields, {"preview": "Preview", "rerate": "Price again"}, note)
-
-
-def _exchange_form(request: PageRequest) -> Form:
-    fields = [
-        Field("currency", "Currency", hint="Such as EUR.", required=True),
-        Field("rate", "Rate", kind="decimal", hint=f"{request.currency} for one of it.", required=True),
-        Field("effective_from", "From", kind="date", hint=_FROM_NOW),
-    ]
-    return Form("New exchange rate", fields, {"exchange": "Add rate"})

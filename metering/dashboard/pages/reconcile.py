@@ -11,7 +11,7 @@ from typing import Annotated
 import msgspec
 from msgspec.structs import replace
 
-from metering.api.reconcile import check_uploads
+from metering.accounts import DEFAULT_CUSTOMER
 from metering.core.errors import Invalid
 from metering.core.money import format_nanos
 from metering.core.times import month_bounds
@@ -20,7 +20,8 @@ from metering.dashboard.blocks import Block, Cell, Field, Form, Link, Notice, Pa
 from metering.dashboard.form_data import CARRIED, MAX_FIELDS, FormData
 from metering.dashboard.page_request import PageRequest, url
 from metering.dashboard.routing import screen
-from metering.reconciliation import CAUSES, LABELS, REMEDIES, Reconciliation, Row, book, reconcile_files
+from metering.operations.reconcile import book_compared, check_uploads
+from metering.reconciliation import CAUSES, LABELS, REMEDIES, Reconciliation, Row, reconcile_files
 
 Files = Annotated[list[tuple[str, bytes]], msgspec.Meta(max_length=MAX_FIELDS)]
 
@@ -57,7 +58,7 @@ def compare(request: PageRequest, form: FormData, month: str) -> Page:
 @reconcile.action("book")
 def book_difference(request: PageRequest, form: FormData, month: str) -> Page:
     causes = [cause for cause in CAUSES if form.text(cause)]
-    booking = book(request.ledger, _compared(request, form, month), causes)
+    booking = request.run(book_compared, _compared(request, form, month), causes, DEFAULT_CUSTOMER).result
     flash = f"Booked {display.counted(len(booking.entries), 'cost adjustment')}. No customer's bill changes."
     return _shown(request, form, booking.result, [Notice(flash, "good")])
 

@@ -1,11 +1,12 @@
 """Tokens, by which people sign in."""
 
-from metering.accounts.tokens import NewToken, create_token, list_tokens, revoke_token
+from metering.accounts.tokens import list_tokens
 from metering.dashboard import display
 from metering.dashboard.blocks import Cell, Field, Form, Page, Table
 from metering.dashboard.form_data import FormData
 from metering.dashboard.page_request import PageRequest
 from metering.dashboard.routing import Done, screen
+from metering.operations.tokens import create_token, revoke_token
 
 
 @screen("/tokens", "admin")
@@ -40,12 +41,9 @@ def tokens(request: PageRequest) -> Page:
     return Page("Tokens", blocks, "For the dashboard and the API. The proxy takes keys only.")
 
 
-@tokens.action("create")
-def create(request: PageRequest, form: FormData) -> Done:
-    made, secret = create_token(request.ledger.db, form.read(NewToken))
-    return Done(f"Created the token “{made.name}”.", secret=secret)
+tokens.runs("create", create_token, "Created the token “{name}”.")
 
 
 @tokens.action("revoke")
 def revoke(request: PageRequest, form: FormData) -> Done:
-    return Done(f"Revoked the token “{revoke_token(request.ledger.db, form.text('token_id')).name}”.")
+    return Done(f"Revoked the token “{request.run(revoke_token, form.text('token_id')).result.name}”.")

@@ -27,6 +27,7 @@ from metering.integrations.accounting.sales import tax_shares
 from metering.ledger.adjustments import Adjustment, post_adjustments
 from metering.ledger.rerate import rerate
 from tests.support.billing import SELLER, Office
+from tests.support.changes import write
 from tests.support.months import FIRST, HOSTILE, SECOND, busy_months, issue
 
 sqlite_only = pytest.mark.parametrize("database", ["sqlite"])
@@ -139,7 +140,7 @@ def test_a_closed_months_export_never_changes_and_keeps_text_as_text(ledger, api
     cells = [cell for row in table(before) for cell in row.values()]
     assert f"'{HOSTILE}" in cells
     assert [cell for cell in cells if re.match(r"[=+@]|-(?![0-9.]+$)", cell)] == []
-    update_customer(ledger.db, "acme", CustomerChange(name="Renamed", tax_percent="7"))
+    write(ledger.db, update_customer, "acme", CustomerChange(name="Renamed", tax_percent="7"))
     office.price("m", input="9", output="9")
     office.use(f"{SECOND}-20", 1_000_000)
     assert rerate(ledger).entries

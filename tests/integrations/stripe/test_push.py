@@ -12,6 +12,7 @@ from metering.integrations.stripe.amounts import stripe_amount
 from metering.integrations.stripe.push import push
 from metering.integrations.tables import stripe_objects
 from tests.support.billing import Office
+from tests.support.changes import write
 from tests.support.fake_stripe import KEY, FakeStripe
 from tests.support.months import issue
 from tests.support.sockets import serving
@@ -143,7 +144,7 @@ def test_one_refused_invoice_stops_no_other_and_goes_once_it_is_mended(ledger, f
     issue(ledger, "2025-11")
     clock("2026-03-01T09:00Z")
     assert run(ledger, fake) == ["failed", "sent"]
-    update_customer(ledger.db, "acme", CustomerChange(email="ap@example.com"))
+    write(ledger.db, update_customer, "acme", CustomerChange(email="ap@example.com"))
     assert run(ledger, fake) == ["sent", "already sent"]
     assert [(each["total"], each["days_until_due"]) for each in fake.all("invoices")] == [(200, "1"), (100, "1")]
 

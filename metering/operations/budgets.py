@@ -1,0 +1,212 @@
+"""Creating, changing and deleting budgets."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+import msgspec
+import sqlalchemy as sa
+from msgspec import UNSET, Meta, UnsetType
+from msgspec.structs import asdict, replace
+
+from metering.accounts import get_customer, get_key
+from metering.accounts.credentials import new_id
+from metering.accounts.customers import given
+from metering.budgets import alerts
+from metering.budgets.budgets import (
+    CACHE,
+    Budget,
+    Period,
+    Standing,
+    ledger_totals,
+    period_of,
+    read_budget,
+    read_budgets,
+    standings,
+)
+from metering.budgets.tables import budget_totals, budgets
+from metering.budgets.views import BudgetView, budget_view
+from metering.core.errors import Conflict, Invalid
+from metering.core.money import parse_amount
+from metering.core.text import check_text
+from metering.core.times import now_ms
+from metering.db import changed
+from metering.ledger import owners, tables
+from metering.ledger.posting import Ledger, LedgerTransaction
+from metering.operations.inputs import IdempotencyKey
+from metering.operations.runner import Context, operation
+
+MAX_ALERTS = 20
+MAX_ALERT_PERCENT = 1_000
+MAX_BUDGETS_EACH = 50
+
+Name = Annotated[str, Meta(description="What refusals and alerts call it.")]
+Limit = Annotated[str, Meta(description='The most to spend in a period, such as "25.00".')]
+Resets = Annotated[Period, Meta(description="When it starts again. Weeks begin on Monday.")]
+Hard = Annotated[bool, Meta(description="A hard budget refuses requests. A soft one only alerts.")]
+Percents = Annotated[tuple[int, ...], Meta(description="Announced by webhook when they are reached, such as 50,80.")]
+
+
+class NewBudget(msgspec.Struct, frozen=True, kw_only=True):
+    """On a key or on a customer."""
+
+    id: IdempotencyKey | None = None
+    name: Name | None = None
+    key_id: Annotated[str, Meta(description="The key that it limits.")] | None = None
+    customer_id: Annotated[str, Meta(description="The customer whose keys it limits together.")] | None = None
+    limit: Limit
+    period: Resets
+    hard: Hard = True
+    alert_percents: Percents = ()
+
+
+class BudgetChange(msgspec.Struct, frozen=True, kw_only=True):
+    """A field that is left out stays as it is. With another period, what is spent is read from the ledger again."""
+
+    name: Name | UnsetType | None = UNSET
+    limit: Limit | UnsetType = UNSET
+    period: Resets | UnsetType = UNSET
+    hard: Hard | UnsetType = UNSET
+    alert_percents: Percents | UnsetType = UNSET
+
+
+@operation("budgets create", "POST /budgets", creates=True)
+def create_budget(context: Context, body: NewBudget) -> BudgetView:
+    """Put a budget on a key or a customer. It starts from what the ledger already holds for its period."""
+    budget = _budget_of(body, context.ledger)
+    kind, name = budget.owner
+    with context.ledger.db.read() as connection:
+        (get_key if kind == "key" else get_customer)(connection, name)
+    totals, txn = _totals_under_lock(context, budget), context.txn
+    if len(read_budgets(txn.connection, budgets.c[f"{kind}_id"] == name)) >= MAX_BUDGETS_EACH:
+        raise Conflict(f"A {kind} can have {MAX_BUDGETS_EACH} budgets. Delete one first.")
+    txn.connection.execute(budgets.insert().values(asdict(budget)))
+    _store_totals(txn, budget, totals)
+    return _published(txn, budget, set())
+
+
+@create_budget.on_replay
+def _(ledger: Ledger, connection: sa.Connection, body: NewBudget) -> BudgetView | None:
+    budget = _budget_of(body, ledger)
+    for known in read_budgets(connection, budgets.c.id == budget.id):
+        if replace(known, counts_from_ms=budget.counts_from_ms, created_at_ms=budget.created_at_ms) != budget:
+            raise Conflict(f'The budget "{budget.id}" exists with other settings. Change it, or use another id.')
+        return budget_view(standings(connection, [known], ledger.zone)[0], ledger.currency)
+    return None
+
+
+@operation("budgets update", "PATCH /budgets/{id}")
+def update_budget(context: Context, id: str, body: BudgetChange) -> BudgetView:
+    """Change a budget."""
+    settings = given(body)
+    if "name" in settings:
+        settings["name"] = _checked_name(settings["name"])
+    if "limit" in settings:
+        settings["limit_nanos"] = _checked_limit(settings.pop("limit"))
+    if "alert_percents" in settings:
+        settings["alert_percents"] = _checked_percents(settings["alert_percents"])
+    with context.ledger.db.read() as connection:
+        seen = read_budget(connection, id)
+    if settings.get("period", seen.period) == seen.period:
+        settings.pop("period", None)
+        return _change(context.txn, id, settings)
+    settings["counts_from_ms"] = period_of(settings["period"], now_ms(), context.ledger.zone)[0]
+    totals = _totals_under_lock(context, replace(seen, **settings))
+    if read_budget(context.connection, id).owner != seen.owner:
+        raise Conflict(f'The budget "{id}" was replaced meanwhile. Try again.')
+    return _change(context.txn, id, settings, totals)
+
+
+@operation("budgets delete", "DELETE /budgets/{id}")
+def delete_budget(context: Context, id: str) -> BudgetView:
+    """Delete a budget. Entries are not touched."""
+    txn = context.txn
+    standing = _standing(txn, read_budget(txn.connection, id))
+    owners.lock(txn.connection, [standing.budget.owner])
+    txn.connection.execute(budgets.delete().where(budgets.c.id == id))
+    _store_totals(txn, standing.budget, {})
+    changed(txn.connection, CACHE)
+    return budget_view(standing, txn.ledger.currency)
+
+
+def _budget_of(new: NewBudget, ledger: Ledger) -> Budget:
+    if (new.key_id is None) == (new.customer_id is None):
+        raise Invalid("A budget is on a key or on a customer. Give one of key_id and customer_id.")
+    at_ms = now_ms()
+    return Budget(
+        id=new_id("bud") if new.id is None else _checked_id(new.id),
+        name=_checked_name(new.name),
+        key_id=new.key_id,
+        customer_id=new.customer_id,
+        limit_nanos=_checked_limit(new.limit),
+        period=new.period,
+        hard=new.hard,
+        alert_percents=_checked_percents(new.alert_percents),
+        counts_from_ms=period_of(new.period, at_ms, ledger.zone)[0],
+        created_at_ms=at_ms,
+    )
+
+
+def _totals_under_lock(context: Context, budget: Budget) -> dict[int, int]:
+    """Sums the ledger for each of the budget's periods. Only the newest entries are read while the ledger is locked."""
+    zone = context.ledger.zone
+    with context.ledger.db.read() as connection:
+        last_entry_id = connection.execute(tables.books.select()).one().last_entry_id
+        totals = ledger_totals(connection, budget, zone)
+    later = ledger_totals(context.txn.connection, budget, zone, after_entry_id=last_entry_id)
+    return {start_ms: totals.get(start_ms, 0) + later.get(start_ms, 0) for start_ms in {*totals, *later}}
+
+
+def _change(
+    txn: LedgerTransaction, budget_id: str, settings: dict[str, object], totals: dict[int, int] | None = None
+) -> BudgetView:
+    before = _standing(txn, read_budget(txn.connection, budget_id))
+    budget = replace(before.budget, **settings)
+    owners.lock(txn.connection, [budget.owner])
+    txn.connection.execute(budgets.update().where(budgets.c.id == budget_id).values(asdict(budget)))
+    if totals is None:
+        return _published(txn, budget, alerts.reached(before.budget, before.spent_nanos))
+    _store_totals(txn, budget, totals)
+    return _published(txn, budget, set())
+
+
+def _store_totals(txn: LedgerTransaction, budget: Budget, totals: dict[int, int]) -> None:
+    txn.connection.execute(budget_totals.delete().where(budget_totals.c.budget_id == budget.id))
+    rows = [{"budget_id": budget.id, "period_start_ms": start, "spent_nanos": nanos} for start, nanos in totals.items()]
+    if rows:
+        txn.connection.execute(budget_totals.insert(), rows)
+
+
+def _published(txn: LedgerTransaction, budget: Budget, reached_before: set[int | None]) -> BudgetView:
+    """Makes the workers reload their budgets, and announces any threshold that the new settings have passed."""
+    changed(txn.connection, CACHE)
+    standing = _standing(txn, budget)
+    marks = alerts.reached(budget, standing.spent_nanos) - reached_before
+    alerts.announce_budget(txn.connection, txn.ledger, budget, standing.period_start_ms, standing.spent_nanos, marks)
+    return budget_view(standing, txn.ledger.currency)
+
+
+def _standing(txn: LedgerTransaction, budget: Budget) -> Standing:
+    return standings(txn.connection, [budget], txn.ledger.zone)[0]
+
+
+def _checked_id(budget_id: str) -> str:
+    check_text(budget_id, "id", max_chars=128)
+    if "/" in budget_id or budget_id in (".", "..") or not budget_id.isprintable():
+        raise Invalid('id cannot be "." or "..", nor hold "/" or a control character.')
+    return budget_id
+
+
+def _checked_name(name: str | None) -> str | None:
+    return check_text(name, "name") if name else None
+
+
+def _checked_limit(text: str) -> int:
+    if (nanos := parse_amount(text, "limit")) < 0:
+        raise Invalid("limit cannot be negative. A hard limit of 0 refuses everything that is not free.")
+    return nanos
+
+
+def _checked_percents(percents: Sequence[int]) -> tuple[int, ...]:
+    if len(percents) > MAX_ALERTS or not all(1 <= percent <= MAX_ALERT_PERCENT for percent in percents):
+        raise Invalid(f"alert_percents takes up to {MAX_ALERTS} whole numbers from 1 to {MAX_ALERT_PERCENT:,}.")
+    return tuple(sorted(set(percents)))

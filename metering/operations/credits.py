@@ -1,0 +1,69 @@
+"""Purchases, grants and refunds of prepaid credit."""
+
+import secrets
+from typing import Annotated
+
+import msgspec
+import sqlalchemy as sa
+from msgspec import Meta
+
+from metering.core.errors import Conflict, Invalid
+from metering.core.money import parse_amount
+from metering.core.text import MAX_REASON_CHARS, check_text
+from metering.core.times import now_ms, parse_time
+from metering.credits import credits
+from metering.credits.credits import Credit, CreditKind
+from metering.credits.views import CreditView, credit_view
+from metering.ledger.posting import Ledger
+from metering.operations.inputs import BookedAt, IdempotencyKey
+from metering.operations.runner import Context, operation
+
+
+class NewCredit(msgspec.Struct, frozen=True, kw_only=True):
+    """The `id` is unique within the customer. `alert_below` is by default a fifth of the balance after this credit."""
+
+    id: IdempotencyKey | None = None
+    kind: Annotated[CreditKind, Meta(description="A grant is free, and cannot be refunded.")]
+    amount: Annotated[str, Meta(description='Positive and before tax, such as "100.00".')]
+    reason: Annotated[str, Meta(description="Such as the payment's reference.")] | None = None
+    booked_at: BookedAt | None = None
+    alert_below: Annotated[str, Meta(description="The balance at which `balance.low` is announced.")] | None = None
+
+
+@operation("credits add", "POST /customers/{id}/credits", creates=True)
+def add_credit(context: Context, id: str, body: NewCredit) -> CreditView:
+    """Record a purchase, a grant or a refund of credit."""
+    credit, booked_at_ms = _parsed(context.ledger, id, body)
+    return credit_view(credits.add_credit(context.txn, credit, booked_at_ms), context.ledger.currency)
+
+
+@add_credit.on_replay
+def _(ledger: Ledger, connection: sa.Connection, id: str, body: NewCredit) -> CreditView | None:
+    new, booked_at_ms = _parsed(ledger, id, body)
+    known = credits.find_credit(connection, new.customer_id, new.id, from_invoice=False)
+    if known and (
+        (known.kind, known.amount_nanos, known.reason) != (new.kind, new.amount_nanos, new.reason)
+        or booked_at_ms not in (None, known.booked_at_ms)
+        or new.alert_below_nanos not in (None, known.alert_below_nanos)
+    ):
+        raise Conflict(f'The credit "{new.id}" exists with other content. Give this one an id of its own.')
+    return credit_view(known, ledger.currency) if known else None
+
+
+def _parsed(ledger: Ledger, customer_id: str, new: NewCredit) -> tuple[Credit, int | None]:
+    """The credit, and the time at which to book it if one was given."""
+    credit = Credit(
+        id=f"crd_{secrets.token_hex(12)}" if new.id is None else check_text(new.id, "id"),
+        customer_id=check_text(customer_id, "customer_id"),
+        kind=new.kind,
+        amount_nanos=parse_amount(new.amount, "amount"),
+        reason=new.reason and check_text(new.reason, "reason", max_chars=MAX_REASON_CHARS),
+        alert_below_nanos=None if new.alert_below is None else parse_amount(new.alert_below, "alert_below"),
+        booked_at_ms=0,
+        created_at_ms=now_ms(),
+    )
+    if credit.amount_nanos <= 0:
+        raise Invalid('amount must be above zero. To take credit back, use the kind "refund".')
+    if credit.alert_below_nanos is not None and (new.kind == "refund" or credit.alert_below_nanos < 0):
+        raise Invalid("alert_below goes with a purchase or a grant, and cannot be negative.")
+    return credit, None if new.booked_at is None else parse_time(new.booked_at, "booked_at", ledger.zone)

@@ -1,0 +1,99 @@
+"""Booking an adjustment, and forgetting an end user."""
+
+from datetime import tzinfo
+from typing import Annotated
+
+import msgspec
+import sqlalchemy as sa
+from msgspec import Meta
+
+from metering.core.errors import Invalid
+from metering.core.money import parse_amount
+from metering.core.text import check_text
+from metering.core.times import bounds, month_of, now_ms, parse_time
+from metering.db import Database
+from metering.db.interning import digest
+from metering.ledger.adjustments import Adjustment, Category, earlier_adjustment, post_adjustments
+from metering.ledger.posting import Ledger
+from metering.ledger.tables import end_users
+from metering.operations.inputs import BookedAt, IdempotencyKey
+from metering.operations.runner import Context, operation
+from metering.reports.views import EntryView, entry_views
+
+
+class NewAdjustment(msgspec.Struct, frozen=True, kw_only=True):
+    id: IdempotencyKey | None = None
+    customer_id: Annotated[str, Meta(description="Whose account it is booked to.")]
+    amount: Annotated[str, Meta(description="Positive to charge, negative to give back.")]
+    reason: Annotated[str, Meta(description="The customer sees it on the invoice.")]
+    category: Category | None = None
+    key_id: Annotated[str, Meta(description="The key that reports show it under.")] | None = None
+    cost: Annotated[str, Meta(description="What it costs us.")] | None = None
+    booked_at: BookedAt | None = None
+
+
+class Forgotten(msgspec.Struct, frozen=True):
+    """`forgotten` is false if the name was not known, or was forgotten already."""
+
+    forgotten: bool
+
+
+@operation("adjustments create", "POST /adjustments", creates=True)
+def create_adjustment(context: Context, body: NewAdjustment) -> EntryView:
+    """Book a fee, goodwill or a true-up."""
+    posted = post_adjustments(context.txn, [_parsed(body, context.ledger.zone)])
+    return entry_views(context.connection, posted, context.ledger.currency, costs=True)[0]
+
+
+@create_adjustment.on_replay
+def _(ledger: Ledger, connection: sa.Connection, body: NewAdjustment) -> EntryView | None:
+    known = earlier_adjustment(connection, _parsed(body, ledger.zone))
+    return entry_views(connection, [known], ledger.currency, costs=True)[0] if known else None
+
+
+@operation("end-users forget", "DELETE /end-users/{name:path}")
+def delete_end_user(context: Context, name: str) -> Forgotten:
+    """Erase an end user's name. Entries keep their figures, and if the name comes again it is a new end user."""
+    check_text(name, "The end user's name", max_chars=1_024)
+    if context.ledger.db.is_sqlite:
+        context.after_commit(lambda: _empty_log(context.ledger.db))
+    erase = end_users.update().where(end_users.c.digest == digest(name)).values(digest=None, text=None)
+    # The ledger is locked, because a writer that has just looked the name up relies on it until it commits.
+    known = context.txn.connection.execute(erase).rowcount > 0
+    context.notes.append("The name is forgotten." if known else "No end user has that name, so nothing was changed.")
+    return Forgotten(known)
+
+
+def _parsed(new: NewAdjustment, zone: tzinfo) -> Adjustment:
+    return Adjustment(
+        id=new.id,
+        customer_id=new.customer_id,
+        amount_nanos=parse_amount(new.amount, "amount"),
+        cost_nanos=None if new.cost is None else parse_amount(new.cost, "cost"),
+        reason=new.reason,
+        category=new.category,
+        key_id=new.key_id,
+        booked_at_ms=None if new.booked_at is None else _booking_time(new.booked_at, zone),
+    )
+
+
+def _booking_time(text: str, zone: tzinfo) -> int:
+    """An entry cannot be taken back, and one with a mistyped year would count against a balance but never be billed."""
+    at_ms, next_month_ms = parse_time(text, "booked_at", zone), bounds("month", now_ms(), zone)[1]
+    if at_ms >= bounds("month", next_month_ms, zone)[1]:
+        raise Invalid(
+            f"booked_at: {month_of(at_ms, zone)} is too far in the future. "
+            f"Book it in {month_of(next_month_ms, zone)} or earlier, or leave it out to book it now."
+        )
+    return at_ms
+
+
+def _empty_log(db: Database) -> None:
+    """SQLite's file and its log hold the old pages until a checkpoint. Readers can put it off."""
+    with db.engine.connect() as connection:
+        # Writers wait while the checkpoint waits, so it gives up soon.
+        connection.exec_driver_sql("PRAGMA busy_timeout = 500")
+        try:
+            connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").all()
+        finally:
+            connection.invalidate()

@@ -1,0 +1,94 @@
+"""Turns what a person typed into an operation's body, with the same errors for every front end."""
+
+import re
+from collections.abc import Mapping
+from functools import cache
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from msgspec import Meta, inspect
+
+from metering.core.errors import Invalid
+from metering.core.text import parse_tags
+
+Body = TypeVar("Body", bound=msgspec.Struct)
+IdempotencyKey = Annotated[str, Meta(description="An id of your own. Sending it again changes nothing.")]
+BookedAt = Annotated[str, Meta(description="A date or a time in an open month. By default now.")]
+
+
+class BodyField(msgspec.Struct, frozen=True):
+    """What a front end needs in order to ask for one field."""
+
+    name: str
+    kind: inspect.Type
+    """Apart from null."""
+    description: str
+    required: bool
+    default: Any
+    can_be_cleared: bool
+    """Whether the field belongs to an update, in which null clears it and leaving it out keeps it."""
+
+    @property
+    def is_list(self) -> bool:
+        return isinstance(self.kind, inspect.CollectionType | inspect.DictType)
+
+
+@cache
+def fields_of(body: type[msgspec.Struct]) -> list[BodyField]:
+    struct = inspect.type_info(body)
+    assert isinstance(struct, inspect.StructType)
+    found = []
+    for field, declared in zip(struct.fields, msgspec.structs.fields(body), strict=True):
+        kinds = options_of(field.type)
+        kind = next(kind for kind in reversed(kinds) if not isinstance(kind, inspect.NoneType))
+        clears = declared.default is msgspec.UNSET and (inspect.NoneType() in kinds)
+        default = None if declared.default in (msgspec.UNSET, msgspec.NODEFAULT) else declared.default
+        found.append(BodyField(field.encode_name, kind, _description(field.type), field.required, default, clears))
+    return found
+
+
+def read_typed(body: type[Body], typed: Mapping[str, Any]) -> Body:
+    """From options or a form. A list is text with commas, and tags are NAME=VALUE pairs in such a list."""
+    values = dict(typed)
+    for field in fields_of(body):
+        if not isinstance(text := typed.get(field.name), str):
+            continue
+        if isinstance(field.kind, inspect.DictType):
+            values[field.name] = parse_tags(text, field.name)
+        elif isinstance(field.kind, inspect.CollectionType):
+            signs = "% " if isinstance(field.kind.item_type, inspect.IntType) else " "
+            values[field.name] = [item.strip(signs) for item in text.split(",") if item.strip()]
+        elif not text and field.can_be_cleared:
+            values[field.name] = None
+    try:
+        return msgspec.convert(values, body, strict=False)
+    except msgspec.ValidationError as error:
+        raise invalid_field(error) from None
+
+
+def invalid_field(error: msgspec.ValidationError) -> Invalid:
+    """The message begins with the field's name, by which the dashboard finds the field in its form."""
+    fault, _, where = str(error).partition(" - at `$")
+    fault = fault[:300].replace("`", "")
+    if (name := fault.removeprefix("Object missing required field ")) != fault:
+        fault = f"{name} is required"
+    elif re.fullmatch(r"Expected str( \| null)?, got (int|float)", fault):
+        fault += '. Put it in quotes: amounts and rates are decimal strings, such as "12.50"'
+    fault = re.sub(r"^Expected int( \| null)?(, got \w+)?", "Expected a whole number", fault)
+    return Invalid(f"{where.strip('.`')}: {fault}." if where else f"{fault}.")
+
+
+def options_of(expected: inspect.Type) -> list[inspect.Type]:
+    """The plain types that a value may have."""
+    match expected:
+        case inspect.Metadata(type=inner):
+            return options_of(inner)
+        case inspect.UnionType(types=options):
+            return [inner for option in options for inner in options_of(option)]
+    return [expected]
+
+
+def _description(kind: inspect.Type) -> str:
+    if isinstance(kind, inspect.UnionType):
+        return "".join(map(_description, kind.types))
+    return str((kind.extra_json_schema or {}).get("description", "")) if isinstance(kind, inspect.Metadata) else ""

@@ -1,0 +1,39 @@
+"""Writing a credit note."""
+
+from typing import Annotated
+
+import msgspec
+import sqlalchemy as sa
+from msgspec import Meta
+
+from metering.billing.credit_notes import write_credit_note
+from metering.billing.store import find_invoice
+from metering.billing.views import InvoiceView, invoice_view
+from metering.core.errors import Conflict
+from metering.core.money import parse_amount
+from metering.core.text import check_text
+from metering.ledger.posting import Ledger
+from metering.operations.inputs import IdempotencyKey
+from metering.operations.runner import Context, operation
+
+
+class NewCreditNote(msgspec.Struct, frozen=True):
+    amount: Annotated[str, Meta(description="What the customer gets back, before tax.")]
+    reason: Annotated[str, Meta(description="It is printed on the credit note.")]
+    id: IdempotencyKey | None = None
+
+
+@operation("invoices credit", "POST /invoices/{number}/credit-notes", creates=True)
+def create_credit_note(context: Context, number: str, body: NewCreditNote) -> InvoiceView:
+    """Write a credit note, which takes back part of an invoice."""
+    amount_nanos = parse_amount(body.amount, "amount")
+    return invoice_view(write_credit_note(context.txn, number, amount_nanos, body.reason, body.id))
+
+
+@create_credit_note.on_replay
+def _(ledger: Ledger, connection: sa.Connection, number: str, body: NewCreditNote) -> InvoiceView | None:
+    known = find_invoice(connection, credit_note_id=check_text(body.id or "", "id"))
+    wanted = number, -parse_amount(body.amount, "amount"), body.reason.strip()
+    if known and (known.corrects, known.subtotal_nanos, known.reason) != wanted:
+        raise Conflict(f'The id "{body.id}" belongs to {known.number}, which differs. Choose another id.')
+    return invoice_view(known) if known else None

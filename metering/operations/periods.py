@@ -1,0 +1,60 @@
+"""The month end: closing a month, and issuing its invoices."""
+
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta
+
+from metering.billing import closing, issuing
+from metering.billing.documents import Invoice
+from metering.billing.periods import Period, closed_periods
+from metering.billing.review import review
+from metering.billing.views import InvoiceView, ReviewView, invoice_view, review_view
+from metering.ledger.posting import Ledger
+from metering.operations.runner import Context, operation
+
+
+class PeriodClose(msgspec.Struct, frozen=True):
+    force: Annotated[bool, Meta(description="Override whatever blocks the close, if the month has ended.")] = False
+
+
+class Issued(msgspec.Struct, frozen=True):
+    """`data` has all of the month's invoices in one page, and `earlier` those just issued for earlier months."""
+
+    data: list[InvoiceView]
+    earlier: list[InvoiceView]
+    next_cursor: str | None = None
+
+
+@operation("periods close", "POST /periods/{period}/close")
+def close_period(context: Context, period: str, body: PeriodClose) -> ReviewView:
+    """Close a month and every earlier one. It is idempotent, and cannot be undone."""
+    before = _with_digest(context.ledger)
+    closed = closing.close_period(context.ledger, period, force=body.force)
+    if new := [each for month, each in _with_digest(context.ledger).items() if month not in before]:
+        context.notes += [
+            f"Closed {each.month}. Entries: {each.entries or 0:,}. SHA-256: {each.digest}" for each in new
+        ]
+        context.notes += [f"Overridden: {problem}" for problem in closed.overridden]
+    else:
+        context.notes.append(f"{period} was already closed. Nothing has changed.")
+    return review_view(review(context.ledger, period), context.ledger.currency)
+
+
+@operation("invoices issue", "POST /periods/{period}/invoices")
+def issue_invoices(context: Context, period: str) -> Issued:
+    """Issue a closed month's invoices, after any that earlier months lack. It is idempotent."""
+    new: list[Invoice] = []
+    issued = issuing.issue_invoices(context.ledger, period, new.append)
+    earlier = [invoice_view(invoice) for invoice in new if invoice.period != period]
+    if new:
+        note = f"Issued now: {len(new):,}" + (f", with {len(earlier):,} for earlier months." if earlier else ".")
+    else:
+        note = "These were already issued. Nothing has changed." if issued else f"{period} has nothing to invoice."
+    context.notes.append(note)
+    return Issued([invoice_view(invoice) for invoice in issued], earlier)
+
+
+def _with_digest(ledger: Ledger) -> dict[str, Period]:
+    with ledger.db.read() as connection:
+        return {period.month: period for period in closed_periods(connection, ledger.zone) if period.digest}

@@ -1,0 +1,145 @@
+'''Declares operations, and runs them.
+
+    @operation("keys update", "PATCH /keys/{id}")
+    def update_key(context: Context, id: str, body: KeyChange) -> KeyView:
+        """Change a key."""
+
+The name is also the command's, and the route is the API's. `body` is a Struct, and any other parameter is a part of the
+route's path and an argument of the command. With `page`, that page of the dashboard gets a form for the operation.
+'''
+
+import importlib
+import inspect
+import pkgutil
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import cached_property
+from typing import Any, Concatenate, Generic, Literal, ParamSpec, TypeVar, get_type_hints
+
+import msgspec
+import sqlalchemy as sa
+
+from metering import operations
+from metering.accounts.access import Audience, Principal
+from metering.core.errors import Conflict
+from metering.ledger.posting import Ledger, LedgerTransaction
+
+Input = ParamSpec("Input")
+Result = TypeVar("Result")
+
+
+class Actor(msgspec.Struct, frozen=True):
+    """Who is making a change, and through which front end."""
+
+    principal: Principal
+    via: Literal["api", "cli", "dashboard"]
+    on_progress: Callable[[float], None] = lambda share: None
+    """A long operation reports here what share of its work is done, from 0 to 1."""
+
+
+class Outcome(msgspec.Struct, Generic[Result], frozen=True):
+    result: Result
+    warnings: list[str] = []
+    notes: list[str] = []
+    """Sentences for a person, about what was done."""
+    is_replay: bool = False
+    """Whether an earlier call had the same idempotency key, so that this one changed nothing."""
+
+
+class Context:
+    """What an operation works with. Its transaction begins at first use, so slow reading can come before it.
+
+    Work that is too long for one transaction commits in batches through `ledger`, and is resumed by running it again.
+    """
+
+    def __init__(self, ledger: Ledger, actor: Actor, transaction: ExitStack) -> None:
+        self.ledger, self.actor = ledger, actor
+        self.warnings: list[str] = []
+        self.notes: list[str] = []
+        self._transaction = transaction
+
+    @cached_property
+    def connection(self) -> sa.Connection:
+        """The write transaction. It commits when the operation returns, and rolls back if it raises."""
+        return self._transaction.enter_context(self.ledger.db.write())
+
+    @cached_property
+    def txn(self) -> LedgerTransaction:
+        """The same transaction, once it holds the ledger's lock."""
+        return self.ledger.lock(self.connection)
+
+    def after_commit(self, action: Callable[[], None]) -> None:
+        """Call it before the transaction begins."""
+        self._transaction.push(lambda failure, *_: None if failure else action())
+
+
+class Operation(Generic[Input, Result]):
+    def __init__(
+        self,
+        function: Callable[Concatenate[Context, Input], Result],
+        name: str,
+        route: str | None = None,
+        page: str | None = None,
+        audience: Audience = "admin",
+        creates: bool = False,
+    ) -> None:
+        self.function, self.name, self.route, self.page = function, name, route, page
+        self.audience, self.creates = audience, creates
+        self.summary = (inspect.getdoc(function) or "").partition("\n")[0]
+        self.parameters = get_type_hints(function, include_extras=True)
+        self.result = self.parameters.pop("return")
+        self.parameters.pop("context", None)
+        self._find_earlier: Callable[Concatenate[Ledger, sa.Connection, Input], Result | None] | None = None
+
+    def on_replay(self, find_earlier: Callable[Concatenate[Ledger, sa.Connection, Input], Result | None]) -> None:
+        """Makes the body's `id` an idempotency key. A unique constraint must hold that id.
+
+        `find_earlier` gives the result of the earlier call with that id, or raises `Conflict` if its input differed.
+        """
+        self._find_earlier = find_earlier
+
+    def run(self, ledger: Ledger, actor: Actor, /, *args: Input.args, **kwargs: Input.kwargs) -> Outcome[Result]:
+        actor.principal.require(self.audience)
+        body: Any = (dict(zip(self.parameters, args, strict=False)) | kwargs).get("body")
+
+        def replay() -> Outcome[Result] | None:
+            if self._find_earlier is None or body.id is None:
+                return None
+            with ledger.db.read() as connection:
+                result = self._find_earlier(ledger, connection, *args, **kwargs)
+            return None if result is None else Outcome(result, notes=[_REPLAYED], is_replay=True)
+
+        if earlier := replay():
+            return earlier
+        try:
+            with ExitStack() as transaction:
+                context = Context(ledger, actor, transaction)
+                return Outcome(self.function(context, *args, **kwargs), context.warnings, context.notes)
+        except (sa.exc.IntegrityError, Conflict):
+            # Another call with the same key may have committed since we looked.
+            if earlier := replay():
+                return earlier
+            raise
+
+
+_REPLAYED = "This was already done under the same id, so nothing has changed."
+
+declared: dict[str, Operation[..., Any]] = {}
+
+
+def operation(
+    name: str, route: str | None = None, *, page: str | None = None, audience: Audience = "admin", creates: bool = False
+) -> Callable[[Callable[Concatenate[Context, Input], Result]], Operation[Input, Result]]:
+    """With `creates`, the API answers 201, and 200 to a replay."""
+
+    def declare(function: Callable[Concatenate[Context, Input], Result]) -> Operation[Input, Result]:
+        declared[name] = made = Operation(function, name, route, page, audience, creates)
+        return made
+
+    return declare
+
+
+def all_operations() -> list[Operation[..., Any]]:
+    for module in pkgutil.iter_modules(operations.__path__, f"{operations.__name__}."):
+        importlib.import_module(module.name)
+    return list(declared.values())

@@ -1,0 +1,15 @@
+"""Ways for a test to change a ledger without going through a front end."""
+
+from metering.accounts.access import OPERATOR
+from metering.operations.runner import Actor
+
+
+def run(ledger, operation, *inputs):
+    """Runs an operation as the command line would, and gives its outcome."""
+    return operation.run(ledger, Actor(OPERATOR, "cli"), *inputs)
+
+
+def write(db, function, *arguments, **options):
+    """Calls a function that takes a connection, in a transaction of its own."""
+    with db.write() as connection:
+        return function(connection, *arguments, **options)
