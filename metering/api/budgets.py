@@ -4,7 +4,7 @@ import msgspec
 
 from metering.accounts import get_key
 from metering.accounts.keys import no_such_key
-from metering.api.routing import Call, Endpoints, Page, Paging
+from metering.api.routing import Call, Endpoints, Only, Page, Paging
 from metering.budgets import budgets
 from metering.budgets.allowance import Allowance, allowance_of
 from metering.budgets.views import BudgetView, budget_view
@@ -16,8 +16,8 @@ endpoints = Endpoints()
 class BudgetQuery(Paging, frozen=True):
     """`customer_id` gives the budgets on a customer and those on its keys."""
 
-    key_id: str | None = None
-    customer_id: str | None = None
+    key_id: Only | None = None
+    customer_id: Only | None = None
 
 
 class AllowanceQuery(msgspec.Struct, frozen=True):

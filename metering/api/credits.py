@@ -1,5 +1,9 @@
 """Endpoints for prepaid credit and balances."""
 
+from typing import Annotated
+
+from msgspec import Meta
+
 from metering.accounts import Customer, get_customer
 from metering.api.routing import Call, Endpoints, Page, Paging
 from metering.credits import balances, credits
@@ -9,9 +13,7 @@ endpoints = Endpoints()
 
 
 class CreditQuery(Paging, frozen=True):
-    """With `billed`, the list also shows what invoices and credit notes settled in money."""
-
-    billed: bool = False
+    billed: Annotated[bool, Meta(description="Also what invoices and credit notes settled in money.")] = False
 
 
 @endpoints.get("/customers/{id}/credits", "token")

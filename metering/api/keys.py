@@ -2,13 +2,13 @@
 
 from metering.accounts import keys
 from metering.accounts.views import KeyView, key_view
-from metering.api.routing import Call, Endpoints, Page, Paging
+from metering.api.routing import Call, Endpoints, Only, Page, Paging
 
 endpoints = Endpoints()
 
 
 class KeyQuery(Paging, frozen=True):
-    customer_id: str | None = None
+    customer_id: Only | None = None
 
 
 @endpoints.get("/keys", "token")

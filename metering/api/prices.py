@@ -1,6 +1,6 @@
 """Endpoints for prices and exchange rates. They show costs and markups, so no customer may read them."""
 
-from metering.api.routing import Call, Endpoints, Page, Paging
+from metering.api.routing import Call, Endpoints, Only, Page, Paging
 from metering.pricing import exchange, prices
 from metering.pricing.book import Side
 from metering.pricing.exchange import ExchangeRateView, exchange_rate_view
@@ -10,13 +10,13 @@ endpoints = Endpoints()
 
 
 class PriceQuery(Paging, frozen=True):
-    model: str | None = None
+    model: Only | None = None
     side: Side | None = None
-    customer_id: str | None = None
+    customer_id: Only | None = None
 
 
 class ExchangeRateQuery(Paging, frozen=True):
-    currency: str | None = None
+    currency: Only | None = None
 
 
 @endpoints.get("/prices", "unbound")

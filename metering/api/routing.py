@@ -75,6 +75,9 @@ class Paging(msgspec.Struct, frozen=True):
         return Page(data, str(cursor_of(data[-1])) if len(found) > self.limit else None)
 
 
+Only = Annotated[str, Meta(description="Only those with this value.")]
+
+
 class Nothing(msgspec.Struct, frozen=True):
     """The query or the body of an endpoint that takes none."""
 

@@ -1,13 +1,17 @@
-"""Makes a command from an operation: its parameters become arguments, and its body's fields become options."""
+"""Makes a command from an operation or an endpoint. The fields of its body or query become options."""
 
 import inspect
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Any, Literal
 
 import typer
 from msgspec.inspect import BoolType, IntType, LiteralType, StructType
+from msgspec.structs import replace
 
+from metering.accounts.access import OPERATOR
+from metering.api.routing import MAX_PAGE, Call, Page, Paging
 from metering.cli.shell import Shell, command
 from metering.core.errors import Invalid
 from metering.operations.inputs import BodyField, fields_of, read_typed
@@ -39,51 +43,80 @@ def can_be_typed(operation: Operation[..., Any]) -> bool:
     )
 
 
-def generate(
-    operation: Operation[..., Any],
-    *columns: str,
+def generate(operation: Operation[..., Any], *columns: str, **presentation: Any) -> None:
+    """Declares an operation's command. `_declare` says what `presentation` may hold."""
+
+    def call(shell: Shell, inputs: dict[str, Any]) -> Any:
+        with shell.progress(operation.summary):
+            return shell.run(operation, **inputs)
+
+    _declare(operation.name, operation.function, call, columns, **presentation)
+
+
+def generate_reader(name: str, endpoint: Callable[..., Any], *columns: str, **presentation: Any) -> None:
+    """Declares a command that shows what one of the API's endpoints reads. A list is shown whole."""
+
+    def call(shell: Shell, inputs: dict[str, Any]) -> Any:
+        read, rows = partial(endpoint, Call(shell.ledger, OPERATOR)), []
+        while isinstance(page := read(**inputs), Page):
+            rows += page.data
+            if page.next_cursor is None:
+                return rows
+            inputs["query"] = replace(inputs["query"], cursor=page.next_cursor, limit=MAX_PAGE)
+        return page
+
+    _declare(name, endpoint, call, columns, **presentation)
+
+
+def _declare(
+    name: str,
+    function: Callable[..., Any],
+    call: Callable[[Shell, dict[str, Any]], Any],
+    columns: tuple[str, ...],
     show: Callable[[Shell, Any], None] | None = None,
     arguments: str = "",
-    body_argument: str | None = None,
+    field_argument: str | None = None,
     **defaults: Any,
 ) -> None:
     """The result is printed by `show`, or else as its `columns`. `arguments` names the arguments in the help.
 
-    The field `body_argument` may be given as an argument as well as by its option.
+    The field `field_argument` may be given as an argument as well as by its option.
     """
-    body = operation.parameters.get("body")
-    fields = fields_of(body) if body else []
-    kinds = {name: kind for name, kind in operation.parameters.items() if name != "body"}
+    _, *own = inspect.signature(function).parameters.values()
+    struct = next((each for each in own if each.name in ("body", "query")), None)
+    positional = [each for each in own if each is not struct]
+    paging = Paging.__struct_fields__ if struct and struct.name == "query" else ()
+    fields = [field for field in fields_of(struct.annotation) if field.name not in paging] if struct else []
 
     def run(shell: Shell, argument: str | None = None, **given: Any) -> None:
-        inputs = {name: given[name] for name in kinds}
-        if body:
-            typed = {field.name: _value(field, given[f"option_{field.name}"]) for field in fields}
-            if body_argument and argument is not None:
-                if typed[body_argument] is not None:
-                    raise Invalid(f"Give the {body_argument} once, as the argument or with --{body_argument}.")
-                typed[body_argument] = argument
-            inputs["body"] = read_typed(body, {name: value for name, value in typed.items() if value is not None})
-        with shell.progress(operation.summary):
-            result = shell.run(operation, **inputs)
+        inputs = {each.name: given[each.name] for each in positional}
+        typed = {field.name: _value(field, given[f"option_{field.name}"]) for field in fields}
+        if field_argument and argument is not None:
+            if typed[field_argument] is not None:
+                raise Invalid(f"Give the {field_argument} once, as the argument or as an option.")
+            typed[field_argument] = argument
+        if struct:
+            inputs[struct.name] = read_typed(
+                struct.annotation, {key: value for key, value in typed.items() if value is not None}
+            )
+        result = call(shell, inputs)
         show(shell, result) if show else shell.show(result, *columns)
         if hasattr(result, "secret"):
             shell.say("Keep the secret now: it cannot be shown again.")
 
     parameters = [_parameter("shell", Shell)]
-    for name, label in zip(kinds, arguments.split() or map(str.upper, kinds), strict=True):
-        parameters.append(_parameter(name, Annotated[kinds[name], typer.Argument(metavar=label)]))
-    if body_argument:
-        parameters.append(
-            _parameter("argument", Annotated[str | None, typer.Argument(metavar=body_argument.upper())], None)
-        )
+    for each, label in zip(positional, arguments.split() or [each.name.upper() for each in positional], strict=True):
+        parameters.append(_parameter(each.name, Annotated[each.annotation, typer.Argument(metavar=label)]))
+    if field_argument:
+        optional = Annotated[str | None, typer.Argument(metavar=field_argument.upper())]
+        parameters.append(_parameter("argument", optional, None))
     for field in fields:
-        is_required = field.required and field.name not in (*defaults, body_argument)
+        is_required = field.required and field.name not in (*defaults, field_argument)
         parameters.append(_option(field, inspect.Parameter.empty if is_required else defaults.get(field.name)))
     vars(run)["__signature__"] = inspect.Signature(parameters)
     clears = " An empty value clears a text, and 0 a limit." if any(field.can_be_cleared for field in fields) else ""
-    run.__doc__ = operation.summary + clears
-    command(operation.name)(run)
+    run.__doc__ = (function.__doc__ or "").partition("\n")[0] + clears
+    command(name)(run)
 
 
 def _option(field: BodyField, default: Any) -> inspect.Parameter:

@@ -23,7 +23,7 @@ COMMANDS = {
     "keys": ("API keys, which callers show the proxy.", "keys"),
     "tokens": ("Tokens for the API and the dashboard.", "tokens"),
     "prices": ("What models cost and what they sell for.", "prices"),
-    "exchange-rates": ("Rates for costs in other currencies.", "exchange_rates"),
+    "exchange-rates": ("Rates for costs in other currencies.", "prices"),
     "rerate": ("Price past requests again.", "rerate"),
     "usage": ("Report usage.", "usage"),
     "refusals": ("Report refused requests.", "refusals"),
@@ -70,7 +70,7 @@ def _load(word: str) -> typer.Typer:
         root.command(word)(declared[word])
         return root
     group = typer.Typer(callback=common_options, no_args_is_help=True)
-    for name, function in declared.items():
+    for name, function in sorted(declared.items()):
         if name.startswith(f"{word} "):
             group.command(name.removeprefix(f"{word} "))(function)
     root.add_typer(group, name=word, help=summary)

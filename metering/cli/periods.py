@@ -5,24 +5,16 @@ from typing import Annotated
 import msgspec
 import typer
 
-from metering.billing import periods
+from metering.api import periods as endpoints
 from metering.billing.review import review
-from metering.billing.views import period_view, review_view
-from metering.cli.generated import generate
+from metering.billing.views import review_view
+from metering.cli.generated import generate, generate_reader
 from metering.cli.shell import Shell, command
 from metering.operations import periods as operations
 
 Month = Annotated[str, typer.Argument(metavar="MONTH", help="Such as 2026-11.")]
 
 generate(operations.close_period, show=lambda shell, view: shell.show(view) if shell.json else None, arguments="MONTH")
-
-
-@command("periods list")
-def list_periods(shell: Shell) -> None:
-    """List the months from the ledger's first to the present one."""
-    with shell.ledger.db.read() as connection:
-        found = periods.list_periods(connection, shell.ledger.zone)
-    shell.show([period_view(period) for period in found], "period", "status", "entries", "closed_at", "invoiced_at")
 
 
 @command("periods show")
@@ -46,3 +38,6 @@ def show_period(shell: Shell, month: Month) -> None:
             "invoiced": f"Its invoices are issued. See them: metering invoices list --period {month}",
         }
         shell.say(steps[view.status])
+
+
+generate_reader("periods list", endpoints.list_periods, "period", "status", "entries", "closed_at", "invoiced_at")

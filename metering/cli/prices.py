@@ -1,4 +1,4 @@
-"""Commands for prices."""
+"""Commands for prices and exchange rates."""
 
 import sys
 from pathlib import Path
@@ -7,11 +7,12 @@ from typing import Annotated, Any
 import msgspec
 import typer
 
-from metering.cli.generated import generate
+from metering.api import prices as endpoints
+from metering.cli.generated import generate, generate_reader
 from metering.cli.shell import Shell, command
 from metering.core.errors import Invalid
 from metering.core.times import format_time, now_ms, parse_time
-from metering.operations.prices import add_price, import_prices, withdraw_price
+from metering.operations.prices import add_exchange_rate, add_price, import_prices, withdraw_price
 from metering.pricing import Subject, book_of, check_provider, prices, provider_of
 from metering.pricing.explanation import Verdict, explain
 from metering.pricing.forms import PriceForm, PriceView, price_view
@@ -21,22 +22,6 @@ Customer = Annotated[str | None, typer.Option("--customer", "--customer-id", hel
 Tier = Annotated[str | None, typer.Option("--service-tier", "--tier", help="The service tier, as it is served.")]
 ModelArgument = Annotated[str | None, typer.Argument(metavar="MODEL", help="The model's whole name.")]
 ModelOption = Annotated[str | None, typer.Option("--model", help="The same as the argument.")]
-
-
-@command("prices list")
-def list_prices(
-    shell: Shell,
-    model: Annotated[str | None, typer.Option(help="Only those with this name.")] = None,
-    side: Annotated[str | None, typer.Option(help="`cost` or `sell`.")] = None,
-    customer_id: Customer = None,
-) -> None:
-    """List our own prices, withdrawn ones too. `prices explain` shows list prices."""
-    if side not in (None, "cost", "sell"):
-        raise Invalid('--side must be "cost" or "sell".')
-    with shell.ledger.db.read() as connection:
-        found = prices.list_prices(connection, model=model, side=side, customer_id=customer_id)
-    views = [price_view(price) for price in found]
-    shell.show(views, *_columns(views))
 
 
 @command("prices import")
@@ -120,5 +105,10 @@ def _columns(views: list[PriceView]) -> list[str]:
     return [name for name in names if any(getattr(view, name) is not None for view in views)]
 
 
-generate(add_price, show=_show, body_argument="model")
+generate(add_price, show=_show, field_argument="model")
 generate(withdraw_price, show=_show, arguments="PRICE_ID")
+generate_reader("prices list", endpoints.list_prices, show=lambda shell, views: shell.show(views, *_columns(views)))
+
+_EXCHANGE_COLUMNS = ("id", "currency", "rate", "ledger_currency", "effective_from")
+generate(add_exchange_rate, *_EXCHANGE_COLUMNS)
+generate_reader("exchange-rates list", endpoints.list_exchange_rates, *_EXCHANGE_COLUMNS)

@@ -4,11 +4,12 @@ from typing import Annotated
 
 import typer
 
-from metering.cli.generated import generate
+from metering.api import webhooks as endpoints
+from metering.cli.generated import generate, generate_reader
 from metering.cli.shell import Shell, command
 from metering.operations import webhooks as operations
-from metering.webhooks import deliveries, endpoints
-from metering.webhooks.views import delivery_view, webhook_view
+from metering.webhooks import deliveries
+from metering.webhooks.views import delivery_view
 
 WebhookId = Annotated[str, typer.Argument(metavar="WEBHOOK_ID")]
 
@@ -17,14 +18,6 @@ generate(operations.rotate_webhook, arguments="WEBHOOK_ID")
 generate(operations.delete_webhook, arguments="WEBHOOK_ID")
 generate(operations.send_test_event, "id", "event_id", "type", "state", arguments="WEBHOOK_ID")
 generate(operations.retry_delivery, "id", "event_id", "type", "state", arguments="WEBHOOK_ID DELIVERY_ID")
-
-
-@command("webhooks list")
-def list_webhooks(shell: Shell) -> None:
-    """List webhooks, oldest first."""
-    with shell.ledger.db.read() as connection:
-        found = endpoints.list_webhooks(connection)
-    shell.show([webhook_view(webhook) for webhook in found])
 
 
 @command("webhooks deliveries")
@@ -55,3 +48,6 @@ def list_deliveries(
         for each in found
     ]
     shell.table(["id", "created_at", "type", "state", "attempts", "last_answer", "next_attempt_at"], rows)
+
+
+generate_reader("webhooks list", endpoints.list_webhooks)

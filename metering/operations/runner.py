@@ -142,4 +142,4 @@ def operation(
 def all_operations() -> list[Operation[..., Any]]:
     for module in pkgutil.iter_modules(operations.__path__, f"{operations.__name__}."):
         importlib.import_module(module.name)
-    return list(declared.values())
+    return sorted(declared.values(), key=lambda each: each.function.__module__)
