@@ -1,4 +1,4 @@
-"""Sums a customer's month into invoice lines. The database does the adding, so memory follows lines, not entries."""
+"""Sums a customer's month into invoice lines. The database adds up the entries, so memory stays bounded."""
 
 from collections.abc import Iterator
 from datetime import tzinfo
@@ -23,11 +23,12 @@ from metering.ledger.tables import entries
 from metering.usage.readings import Usage
 from metering.usage.units import DETAILS, UNITS
 
+_DIRECTIONS = ("input", "output", None)
 _CATEGORIES = {"fee": "Fee", "goodwill": "Goodwill", "true_up": "True-up"}
 
 _IS_ADJUSTMENT = (entries.c.kind == "adjustment") & (entries.c.amount_nanos != 0)
 IS_INVOICED = IS_REQUEST | _IS_ADJUSTMENT
-"""A credit note has its own document, and an adjustment of cost alone is not the customer's business."""
+"""A credit note has its own document, and an adjustment of cost alone is not shown to the customer."""
 
 IS_FREE = (
     entries.c.amount_nanos.is_not(None)
@@ -45,7 +46,7 @@ class Charges(msgspec.Struct, frozen=True):
 
 
 def customers_of(connection: sa.Connection, start_ms: int, end_ms: int) -> list[str]:
-    """Those who get an invoice for a month, in the order of their numbers."""
+    """The customers who get an invoice for a month, in the order in which the invoices are numbered."""
     query = sa.select(entries.c.customer_id).where(booked_between(start_ms, end_ms), IS_INVOICED).distinct()
     return sorted(connection.scalars(query))
 
@@ -53,7 +54,7 @@ def customers_of(connection: sa.Connection, start_ms: int, end_ms: int) -> list[
 def charges_of(ledger: Ledger, connection: sa.Connection, customer_id: str, month: str) -> Charges:
     start_ms, end_ms = month_bounds(month, ledger.zone)
     booked = (entries.c.customer_id == customer_id) & booked_between(start_ms, end_ms)
-    groups = _groups(connection, booked, _concerns(connection, customer_id, start_ms, ledger.zone))
+    groups = _groups(connection, booked, _earlier_month(connection, customer_id, start_ms, ledger.zone))
     rates = pricing.load_rates(connection, (group.sell_rates_id for group in groups))
     adjustments = connection.execute(entries.select().where(booked, _IS_ADJUSTMENT).order_by(entries.c.id)).all()
 
@@ -88,7 +89,7 @@ def count_column(connection: sa.Connection, name: str) -> sa.ColumnElement[int]:
     return sa.func.coalesce(count, 0)
 
 
-def _concerns(connection: sa.Connection, customer_id: str, start_ms: int, zone: tzinfo) -> sa.ColumnElement[Any]:
+def _earlier_month(connection: sa.Connection, customer_id: str, start_ms: int, zone: tzinfo) -> sa.ColumnElement[Any]:
     """The earlier month in which an entry started, or null. Such an entry is booked at this month's start."""
     started = entries.c.started_at_ms
     at_the_start = sa.select(sa.func.min(started)).filter_by(customer_id=customer_id, booked_at_ms=start_ms)
@@ -102,7 +103,7 @@ def _concerns(connection: sa.Connection, customer_id: str, start_ms: int, zone: 
 
 def _groups(connection: sa.Connection, booked: sa.ColumnElement[bool], concerns: sa.ColumnElement[Any]) -> list[Any]:
     """Sums of entries that share their rates, which is all that pricing needs, since it is linear."""
-    apart = [
+    keys = [
         entries.c.model,
         entries.c.sell_rates_id,
         concerns.label("concerns"),
@@ -111,14 +112,14 @@ def _groups(connection: sa.Connection, booked: sa.ColumnElement[bool], concerns:
         IS_FREE.label("free"),
     ]
     details = (sa.cast(sa.func.sum(count_column(connection, name)), sa.BigInteger).label(name) for name in DETAILS)
-    # By position, since PostgreSQL does not see that two parameters are one expression to group by.
-    positions: list[sa.ColumnElement[Any]] = [sa.literal_column(str(place + 1)) for place in range(len(apart))]
-    query = sa.select(*apart, *sums(entries), *details).where(booked, IS_REQUEST).group_by(*positions)
+    # Groups by position, since PostgreSQL does not see that two parameters are one expression to group by.
+    positions: list[sa.ColumnElement[Any]] = [sa.literal_column(str(place + 1)) for place in range(len(keys))]
+    query = sa.select(*keys, *sums(entries), *details).where(booked, IS_REQUEST).group_by(*positions)
     return list(connection.execute(query))
 
 
 def _usage_lines(groups: list[Any], rates: dict[int, pricing.Rates], currency: str) -> Iterator[Line]:
-    """One for each month concerned, model, unit and rate. What was charged and reversed within the month drops out."""
+    """One line for each month, model, unit and rate. A charge that was reversed within the month gets none."""
     merged: dict[Line, list[tuple[int | None, pricing.Line]]] = {}
     for group in groups:
         kind: LineKind = "usage" if not group.concerns else "late_usage" if group.original else "correction"
@@ -150,16 +151,12 @@ def _parts(group: Any, rates: pricing.Rates | None) -> list[pricing.Line]:
 
 
 def _rank(line: Line) -> tuple[Any, ...]:
-    unit = _unit_rank(line.unit or "usage")
-    return line.concerns or "", line.kind, line.model or "", unit, line.unpriced, line.unit_price or 0
-
-
-def _unit_rank(name: str) -> tuple[int, ...]:
-    """Input tokens come first, then output tokens, then the rest. A part follows the unit that includes it."""
-    if name not in UNITS:
-        return (3,)
-    unit, names = UNITS[name], list(UNITS)
-    return ("input", "output", None).index(unit.direction), names.index(unit.part_of or name), names.index(name)
+    """Within a model, input tokens come first, then output tokens, then the rest. A part follows its whole."""
+    place: tuple[int, ...] = (len(_DIRECTIONS),)
+    if unit := UNITS.get(line.unit or ""):
+        names = list(UNITS)
+        place = _DIRECTIONS.index(unit.direction), names.index(unit.part_of or unit.name), names.index(unit.name)
+    return line.concerns or "", line.kind, line.model or "", place, line.unpriced, line.unit_price or 0
 
 
 def _describe(line: Line) -> str:

@@ -10,8 +10,8 @@ import sqlalchemy as sa
 from metering.billing.periods import booked_between
 from metering.ledger.tables import entries
 
-# Stored digests depend on this list, so a column that `entries` gains later does not join it. The end user is here
-# only as a reference, which stays when the name is forgotten.
+# Stored digests depend on this list, so a column that `entries` gains later must not be added. The end user is
+# included only as an id, which stays when the name is erased.
 COLUMNS = (
     *("id", "kind", "request_id", "revision", "record_id", "key_id", "customer_id", "upstream", "provider", "protocol"),
     *("requested_model", "model", "service_tier", "upstream_response_id", "status", "stream", "started_at_ms"),
@@ -24,15 +24,14 @@ _PAGE_IDS = 2_000
 
 
 def digest_of(read: Callable[[], AbstractContextManager[sa.Connection]], start_ms: int, end_ms: int) -> tuple[int, str]:
-    """The number of entries booked in a closed range, and the digest of one JSON array to a line for each, by id.
+    """Counts the entries booked in a closed range, and hashes them in order of id, as one JSON array to a line.
 
-    `read` gives the connection for each page, so that no transaction need last as long as a month takes.
+    `read` gives the connection for each page, so that no transaction stays open for the whole month's scan.
     """
     booked = booked_between(start_ms, end_ms)
+    ends = sa.select(sa.func.min(entries.c.id), sa.func.max(entries.c.id)).where(booked)
     with read() as connection:
-        first, last = connection.execute(
-            sa.select(sa.func.min(entries.c.id), sa.func.max(entries.c.id)).where(booked)
-        ).one()
+        first, last = connection.execute(ends).one()
     page = sa.select(*(entries.c[name] for name in COLUMNS)).where(booked).order_by(entries.c.id)
     encoder, digest, count = msgspec.json.Encoder(), hashlib.sha256(), 0
     for low in range(first, last + 1, _PAGE_IDS) if first else ():

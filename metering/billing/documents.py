@@ -22,12 +22,12 @@ class Line(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Stored as JSON, so the field names are a file format."""
 
     id: str = ""
-    """The document's number, a dot and the line's place: `INV-000012.3`."""
+    """The document's number, a dot and the line's position: `INV-000012.3`."""
     kind: LineKind
     description: str
     model: str | None = None
     unit: str | None = None
-    """The name of a rate, such as `input`; or `usage`, which counts requests that no rate priced. Else null."""
+    """The name of a rate, such as `input`; `usage` for requests that no rate priced; or null for other lines."""
     quantity: int = 1
     unit_price: Decimal | None = None
     """The price of `per` units. Null where no rate gave the amount."""
@@ -47,7 +47,7 @@ class Invoice(msgspec.Struct, frozen=True, kw_only=True):
     """One row of `invoices`, or a draft."""
 
     position: int = 0
-    """Its place among all documents, in the order of issue. It serves as a cursor."""
+    """Its position among all documents, in the order of issue. It serves as a cursor."""
     number: str = ""
     """Empty on a draft."""
     kind: DocumentKind = "invoice"
@@ -63,7 +63,7 @@ class Invoice(msgspec.Struct, frozen=True, kw_only=True):
     exact_nanos: int
     """The sum of its entries, before rounding."""
     estimated_nanos: int = 0
-    """The part of `exact_nanos` that rests on tokens counted here."""
+    """The part of `exact_nanos` that is for tokens that we counted ourselves."""
     unpriced_requests: int = 0
     subtotal_nanos: int
     credit_applied_nanos: int
@@ -100,7 +100,7 @@ class Invoice(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def settled_nanos(self) -> int:
-        """How much of its entries no longer counts against the balance, because money settles it.
+        """The amount that is billed in money, and so no longer counts against the credit balance.
 
         It is taken from the exact sum, so that a billed overdraft leaves no fraction of a cent behind.
         """

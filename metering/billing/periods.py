@@ -1,4 +1,4 @@
-"""A period is a calendar month in the ledger's time zone, and how far its month end has come."""
+"""Billing periods: calendar months in the ledger's time zone, each open, closing, closed or invoiced."""
 
 from collections.abc import Iterator
 from datetime import tzinfo
@@ -13,7 +13,7 @@ from metering.ledger.tables import books, entries
 
 Status = Literal["open", "closing", "closed", "invoiced"]
 
-_STEPS = sa.select(
+_CLOSED = sa.select(
     periods, period_digests.c.entries, period_digests.c.sha256, invoice_runs.c.finished_at_ms
 ).select_from(periods.outerjoin(period_digests).outerjoin(invoice_runs, invoice_runs.c.period == periods.c.period))
 
@@ -26,7 +26,7 @@ class Period(msgspec.Struct, frozen=True, kw_only=True):
     """`closing` takes no more entries but has no digest yet. `invoiced` is closed, with every invoice issued."""
     closed_at_ms: int | None = None
     overridden: tuple[str, ...] = ()
-    """What stood in the way of a forced close."""
+    """The blockers that a forced close overrode."""
     entries: int | None = None
     digest: str | None = None
     invoiced_at_ms: int | None = None
@@ -38,16 +38,16 @@ class Period(msgspec.Struct, frozen=True, kw_only=True):
 
 def get_period(connection: sa.Connection, month: str, zone: tzinfo) -> Period:
     start_ms, end_ms = month_bounds(month, zone)
-    if row := connection.execute(_STEPS.where(periods.c.period == month)).first():
+    if row := connection.execute(_CLOSED.where(periods.c.period == month)).first():
         return _closed_period(row, zone)
-    # A month before the ledger's first entry is closed along with the later ones, and has nothing to keep.
+    # A month before the ledger's first entry is closed along with the later ones, and has no row.
     status: Status = "closed" if end_ms <= closed_until_ms(connection) else "open"
     return Period(month=month, start_ms=start_ms, end_ms=end_ms, status=status)
 
 
 def closed_periods(connection: sa.Connection, zone: tzinfo) -> list[Period]:
-    """Oldest first."""
-    return [_closed_period(row, zone) for row in connection.execute(_STEPS.order_by(periods.c.period))]
+    """The closed periods, oldest first."""
+    return [_closed_period(row, zone) for row in connection.execute(_CLOSED.order_by(periods.c.period))]
 
 
 def list_periods(connection: sa.Connection, zone: tzinfo) -> list[Period]:

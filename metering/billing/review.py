@@ -1,4 +1,4 @@
-"""What a controller checks before a close: the month's control totals, and whatever stands in the way."""
+"""What a controller checks before a close: the month's control totals, and whatever blocks the close."""
 
 from typing import Literal
 
@@ -37,7 +37,7 @@ class Review(msgspec.Struct, frozen=True, kw_only=True):
     adjustments_nanos: int
     credit_notes_nanos: int
     blockers: tuple[Blocker, ...]
-    """Those of earlier open months too, since a close takes them with it."""
+    """Includes those of earlier open months, since closing a month closes them too."""
 
 
 def review(ledger: Ledger, month: str) -> Review:
@@ -64,17 +64,17 @@ def review(ledger: Ledger, month: str) -> Review:
 
 
 def unpriced_of(ledger: Ledger, connection: sa.Connection, period: Period, after: int | None = None) -> dict[str, int]:
-    """By model, the requests that closing would leave with no price. `after` looks only beyond that entry."""
+    """Counts the unpriced requests that a close would cover, by model. `after` skips entries up to that id."""
     from_ms = min(closed_until_ms(connection), period.end_ms)
     where = [entries.c.amount_nanos.is_(None), is_live()]
     if after is None:
-        # The rollups say at once that there never was one, which spares most months a pass over their entries.
+        # The rollups show quickly whether any request was ever unpriced, so most months need no scan of entries.
         charges = Filters(from_ms=from_ms, to_ms=period.end_ms, kind=("usage", "replacement"))
         if not usage_report(ledger, charges, connection=connection).total.unpriced_requests:
             return {}
         where.append(booked_between(from_ms, period.end_ms))
     else:
-        # Adding nothing keeps the planner on the few new ids, and off the index of times.
+        # "+ 0" makes the planner scan the few new ids, and not the index of booking times.
         where += [entries.c.id > after, entries.c.booked_at_ms + 0 < period.end_ms]
     rows = connection.execute(sa.select(entries.c.model, sa.func.count()).where(*where).group_by(entries.c.model))
     return {model or "(no model)": count for model, count in rows}

@@ -1,7 +1,6 @@
 """Reads issued invoices and credit notes."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import msgspec
 import sqlalchemy as sa
@@ -17,7 +16,7 @@ _PAGE_SIZE = 200
 
 
 def get_invoice(connection: sa.Connection, number: str, customer_id: str | None = None) -> Invoice:
-    """An invoice or a credit note. Given `customer_id`, another customer's is as absent as one never issued."""
+    """An invoice or a credit note. With `customer_id`, another customer's document is not found."""
     found = find_invoice(connection, number=check_text(number, "number"))
     if found is None or customer_id not in (None, found.customer_id):
         raise NotFound(f'There is no invoice or credit note "{number}".')
@@ -26,7 +25,7 @@ def get_invoice(connection: sa.Connection, number: str, customer_id: str | None 
 
 def find_invoice(connection: sa.Connection, **columns: str) -> Invoice | None:
     row = connection.execute(invoices.select().filter_by(**columns)).first()
-    return _invoice_of(row) if row else None
+    return msgspec.convert(row, Invoice, from_attributes=True) if row else None
 
 
 def list_invoices(
@@ -40,7 +39,7 @@ def list_invoices(
     limit: int | None = None,
     newest_first: bool = False,
 ) -> list[Invoice]:
-    """In the order of issue, and of both kinds unless one is named. `after` is the last `position` already seen."""
+    """Lists invoices and credit notes in the order of issue. `after` is the last `position` already seen."""
     wanted = {"period": period, "customer_id": customer_id, "kind": kind, "corrects": corrects}
     query = invoices.select().filter_by(
         **{name: check_text(value, name) for name, value in wanted.items() if value is not None}
@@ -49,7 +48,7 @@ def list_invoices(
     if after is not None:
         query = query.where(position < after if newest_first else position > after)
     rows = connection.execute(query.order_by(position.desc() if newest_first else position).limit(limit))
-    return [_invoice_of(row) for row in rows]
+    return msgspec.convert(rows.all(), list[Invoice], from_attributes=True)
 
 
 def invoices_of(db: Database, period: str | None = None, kind: DocumentKind | None = None) -> Iterator[Invoice]:
@@ -62,10 +61,6 @@ def invoices_of(db: Database, period: str | None = None, kind: DocumentKind | No
         if len(page) < _PAGE_SIZE:
             return
         after = page[-1].position
-
-
-def _invoice_of(row: sa.Row[*tuple[Any, ...]]) -> Invoice:
-    return msgspec.convert(row, Invoice, from_attributes=True)
 
 
 def position_of(connection: sa.Connection, customer_id: str, month: str, end_ms: int) -> Position:

@@ -137,7 +137,7 @@ def period_view(period: Period) -> PeriodView:
 
 
 def review_view(review: Review, currency: str) -> ReviewView:
-    """It shows costs, so it is not for a customer."""
+    """The view includes costs, so it must not be shown to a customer."""
     totals = TotalsView(
         requests=review.total.requests,
         requests_by_outcome=review.requests_by_outcome,
@@ -156,16 +156,6 @@ def review_view(review: Review, currency: str) -> ReviewView:
 
 
 def _line_view(line: Line, currency: str) -> LineView:
-    return LineView(
-        id=line.id,
-        kind=line.kind,
-        description=line.description,
-        model=line.model,
-        unit=line.unit,
-        quantity=line.quantity,
-        unit_price=None if line.unit_price is None else format_decimal(line.unit_price),
-        per=line.per,
-        amount=format_minor(line.amount_nanos, currency),
-        concerns=line.concerns,
-        unpriced=line.unpriced,
-    )
+    unit_price = None if line.unit_price is None else format_decimal(line.unit_price)
+    formatted = {"unit_price": unit_price, "amount": format_minor(line.amount_nanos, currency)}
+    return msgspec.convert(msgspec.structs.asdict(line) | formatted, LineView)

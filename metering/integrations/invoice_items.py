@@ -44,7 +44,7 @@ def _shortened(text: str, reserved: int = 0) -> str:
 
 
 def _at_most(items: Sequence[Item], limit: int, number: str) -> list[Item]:
-    """The smallest are joined into one. The others keep their order."""
+    """Merges the smallest items into one, to stay within `limit`. The others keep their order."""
     if len(items) <= limit:
         return list(items)
     by_size = sorted(range(len(items)), key=lambda place: -abs(items[place].amount_nanos))

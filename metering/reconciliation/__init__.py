@@ -1,7 +1,7 @@
 """Compares a provider's statement with the ledger, by UTC day and model, in the provider's currency.
 
-What always holds: a gap is the provider's figure less the ledger's; its parts add up to it to the last billionth; what
-the figures cannot tell apart is left unexplained and not guessed; and comparing changes nothing.
+What always holds: a gap is the provider's figure less the ledger's; its parts add up to it to the last billionth; a
+part whose cause the figures do not show is left unexplained, never guessed; and comparing writes nothing.
 """
 
 from metering.reconciliation.booking import book

@@ -1,4 +1,4 @@
-"""Fetches a month's usage and costs from OpenAI's or Anthropic's admin API: all of it, or nothing."""
+"""Fetches a month's usage and costs from OpenAI's or Anthropic's admin API. A partial result is an error."""
 
 import os
 import time
@@ -20,70 +20,37 @@ TRIES = 6
 MAX_WAIT_S = 60
 MAX_PAGES = 1_000
 
-
-class _Api(msgspec.Struct, frozen=True):
-    provider: str
-    key_env: str
-    base_url: str
-    headers: dict[str, str]
-    reports: dict[str, dict[str, Any]]
-
-
+_KEY_ENVS = {"openai": "OPENAI_ADMIN_KEY", "anthropic": "ANTHROPIC_ADMIN_KEY"}
+_BASE_URLS = {"openai": "https://api.openai.com", "anthropic": "https://api.anthropic.com"}
 _BY_DAY = {"bucket_width": "1d", "limit": 31}
 _ROWS_BY_DAY = {"time_bucket_width": "1d", "limit": 1000}
-_VERSION = {"anthropic-version": "2023-06-01"}
-_APIS: dict[ApiName, _Api] = {
-    "openai": _Api(
-        "openai",
-        "OPENAI_ADMIN_KEY",
-        "https://api.openai.com",
-        {},
-        {
-            "/v1/organization/usage/completions": {**_BY_DAY, "group_by[]": ["model", "batch"]},
-            "/v1/organization/usage/embeddings": {**_BY_DAY, "group_by[]": ["model"]},
-            "/v1/organization/costs": {**_BY_DAY, "group_by[]": ["line_item"]},
-        },
-    ),
-    "anthropic": _Api(
-        "anthropic",
-        "ANTHROPIC_ADMIN_KEY",
-        "https://api.anthropic.com",
-        {**_VERSION, "anthropic-beta": "analytics-usage-cost-2026-08-24"},
-        {
-            "/v1/organizations/analytics/usage": {
-                **_ROWS_BY_DAY,
-                "group_by[]": ["model", "service_tier", "workspace_id"],
-            },
-            "/v1/organizations/analytics/cost": {
-                **_ROWS_BY_DAY,
-                "group_by[]": ["model", "service_tier", "workspace_id", "cost_type", "token_type"],
-            },
-        },
-    ),
-    "anthropic-legacy": _Api(
-        "anthropic",
-        "ANTHROPIC_ADMIN_KEY",
-        "https://api.anthropic.com",
-        _VERSION,
-        {
-            "/v1/organizations/usage_report/messages": {
-                **_BY_DAY,
-                "group_by[]": ["model", "service_tier", "workspace_id"],
-            },
-            "/v1/organizations/cost_report": {**_BY_DAY, "group_by[]": ["description", "workspace_id"]},
-        },
-    ),
+_GROUPS = ["model", "service_tier", "workspace_id"]
+_REPORTS: dict[ApiName, dict[str, dict[str, Any]]] = {
+    "openai": {
+        "/v1/organization/usage/completions": {**_BY_DAY, "group_by[]": ["model", "batch"]},
+        "/v1/organization/usage/embeddings": {**_BY_DAY, "group_by[]": ["model"]},
+        "/v1/organization/costs": {**_BY_DAY, "group_by[]": ["line_item"]},
+    },
+    "anthropic": {
+        "/v1/organizations/analytics/usage": {**_ROWS_BY_DAY, "group_by[]": _GROUPS},
+        "/v1/organizations/analytics/cost": {**_ROWS_BY_DAY, "group_by[]": [*_GROUPS, "cost_type", "token_type"]},
+    },
+    "anthropic-legacy": {
+        "/v1/organizations/usage_report/messages": {**_BY_DAY, "group_by[]": _GROUPS},
+        "/v1/organizations/cost_report": {**_BY_DAY, "group_by[]": ["description", "workspace_id"]},
+    },
 }
 
 
 def fetch_statements(
     name: ApiName, period: str, *, base_url: str | None = None, projects: Sequence[str] = ()
 ) -> list[Statement]:
-    """The month's whole UTC days. `projects` are OpenAI's project ids or Anthropic's workspace ids."""
-    api = _APIS[name]
-    key = os.environ.get(api.key_env, "").strip()
+    """Fetches the month's completed UTC days. `projects` are OpenAI's project ids or Anthropic's workspace ids."""
+    provider = name.removesuffix("-legacy")
+    key_env = _KEY_ENVS[provider]
+    key = os.environ.get(key_env, "").strip()
     if not (key and key.isascii() and key.isprintable()):
-        raise Invalid(f"Set {api.key_env} to an admin key. A key for calling models cannot read usage and costs.")
+        raise Invalid(f"Set {key_env} to an admin key. A key for calling models cannot read usage and costs.")
     start_ms, end_ms = month_bounds(period, UTC)
     end_ms = min(end_ms, now_ms() // DAY_MS * DAY_MS)
     if end_ms <= start_ms:
@@ -91,19 +58,20 @@ def fetch_statements(
     start, end = to_datetime(start_ms), to_datetime(end_ms)
     days = days_between(start.date(), end.date() - timedelta(days=1))
     asked: dict[str, Any]
-    if api.provider == "openai":
+    if provider == "openai":
         headers = {"authorization": f"Bearer {key}"}
         asked = {"start_time": start_ms // 1000, "end_time": end_ms // 1000, "project_ids[]": list(projects)}
     else:
-        headers = {"x-api-key": key, **api.headers}
+        beta = {"anthropic-beta": "analytics-usage-cost-2026-08-24"} if name == "anthropic" else {}
+        headers = {"x-api-key": key, "anthropic-version": "2023-06-01", **beta}
         asked = {"starting_at": f"{start:%Y-%m-%dT%H:%M:%SZ}", "ending_at": f"{end:%Y-%m-%dT%H:%M:%SZ}"}
-    root = (base_url or api.base_url).rstrip("/").removesuffix("/v1")
+    root = (base_url or _BASE_URLS[provider]).rstrip("/").removesuffix("/v1")
     with httpx.Client(headers=headers, timeout=60) as client:
         statements = [
             read_pages(_all_pages(client, root + path, asked | options, key), path, days, projects)
-            for path, options in api.reports.items()
+            for path, options in _REPORTS[name].items()
         ]
-    return [msgspec.structs.replace(statement, provider=api.provider) for statement in statements]
+    return [msgspec.structs.replace(statement, provider=provider) for statement in statements]
 
 
 def _all_pages(client: httpx.Client, url: str, params: dict[str, Any], key: str) -> list[Page]:
@@ -126,18 +94,18 @@ def _get(client: httpx.Client, url: str, params: dict[str, Any], key: str) -> by
         except (httpx.InvalidURL, httpx.UnsupportedProtocol):
             raise Invalid("The base URL must look like https://api.openai.com.") from None
         except httpx.RequestError as error:
-            trouble = f"could not be read ({type(error).__name__})"
+            problem = f"could not be read ({type(error).__name__})"
         else:
             if response.is_success:
                 return response.content
-            trouble = f"answered {response.status_code}"
+            problem = f"answered {response.status_code}"
             # The answer to a bad key quotes part of it.
             if response.status_code in (401, 403):
-                raise Invalid(f"{url} {trouble}: the key is not an admin key that may read usage and costs.")
+                raise Invalid(f"{url} {problem}: the key is not an admin key that may read usage and costs.")
             if response.status_code not in (408, 429) and not response.is_server_error:
-                raise Invalid(f"{url} {trouble}: {' '.join(response.text.replace(key, '***').split())[:300]}")
+                raise Invalid(f"{url} {problem}: {' '.join(response.text.replace(key, '***').split())[:300]}")
             if (asked_s := response.headers.get("retry-after", "")).isdecimal():
                 wait_s = min(float(asked_s), MAX_WAIT_S)
         if attempt < TRIES - 1:
             time.sleep(wait_s)
-    raise Unavailable(f"{url} {trouble} on the last of {TRIES} tries. Nothing was compared; run it again later.")
+    raise Unavailable(f"{url} {problem} on the last of {TRIES} tries. Nothing was compared; run it again later.")

@@ -10,7 +10,7 @@ import msgspec
 
 from metering.core.errors import Invalid
 from metering.core.times import parse_time
-from metering.reconciliation import provider_units
+from metering.reconciliation import provider_lines
 from metering.reconciliation.statement import Line, Statement, day_of_bucket, one_currency, span_of
 
 Count = Annotated[int, msgspec.Meta(ge=0, lt=10**18)]
@@ -90,7 +90,7 @@ def decode_pages(text: bytes | str, source: str) -> list[Page]:
 def read_pages(
     pages: Sequence[Page], source: str, days: frozenset[date] | None = None, workspaces: Sequence[str] = ()
 ) -> Statement:
-    """`days` are those that were asked for, if that is known. `workspaces` keeps only Anthropic's rows of those."""
+    """`days` are those that were asked for, if that is known. `workspaces` filters Anthropic's rows."""
     lines: list[Line] = []
     seen, currencies, provider = set(), set(), None
     for number, bucket in enumerate((bucket for page in pages for bucket in page.data), 1):
@@ -136,16 +136,10 @@ def _openai(day: date, result: _Result, where: str) -> Iterator[Line]:
     if isinstance(result.amount, _Money) and result.amount.value is not None:
         dollars = _bounded(result.amount.value, where)
         quantity = result.quantity and _bounded(result.quantity, where)
-        yield provider_units.openai_cost(day, result.line_item or "", dollars, quantity, result.quantity_unit or "")
+        yield provider_lines.openai_cost(day, result.line_item or "", dollars, quantity, result.quantity_unit or "")
     elif result.input_tokens is not None:
-        yield provider_units.openai_usage(
-            day,
-            result.model or "",
-            bool(result.batch),
-            lambda name: getattr(result, name) or 0,
-            result.num_model_requests,
-            where,
-        )
+        model, batch, requests = result.model or "", bool(result.batch), result.num_model_requests
+        yield provider_lines.openai_usage(day, model, batch, lambda name: getattr(result, name) or 0, requests, where)
     elif isinstance(result.amount, str):
         raise Invalid(f"{where}: amount has no value and currency, as OpenAI's has.")
 
@@ -158,7 +152,7 @@ def _anthropic(day: date, labels: _Labels, result: _Result, where: str) -> Itera
         except msgspec.ValidationError:
             raise Invalid(f'{where}: the amount "{result.amount[:40]}" is not a number.') from None
         cost_type, token_type = labels.cost_type or "", labels.token_type or ""
-        yield provider_units.anthropic_cost(day, model, tier, cost_type, token_type, Fraction(cents) / 100)
+        yield provider_lines.anthropic_cost(day, model, tier, cost_type, token_type, Fraction(cents) / 100)
     elif result.uncached_input_tokens is not None:
         writes = result.cache_creation or _CacheWrites()
         counts = {
@@ -168,7 +162,7 @@ def _anthropic(day: date, labels: _Labels, result: _Result, where: str) -> Itera
             "output": result.output_tokens or 0,
         }
         searches = (result.server_tool_use or _Tools()).web_search_requests or 0
-        yield from provider_units.anthropic_usage(day, model, tier, counts, searches, result.requests)
+        yield from provider_lines.anthropic_usage(day, model, tier, counts, searches, result.requests)
     else:
         raise Invalid(f"{where} has neither an amount nor token counts.")
 

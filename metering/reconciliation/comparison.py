@@ -1,4 +1,4 @@
-"""Sets a provider's statements beside the ledger for one month."""
+"""Compares a provider's statements with the ledger for one month."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -95,30 +95,30 @@ def _split_day(
     day: date, models: list[str], theirs: ProviderSide, ours: LedgerSide, recorded: dict[tuple[date, str], Recorded]
 ) -> dict[str, Split]:
     cells = {model: theirs.cells.get((day, model)) for model in models}
-    lump = cells.get("")
+    day_total = cells.get("")
     named = [cell for model, cell in cells.items() if model and cell]
-    if lump and lump.counts is not None and not named:
+    if day_total and day_total.counts is not None and not named:
         whole = Recorded()
         for model in models:
             whole.add(recorded.get((day, model), Recorded()))
-        return {"": split(lump, whole, {})}
+        return {"": split(day_total, whole, {})}
     # With one cost for the whole day, each model is valued at our rates, and what is left over gets a row of its own.
-    lumped = lump is not None and lump.counts is None and not any(cell.cost for cell in named)
+    one_cost = day_total is not None and day_total.counts is None and not any(cell.cost for cell in named)
     splits = {}
-    for model in filter(None, models) if lumped else models:
-        mine = recorded.get((day, model), Recorded())
+    for model in filter(None, models) if one_cost else models:
+        entered = recorded.get((day, model), Recorded())
         billed = cells[model] or Billed(counts={} if day in theirs.counted_days else None, cost=Fraction(0))
-        if lumped:
-            billed = Billed(counts=billed.counts, requests=billed.requests, cost=mine.cost if not named else None)
-        needs_rates = billed.counts and any(n and not mine.unit_costs.get(unit) for unit, n in billed.counts.items())
+        if one_cost:
+            billed = Billed(counts=billed.counts, requests=billed.requests, cost=entered.cost if not named else None)
+        needs_rates = billed.counts and any(n and not entered.unit_costs.get(unit) for unit, n in billed.counts.items())
         list_rates = ours.list_rates(theirs.names[model], model.endswith(BATCH), day) if needs_rates else {}
-        splits[model] = split(billed, mine, list_rates)
-    if lumped and lump:
-        rest = to_nanos(lump.cost or Fraction(0)) - sum(found.billed_nanos for found in splits.values())
+        splits[model] = split(billed, entered, list_rates)
+    if one_cost and day_total:
+        rest = to_nanos(day_total.cost or Fraction(0)) - sum(found.billed_nanos for found in splits.values())
         cause: Cause = "unexplained"
         if not splits:
             cause = "bypass"
-        elif named and abs(rest) > lump.rounding * NANOS and not any(found.unvalued for found in splits.values()):
+        elif named and abs(rest) > day_total.rounding * NANOS and not any(found.unvalued for found in splits.values()):
             cause = "rate"
         splits[""] = Split(rest, 0, {each: rest * (each == cause) for each in CAUSES})
     return splits

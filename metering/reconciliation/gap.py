@@ -24,7 +24,7 @@ ByUnit = Mapping[str, Fraction]
 PROMPT_ERROR = Fraction(1, 4)
 """How far a locally counted prompt may be off. More input than that is other traffic."""
 MAX_UNSEEN_OUTPUT = 128_000
-"""The most output that one estimated request is held to explain."""
+"""The most output that one estimated request can explain."""
 
 _ZERO = Fraction(0)
 
@@ -75,26 +75,26 @@ class Split(msgspec.Struct, frozen=True):
     apportioned: bool = False
     """Estimated requests and other traffic both left an excess, which was divided by the shape of a typical request."""
     unvalued: bool = False
-    """The statement gives no cost and we have no price, so some tokens count for nothing."""
+    """The statement gives no cost and we have no price, so some tokens are valued at zero."""
 
 
 def split(billed: Billed, recorded: Recorded, list_rates: ByUnit) -> Split:
-    """`list_rates` value the units for which the ledger has no cost that day."""
+    """Splits the gap by cause. `list_rates` price the units for which the ledger has no cost that day."""
     parts: dict[Cause, Fraction] = dict.fromkeys(CAUSES, _ZERO)
     cost, apportioned, unvalued = billed.cost, False, False
     if billed.counts is None:
         cost = cost or _ZERO
         parts[_evident_cause(recorded, cost)] = cost - recorded.cost
     else:
-        priced = _less(recorded.counts, recorded.unpriced_counts)
+        priced = _minus(recorded.counts, recorded.unpriced_counts)
         our_rates = {**list_rates, **{unit: recorded.unit_costs[unit] / n for unit, n in priced.items() if n > 0}}
         prices = our_rates if cost is None else _provider_prices(billed, billed.counts, cost, our_rates)
         if cost is None:
             cost = _value(billed.counts, prices)
             unvalued = any(count and unit not in prices for unit, count in billed.counts.items())
-        excess = _less(billed.counts, recorded.counts)
+        excess = _minus(billed.counts, recorded.counts)
         estimated, apportioned = _estimated_excess(excess, billed.requests, recorded)
-        other = _value(_less(excess, estimated), prices)
+        other = _value(_minus(excess, estimated), prices)
         rate = _value(priced, prices) - sum(recorded.unit_costs.values())
         # The provider may have rounded its rows, and each entry was rounded to a billionth.
         parts["rate"] = rate if abs(rate) > billed.rounding + Fraction(recorded.requests, NANOS) else _ZERO
@@ -114,13 +114,13 @@ def _evident_cause(recorded: Recorded, cost: Fraction) -> Cause:
     """Without the provider's counts, a cause is named only where every request of the day shares it."""
     if not recorded.requests:
         return "bypass" if cost > 0 else "unexplained"
-    if any(recorded.unpriced_counts.values()) and not any(_less(recorded.counts, recorded.unpriced_counts).values()):
+    if any(recorded.unpriced_counts.values()) and not any(_minus(recorded.counts, recorded.unpriced_counts).values()):
         return "unpriced"
     return "estimated" if recorded.estimated_requests == recorded.requests else "unexplained"
 
 
 def _provider_prices(billed: Billed, counts: ByUnit, cost: Fraction, our_rates: ByUnit) -> ByUnit:
-    """A unit's own cost over its count. The units that have none share the rest in the proportions of our rates."""
+    """Each unit's cost divided by its count. Units with no stated cost share the rest in proportion to our rates."""
     own = {unit: amount / counts[unit] for unit, amount in billed.unit_costs.items() if counts.get(unit)}
     sharing = {unit: count for unit, count in counts.items() if count and unit not in own}
     weights = {unit: our_rates.get(unit, our_rates.get("input", _ZERO)) for unit in sharing}
@@ -135,29 +135,27 @@ def _estimated_excess(excess: ByUnit, billed_requests: int | None, recorded: Rec
     """The part of the excess that the estimated requests explain, and whether other traffic had a share."""
     if not recorded.estimated_requests:
         return {}, False
-    stray = _stray_tokens(excess, billed_requests, recorded)
-    estimated = _less(excess, stray)
+    bypassed = _bypassed_tokens(excess, billed_requests, recorded)
+    estimated = _minus(excess, bypassed)
     for unit in ("output", ALL_TOKENS):
         estimated[unit] = min(estimated[unit], Fraction(MAX_UNSEEN_OUTPUT * recorded.estimated_requests))
-    return estimated, any(stray.values()) and any(estimated.values())
+    return estimated, any(bypassed.values()) and any(estimated.values())
 
 
-def _stray_tokens(excess: ByUnit, billed_requests: int | None, recorded: Recorded) -> ByUnit:
+def _bypassed_tokens(excess: ByUnit, billed_requests: int | None, recorded: Recorded) -> ByUnit:
     """A stream that is cut short hides output, but its prompt was counted. So extra input shows other traffic."""
     if billed_requests is not None and billed_requests <= recorded.requests:
         return {}
-    typical, requests = (
-        _less(recorded.counts, recorded.estimated_counts),
-        recorded.requests - recorded.estimated_requests,
-    )
+    typical = _minus(recorded.counts, recorded.estimated_counts)
+    requests = recorded.requests - recorded.estimated_requests
     if not requests:
         typical, requests = dict(recorded.counts), recorded.requests - recorded.unknown_requests
-    if not requests:  # Nothing shows what a request looks like, so each of the provider's counts the same.
+    if not requests:  # There is no typical request to go by, so all of the provider's requests weigh the same.
         share = 1 - Fraction(recorded.requests, billed_requests) if billed_requests else _ZERO
         return {unit: count * share for unit, count in excess.items()}
     if ALL_TOKENS in excess:
-        strays = billed_requests - recorded.requests if billed_requests else 0
-        return {ALL_TOKENS: min(max(excess[ALL_TOKENS], _ZERO), typical[ALL_TOKENS] * strays / requests)}
+        unseen = billed_requests - recorded.requests if billed_requests else 0
+        return {ALL_TOKENS: min(max(excess[ALL_TOKENS], _ZERO), typical[ALL_TOKENS] * unseen / requests)}
     extra = _input(excess) - _input(typical) * recorded.unknown_requests / requests
     if extra <= (PROMPT_ERROR * _input(recorded.estimated_counts) if billed_requests is None else 0):
         return {}
@@ -177,7 +175,6 @@ def _value(counts: ByUnit, prices: ByUnit) -> Fraction:
     return sum((count * prices.get(unit, _ZERO) for unit, count in counts.items()), _ZERO)
 
 
-def _less(counts: ByUnit, others: ByUnit) -> dict[str, Fraction]:
-    return defaultdict(
-        Fraction, {unit: counts.get(unit, _ZERO) - others.get(unit, _ZERO) for unit in {*counts, *others}}
-    )
+def _minus(counts: ByUnit, others: ByUnit) -> dict[str, Fraction]:
+    units = {*counts, *others}
+    return defaultdict(Fraction, {unit: counts.get(unit, _ZERO) - others.get(unit, _ZERO) for unit in units})

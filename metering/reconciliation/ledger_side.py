@@ -25,7 +25,6 @@ from metering.usage.units import TOTALS, UNITS, count_in
 
 _COMPARED = {name: count for name in (*TOKEN_UNITS, SEARCHES) if (count := UNITS[name].count)}
 """The units that statements have, each with its count. A part is compared within its total."""
-_PARENT = {name: unit.part_of for name, unit in UNITS.items() if unit.part_of}
 _ONE_OF_EACH = Usage(1, 1, 1, 1, details={"web_searches": 1})
 
 _ESTIMATED = sa.or_(
@@ -39,7 +38,7 @@ _EMPTY = sa.and_(*(entries.c[count] == 0 for count in TOTALS))
 
 
 class LedgerSide(msgspec.Struct, frozen=True):
-    """How the statement counts, which is how the ledger must be summed to meet it."""
+    """Sums the ledger in the same units and currency as the statement."""
 
     ledger: Ledger
     scope: Scope
@@ -62,7 +61,7 @@ class LedgerSide(msgspec.Struct, frozen=True):
             rates = load_rates(connection, (key[2] for key in sums))
         cells: dict[tuple[date, str], Recorded] = defaultdict(Recorded)
         for (number, name, rates_id, unpriced, estimated, empty, batch), total in sums.items():
-            # A call that the provider refused is in none of its figures.
+            # A request that the provider rejected does not appear in its statement.
             if not total.nanos and (not total.requests or (empty and not estimated)):
                 continue
             day = to_datetime(number * DAY_MS).date()
@@ -72,7 +71,7 @@ class LedgerSide(msgspec.Struct, frozen=True):
             cell.estimated_requests += total.requests * estimated
             cell.unknown_requests += total.requests * empty * estimated
             cost = Fraction(total.nanos, NANOS) / self._exchange_of(rates.get(rates_id), day) if total.nanos else 0
-            counts = _counts(total.usage)
+            counts = {unit: used for unit, count in _COMPARED.items() if (used := count_in(total.usage, count))}
             shares = _shares(rates.get(rates_id), total, counts)
             cell.cost += cost * (1 - sum(shares.values()))
             for unit, count in counts.items():
@@ -102,7 +101,7 @@ class LedgerSide(msgspec.Struct, frozen=True):
         return each | {unit: each["input"] for unit in self.units if unit not in TOKEN_UNITS and "input" in each}
 
     def _exchange_of(self, rates: Rates | None, day: date) -> Fraction:
-        """An entry goes back through the exchange rate that it came in by, so no change of rate shows as a gap."""
+        """An entry is converted back at the exchange rate that priced it, so a change of rate causes no gap."""
         if rates and rates.currency == self.currency and rates.exchange_rate:
             return Fraction(rates.exchange_rate)
         return exchange_rate(self.ledger, self.currency, day)
@@ -125,15 +124,11 @@ def _last_ms(day: date) -> int:
     return start_of_day(day, UTC) + DAY_MS - 1
 
 
-def _counts(usage: Usage) -> dict[str, int]:
-    return {unit: used for unit, count in _COMPARED.items() if (used := count_in(usage, count))}
-
-
 def _shares(rates: Rates | None, total: Sum, counts: dict[str, int]) -> dict[str, Fraction]:
     """Each unit's part of the cost. A reported cost has no rates, so there every token counts the same."""
     weights = dict.fromkeys(counts, Fraction(0))
     for line in lines(rates, total.usage, total.requests) if rates else ():
-        if (unit := _PARENT.get(line.unit, line.unit)) in weights:
+        if line.unit in UNITS and (unit := UNITS[line.unit].part_of or line.unit) in weights:
             weights[unit] += Fraction(line.amount)
     if not sum(weights.values()):
         weights = {unit: Fraction(count * (unit != SEARCHES)) for unit, count in counts.items()}

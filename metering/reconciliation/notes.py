@@ -30,22 +30,22 @@ def coverage_notes(
         yield f"The statement covers only part of {period}: {day_ranges(theirs.days)}. {rest}"
     if outside := stated_days - month_days:
         yield f"Rows outside {period} are left out: {day_ranges(outside)}."
-    if silent := ({day for day, _ in recorded} & theirs.days) - {day for day, _ in theirs.cells}:
-        yield f"The statement has nothing for days on which the ledger has requests: {day_ranges(silent)}."
+    if missing := ({day for day, _ in recorded} & theirs.days) - {day for day, _ in theirs.cells}:
+        yield f"The statement has nothing for days on which the ledger has requests: {day_ranges(missing)}."
 
 
 def method_notes(theirs: ProviderSide, splits: dict[tuple[date, str], Split]) -> Iterable[str]:
     if not theirs.has_costs:
         yield "The statement has no costs, so its tokens are valued at our rates. Add the cost report to check those."
-    blind = {
+    uncounted = {
         day
         for (day, model), found in splits.items()
         if found.parts["unexplained"] and model != SEARCH_MODEL and (model or day not in theirs.counted_days)
         if (cell := theirs.cells.get((day, model))) and cell.counts is None
     }
-    if blind:
+    if uncounted:
         yield (
-            f"The statement has no token counts for {day_ranges(blind)}, so another rate cannot be told from other "
+            f"The statement has no token counts for {day_ranges(uncounted)}, so another rate cannot be told from other "
             "traffic. Add the usage report."
         )
     if "" in theirs.names and any(cell.cost for (_, model), cell in theirs.cells.items() if not model):

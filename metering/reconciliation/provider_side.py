@@ -32,7 +32,7 @@ def join(statements: Sequence[Statement], month_days: frozenset[date]) -> Provid
     providers = {statement.provider for statement in statements if statement.provider}
     if len(providers) > 1:
         raise Invalid(f"{sources} are from different providers. Reconcile one provider at a time.")
-    _refuse_overlap(statements, month_days)
+    _check_overlap(statements, month_days)
     costed = [statement for statement in statements if statement.has_costs]
     counted = [statement for statement in statements if any(line.counts is not None for line in statement.lines)]
     units = min((statement.units for statement in counted), key=len, default=TOKEN_UNITS)
@@ -41,16 +41,16 @@ def join(statements: Sequence[Statement], month_days: frozenset[date]) -> Provid
     cells: dict[tuple[date, str], Billed] = defaultdict(lambda: Billed(cost=Fraction(0) if costed else None))
     rows: dict[tuple[date, str], list[Line]] = defaultdict(list)
     names: dict[str, str] = {}
-    # Only where every kind of figure is given for the batch alone; otherwise it stays with the rest of its model.
+    # Batch usage is compared separately only where both its costs and its counts are given separately.
     batches = [_batches(group) for group in (costed, counted) if group]
-    apart = set.intersection(*batches) if batches else set()
+    separate = set.intersection(*batches) if batches else set()
     for statement in statements:
         in_cents = all(line.cost is None or (line.cost * 100).denominator == 1 for line in statement.lines)
         for line in statement.lines:
             if line.day not in days:
                 continue
             key = line.day, family(line.model)
-            if line.batch and key in apart:
+            if line.batch and key in separate:
                 key = line.day, key[1] + BATCH
             names[key[1]] = max(names.get(key[1], ""), line.model.lower())
             rows[key].append(line)
@@ -90,7 +90,7 @@ def _count(cell: Billed, rows: list[Line], units: Sequence[str]) -> None:
         cell.counts[fold(unit, units)] += count
 
 
-def _refuse_overlap(statements: Sequence[Statement], month_days: frozenset[date]) -> None:
+def _check_overlap(statements: Sequence[Statement], month_days: frozenset[date]) -> None:
     """Two statements that both give the same figure would count it twice."""
     given: dict[tuple[str, date], dict[str, int]] = defaultdict(dict)
     for place, statement in enumerate(statements):

@@ -1,4 +1,4 @@
-"""Which of the ledger's requests a statement is about: one upstream's, or those of all of one provider's upstreams."""
+"""Which of the ledger's requests a statement covers: one upstream's, or those of all of one provider's upstreams."""
 
 from datetime import UTC
 
@@ -29,12 +29,11 @@ def started_in(period: str) -> sa.ColumnElement[bool]:
 
 
 def choose_scope(ledger: Ledger, period: str, upstream: str | None, provider: str | None, issuer: str | None) -> Scope:
-    """With neither an upstream nor a provider, it is the statement's `issuer`, or else the month's only upstream."""
+    """By default the scope is the provider that issued the statement, or else the month's only upstream."""
     if upstream and provider:
         raise Invalid("Name an upstream or a provider, not both.")
-    query = sa.select(entries.c.upstream, entries.c.provider).where(
-        started_in(period), entries.c.request_id.is_not(None)
-    )
+    requests = started_in(period) & entries.c.request_id.is_not(None)
+    query = sa.select(entries.c.upstream, entries.c.provider).where(requests)
     with ledger.db.read() as connection:
         used = {(name or NO_UPSTREAM, owner) for name, owner in connection.execute(query.distinct())}
     known = {each.name: provider_of(each) for each in ledger.config.upstreams}
@@ -45,15 +44,15 @@ def choose_scope(ledger: Ledger, period: str, upstream: str | None, provider: st
     if upstream:
         if upstream in known:
             return Scope(f"upstream {upstream}", (upstream,), known[upstream] or issuer)
-        trouble = f'There is no upstream "{upstream[:80]}".'
+        problem = f'There is no upstream "{upstream[:80]}".'
     else:
         wanted = (check_provider(provider) if provider else issuer) or ""
         if wanted and (theirs := sorted(name for name, owner in known.items() if (owner or name) == wanted)):
             return Scope(f"provider {wanted}", tuple(theirs), wanted)
         if not provider and len(names) == 1 and not (issuer and known[names[0]]):
             return Scope(f"upstream {names[0] or '(none)'}", (names[0],), known[names[0]] or issuer)
-        trouble = f'No upstream has the provider "{wanted}".' if wanted else "The file does not say whose it is."
+        problem = f'No upstream has the provider "{wanted}".' if wanted else "The file does not say whose it is."
     if not names:
-        raise Invalid(f"{trouble} The ledger has no requests in {period}.")
+        raise Invalid(f"{problem} The ledger has no requests in {period}.")
     listed = ", ".join(name or "(none)" for name in names)
-    raise Invalid(f"{trouble} Name the upstream to compare; those used in {period} are: {listed}.")
+    raise Invalid(f"{problem} Name the upstream to compare; those used in {period} are: {listed}.")

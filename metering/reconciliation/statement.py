@@ -48,7 +48,7 @@ class Statement(msgspec.Struct, frozen=True, kw_only=True):
     source: str
     lines: tuple[Line, ...]
     days: frozenset[date]
-    """The days that it speaks for, idle ones included."""
+    """The days that it covers, including those with no usage."""
     provider: str | None = None
     currency: str | None = None
     units: tuple[str, ...] = TOKEN_UNITS
@@ -101,7 +101,7 @@ def fold(unit: str, units: Sequence[str]) -> str:
 
 
 def family(model: str) -> str:
-    """The name under which both sides' spellings of a model meet.
+    """Normalizes a model's name, so that the ledger's spelling and the provider's match.
 
     The snapshot's date is dropped, because a request that ended before its first event has only the name it asked for.
     """

@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterator
 from datetime import date
 from decimal import Decimal
 from fractions import Fraction
+from functools import partial
 
 from metering.core.errors import Invalid, TooLarge
 from metering.core.text import check_text
-from metering.reconciliation import provider_units
+from metering.reconciliation import provider_lines
 from metering.reconciliation.api_pages import decode_pages, read_pages
 from metering.reconciliation.statement import (
     ALL_TOKENS,
@@ -47,24 +48,18 @@ _PLAIN = (
     *("date", "model", "tokens", "cost", "input_tokens", "output_tokens", "uncached_input_tokens", "requests"),
     *("currency", "cost_usd", *_CACHE_COLUMNS["cache_read"], *_CACHE_COLUMNS["cache_write"]),
 )
-_ALIASES = {
-    "day": "date",
-    "usage_date": "date",
-    "date_utc": "date",
-    "model_version": "model",
-    "model_name": "model",
-    "total_tokens": "tokens",
-    "prompt_tokens": "input_tokens",
-    "completion_tokens": "output_tokens",
-    "cached_tokens": "cache_read_tokens",
-    "cached_input_tokens": "cache_read_tokens",
-    "amount": "cost",
-    "total_cost": "cost",
-    "spend": "cost",
-    "total_cost_usd": "cost_usd",
-    "amount_usd": "cost_usd",
-    "amount_currency": "currency",
+_OTHER_NAMES = {
+    "date": ("day", "usage_date", "date_utc"),
+    "model": ("model_version", "model_name"),
+    "tokens": ("total_tokens",),
+    "input_tokens": ("prompt_tokens",),
+    "output_tokens": ("completion_tokens",),
+    "cache_read_tokens": ("cached_tokens", "cached_input_tokens"),
+    "cost": ("amount", "total_cost", "spend"),
+    "cost_usd": ("total_cost_usd", "amount_usd"),
+    "currency": ("amount_currency",),
 }
+_ALIASES = {alias: column for column, aliases in _OTHER_NAMES.items() for alias in aliases}
 _COSTS = {"cost", "cost_usd", "amount_value"}
 _TIMES = (("start_time", "end_time"), ("start_time_iso", "end_time_iso"), ("usage_date_utc", ""), ("date", ""))
 
@@ -79,7 +74,7 @@ def read_statement(name: str, content: bytes, currency: str | None = None) -> St
         return read_pages(decode_pages(text, name), name)
     table = _table(name, content)
     if not table.columns.keys() & _COSTS:
-        _refuse_a_missed_cost(table)
+        _check_for_unread_cost(table)
     provider, reader = _kind(table)
     start, end = next((pair for pair in _TIMES if pair[0] in table.columns), ("", ""))
     if not start:
@@ -117,8 +112,8 @@ def _table(name: str, content: bytes) -> Table:
     return Table(io.BytesIO(content), name, (), (*_PLAIN, *_OPENAI, *_ANTHROPIC), aliases=_ALIASES, ignore_others=True)
 
 
-def _refuse_a_missed_cost(table: Table) -> None:
-    """Otherwise its tokens would be valued at our own rates, and another rate could not show."""
+def _check_for_unread_cost(table: Table) -> None:
+    """If a cost column were skipped, tokens would be valued at our rates, which would hide a difference in rate."""
     for heading in table.ignored:
         if re.fullmatch(r"(total_)?(cost|amount|spend|charge)s?(_in)?(_[a-z]{3}|_cents)?", column_name(heading)):
             raise Invalid(
@@ -152,8 +147,7 @@ def _openai_cost(_: Table, row: Row, day: date, currency: str) -> Iterator[Line]
     if amount is not None:
         unit = row.text("quantity_unit") or ""
         quantity = row.count("quantity") if unit.lower() == "tokens" else row.number("quantity")
-        quantity_or_none = None if quantity is None else Decimal(quantity)
-        yield provider_units.openai_cost(day, _name(row, "line_item"), amount, quantity_or_none, unit)
+        yield provider_lines.openai_cost(day, _name(row, "line_item"), amount, quantity, unit)
     elif row.text("line_item"):
         raise row.refusal("amount_value", "the amount is missing.")
 
@@ -162,7 +156,7 @@ def _openai_usage(_: Table, row: Row, day: date, __: str) -> Iterator[Line]:
     if row.text("input_tokens") or row.text("model"):
         _require(row, "input_tokens", "the count")
         requests, batch = row.count("num_model_requests"), _name(row, "batch").lower() in ("true", "1", "yes")
-        yield provider_units.openai_usage(
+        yield provider_lines.openai_usage(
             day, _name(row), batch, lambda name: row.count(name) or 0, requests, row.where()
         )
 
@@ -173,15 +167,13 @@ def _anthropic_usage(_: Table, row: Row, day: date, __: str) -> Iterator[Line]:
     for column, unit in _ANTHROPIC_COUNTS.items():
         counts[unit] += row.count(column) or 0
     searches = row.count("web_search_count") or 0
-    yield from provider_units.anthropic_usage(day, _name(row), _name(row, "usage_type"), counts, searches, None)
+    yield from provider_lines.anthropic_usage(day, _name(row), _name(row, "usage_type"), counts, searches, None)
 
 
 def _anthropic_cost(_: Table, row: Row, day: date, currency: str) -> Iterator[Line]:
     cost = _cost(row, "cost_usd", currency)
-    model, tier, cost_type, token_type = (
-        _name(row, name) for name in ("model", "usage_type", "cost_type", "token_type")
-    )
-    yield provider_units.anthropic_cost(day, model, tier, cost_type, token_type, cost)
+    model, tier, cost_type, token_type = map(partial(_name, row), ("model", "usage_type", "cost_type", "token_type"))
+    yield provider_lines.anthropic_cost(day, model, tier, cost_type, token_type, cost)
 
 
 def _plain(table: Table, row: Row, day: date, currency: str) -> Iterator[Line]:
@@ -189,8 +181,7 @@ def _plain(table: Table, row: Row, day: date, currency: str) -> Iterator[Line]:
     column = next((column for column in ("cost", "cost_usd") if column in table.columns), None)
     if counts is not None or row.text("model") or (column and row.text(column)):
         cost = _cost(row, column, currency) if column else None
-        requests = row.count("requests")
-        yield Line(day=day, model=_name(row), counts=counts, requests=requests, cost=cost)
+        yield Line(day=day, model=_name(row), counts=counts, requests=row.count("requests"), cost=cost)
 
 
 def _plain_units(table: Table) -> tuple[str, ...]:
@@ -212,13 +203,11 @@ def _plain_counts(table: Table, row: Row) -> dict[str, int] | None:
     _require(row, given, "the count")
     read, written = (max(row.count(name) or 0 for name in names) for names in _CACHE_COLUMNS.values())
     all_input = row.count(given) or 0
-    # Beside Anthropic's names for the cache, input_tokens has Anthropic's meaning too.
+    # In a file with Anthropic's cache columns, input_tokens excludes cached tokens, as Anthropic's does.
     if given == "uncached_input_tokens" or columns & {"cache_read_input_tokens", "cache_creation_input_tokens"}:
         all_input += read + written
-    output = (
-        row.count("output_tokens") if "output_tokens" in columns else max((row.count("tokens") or 0) - all_input, 0)
-    )
-    return provider_units.disjoint_counts(all_input, read, written, output or 0, row.where())
+    output = row.count("output_tokens") if "output_tokens" in columns else (row.count("tokens") or 0) - all_input
+    return provider_lines.disjoint_counts(all_input, read, written, max(output or 0, 0), row.where())
 
 
 def _cost(row: Row, column: str, currency: str) -> Fraction:

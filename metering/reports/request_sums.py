@@ -1,4 +1,4 @@
-"""Sums entries in groups, keeping the counts that have rates of their own."""
+"""Sums requests in groups, including the counts in `details`, which the rollups do not keep."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence

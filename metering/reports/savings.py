@@ -1,7 +1,6 @@
 """What prompt caching saved."""
 
 from collections.abc import Iterable
-from decimal import Decimal
 from fractions import Fraction
 
 import msgspec
@@ -14,7 +13,7 @@ from metering.reports.usage import UsageRow, usage_report
 
 
 class Savings(msgspec.Struct, frozen=True):
-    """Against paying the input rate for every token. It is negative if cache writes cost more than the reads saved."""
+    """Compared with the input rate for every token. It is negative if cache writes cost more than reads saved."""
 
     cost_nanos: int
     amount_nanos: int
@@ -31,7 +30,7 @@ def cache_savings(ledger: Ledger, filters: Filters) -> Savings:
 def _saved(rows: Iterable[UsageRow], rates: dict[int, Rates], side: int) -> int:
     saved = Fraction()
     for row in rows:
-        each: dict[str, Decimal] = rates[row.group[side]].resulting if row.group[side] in rates else {}
+        each = rates[row.group[side]].resulting if row.group[side] in rates else {}
         if "input" in each:
             cached = {"cache_read": row.figures.cache_read_tokens, "cache_write": row.figures.cache_write_tokens}
             for unit, tokens in cached.items():

@@ -10,6 +10,7 @@ from msgspec import UNSET, UnsetType
 from metering.core.money import format_known
 from metering.core.pacing import paced
 from metering.core.times import format_time
+from metering.db.bulk import lookup_batches
 from metering.ledger.entries import Entry, Kind, Outcome
 from metering.ledger.tables import end_users, tag_sets
 from metering.pricing import cost_rates_view, load_rates, sell_rates_view
@@ -62,10 +63,10 @@ class EntryView(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def entry_views(connection: sa.Connection, entries: Sequence[Entry], currency: str, *, costs: bool) -> list[EntryView]:
-    """For a page of entries, with what they point to looked up once."""
-    texts = _texts(connection, tag_sets, (entry.tag_set_id for entry in entries))
+    """The views of a page of entries. Their tags, end users and rates are looked up once for the page."""
+    texts = texts_by_id(connection, tag_sets, (entry.tag_set_id for entry in entries))
     tags = {number: msgspec.json.decode(text) for number, text in texts.items()}
-    names = _texts(connection, end_users, (entry.end_user_id for entry in entries))
+    names = texts_by_id(connection, end_users, (entry.end_user_id for entry in entries))
     rates = load_rates(connection, (n for entry in entries for n in (entry.cost_rates_id, entry.sell_rates_id)))
     cost_rates = {number: cost_rates_view(found) for number, found in rates.items()}
     sell_rates = {number: sell_rates_view(found, sees_costs=costs) for number, found in rates.items()}
@@ -120,7 +121,8 @@ def _is_about_cost(entry: Entry) -> bool:
     return entry.kind == "adjustment" and not entry.amount_nanos and bool(entry.cost_nanos)
 
 
-def _texts(connection: sa.Connection, table: sa.Table, ids: Iterable[int | None]) -> dict[int, str]:
-    wanted = {number for number in ids if number is not None}
-    query = sa.select(table.c.id, table.c.text).where(table.c.id.in_(wanted), table.c.text.is_not(None))
-    return {row.id: row.text for row in connection.execute(query)} if wanted else {}
+def texts_by_id(connection: sa.Connection, table: sa.Table, ids: Iterable[int | None]) -> dict[int, str]:
+    """Looks up tag sets or end users. Null ids and erased names are skipped."""
+    query = sa.select(table.c.id, table.c.text).where(table.c.text.is_not(None))
+    batches = lookup_batches(list({number for number in ids if number is not None}))
+    return {row.id: row.text for batch in batches for row in connection.execute(query.where(table.c.id.in_(batch)))}

@@ -19,21 +19,18 @@ from metering.credits.tables import credits
 from metering.db import exact_sum
 from metering.ledger.posting import Ledger
 from metering.ledger.tables import entries
-from metering.verify.checks import Checks, entry_batches
-
-checks = Checks()
+from metering.verify.batches import entry_batches
 
 
-@checks.add
 def digests(ledger: Ledger, connection: sa.Connection) -> Iterator[str]:
     """Each closed month's entries have the digest that was stored at its close."""
     periods = closed_periods(connection, ledger.zone)
     if periods and periods[-1].end_ms != closed_until_ms(connection):
-        yield f"The last closed month is {periods[-1].month}, but the books are closed up to another time."
+        yield f"The last closed month is {periods[-1].month}, but the ledger is closed up to another time."
     if periods and connection.scalar(sa.select(entries.c.id).where(booked_between(0, periods[0].start_ms)).limit(1)):
         yield f"An entry has been booked before {periods[0].month}, the first month that was closed."
     for period in periods:
-        # A close that is still at work has no digest yet, and an invoice run makes sure of one.
+        # A close that is still running has no digest yet. Issuing invoices completes it.
         if period.digest is None and period.status == "closing":
             continue
         count, sha256 = digest_of(lambda: nullcontext(connection), period.start_ms, period.end_ms)
@@ -44,7 +41,6 @@ def digests(ledger: Ledger, connection: sa.Connection) -> Iterator[str]:
             )
 
 
-@checks.add
 def invoiced_entries(ledger: Ledger, connection: sa.Connection) -> Iterator[str]:
     """Each entry of an invoiced month is on one invoice or credit note, whose subtotal is their sum rounded once."""
     periods = {period.month: period for period in closed_periods(connection, ledger.zone)}
@@ -58,7 +54,7 @@ def invoiced_entries(ledger: Ledger, connection: sa.Connection) -> Iterator[str]
         stated = sa.select(invoices.c.number, invoices.c.customer_id, invoices.c.exact_nanos)
         for number, customer_id, nanos in connection.execute(stated.where(is_invoice).filter_by(period=period.month)):
             if (found := owed.pop(customer_id, None)) != nanos:
-                yield f"{number} rests on {format_nanos(nanos)}, but its entries come to {format_nanos(found or 0)}."
+                yield f"{number} is for {format_nanos(nanos)}, but its entries come to {format_nanos(found or 0)}."
         for customer_id in owed if period.status == "invoiced" else ():
             yield f'The entries of "{customer_id}" in {period.month} are on no invoice.'
 
@@ -78,7 +74,6 @@ def invoiced_entries(ledger: Ledger, connection: sa.Connection) -> Iterator[str]
         yield f"{number} has no entry."
 
 
-@checks.add
 def invoice_totals(ledger: Ledger, connection: sa.Connection) -> Iterator[str]:
     """Each document's lines add up to its subtotal, its tax and total follow, and its number leaves no gap."""
     for document in _documents(connection):
@@ -100,11 +95,10 @@ def invoice_totals(ledger: Ledger, connection: sa.Connection) -> Iterator[str]:
     for series, number in connection.execute(numbers):
         last[series] = last.get(series, 0) + 1
         if number != number_of(series, last[series]):
-            yield f"{number} stands where {number_of(series, last[series])} should."
+            yield f"{number} is out of sequence: {number_of(series, last[series])} was expected."
             return
 
 
-@checks.add
 def applied_credit(ledger: Ledger, connection: sa.Connection) -> Iterator[str]:
     """No credit is applied twice, nothing is credited twice, and each balance has moved by what was billed in money."""
     billed = sa.select(credits.c.id, credits.c.customer_id, credits.c.amount_nanos).where(credits.c.kind == "billed")
@@ -130,3 +124,6 @@ def _documents(connection: sa.Connection) -> Iterator[Invoice]:
     while page := list_invoices(connection, after=after, limit=200):
         yield from page
         after = page[-1].position
+
+
+checks = [digests, invoiced_entries, invoice_totals, applied_credit]

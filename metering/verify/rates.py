@@ -9,12 +9,9 @@ from metering.ledger.charges import is_free, reported_cost_of
 from metering.ledger.entries import IS_REQUEST, Entry
 from metering.ledger.posting import Ledger
 from metering.pricing import Rates, load_rates, total_nanos
-from metering.verify.checks import Checks, entry_batches
-
-checks = Checks()
+from metering.verify.batches import entry_batches
 
 
-@checks.add
 def figures_follow_from_rates(ledger: Ledger, connection: sa.Connection) -> Iterator[str]:
     """Each request's cost and amount follow from its usage and its stored rates."""
     for batch in entry_batches(connection, IS_REQUEST):
@@ -29,12 +26,15 @@ def _differences(entry: Entry, rates: dict[int, Rates]) -> Iterator[str]:
     for name, stored, rates_id in figures:
         if rates_id is not None and rates_id not in expected:
             if rates_id not in rates:
-                yield f"Entry {entry.id} points to rates {rates_id} for its {name}, and there are none such."
+                yield f"Entry {entry.id} points to rates {rates_id} for its {name}, which do not exist."
                 continue
-            # This goes line by line, as invoices do, and so checks the quicker arithmetic that priced the entry.
+            # This goes line by line, as invoices do, and so checks the faster arithmetic that priced the entry.
             expected[rates_id] = total_nanos(rates[rates_id], entry.usage, entry.requests, reported_cost_of(entry))
         if stored != expected[rates_id]:
             has, due = (format_known(nanos) or "none" for nanos in (stored, expected[rates_id]))
             yield f"Entry {entry.id} has the {name} {has}, but its rates give {due}."
     if (entry.amount_nanos is None) != ("unpriced" in entry.flag_list):
         yield f"Entry {entry.id} must be flagged unpriced if it has no amount, and only then."
+
+
+checks = [figures_follow_from_rates]

@@ -1,7 +1,6 @@
 """Checks that the rollups, and so the reports, agree with the entries."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import sqlalchemy as sa
 
@@ -11,12 +10,8 @@ from metering.ledger.rollups.calendar import HOUR_MS, span_of
 from metering.ledger.rollups.figures import rows_from_entries
 from metering.ledger.rollups.tables import BLOCK_SIZE, MEASURES, TIERS, entry_blocks, key_hours
 from metering.ledger.tables import entries
-from metering.verify.checks import Checks
-
-checks = Checks()
 
 
-@checks.add
 def rollups(ledger: Ledger, connection: sa.Connection) -> Iterator[str]:
     """Every rollup is the sum of its entries."""
     booked = entries.c.booked_at_ms
@@ -29,18 +24,17 @@ def rollups(ledger: Ledger, connection: sa.Connection) -> Iterator[str]:
             else:
                 start_ms, end_ms = span_of("day", at_ms, ledger.zone)
                 start = sa.cast(start_ms, sa.BigInteger)
-            right = rows_from_entries(tier, start).where(booked >= start_ms, booked < end_ms)
-            kept = tier.select().where(tier.c.start_ms >= start_ms, tier.c.start_ms < end_ms)
-            yield from _differences(connection, tier, right, kept)
+            expected = rows_from_entries(tier, start).where(booked >= start_ms, booked < end_ms)
+            stored = tier.select().where(tier.c.start_ms >= start_ms, tier.c.start_ms < end_ms)
+            yield from _differences(connection, tier, expected, stored)
             at_ms = _next_time(connection, tier, end_ms)
 
 
-@checks.add
 def blocks(ledger: Ledger, connection: sa.Connection) -> Iterator[str]:
-    """Listings know when each block of entries was booked."""
+    """The booking times that are stored for each block of entries are right."""
     block, booked = entries.c.id // sa.literal_column(str(BLOCK_SIZE), sa.Integer), entries.c.booked_at_ms
-    right = sa.select(block, sa.func.min(booked), sa.func.max(booked)).group_by(block)
-    wrong = set(map(tuple, connection.execute(right))) ^ set(map(tuple, connection.execute(entry_blocks.select())))
+    expected = sa.select(block, sa.func.min(booked), sa.func.max(booked)).group_by(block)
+    wrong = set(map(tuple, connection.execute(expected))) ^ set(map(tuple, connection.execute(entry_blocks.select())))
     for number in sorted({row[0] for row in wrong}):
         yield f"entry_blocks does not match entries {number * BLOCK_SIZE} to {(number + 1) * BLOCK_SIZE - 1}."
 
@@ -52,19 +46,18 @@ def _next_time(connection: sa.Connection, tier: sa.Table, at_ms: int) -> int | N
     return min((time for time in found if time is not None), default=None)
 
 
-def _differences(
-    connection: sa.Connection,
-    tier: sa.Table,
-    right: sa.Select[*tuple[Any, ...]],
-    kept: sa.Select[*tuple[Any, ...]],
-) -> Iterator[str]:
+def _differences(connection: sa.Connection, tier: sa.Table, *queries: sa.Executable) -> Iterator[str]:
+    """`queries` give the rows that the tier should have, and then those that it has."""
     width = len(tier.primary_key)
-    should, does = ({row[:width]: row[width:] for row in connection.execute(query)} for query in (right, kept))
-    for place in sorted(place for place in should.keys() | does.keys() if should.get(place) != does.get(place)):
+    wanted, found = ({row[:width]: row[width:] for row in connection.execute(query)} for query in queries)
+    for place in sorted(place for place in wanted.keys() | found.keys() if wanted.get(place) != found.get(place)):
         row = f"{tier.name} at {format_time(place[0])} for {', '.join(str(name) for name in place[1:] if name)}"
-        if place not in should or place not in does:
-            yield f"{row} {'is missing' if place in should else 'has no entries'}."
+        if place not in wanted or place not in found:
+            yield f"{row} {'is missing' if place in wanted else 'has no entries'}."
             continue
-        for name, due, held in zip(MEASURES, should[place], does[place], strict=True):
-            if due != held:
-                yield f"{row} has {name} {held}, but its entries add up to {due}."
+        for name, summed, value in zip(MEASURES, wanted[place], found[place], strict=True):
+            if summed != value:
+                yield f"{row} has {name} {value}, but its entries add up to {summed}."
+
+
+checks = [rollups, blocks]

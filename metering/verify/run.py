@@ -1,7 +1,7 @@
 """Runs every check in one snapshot."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import msgspec
 import sqlalchemy as sa
@@ -9,10 +9,12 @@ import sqlalchemy as sa
 from metering.db import DatabaseUnavailable
 from metering.ledger.posting import Ledger
 from metering.ledger.tables import books
-from metering.verify import billing, core, limits, rates, rollups
-from metering.verify.checks import Check
+from metering.verify import billing, entries, limits, rates, rollups
 
-ALL_CHECKS = [*core.checks, *rates.checks, *rollups.checks, *limits.checks, *billing.checks]
+Check = Callable[[Ledger, sa.Connection], Iterator[str]]
+"""A check yields one sentence for each difference. The first line of its docstring tells the user what it proves."""
+
+ALL_CHECKS: list[Check] = [*entries.checks, *rates.checks, *rollups.checks, *limits.checks, *billing.checks]
 EXAMPLES_KEPT = 20
 
 
@@ -37,7 +39,7 @@ def verify(ledger: Ledger, advance: Callable[[int], None] = lambda _: None) -> V
     """`advance` is called with 1 after each check."""
     with ledger.db.read() as connection:
         if not ledger.db.is_sqlite:
-            # This transaction holds up no writer, so it may think for longer than theirs may.
+            # This transaction blocks no writer, so it may stay idle for longer than a writer's may.
             connection.execute(sa.text("SET LOCAL idle_in_transaction_session_timeout = '10min'"))
         return verify_within(ledger, connection, advance)
 
@@ -45,12 +47,12 @@ def verify(ledger: Ledger, advance: Callable[[int], None] = lambda _: None) -> V
 def verify_within(
     ledger: Ledger, connection: sa.Connection, advance: Callable[[int], None] = lambda _: None
 ) -> Verdict:
-    entries = connection.execute(sa.select(books.c.last_entry_id)).scalar_one()
+    last_id = connection.execute(sa.select(books.c.last_entry_id)).scalar_one()
     findings = []
     for check in ALL_CHECKS:
         findings.append(_run(check, ledger, connection))
         advance(1)
-    return Verdict(entries, sum(finding.differences for finding in findings), findings)
+    return Verdict(last_id, sum(finding.differences for finding in findings), findings)
 
 
 def _run(check: Check, ledger: Ledger, connection: sa.Connection) -> Finding:
@@ -63,7 +65,7 @@ def _run(check: Check, ledger: Ledger, connection: sa.Connection) -> Finding:
     except (sa.exc.DBAPIError, DatabaseUnavailable):
         raise
     except Exception as error:
-        # A row can be damaged past reading. That is a difference too, and the other checks may say where it is.
+        # A row can be too damaged to read. That counts as a difference, and the other checks may locate it.
         count += 1
         examples.append(f"The check stopped at a row that it cannot read: {error!r}.")
     return Finding(check.__name__, (inspect.getdoc(check) or "").partition("\n")[0], count, examples)

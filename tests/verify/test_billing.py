@@ -13,11 +13,11 @@ FIRST = "WHERE number = 'INV-000001'"
     ("table", "statement", "found"),
     [
         ("entries", "UPDATE entries SET model = 'other' WHERE id = 1", "2025-10 has changed since it was closed"),
-        ("entries", "UPDATE entries SET amount_nanos = 1 WHERE id = 1", "INV-000001 rests on 10.000000000"),
+        ("entries", "UPDATE entries SET amount_nanos = 1 WHERE id = 1", "INV-000001 is for 10.000000000"),
         ("entries", "UPDATE entries SET amount_nanos = -1 WHERE id = 3", "CN-000001 differs from its entry"),
         ("invoices", "DELETE FROM invoices WHERE number = 'CN-000001'", "Entry 3 is on no credit note"),
         ("invoices", f"DELETE FROM invoices {FIRST}", '"acme" in 2025-10 are on no invoice'),
-        ("invoices", f"DELETE FROM invoices {FIRST}", "INV-000002 stands where INV-000001 should"),
+        ("invoices", f"DELETE FROM invoices {FIRST}", "INV-000002 is out of sequence: INV-000001 was expected"),
         ("invoices", f"UPDATE invoices SET lines = '[]' {FIRST}", "the lines should come to 10.000000000"),
         ("invoices", f"UPDATE invoices SET subtotal_nanos = {CENT} {FIRST}", "the subtotal should come to"),
         ("invoices", f"UPDATE invoices SET tax_percent = '7' {FIRST}", "the tax should come to"),

@@ -28,7 +28,7 @@ def test_honest_entries_and_their_corrections_agree_with_their_rates(ledger):
         ({"amount_nanos": 3_000_001}, "Entry 1 has the amount 0.003000001, but its rates give 0.003000000."),
         ({"cost_nanos": None}, "Entry 1 has the cost none, but its rates give 0.003000000."),
         ({"sell_rates_id": None}, "Entry 1 has the amount 0.003000000, but its rates give none."),
-        ({"cost_rates_id": 9}, "Entry 1 points to rates 9 for its cost, and there are none such."),
+        ({"cost_rates_id": 9}, "Entry 1 points to rates 9 for its cost, which do not exist."),
         ({"flags": "unpriced"}, "Entry 1 must be flagged unpriced if it has no amount, and only then."),
     ],
 )

@@ -12,7 +12,7 @@ from metering.billing.documents import Invoice
 from metering.ledger.posting import Ledger
 
 # ReportLab keeps its fonts in one registry for the whole process.
-_ONE_AT_A_TIME = threading.Lock()
+_FONT_LOCK = threading.Lock()
 
 
 class Pdf(msgspec.Struct, frozen=True):
@@ -26,6 +26,6 @@ def render_pdf(ledger: Ledger, invoice: Invoice) -> Pdf:
     from metering.billing.pdf.layout import lay_out, texts_of
     from metering.billing.pdf.typeface import Typeface
 
-    with _ONE_AT_A_TIME, Typeface(ledger.config.invoices.fonts, texts_of(invoice)) as typeface:
+    with _FONT_LOCK, Typeface(ledger.config.invoices.fonts, texts_of(invoice)) as typeface:
         content = lay_out(invoice, ledger.zone, typeface)
     return Pdf(content, f"{invoice.number or f'draft-{invoice.period}'}.pdf", typeface.warning)

@@ -56,7 +56,7 @@ def texts_of(invoice: Invoice) -> list[str]:
     """All of the document's text that users chose."""
     texts = [invoice.customer_id, invoice.tax_note, invoice.seller and invoice.seller.payment_details]
     for party in (invoice.seller, invoice.buyer):
-        texts += [party.name, *_particulars(party)] if party else []
+        texts += [party.name, *_contact_details(party)] if party else []
     return [text for text in (*texts, *(line.description for line in invoice.lines)) if text]
 
 
@@ -64,7 +64,7 @@ def lay_out(invoice: Invoice, zone: tzinfo, typeface: Typeface) -> bytes:
     title = f"Draft {invoice.title.lower()}" if invoice.is_draft else invoice.title
     heading = f"{title} {invoice.number}".strip()
 
-    def foot(canvas: Canvas, _: object) -> None:
+    def footer(canvas: Canvas, _: object) -> None:
         canvas.setFont("Helvetica", 8)
         canvas.setFillColor(_GREY)
         canvas.drawString(_MARGIN, 12 * mm, heading)
@@ -75,7 +75,7 @@ def lay_out(invoice: Invoice, zone: tzinfo, typeface: Typeface) -> bytes:
     document = BaseDocTemplate(
         file,
         pagesize=A4,
-        pageTemplates=[PageTemplate(frames=[frame], onPageEnd=foot)],
+        pageTemplates=[PageTemplate(frames=[frame], onPageEnd=footer)],
         title=heading,
         author=invoice.seller.name if invoice.seller else "",
         subject=invoice.period,
@@ -144,7 +144,7 @@ def _facts(invoice: Invoice, zone: tzinfo, typeface: Typeface) -> Flowable:
     return _table(rows, [30 * mm, _WIDTH - 30 * mm], [*_FLUSH, *tight, ("TEXTCOLOR", (0, 0), (0, -1), _GREY)])
 
 
-def _particulars(party: Seller | Buyer) -> list[str]:
+def _contact_details(party: Seller | Buyer) -> list[str]:
     return [text for text in (party.address, party.email, party.tax_id and f"Tax ID: {party.tax_id}") if text]
 
 
@@ -153,7 +153,7 @@ def _parties(invoice: Invoice, typeface: Typeface) -> Flowable:
         [
             Paragraph(label, _LABEL),
             Paragraph(typeface.markup(party.name), _NAME),
-            *(Paragraph(typeface.markup(text), _TEXT) for text in _particulars(party)),
+            *(Paragraph(typeface.markup(text), _TEXT) for text in _contact_details(party)),
         ]
         for label, party in (("FROM", invoice.seller), ("TO", invoice.buyer))
         if party

@@ -1,4 +1,4 @@
-"""Sets users' text in any script: in Helvetica where that will do, and else in the fonts of `invoices.fonts`."""
+"""Typesets users' text in any script: in Helvetica where possible, and otherwise in the fonts of `invoices.fonts`."""
 
 import io
 import itertools
@@ -33,8 +33,8 @@ class Typeface:
     """The characters of one document, gathered into one embedded font while the block runs."""
 
     def __init__(self, paths: Sequence[str], texts: Iterable[str]) -> None:
-        beyond = [line for text in texts for line in _lines(text) if not _HELVETICA.issuperset(line)]
-        characters = sorted(set("".join(beyond)))
+        unusual = [line for text in texts for line in _lines(text) if not _HELVETICA.issuperset(line)]
+        characters = sorted(set("".join(unusual)))
         self._sources: dict[str, _Source] = {}
         for source in map(_open, paths if characters else ()):
             self._sources = {char: source for char in characters if ord(char) in source.names} | self._sources
@@ -114,7 +114,7 @@ def _open(setting: str) -> _Source:
 
 
 def _gather(sources: Mapping[str, _Source]) -> io.BytesIO:
-    """A TrueType font of these characters. ReportLab embeds no other kind, and Noto CJK is of another."""
+    """A TrueType font of these characters. ReportLab embeds only TrueType outlines, which Noto CJK lacks."""
     outlines, metrics, names = {".notdef": TTGlyphPen(None).glyph()}, {".notdef": (0, 0)}, {}
     for char, source in sorted(sources.items()):
         glyph = source.glyphs[source.names[ord(char)]]

@@ -1,6 +1,6 @@
 """One customer's month as charges: usage by day, key, model, tags and unit, then whatever else the invoice holds."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from typing import Literal
 
@@ -12,13 +12,13 @@ from metering.billing.periods import Period, booked_between
 from metering.core.money import format_nanos
 from metering.core.times import DAY_MS
 from metering.db import Database
-from metering.db.bulk import lookup_batches
 from metering.integrations.invoice_items import tax_item
 from metering.ledger.rollups.figures import ESTIMATED_SOURCES
 from metering.ledger.tables import entries, tag_sets
 from metering.pricing import Line, Rates, lines, load_rates
 from metering.pricing.rates import EXACT
 from metering.reports.request_sums import UTC_DAY, Sum, sum_requests
+from metering.reports.views import texts_by_id
 
 
 class Charge(msgspec.Struct, frozen=True, kw_only=True):
@@ -33,6 +33,10 @@ class Charge(msgspec.Struct, frozen=True, kw_only=True):
     tags: str | None = None
     line: Line | None = None
     estimated: bool | None = None
+
+
+_Group = tuple[int, Iterable[Charge]]
+"""The sum of some entries, and the charges that show it."""
 
 
 def charges_of(
@@ -64,7 +68,7 @@ def credit_note_charges(period: Period, note: Invoice) -> Iterator[Charge]:
         yield msgspec.structs.replace(charge, corrects_earlier=True)
 
 
-def _usage(db: Database, period: Period, *where: sa.ColumnElement[bool]) -> Iterator[tuple[int, Iterator[Charge]]]:
+def _usage(db: Database, period: Period, *where: sa.ColumnElement[bool]) -> Iterator[_Group]:
     keys = [
         UTC_DAY,
         entries.c.started_at_ms < period.start_ms,
@@ -76,12 +80,9 @@ def _usage(db: Database, period: Period, *where: sa.ColumnElement[bool]) -> Iter
         entries.c.usage_source.in_(ESTIMATED_SOURCES),
     ]
     sums = sum_requests(db, keys, entries.c.amount_nanos, *where)
-    tags: dict[int, str] = {}
     with db.read() as connection:
         rates = load_rates(connection, (key[5] for key in sums))
-        for tag_ids in lookup_batches(sorted({key[4] for key in sums})):
-            wanted = tag_sets.select().where(tag_sets.c.id.in_(tag_ids))
-            tags |= {row.id: row.text for row in connection.execute(wanted)}
+        tags = texts_by_id(connection, tag_sets, (key[4] for key in sums))
     for (day, late, key_id, model, tag_id, rates_id, unpriced, estimated), total in sorted(sums.items()):
         # A UTC day can lie across the start or the end of a month in the ledger's time zone.
         earliest_ms, latest_ms = (0, period.start_ms) if late else (period.start_ms, period.end_ms)
@@ -113,16 +114,14 @@ def _by_unit(shared: Charge, rates: Rates | None, total: Sum) -> Iterator[Charge
         yield msgspec.structs.replace(shared, description=words, amount=line.amount, line=line)
 
 
-def _adjustments(
-    db: Database, period: Period, *where: sa.ColumnElement[bool]
-) -> Iterator[tuple[int, Iterator[Charge]]]:
+def _adjustments(db: Database, period: Period, *where: sa.ColumnElement[bool]) -> Iterator[_Group]:
     query = sa.select(entries.c.amount_nanos, entries.c.reason, entries.c.key_id).order_by(entries.c.id)
     with db.read() as connection:
         found = connection.execute(query.where(entries.c.kind == "adjustment", *where)).all()
     for nanos, reason, key_id in found:
-        if nanos:  # One with no amount changes only our cost, which is not the customer's to see.
+        if nanos:  # One with no amount changes only our cost, which the customer may not see.
             charge = _for_month(period, "Adjustment", reason or "Adjustment", _decimal(nanos))
-            yield nanos, iter([msgspec.structs.replace(charge, key_id=key_id)])
+            yield nanos, [msgspec.structs.replace(charge, key_id=key_id)]
 
 
 def _credit_and_tax(period: Period, invoice: Invoice) -> Iterator[Charge]:

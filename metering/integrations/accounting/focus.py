@@ -7,14 +7,13 @@ import msgspec
 import sqlalchemy as sa
 
 from metering.accounts.tables import customers
-from metering.billing.documents import Invoice
 from metering.billing.periods import Period, booked_between
 from metering.billing.store import invoices_of
 from metering.core.money import format_decimal
 from metering.core.times import to_datetime
 from metering.db import exact_sum
 from metering.integrations.accounting.charges import Charge, charges_of, credit_note_charges
-from metering.integrations.accounting.month import exportable
+from metering.integrations.accounting.readiness import exportable
 from metering.ledger.posting import Ledger
 from metering.ledger.tables import books, entries
 from metering.pricing.rates import EXACT
@@ -51,7 +50,7 @@ class _Account(msgspec.Struct, frozen=True):
 
 
 def focus_export(ledger: Ledger, month: str, customer_id: str | None = None) -> Focus:
-    """The file is made as it is read, a customer at a time, from the entries that there were at this call."""
+    """The file is generated as it is read, a customer at a time, from the entries that existed at this call."""
     uninvoiced: list[tuple[_Account, int]] = []
     with ledger.db.read() as connection:
         period = exportable(ledger, connection, month, customer_id)
@@ -81,17 +80,15 @@ def focus_export(ledger: Ledger, month: str, customer_id: str | None = None) -> 
         for document in documents:
             issuer = document.seller.name if document.seller else NO_SELLER
             account = _Account(document.customer_id, document.buyer.name, issuer, document.number)
-            for charge in _charges(ledger, period, last_entry_id, document):
+            if document.kind == "credit_note":
+                charges = credit_note_charges(period, document)
+            else:
+                charges = charges_of(ledger.db, period, account.id, last_entry_id, document.exact_nanos, document)
+            for charge in charges:
                 yield _row(period, document.currency, account, charge)
 
     total_nanos = sum(nanos for _, nanos in uninvoiced) + sum(document.total_nanos for document in documents)
     return Focus(total_nanos, period.is_closed, csv_pieces(HEADER, rows()))
-
-
-def _charges(ledger: Ledger, period: Period, last_entry_id: int, document: Invoice) -> Iterator[Charge]:
-    if document.kind == "credit_note":
-        return credit_note_charges(period, document)
-    return charges_of(ledger.db, period, document.customer_id, last_entry_id, document.exact_nanos, document)
 
 
 def _row(period: Period, currency: str, account: _Account, charge: Charge) -> list[Cell]:

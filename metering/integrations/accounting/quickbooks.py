@@ -24,7 +24,7 @@ class QuickBooksOptions(sales.Options, frozen=True, kw_only=True):
     item: str = "Services"
     tax_item: str = "Tax"
     tax_code: str | None = None
-    """For the editions that know VAT, where `{percent}` stands for the invoice's. Without it, tax is a line."""
+    """For editions that support VAT. `{percent}` stands for the invoice's rate. Without it, tax is a line."""
     no_tax_code: str = "No VAT"
     negative_lines: bool = False
 
@@ -56,15 +56,14 @@ def _rows(ledger: Ledger, invoice: Invoice, options: QuickBooksOptions) -> Itera
     if invoice.tax_nanos and not options.tax_code:
         lines.append((options.tax_item, tax_item(invoice), 0))
     served_ms = min(month_bounds(invoice.period, ledger.zone)[1] - 1, invoice.issued_at_ms)
-    dates = {"*InvoiceDate": invoice.issued_at_ms, "*DueDate": invoice.due_at_ms, "Service Date": served_ms}
+    times = {"*InvoiceDate": invoice.issued_at_ms, "*DueDate": invoice.due_at_ms, "Service Date": served_ms}
+    dates = {name: sales.date_cell(at_ms, ledger.zone, options.date_order, currency) for name, at_ms in times.items()}
     tax_code = (options.tax_code or "").replace("{percent}", format_decimal(invoice.tax_percent))
     for product, item, tax_nanos in lines:
         yield {
             "*InvoiceNo": invoice.number,
             "*Customer": invoice.buyer.name,
-            **{
-                name: sales.date_cell(at_ms, ledger.zone, options.date_order, currency) for name, at_ms in dates.items()
-            },
+            **dates,
             "Memo": sales.reference(invoice),
             "Item(Product/Service)": product,
             "ItemDescription": item.description,
@@ -77,7 +76,7 @@ def _rows(ledger: Ledger, invoice: Invoice, options: QuickBooksOptions) -> Itera
 
 
 def _netted(items: list[Item], currency: str) -> list[Item]:
-    """Takes the negative items off the largest ones, which then say so."""
+    """Deducts the negative items from the largest ones, and says so in their descriptions."""
     owed = -sum(item.amount_nanos for item in items if item.amount_nanos < 0)
     kept = [item for item in items if item.amount_nanos >= 0]
     for place, item in sorted(enumerate(kept), key=lambda pair: -pair[1].amount_nanos):

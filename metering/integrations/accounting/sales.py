@@ -1,4 +1,4 @@
-"""What the imports of accounting programs share: whole documents, shared out among files that stay within limits."""
+"""What the Xero and QuickBooks exports share: splitting whole documents among files within an importer's limits."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import tzinfo
@@ -12,7 +12,7 @@ from metering.core.currency import format_minor
 from metering.core.errors import Conflict, NotFound
 from metering.core.text import check_text
 from metering.core.times import to_datetime
-from metering.integrations.accounting.month import exportable
+from metering.integrations.accounting.readiness import exportable
 from metering.ledger.posting import Ledger
 from metering.tabular.writer import Cell, Verbatim, csv_lines
 
@@ -21,7 +21,7 @@ _DATE_FORMATS = {"dmy": "%d/%m/%Y", "mdy": "%m/%d/%Y", "ymd": "%Y-%m-%d"}
 
 
 class Options(msgspec.Struct, frozen=True, kw_only=True):
-    """Names from the chart of accounts, which each importer adds."""
+    """The options of every export. Each subclass adds names from the chart of accounts."""
 
     date_order: DateOrder | None = None
 
@@ -45,7 +45,7 @@ class SalesExport(msgspec.Struct, frozen=True):
     parts: list[Part]
     """Each is a file that the importer's limits allow. There is at least one."""
     final: bool
-    """False for an open month, which may yet get more credit notes, and then its invoices."""
+    """False for an open month, which may still get more credit notes, and then its invoices."""
 
     @property
     def whole(self) -> Part:
@@ -61,7 +61,7 @@ class SalesExport(msgspec.Struct, frozen=True):
 
 
 def documents_of(ledger: Ledger, month: str, customer_id: str | None) -> tuple[list[Invoice], bool]:
-    """The month's invoices and credit notes, and whether it can get no more."""
+    """The month's invoices and credit notes, and whether the month is closed."""
     with ledger.db.read() as connection:
         period = exportable(ledger, connection, month, customer_id)
     found = [each for each in invoices_of(ledger.db, month) if customer_id in (None, each.customer_id)]

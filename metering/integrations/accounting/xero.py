@@ -29,9 +29,8 @@ class XeroOptions(sales.Options, frozen=True, kw_only=True):
 def xero_export(ledger: Ledger, month: str, options: XeroOptions, customer_id: str | None = None) -> sales.SalesExport:
     invoices, final = sales.documents_of(ledger, month, customer_id)
     documents = (sales.part_of(invoice, list(_rows(ledger, invoice, options))) for invoice in invoices)
-    return sales.SalesExport(
-        HEADER, list(sales.within_limits(documents, MAX_ROWS, MAX_ROWS)) or [sales.joined([])], final
-    )
+    parts = list(sales.within_limits(documents, MAX_ROWS, MAX_ROWS))
+    return sales.SalesExport(HEADER, parts or [sales.joined([])], final)
 
 
 def _rows(ledger: Ledger, invoice: Invoice, options: XeroOptions) -> Iterator[list[Cell]]:

@@ -1,4 +1,4 @@
-"""What an entry adds to a report: once in Python for the writer, and once in SQL for those who read entries."""
+"""What an entry adds to a report: once in Python for the writer, and once in SQL for queries of entries."""
 
 from collections.abc import Sequence
 from operator import add, attrgetter
@@ -10,14 +10,14 @@ from msgspec.structs import astuple
 
 from metering.db import exact_sum
 from metering.ledger.entries import REQUESTS_BY_KIND, TOKEN_FIELDS, Entry
-from metering.ledger.rollups.tables import AMOUNTS, COUNTS, MEASURES, blank, dimensions
+from metering.ledger.rollups.tables import AMOUNTS, COUNTS, MEASURES, blanks
 from metering.ledger.tables import entries
 
 ESTIMATED_SOURCES = ("counted", "mixed")
 
 
 class Figures(msgspec.Struct, frozen=True, gc=False):
-    """A sum of entries, with its fields in the order of `MEASURES`. An unknown cost or amount counts as nothing."""
+    """A sum of entries, with its fields in the order of `MEASURES`. An unknown cost or amount counts as zero."""
 
     requests: int = 0
     uncached_input_tokens: int = 0
@@ -94,5 +94,5 @@ def sums(source: sa.Table) -> list[sa.ColumnElement[int]]:
 
 def rows_from_entries(tier: sa.Table, start: sa.ColumnElement[int]) -> sa.Select[*tuple[Any, ...]]:
     """What a tier should hold, column for column. `start` is the start of an entry's day or hour."""
-    apart = [sa.func.coalesce(entries.c[name], _constant(blank(tier, name))) for name in dimensions(tier)]
-    return sa.select(start.label("start_ms"), *apart, *sums(entries)).group_by(sa.literal_column("start_ms"), *apart)
+    keys = [sa.func.coalesce(entries.c[name], _constant(blank)) for name, blank in blanks(tier).items()]
+    return sa.select(start.label("start_ms"), *keys, *sums(entries)).group_by(sa.literal_column("start_ms"), *keys)

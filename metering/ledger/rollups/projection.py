@@ -1,4 +1,4 @@
-"""Adds a batch of entries to every tier: summed here first, then one statement a table."""
+"""Adds a batch of entries to every tier: it is summed in Python, and written with one statement for each table."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -18,19 +18,10 @@ from metering.ledger.entries import Entry
 from metering.ledger.posting import LedgerTransaction
 from metering.ledger.rollups.calendar import HOUR_MS, span_of
 from metering.ledger.rollups.figures import Figures, figures_of, total_of
-from metering.ledger.rollups.tables import (
-    AMOUNTS,
-    BLOCK_SIZE,
-    COUNTS,
-    TIERS,
-    blank,
-    dimensions,
-    entry_blocks,
-    key_hours,
-)
+from metering.ledger.rollups.tables import AMOUNTS, BLOCK_SIZE, COUNTS, TIERS, blanks, entry_blocks, key_hours
 
-_APART = {tier: attrgetter(*dimensions(tier)) for tier in TIERS}
-_BLANKS = {tier: [blank(tier, name) for name in dimensions(tier)] for tier in TIERS}
+_DIMENSIONS = {tier: attrgetter(*blanks(tier)) for tier in TIERS}
+_BLANKS = {tier: list(blanks(tier).values()) for tier in TIERS}
 
 
 def add(books: LedgerTransaction, posted: Sequence[Entry]) -> None:
@@ -40,7 +31,7 @@ def add(books: LedgerTransaction, posted: Sequence[Entry]) -> None:
     hours = [entry.booked_at_ms - entry.booked_at_ms % HOUR_MS for entry in posted]
     for tier in TIERS:
         groups: defaultdict[tuple[int, tuple[Any, ...]], list[Figures]] = defaultdict(list)
-        places = zip(hours if tier is key_hours else days, map(_APART[tier], posted), strict=True)
+        places = zip(hours if tier is key_hours else days, map(_DIMENSIONS[tier], posted), strict=True)
         for place, part in zip(places, figures, strict=True):
             groups[place].append(part)
         rows = [_row(tier, *place, parts, is_sqlite) for place, parts in groups.items()]
@@ -57,10 +48,10 @@ def _days(posted: Sequence[Entry], zone: tzinfo) -> Iterator[int]:
 
 
 def _row(
-    tier: sa.Table, start_ms: int, apart: tuple[Any, ...], parts: list[Figures], is_sqlite: bool
+    tier: sa.Table, start_ms: int, values: tuple[Any, ...], parts: list[Figures], is_sqlite: bool
 ) -> tuple[Any, ...]:
     numbers = astuple(parts[0] if len(parts) == 1 else total_of(parts))
-    names = [value or instead for value, instead in zip(apart, _BLANKS[tier], strict=True)]
+    names = [value or instead for value, instead in zip(values, _BLANKS[tier], strict=True)]
     return (start_ms, *names, *(map(for_sqlite, numbers) if is_sqlite else numbers))
 
 
@@ -72,7 +63,7 @@ def _blocks(posted: Sequence[Entry]) -> Iterator[tuple[int, int, int]]:
 
 @cache
 def _upsert(table: sa.Table, is_sqlite: bool) -> str:
-    """As the driver's own text, which takes a tuple for a row. It runs in every batch, so it is compiled only once."""
+    """The upsert as SQL for the driver, with a tuple for each row. It runs in every batch, so it is compiled once."""
     insert = sqlite.insert(table) if is_sqlite else postgresql.insert(table)
     old, new = table.c, insert.excluded
     if table is entry_blocks:
@@ -85,6 +76,5 @@ def _upsert(table: sa.Table, is_sqlite: bool) -> str:
         merged = {name: old[name] + new[name] for name in COUNTS}
         merged |= {name: exact_add(old[name], new[name]) for name in AMOUNTS}
     dialect = sqlite.dialect() if is_sqlite else postgresql.dialect(paramstyle="format")  # type: ignore[no-untyped-call]
-    return str(
-        insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=merged).compile(dialect=dialect)
-    )
+    upsert = insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=merged)
+    return str(upsert.compile(dialect=dialect))

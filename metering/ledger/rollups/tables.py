@@ -38,7 +38,7 @@ model_days = _tier_table(
     ("cost_rates_id", "sell_rates_id"),
 )
 
-# Callers choose tags and end users, so there may be as many as there are requests. Apart, they swell no other tier.
+# Callers choose tags and end users, so there may be one for each request. Their own tier keeps the others small.
 tag_days = _tier_table("rollup_tag_days", ids=("tag_set_id", "end_user_id"))
 
 DAY_TIERS = (key_days, model_days, tag_days)
@@ -56,10 +56,10 @@ entry_blocks = sa.Table(
 
 
 def dimensions(tier: sa.Table) -> list[str]:
-    """The columns of `entries` that a tier keeps apart."""
+    """The columns of `entries` that a tier groups by."""
     return [column.name for column in tier.primary_key][1:]
 
 
-def blank(tier: sa.Table, dimension: str) -> str | int:
-    """What a tier holds in place of a null."""
-    return "" if isinstance(tier.c[dimension].type, sa.Text) else 0
+def blanks(tier: sa.Table) -> dict[str, str | int]:
+    """For each of a tier's dimensions, what it holds in place of a null."""
+    return {name: "" if isinstance(tier.c[name].type, sa.Text) else 0 for name in dimensions(tier)}

@@ -39,7 +39,7 @@ def unprotect(connection, table):
 TAMPERING = [
     ("DELETE FROM entries WHERE id = 2", "Entry 2 is missing."),
     ("DELETE FROM entries WHERE id < 4", "Entries 1 to 3 are missing."),
-    ("DELETE FROM entries WHERE id > 4", "The books say that the last entry is 6, but it is 4."),
+    ("DELETE FROM entries WHERE id > 4", "The last entry id assigned is 6, but the highest is 4."),
     ("DELETE FROM entries WHERE id = 6", "Request r1 has 1 usage entries and 0 live charges"),
     ("UPDATE entries SET request_id = 'r2', revision = 1 WHERE id = 3", "r2 has 2 usage entries and 2 live"),
     ("UPDATE entries SET corrects = 2 WHERE id = 6", "Entry 6 replaces an entry that was not reversed."),

@@ -1,4 +1,4 @@
-"""OpenAI's and Anthropic's words for units, which their files and their APIs share."""
+"""Turns OpenAI's and Anthropic's rows into statement lines. Their files and their APIs use the same terms."""
 
 import re
 from collections.abc import Callable
@@ -11,18 +11,14 @@ from metering.reconciliation.statement import SEARCH_MODEL, SEARCHES, Line
 
 _OPENAI_UNITS = (("cache write", "cache_write"), ("cached", "cache_read"), ("input", "input"), ("output", "output"))
 _OPENAI_QUANTITIES = {"tokens": 1, "1000_tokens": 1000}
-_ANTHROPIC_UNITS = {
-    "uncached_input_tokens": "input",
-    "input_no_cache": "input",
-    "cache_read_input_tokens": "cache_read",
-    "input_cache_read": "cache_read",
-    "cache_creation.ephemeral_5m_input_tokens": "cache_write",
-    "cache_creation.ephemeral_1h_input_tokens": "cache_write",
-    "input_cache_write": "cache_write",
-    "input_cache_write_5m": "cache_write",
-    "input_cache_write_1h": "cache_write",
-    "output_tokens": "output",
-    "output": "output",
+_ANTHROPIC_NAMES = {
+    "input": ("uncached_input_tokens", "input_no_cache"),
+    "cache_read": ("cache_read_input_tokens", "input_cache_read"),
+    "cache_write": (
+        *("cache_creation.ephemeral_5m_input_tokens", "cache_creation.ephemeral_1h_input_tokens"),
+        *("input_cache_write", "input_cache_write_5m", "input_cache_write_1h"),
+    ),
+    "output": ("output_tokens", "output"),
 }
 
 
@@ -45,7 +41,9 @@ def openai_usage(
     return Line(day=day, model=model, batch=batch, counts=counts, requests=requests)
 
 
-def openai_cost(day: date, line_item: str, dollars: Decimal, quantity: Decimal | None, quantity_unit: str) -> Line:
+def openai_cost(
+    day: date, line_item: str, dollars: Decimal, quantity: Decimal | int | None, quantity_unit: str
+) -> Line:
     """A line item is free text: `gpt-4o-2024-08-06, cached input`, `batch api | gpt-audio audio, output`."""
     text = line_item.lower().replace("_", " ")
     if text.startswith("web search"):
@@ -80,5 +78,5 @@ def anthropic_cost(day: date, model: str, tier: str, cost_type: str, token_type:
         return Line(day=day, model=SEARCH_MODEL, cost=dollars, unit=SEARCHES)
     if cost_type not in ("", "token", "tokens"):
         model = cost_type.replace("_", " ")
-    unit = _ANTHROPIC_UNITS.get(token_type.lower())
+    unit = next((unit for unit, names in _ANTHROPIC_NAMES.items() if token_type.lower() in names), None)
     return Line(day=day, model=model, batch="batch" in tier.lower(), cost=dollars, unit=unit)

@@ -11,24 +11,20 @@ from metering.db.interning import digest
 from metering.ledger.entries import IS_REQUEST, REQUESTS_BY_KIND, TOKEN_FIELDS, Entry, entry_of, reversal_of
 from metering.ledger.posting import Ledger
 from metering.ledger.tables import books, end_users, entries, tag_sets, tag_values
-from metering.verify.checks import BATCH_ROWS, Checks, entry_batches, streamed
+from metering.verify.batches import entry_batches, row_batches, streamed
 from metering.wiring.schema import metadata
 
 _CHARGES = ("usage", "replacement")
-_OWN_TO_A_REVERSAL = ("id", "record_id", "settled_at_ms", "booked_at_ms", "reason")
-
-checks = Checks()
+_NOT_COPIED_BY_REVERSAL = ("id", "record_id", "settled_at_ms", "booked_at_ms", "reason")
 
 
-@checks.add
 def entry_ids(ledger: Ledger, connection: sa.Connection) -> Iterator[str]:
-    """Entry ids run from 1 to the books' last, with no gaps."""
-    count, lowest, highest = connection.execute(
-        sa.select(sa.func.count(), sa.func.min(entries.c.id), sa.func.coalesce(sa.func.max(entries.c.id), 0))
-    ).one()
+    """Entry ids run from 1 to the last one assigned, with no gaps."""
+    ends = sa.select(sa.func.count(), sa.func.min(entries.c.id), sa.func.coalesce(sa.func.max(entries.c.id), 0))
+    count, lowest, highest = connection.execute(ends).one()
     last = connection.scalar(sa.select(books.c.last_entry_id))
     if last != highest:
-        yield f"The books say that the last entry is {last}, but it is {highest}."
+        yield f"The last entry id assigned is {last}, but the highest is {highest}."
     if count == highest and lowest in (1, None):
         return
     before = sa.func.lag(entries.c.id, 1, 0).over(order_by=entries.c.id).label("before")
@@ -42,7 +38,6 @@ def entry_ids(ledger: Ledger, connection: sa.Connection) -> Iterator[str]:
             yield f"Entries {previous + 1} to {after - 1} are missing."
 
 
-@checks.add
 def live_charges(ledger: Ledger, connection: sa.Connection) -> Iterator[str]:
     """Each request has one live charge."""
     originals = sa.func.count().filter(entries.c.kind == "usage")
@@ -56,7 +51,7 @@ def live_charges(ledger: Ledger, connection: sa.Connection) -> Iterator[str]:
     for request_id, original_count, live_count in streamed(connection, miscounted):
         yield f"Request {request_id} has {original_count} usage entries and {live_count} live charges, not one of each."
     reversal = entries.alias()
-    unannounced = sa.select(entries.c.id).where(
+    unreversed = sa.select(entries.c.id).where(
         entries.c.kind == "replacement",
         ~sa.exists().where(
             reversal.c.request_id == entries.c.request_id,
@@ -65,11 +60,10 @@ def live_charges(ledger: Ledger, connection: sa.Connection) -> Iterator[str]:
             reversal.c.corrects == entries.c.corrects,
         ),
     )
-    for (entry_id,) in streamed(connection, unannounced):
+    for (entry_id,) in streamed(connection, unreversed):
         yield f"Entry {entry_id} replaces an entry that was not reversed."
 
 
-@checks.add
 def reversals(ledger: Ledger, connection: sa.Connection) -> Iterator[str]:
     """Each reversal is the negative of its original in every figure."""
     for batch in entry_batches(connection, entries.c.kind == "reversal"):
@@ -79,17 +73,16 @@ def reversals(ledger: Ledger, connection: sa.Connection) -> Iterator[str]:
             if reversal.corrects not in originals:
                 yield f"Entry {reversal.id} reverses entry {reversal.corrects}, which is not a charge."
                 continue
-            right = reversal_of(originals[reversal.corrects])
+            expected = reversal_of(originals[reversal.corrects])
             fields = [
                 field
                 for field in Entry.__struct_fields__
-                if field not in _OWN_TO_A_REVERSAL and getattr(reversal, field) != getattr(right, field)
+                if field not in _NOT_COPIED_BY_REVERSAL and getattr(reversal, field) != getattr(expected, field)
             ]
             if fields:
                 yield f"Entry {reversal.id} is not the reverse of entry {reversal.corrects} in {', '.join(fields)}."
 
 
-@checks.add
 def entry_fields(ledger: Ledger, connection: sa.Connection) -> Iterator[str]:
     """Each entry is well formed, and is booked to its key's customer."""
     entry = entries.c
@@ -112,11 +105,9 @@ def entry_fields(ledger: Ledger, connection: sa.Connection) -> Iterator[str]:
         yield from (f"Entry {entry_id} {fault}." for fault, is_found in zip(faults, found, strict=True) if is_found)
 
 
-@checks.add
 def tags(ledger: Ledger, connection: sa.Connection) -> Iterator[str]:
     """The tags that reports filter on are the tags that entries show."""
-    first = query = tag_sets.select().order_by(tag_sets.c.id).limit(BATCH_ROWS)
-    while batch := connection.execute(query).all():
+    for batch in row_batches(connection, tag_sets):
         listed: dict[int, dict[str, str]] = defaultdict(dict)
         within = tag_values.c.tag_set_id.between(batch[0].id, batch[-1].id)
         for row in connection.execute(tag_values.select().where(within)):
@@ -126,10 +117,8 @@ def tags(ledger: Ledger, connection: sa.Connection) -> Iterator[str]:
                 yield f"Tag set {row.id} is not what it was when it was written."
             elif msgspec.json.decode(row.text) != listed[row.id]:
                 yield f"Tag set {row.id} is {row.text}, but its rows in tag_values differ."
-        query = first.where(tag_sets.c.id > batch[-1].id)
 
 
-@checks.add
 def triggers(ledger: Ledger, connection: sa.Connection) -> Iterator[str]:
     """The database refuses to change or delete append-only rows."""
     if connection.dialect.name == "sqlite":
@@ -142,3 +131,6 @@ def triggers(ledger: Ledger, connection: sa.Connection) -> Iterator[str]:
         for name in (f"{table.name}_refuse_{action}" for action in actions):
             if table.info.get("append_only") and name not in present:
                 yield f"The trigger {name} is missing or switched off, so rows of {table.name} can be altered."
+
+
+checks = [entry_ids, live_charges, reversals, entry_fields, tags, triggers]

@@ -1,4 +1,4 @@
-"""Whether a month can be handed over yet."""
+"""Whether a month can be exported yet."""
 
 import sqlalchemy as sa
 
@@ -10,7 +10,7 @@ from metering.ledger.tables import entries
 
 
 def exportable(ledger: Ledger, connection: sa.Connection, month: str, customer_id: str | None) -> Period:
-    """An open month, or one whose invoices are all issued. Between the two, a closed month's file would yet change."""
+    """The period, if it is open or fully invoiced. In between, the export of a closed month could still change."""
     period = get_period(connection, month, ledger.zone)
     if customer_id is not None:
         get_customer(connection, customer_id)
