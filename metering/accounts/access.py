@@ -6,7 +6,7 @@ from typing import Literal
 
 import msgspec
 
-from metering.accounts.cache_miss import look_again
+from metering.accounts.cache_miss import refresh_after_miss
 from metering.accounts.credentials import digest_of
 from metering.accounts.keys import keyring_of
 from metering.accounts.tokens import tokens_of
@@ -52,7 +52,7 @@ class Principal(msgspec.Struct, frozen=True, kw_only=True):
             raise Forbidden(f"This needs {NEEDED[audience]}.")
 
     def may_see(self, customer_id: str | None, key_id: str | None = None) -> bool:
-        """For one object with these owners. Where it may not, answer as if the object did not exist."""
+        """Whether it may see an object with these owners. If not, answer as if the object did not exist."""
         return self.customer_id in (None, customer_id) and self.key_id in (None, key_id)
 
     def narrow(self, customer_id: str | None = None, key_id: str | None = None) -> tuple[str | None, str | None]:
@@ -69,14 +69,14 @@ class Principal(msgspec.Struct, frozen=True, kw_only=True):
 
 
 OPERATOR = Principal(role="admin", name="Operator")
-"""Whoever has the command line or the server's environment, and so the database itself."""
+"""Whoever uses the command line or the admin token in the environment. Both can reach the database anyway."""
 
 
 async def authenticate(db: Database, secret: str) -> Principal:
     """Raises `Unauthorized`, or `DatabaseUnavailable` if the secret is unknown and the database cannot be asked."""
     if principal := _find(db, secret):
         return principal
-    await look_again(db)
+    await refresh_after_miss(db)
     if principal := _find(db, secret):
         return principal
     raise Unauthorized("The token or key is not known.")

@@ -1,4 +1,4 @@
-"""What keys and tokens have in common: an id, a secret, and the two things that are kept of it."""
+"""What keys and tokens have in common: an id, a secret, and the secret's digest and hint, which are stored."""
 
 import hashlib
 import secrets

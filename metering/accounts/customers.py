@@ -104,11 +104,16 @@ def given(change: msgspec.Struct) -> dict[str, Any]:
     return {field: value for field, value in asdict(change).items() if value is not UNSET}
 
 
-def _checked(customer: Customer) -> Customer:
-    check_text(customer.id, "id", max_chars=MAX_ID_CHARS)
-    # The id is one segment of a URL's path.
-    if "/" in customer.id or customer.id in (".", "..") or not customer.id.isprintable():
+def check_id(chosen: str) -> str:
+    """For an id that the operator chooses. It must be usable as one segment of a URL's path."""
+    check_text(chosen, "id", max_chars=MAX_ID_CHARS)
+    if "/" in chosen or chosen in (".", "..") or not chosen.isprintable():
         raise Invalid('id cannot be "." or "..", nor hold "/" or a control character.')
+    return chosen
+
+
+def _checked(customer: Customer) -> Customer:
+    check_id(customer.id)
     if customer.id != customer.id.strip():
         raise Invalid("id begins or ends with a space.")
     for field, max_chars in _MAX_DETAIL_CHARS.items():

@@ -1,4 +1,4 @@
-"""The credentials that the first start on a database makes, so that there is a way in."""
+"""Creates an admin token and a key when a server first starts on a database."""
 
 import sqlalchemy as sa
 
@@ -9,8 +9,8 @@ from metering.core.times import now_ms
 from metering.db import Database, upsert
 
 
-def welcome(db: Database, admin_token_is_set: bool) -> tuple[str | None, str | None]:
-    """The secrets of a new admin token and a new key, for the one caller that is first on this database.
+def create_first_credentials(db: Database, admin_token_is_set: bool) -> tuple[str | None, str | None]:
+    """Returns the secrets of a new admin token and a new key, but only to the first caller on this database.
 
     Neither is made where the operator has already provided one.
     """

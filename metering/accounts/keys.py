@@ -196,7 +196,7 @@ def _taking_secret(connection: sa.Connection, key: Key, adopted: str | None) -> 
 
 
 def _checked(settings: dict[str, Any], zone: tzinfo) -> dict[str, Any]:
-    """From the fields of a `KeyChange` to those of a `Key`."""
+    """Validates the fields of a `KeyChange`, and converts them to those of a `Key`."""
     checked: dict[str, Any] = {}
     for field, value in settings.items():
         match field:

@@ -1,4 +1,4 @@
-"""How much of something that a worker has only so many of, such as threads, each caller may hold at once."""
+"""Quotas on a worker's scarce resources, such as threads: how many each caller may hold at once."""
 
 from collections import Counter
 from collections.abc import Hashable
@@ -9,11 +9,11 @@ from metering.accounts.access import Principal
 from metering.core.errors import TooMany
 
 Group = tuple[str, Hashable]
-"""Callers who count together. The first part names them, for a refusal."""
+"""Callers who share one limit. The first item describes them, for an error message."""
 
 
 class Shares(msgspec.Struct, frozen=True, kw_only=True):
-    """Each limit is below the next, so whoever has reached one leaves some for the others. None is no limit."""
+    """Each limit is lower than the next, so a caller at its limit leaves some for others. None means no limit."""
 
     credential: int
     """For a key or a reader token. Tokens with the same name, role and customer count as one."""
@@ -36,7 +36,7 @@ class Shares(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Quota:
-    """Counts what callers hold, and refuses one who has its share. It is for one thread at a time."""
+    """Counts what each caller holds, and refuses a caller at its limit. It is not thread-safe."""
 
     def __init__(self, shares: Shares, things: str, retry_after_s: int) -> None:
         self._shares = shares

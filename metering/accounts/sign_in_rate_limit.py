@@ -13,7 +13,7 @@ WINDOW_S = 60
 MAX_ADDRESSES = 10_000
 
 
-class SignIns:
+class SignInRateLimit:
     """Counts failed sign-ins by client address, for a minute from the first. Each worker keeps its own count."""
 
     def __init__(self, failures_per_minute: int) -> None:
@@ -21,7 +21,7 @@ class SignIns:
         self._failures: OrderedDict[str, tuple[float, int]] = OrderedDict()
 
     async def authenticate(self, db: Database, secret: str, address: str) -> Principal:
-        """As `access.authenticate`, but raises `TooMany`, for a right secret too, once an address has failed often."""
+        """Like `access.authenticate`, but rate-limits an address that has failed often, even if its secret is right."""
         client, now = _network_of(address), time.time_ns() / 1e9
         since, count = self._window(client, now)
         if count >= self._allowed:

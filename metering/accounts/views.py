@@ -4,7 +4,8 @@ import msgspec
 
 from metering.accounts.keys import Key
 from metering.accounts.tokens import Role, Token
-from metering.core.times import format_known_time, format_time, now_ms
+from metering.core.times import now_ms
+from metering.core.views import view_from
 
 
 class KeyView(msgspec.Struct, frozen=True, kw_only=True):
@@ -50,30 +51,16 @@ class TokenWithSecret(TokenView, frozen=True, kw_only=True):
 
 
 def key_view(key: Key) -> KeyView:
-    return KeyView(
-        **{field: getattr(key, field) for field in KeyView.__struct_fields__ if field in Key.__struct_fields__},
-        status=key.status(now_ms()),
-        created_at=format_time(key.created_at_ms),
-        expires_at=format_known_time(key.expires_at_ms),
-        revoked_at=format_known_time(key.revoked_at_ms),
-    )
+    return view_from(KeyView, key, status=key.status(now_ms()))
 
 
 def key_with_secret(key: Key, secret: str) -> KeyWithSecret:
-    return KeyWithSecret(**msgspec.structs.asdict(key_view(key)), secret=secret)
+    return view_from(KeyWithSecret, key_view(key), secret=secret)
 
 
 def token_view(token: Token) -> TokenView:
-    return TokenView(
-        id=token.id,
-        name=token.name,
-        role=token.role,
-        customer_id=token.customer_id,
-        hint=token.hint,
-        created_at=format_time(token.created_at_ms),
-        revoked_at=format_known_time(token.revoked_at_ms),
-    )
+    return view_from(TokenView, token)
 
 
 def token_with_secret(token: Token, secret: str) -> TokenWithSecret:
-    return TokenWithSecret(**msgspec.structs.asdict(token_view(token)), secret=secret)
+    return view_from(TokenWithSecret, token, secret=secret)

@@ -58,7 +58,7 @@ def export_quickbooks(call: Call, query: QuickBooksQuery) -> Response:
 
 
 def _sales(export: SalesExport, name: str, number: int | None) -> Response:
-    """With no part named it is all of them, so that nobody takes the first for the whole."""
+    """If no part is named, the file has all of them, so that nobody mistakes the first part for the whole."""
     part = export.whole if number is None else export.part(number)
     headers = _headers(name if number is None else f"{name}-{number}", part.total_nanos, export.final)
     headers["X-Metering-Parts"] = str(len(export.parts))

@@ -72,8 +72,8 @@ def routes(ledger: Ledger) -> list[BaseRoute]:
     ]
 
 
-async def demand(ledger: Ledger, request: Request, audience: Audience) -> Principal:
-    """The caller, or a `Refusal`. Known credentials work while the database is unavailable."""
+async def require_access(ledger: Ledger, request: Request, audience: Audience) -> Principal:
+    """Authenticates the caller and checks its access. Cached credentials work while the database is unavailable."""
     scheme, _, secret = request.headers.get("authorization", "").partition(" ")
     if scheme.lower() != "bearer" or not secret.strip():
         raise Unauthorized('Send a token or an API key, as "Authorization: Bearer SECRET".')
@@ -159,7 +159,7 @@ class _Resource:
             response.headers["Allow"] = allowed
             return response
         ledger = self._ledger
-        call = Call(ledger, await demand(ledger, request, endpoint.audience))
+        call = Call(ledger, await require_access(ledger, request, endpoint.audience))
         _refuse_if_unavailable(ledger.db)
         only_reads = request.method == "GET" or endpoint.audience != "admin"
 

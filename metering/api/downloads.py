@@ -1,4 +1,4 @@
-"""Answers that are made as they are sent, and the limits on any answer that takes a while to send."""
+"""Streamed downloads, and the limits on any response that takes a while to send."""
 
 import asyncio
 import logging
@@ -25,13 +25,13 @@ log = logging.getLogger(__name__)
 
 
 def download(pieces: Iterator[bytes], content_type: str, file_name: str | None = None) -> StreamingResponse:
-    """The next piece is made only when the client has taken the last. A failure cuts the answer off visibly."""
+    """Makes each piece only after the client has read the last. A failure visibly aborts the response."""
     headers = {"Content-Disposition": f'attachment; filename="{file_name}"'} if file_name else {}
     return _Download(pieces, content_type, headers)
 
 
 def within_share(response: Response, principal: Principal, patience_s: float) -> Response:
-    """A download or a large answer counts against its caller until it is sent, so send it. Raises `TooMany`."""
+    """Counts a large response against its caller's quota, or raises `TooMany`. The quota is freed once it is sent."""
     if isinstance(response, _Download):
         response.principal = principal
     elif len(getattr(response, "body", b"")) <= LARGE_ANSWER_BYTES:
@@ -46,7 +46,7 @@ def within_share(response: Response, principal: Principal, patience_s: float) ->
 
 
 class _Download(StreamingResponse):
-    """However the answer ends, a generator of pieces is closed at once, and not when it is collected."""
+    """Closes the generator of pieces as soon as the response ends, without waiting for garbage collection."""
 
     principal = OPERATOR
 
@@ -92,7 +92,7 @@ class _SlowReader(Exception):
 
 
 class _Counted(Response):
-    """Another answer, sent in parts. Handed over whole, it would lie in the connection's buffer and count no more."""
+    """Sends a response in parts. Sent whole, it would sit in the connection's buffer, outside the caller's quota."""
 
     def __init__(self, response: Response, principal: Principal, patience_s: float) -> None:
         self.status_code, self.raw_headers = response.status_code, response.raw_headers

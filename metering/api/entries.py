@@ -23,7 +23,7 @@ class EntryQuery(FilterQuery, frozen=True):
 
 
 def filters_of(call: Call, query: FilterQuery) -> Filters:
-    """What was asked for, within what the caller may see."""
+    """The filters that were asked for, narrowed to what the caller may see."""
     customer_id, key_id = call.principal.narrow(query.customer_id, query.key_id)
     filters = replace(query, customer_id=customer_id, key_id=key_id).filters(call.ledger.zone)
     if query.invoice_line is None:

@@ -13,6 +13,7 @@ from msgspec import inspect
 from metering.api.routing import Endpoint, Nothing
 from metering.core.errors import Invalid
 from metering.core.text import check_text
+from metering.meter.request.structure import size_of
 from metering.operations.inputs import invalid_field, options_of
 
 MAX_NESTING = 16
@@ -21,8 +22,6 @@ MAX_QUERY_PARAMETERS = 1000
 # Decoding holds the interpreter to its end, and a value can take 70 times its length in memory. A full batch of events
 # with every field and tag has under half as many.
 MAX_VALUES = 100_000
-
-_SLICE_BYTES = 32 * 2**10
 
 _type_info = cache(inspect.type_info)
 _SEQUENCES = (inspect.ListType, inspect.VarTupleType, inspect.SetType, inspect.FrozenSetType)
@@ -70,14 +69,14 @@ def _read_query(query: bytes, expected: type[msgspec.Struct]) -> Any:
         raise invalid_field(error) from None
     plain = msgspec.to_builtins(read)
     _check(plain, inspect.AnyType(), "")
-    # msgspec reads the word as "left out", which would turn a client's slip into a request for everything.
+    # msgspec reads "null" as "left out", which would turn a client's mistake into a request for everything.
     if nulls := [name for name in values if plain[name] is None]:
         raise Invalid(f"{nulls[0]} cannot be null. Give it a value, or leave it out.")
     return read
 
 
 def _read_body(body: bytes, expected: Any) -> Any:
-    if len(body) > MAX_VALUES and _has_too_many_values(body):
+    if len(body) > MAX_VALUES and size_of(body).values > MAX_VALUES:
         raise Invalid(f"The body has more than {MAX_VALUES:,} JSON values. Send it in several requests.")
     try:
         text = body.decode("utf-8-sig") or "{}"
@@ -92,20 +91,6 @@ def _read_body(body: bytes, expected: Any) -> Any:
         raise Invalid("The body holds a number that is too large.") from None
     except RecursionError:
         raise _too_deep() from None
-
-
-def _has_too_many_values(body: bytes) -> bool:
-    """Counts the commas and opening brackets outside strings, a slice at a time."""
-    values, in_string, open_escape = 0, 0, b""
-    for at in range(0, len(body), _SLICE_BYTES):
-        unescaped = (open_escape + body[at : at + _SLICE_BYTES]).replace(b"\\\\", b"").replace(b'\\"', b"")
-        open_escape = b"\\" if unescaped.endswith(b"\\") else b""
-        parts = unescaped.split(b'"')
-        values += sum(map(b"".join(parts[in_string::2]).count, b",[{"))
-        if values > MAX_VALUES:
-            return True
-        in_string = (in_string + len(parts) - 1) % 2
-    return False
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

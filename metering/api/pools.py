@@ -21,7 +21,7 @@ T = TypeVar("T")
 # A thread uses one database connection. The three totals come to 16 of the 20 that a worker has, so that the ledger's
 # writer and the proxy never wait for one.
 READING = Shares(credential=3, admin=3, customer=4, non_admins=6, total=8)
-# Apart from reading, so that no report delays a revocation, not even the admin's own.
+# A pool of its own, so that no report delays a revocation, not even the same admin's report.
 CHANGING = Shares(credential=3, admin=3, total=4)
 # Each busy thread lengthens the event loop's wait for the interpreter, and so delays live streams. However many
 # downloads there are, they take turns on these few, a piece at a time.
@@ -67,14 +67,14 @@ _pools: RunVar[Pools] = RunVar("pools")
 
 
 def pools() -> Pools:
-    """Those of the running event loop, which the API and the dashboard have in common."""
+    """The running event loop's pools, which the API and the dashboard share."""
     if _pools.get(None) is None:
         _pools.set(Pools())
     return _pools.get()
 
 
 class Job(Generic[T]):
-    """`work` in a thread, once the caller has a slot. It keeps the slot until the thread is free again."""
+    """Runs `work` in a thread once the caller has a slot. It keeps the slot until the thread is free again."""
 
     def __init__(self, pool: Pool, principal: Principal, work: Callable[[], T], cancellation: Cancellation) -> None:
         self._cancellation = cancellation

@@ -5,7 +5,7 @@ What always holds:
 - A closed month gains no entry, and its digest shows that none has changed.
 - Each entry that charges a customer is on exactly one document: a `credit_note` entry on its credit note, and any other
   on the invoice for its customer and the month in which it is booked.
-- A document is numbered, given its credit and stored while the books are locked, in one transaction, and never changes.
+- A document is numbered, given its credit and stored while the ledger is locked, in one transaction, and never changes.
   So numbers have no gaps, and no credit is applied twice.
 - A subtotal is the exact sum of its entries, rounded once. Its lines add up to it.
 - A document holds no cost, so a customer may see all of it.

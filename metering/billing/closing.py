@@ -1,4 +1,4 @@
-"""Closing a month: a moment under the books' lock, and then its digest, with no lock held."""
+"""Closes a month under the ledger's lock, which takes a moment, and then computes its digest with no lock held."""
 
 from collections import Counter
 
@@ -22,7 +22,7 @@ def close_period(ledger: Ledger, month: str, *, force: bool = False) -> Period:
         seen = connection.execute(sa.select(tables.books.c.last_entry_id)).scalar_one()
         unpriced = Counter({} if period.is_closed else unpriced_of(ledger, connection, period))
     if not period.is_closed:
-        _shut(ledger, period, unpriced, seen, force)
+        _close(ledger, period, unpriced, seen, force)
     store_digests(ledger)
     with ledger.db.read() as connection:
         return get_period(connection, month, ledger.zone)
@@ -39,7 +39,7 @@ def store_digests(ledger: Ledger) -> None:
             connection.execute(insert.on_conflict_do_nothing())
 
 
-def _shut(ledger: Ledger, period: Period, unpriced: Counter[str], seen: int, force: bool) -> None:
+def _close(ledger: Ledger, period: Period, unpriced: Counter[str], seen: int, force: bool) -> None:
     """`unpriced` was counted up to the entry `seen`, so that only later entries are read under the lock."""
     with ledger.transaction() as txn:
         if txn.closed_until_ms >= period.end_ms:

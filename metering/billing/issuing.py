@@ -23,7 +23,7 @@ from metering.ledger.posting import Ledger
 
 
 def issue_invoices(ledger: Ledger, month: str, on_issue: Callable[[Invoice], None] | None = None) -> list[Invoice]:
-    """All of a closed month's invoices, issuing those that it lacks. It is idempotent, to race and to kill.
+    """Issues a closed month's missing invoices, and returns them all. It is idempotent, also after a race or a crash.
 
     Earlier months are issued first, since what they take of a customer's credit decides what is left for this one.
     `on_issue` is told of each invoice that this call issued.
@@ -70,7 +70,7 @@ def draft_invoices(ledger: Ledger, month: str) -> list[Invoice]:
 
 def _issue(ledger: Ledger, period: Period, customer_id: str) -> Invoice | None:
     which = {"kind": "invoice", "customer_id": customer_id, "period": period.month}
-    # A closed month stands still, so its entries are summed before the books are locked.
+    # A closed month cannot change, so its entries are summed before the ledger is locked.
     with ledger.db.read() as connection:
         if find_invoice(connection, **which):
             return None
@@ -115,7 +115,7 @@ def _compose(ledger: Ledger, customer: Customer, period: Period, charges: Charge
         customer_id=customer.id,
         period=period.month,
         issued_at_ms=issued_at_ms,
-        # Days of the calendar, so that a change of clocks in between does not move the date.
+        # Adds calendar days, so that daylight saving time does not move the date.
         due_at_ms=to_ms(to_datetime(issued_at_ms, ledger.zone) + timedelta(days=customer.payment_days)),
         currency=ledger.currency,
         seller=ledger.config.seller,

@@ -6,7 +6,7 @@ from metering.accounts import get_customer, get_key
 from metering.budgets.budgets import Period, read_budgets, standings
 from metering.budgets.tables import budgets
 from metering.core.money import format_known, format_nanos
-from metering.core.times import format_known_time
+from metering.core.views import view_from
 from metering.credits.balances import balance_of
 from metering.ledger.posting import Ledger
 
@@ -41,23 +41,12 @@ def allowance_of(ledger: Ledger, key_id: str) -> Allowance:
         prepaid = get_customer(connection, key.customer_id).prepaid
         credit = [balance_of(connection, key.customer_id).available_nanos] if prepaid else []
     hard = [standing.remaining_nanos for standing in found if standing.budget.hard]
-    return Allowance(
+    return view_from(
+        Allowance,
+        key,
         key_id=key.id,
         currency=ledger.currency,
         remaining=format_known(min([*credit, *hard], default=None)),
         credit=format_nanos(credit[0]) if credit else None,
-        budgets=[
-            BudgetLeft(
-                id=standing.budget.id,
-                on=standing.budget.owner[0],
-                period=standing.budget.period,
-                hard=standing.budget.hard,
-                remaining=format_nanos(standing.remaining_nanos),
-                resets_at=format_known_time(standing.resets_at_ms),
-            )
-            for standing in found
-        ],
-        requests_per_minute=key.requests_per_minute,
-        max_concurrent=key.max_concurrent,
-        max_output_tokens=key.max_output_tokens,
+        budgets=[view_from(BudgetLeft, each.budget, each, on=each.budget.owner[0]) for each in found],
     )

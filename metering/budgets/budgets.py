@@ -1,4 +1,4 @@
-"""A budget, its periods, and how it stands."""
+"""Reads budgets, and what each has spent and held in its current period."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
@@ -54,7 +54,7 @@ class Budget(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Standing(msgspec.Struct, frozen=True):
-    """A budget in one of its periods."""
+    """A budget with what it has spent and held in one period."""
 
     budget: Budget
     period_start_ms: int

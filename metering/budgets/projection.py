@@ -19,7 +19,7 @@ from metering.ledger.owners import owners_of
 from metering.ledger.posting import LedgerTransaction
 from metering.ledger.tables import entries, holds
 
-# A stream is cut a little short of the limit, since its prompt is held at the dearest rate.
+# A stream is cut a little short of the limit, since its prompt is held at the highest rate.
 _CUT_PERCENT = 90
 
 _SETTLED = holds.c.request_id.in_(

@@ -4,6 +4,7 @@ import importlib
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
+from importlib.util import find_spec
 from typing import Annotated, Any
 
 import typer
@@ -16,6 +17,7 @@ from metering.db import DatabaseUnavailable
 from metering.operations import runner
 
 # Each first word, with the help of its group and the modules in this package that declare its commands.
+# An operation that none of them declares a command for gets a generated one.
 COMMANDS = {
     "serve": ("Run the proxy, the API and the dashboard.", "serve"),
     "demo": ("Try it out on made-up data.", "demo"),
@@ -62,6 +64,8 @@ def _load(word: str) -> typer.Typer:
     summary, *modules = COMMANDS[word]
     for module in modules:
         importlib.import_module(f"metering.cli.{module}")
+    if find_spec(own := f"metering.operations.{word.replace('-', '_')}"):
+        importlib.import_module(own)
     for name, operation in runner.declared.items():
         if name.startswith(f"{word} ") and name not in declared and word not in declared and can_be_typed(operation):
             generate(operation)

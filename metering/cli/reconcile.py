@@ -99,5 +99,5 @@ def _figures(row: Row) -> list[str]:
 
 
 def _short(nanos: int) -> str:
-    """`--json` has all nine places."""
+    """Rounds to four places. `--json` has all nine."""
     return f"{Decimal(format_nanos(nanos)):z,.4f}"

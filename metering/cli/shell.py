@@ -67,7 +67,7 @@ class Shell:
         return ledger
 
     def require_ledger(self) -> "Ledger":
-        """For a command whose success on a new, empty ledger would mislead."""
+        """Refuses to create a new ledger, for a command whose success on an empty one would mislead."""
         if missing_file := self._missing_file():
             raise NotFound(f"There is no ledger at {missing_file}. Pass the server's --config.")
         return self.ledger
@@ -152,7 +152,7 @@ class Shell:
 
 
 def printable(text: str) -> str:
-    """With escapes in place of the characters that a terminal would obey and not show."""
+    """Escapes control characters, which a terminal would otherwise act on."""
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 

@@ -45,7 +45,7 @@ class Position(msgspec.Struct, frozen=True):
 
 
 class Applied(msgspec.Struct, frozen=True):
-    """Negative when credit goes back to the customer."""
+    """How much credit a document uses. The figures are negative when credit goes back to the customer."""
 
     credit_nanos: int
     grants_nanos: int
@@ -88,6 +88,6 @@ def applied_to_credit_note(position: Position, documents: Sequence[Document], am
 
 
 def _given_back(nanos: int, applied_nanos: int, grants_applied_nanos: int) -> Applied:
-    """In the reverse of the order in which it was applied: bought credit, then grants."""
+    """Returns credit in the reverse of the order in which it was used: bought credit first, then grants."""
     beyond_bought = max(nanos - max(applied_nanos - grants_applied_nanos, 0), 0)
     return Applied(-nanos, -min(beyond_bought, grants_applied_nanos))

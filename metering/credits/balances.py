@@ -106,7 +106,7 @@ def used_by_month(posted: Sequence[Entry], zone: tzinfo) -> Mapping[tuple[str, i
 
 
 def move(connection: sa.Connection, movement: str, amounts: Mapping[tuple[str, int], int]) -> None:
-    """Adds to one of `MOVEMENTS`, for each customer and start of a month. The caller holds the books."""
+    """Adds to one of `MOVEMENTS`, for each customer and start of a month. The ledger must be locked."""
     rows = [
         {"customer_id": customer_id, "start_ms": start_ms, **dict.fromkeys(MOVEMENTS, 0), movement: nanos}
         for (customer_id, start_ms), nanos in amounts.items()

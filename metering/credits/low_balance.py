@@ -35,7 +35,7 @@ def _load_low_marks(connection: sa.Connection) -> Mapping[str, LowMark]:
 
 
 def watched(txn: LedgerTransaction, posted: Sequence[Entry]) -> dict[str, LowMark]:
-    """The marks of the customers whose balances these entries lower, if any webhook wants to hear of them."""
+    """The low marks of the customers whose balances these entries lower. Empty if no webhook wants the event."""
     connection, db = txn.connection, txn.ledger.db
     if "balance.low" not in wanted_types_of(db).current(connection, txn.versions):
         return {}

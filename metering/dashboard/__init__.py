@@ -1,4 +1,4 @@
-"""The dashboard: pages rendered on the server, over the same functions as the API.
+"""The dashboard: pages rendered on the server, whose forms run the same operations as the API.
 
 What always holds: a page names its audience, and `accounts.access` alone decides who is in it and what they may see;
 database work and rendering run in threads; users' text is escaped in a page and neutralised in a file; only a POST

@@ -16,7 +16,7 @@ from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from metering.accounts.access import authenticate
-from metering.accounts.sign_in_rate_limit import SignIns
+from metering.accounts.sign_in_rate_limit import SignInRateLimit
 from metering.api.app import SMALL_BODY_BYTES, Fault, in_thread, read_body, respond_in_thread, room_for_body
 from metering.core.cancellation import set_cancellable
 from metering.core.errors import Forbidden, Invalid, NotFound, Refusal, TooLarge, Unauthorized
@@ -82,7 +82,7 @@ class _Site:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._threads = anyio.CapacityLimiter(THREADS)
-        self._sign_ins = SignIns(ledger.config.limits.failed_sign_ins_per_minute)
+        self._sign_ins = SignInRateLimit(ledger.config.limits.failed_sign_ins_per_minute)
 
     def route(self, path: str, handler: Handler, *methods: str) -> Route:
         async def respond(request: Request) -> Response:
@@ -135,7 +135,7 @@ class _Site:
             return await in_thread(ledger.db, partial(form, 200, flash_of(request).text), self._threads)
         body = await self._body(request, small=True)
         try:
-            secret = (await self._genuine(session, request, body)).text("secret")
+            secret = (await self._checked_form(session, request, body)).text("secret")
             await self._sign_ins.authenticate(ledger.db, secret, request.client.host if request.client else "")
         except Refusal as refusal:
             refused = partial(form, refusal.status, refusal.message)
@@ -145,12 +145,12 @@ class _Site:
         return set_session(Session(secret), request, RedirectResponse(wanted if is_ours else ROOT, 303))
 
     async def sign_out(self, request: Request) -> Response:
-        await self._genuine(session_of(request), request, await self._body(request, small=True))
+        await self._checked_form(session_of(request), request, await self._body(request, small=True))
         return set_session(Session(), request, RedirectResponse(url("sign-in"), 303))
 
-    async def _genuine(self, session: Session, request: Request, body: bytes) -> FormData:
-        """Anyone can send such a form, and even a small one can take long enough to parse to delay live streams."""
-        parse_it = giving_way()(partial(_genuine, session, request, body))
+    async def _checked_form(self, session: Session, request: Request, body: bytes) -> FormData:
+        """Parses in a thread: anyone can send a sign-in form, and even a small one could delay live streams."""
+        parse_it = giving_way()(partial(_checked_form, session, request, body))
         return await anyio.to_thread.run_sync(parse_it, limiter=self._threads)
 
     async def _body(self, request: Request, *, small: bool) -> bytes:
@@ -174,7 +174,7 @@ def _answer(
     try:
         page_request.principal.require(screen.audience)
         if body is not None:
-            return _act(screen, page_request, session, request, _genuine(session, request, body))
+            return _act(screen, page_request, session, request, _checked_form(session, request, body))
         shown = screen.show(page_request, **request.path_params)
         if isinstance(shown, Response):
             return shown
@@ -191,7 +191,7 @@ def _act(screen: Screen, page_request: PageRequest, session: Session, request: R
         raise Invalid("This page has no such form.")
     audience, act = screen.actions[form.text("do")]
     page_request.principal.require(audience)
-    set_cancellable(audience != "admin")  # What a reader may do only reads, also when an admin does it.
+    set_cancellable(audience != "admin")  # An action that is open to readers changes nothing, so it can be cancelled.
     try:
         result = act(page_request, form, **request.path_params)
     except Refusal as refusal:
@@ -203,8 +203,8 @@ def _act(screen: Screen, page_request: PageRequest, session: Session, request: R
     return render_page(screen, page_request, session, result)
 
 
-def _genuine(session: Session, request: Request, body: bytes) -> FormData:
-    """The form, if it comes from one of our own pages."""
+def _checked_form(session: Session, request: Request, body: bytes) -> FormData:
+    """Parses the form, and refuses it unless it passes the CSRF check."""
     form = parse(request.headers.get("content-type", ""), body)
     is_foreign = request.headers.get("sec-fetch-site", "same-origin") not in ("same-origin", "none")
     if is_foreign or not session.accepts(form.text("csrf_token")):

@@ -16,7 +16,7 @@ from metering.reports.refusals import total_refusals
 from metering.reports.usage import usage_report
 
 NEAR_LIMIT_PERCENT = 80
-# A busy worker always has a moment's records on their way.
+# A busy worker always has a backlog of a moment, so only an older one is reported.
 BACKLOG_AGE_MS = 10_000
 
 _MOST_OF_A_KIND = 3
@@ -30,7 +30,7 @@ def needs_attention(request: PageRequest, selection: Selection) -> Iterator[Item
 
 
 def refusals_url(selection: Selection) -> str:
-    """Without the filters that only an entry can match."""
+    """Links to the refusals, leaving out the filters that apply only to entries."""
     names = ("model", "upstream", "outcome", "usage_source", "kind", "flag", "end_user", "request_id", "tag")
     return selection.url("refusals", invoice_line=None, **dict.fromkeys(names))
 

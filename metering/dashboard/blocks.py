@@ -1,4 +1,4 @@
-"""What pages are made of. Each block is drawn by the template of its name in `templates/blocks`."""
+"""What pages are made of. Each block is rendered by the template of its name in `templates/blocks`."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal
@@ -123,7 +123,7 @@ class Table(Block, frozen=True):
     rows: Sequence[Sequence[Cell | str]]
     empty: str = "There are none."
     totals: Sequence[Sequence[Cell | str]] = ()
-    """Not in the file, where a spreadsheet would add them to the rest."""
+    """Left out of the CSV, where a spreadsheet would add them to the other rows."""
     note: str = ""
     links: Sequence[Link] = ()
     most_rows: int = 100

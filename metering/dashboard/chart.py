@@ -34,7 +34,7 @@ class Segment(msgspec.Struct, frozen=True):
 
 class Series(msgspec.Struct, frozen=True):
     colour: int
-    """0 is that of the smallest groups, taken together."""
+    """Colour 0 is for the smallest groups, which are shown together."""
     name: str
     total: str
     href: str | None
@@ -117,7 +117,7 @@ def spending_chart(
 
 
 def _levels(lowest: int, highest: int) -> list[int]:
-    """Round amounts, zero among them, up to one that is not below the highest."""
+    """The grid lines: round amounts that include zero and reach at least the highest bar."""
     rough = max((highest - lowest) // 5, 1)
     step = next(size for digit in (1, 2, 5, 10) if (size := digit * 10 ** (len(str(rough)) - 1)) >= rough)
     return list(range(-(-lowest // step * step), highest + step, step))

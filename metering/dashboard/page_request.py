@@ -1,4 +1,4 @@
-"""One request for a page: who asks, what the URL says, and the cells that depend on either."""
+"""One request for a page: who is asking, what the URL says, and the table cells that depend on those."""
 
 import secrets
 from decimal import Decimal

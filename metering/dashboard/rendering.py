@@ -85,7 +85,7 @@ def render(ledger: Ledger, template: str, status: int, **values: Any) -> Respons
 
 
 def _offered(screen: Screen, request: PageRequest, page: Page) -> Iterator[Block]:
-    """Without the buttons that the visitor may not press, and the forms that this leaves with none."""
+    """The page's blocks, without the buttons that the visitor may not use, or forms that have none left."""
     allowed = {name for name, (audience, _) in screen.actions.items() if request.principal.is_among(audience)}
     for block in filter(None, [*page.blocks, *screen.forms]):
         if not isinstance(block, Form):

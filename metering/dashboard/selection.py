@@ -54,13 +54,13 @@ class Selection:
         return url(page, **query | changes)
 
     def within(self, start_ms: int, end_ms: int) -> dict[str, Parameter]:
-        """The changes that narrow the range to a bucket, of which a first or a last one may be only partly in it."""
+        """The parameters that narrow the range to one bucket. The first and last may lie partly outside the range."""
         return self._range(max(start_ms, self.filters.from_ms or 0), min(end_ms, self.filters.to_ms or end_ms))
 
     def narrowed(
         self, field: str, value: str | None, so_far: dict[str, Parameter] | None = None
     ) -> dict[str, Parameter] | None:
-        """The changes that select one group, or None: no filter selects those with no key, user or tag."""
+        """The parameters that select one group. None for entries with no key, user or tag, which no filter selects."""
         if value is None:
             return {"kind": ["adjustment", "credit_note"]} if field in ("model", "outcome") else None
         if field.startswith("tag:"):
@@ -70,7 +70,7 @@ class Selection:
         return {field: value} if field in _NAMES else None
 
     def before(self) -> Filters | None:
-        """The range before, for as long as this one has run so far. For a month it begins on the 1st."""
+        """The previous range, cut to as long as this one has run. For a month it begins on the 1st."""
         from_ms, to_ms, zone = self.filters.from_ms, self.filters.to_ms, self._request.zone
         if from_ms is None or to_ms is None or from_ms >= now_ms():
             return None
@@ -84,7 +84,7 @@ class Selection:
         return from_ms is not None and bounds("month", from_ms, self._request.zone) == (from_ms, self.filters.to_ms)
 
     def describe(self) -> str:
-        """The range, and the choices that a phone folds away with the filter bar."""
+        """A summary of the range and the filters, for a phone, on which the filter bar is folded."""
         request = self._request
         names = ("customer_id", "key_id", "model", "outcome")
         return " · ".join(

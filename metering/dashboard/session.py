@@ -13,7 +13,7 @@ from metering.core.errors import Invalid
 
 ROOT = "/dashboard"
 LIFETIME_S = 12 * 3600
-# Browsers drop a cookie of over 4,096 bytes without a word.
+# Browsers silently drop a cookie of over 4,096 bytes.
 MAX_SECRET_BYTES = 2900
 
 _SESSION = "metering_session"
@@ -61,7 +61,7 @@ def flash_of(request: Request) -> Flash:
 
 
 def set_flash(flash: Flash, request: Request, response: Response) -> Response:
-    """It replaces any earlier flash, so empty flash clears that."""
+    """Replaces any earlier flash message. An empty one clears it."""
     for part, text in msgspec.structs.asdict(flash).items():
         if text or f"metering_flash_{part}" in request.cookies:
             _set(request, response, f"metering_flash_{part}", quote(text[:300], safe=""), 60 if text else 0)
@@ -69,7 +69,7 @@ def set_flash(flash: Flash, request: Request, response: Response) -> Response:
 
 
 def _set(request: Request, response: Response, name: str, value: str, max_age_s: int) -> Response:
-    # The header is believed from anyone, since all that it can do is make the cookie stricter.
+    # The header is trusted from anyone, since it can only make the cookie stricter.
     secure = request.scope["scheme"] == "https" or request.headers.get("x-forwarded-proto", "").startswith("https")
     response.set_cookie(name, value, max_age_s, path=ROOT, secure=secure, httponly=True, samesite="lax")
     return response

@@ -124,10 +124,10 @@ def _entry(dice: random.Random, workload: Workload, key: Key, model: str, at_ms:
         first_token_ms=first_token_ms,
         settled_at_ms=at_ms + first_token_ms + output * 12,
     )
-    return _by_luck(entry, dice.random())
+    return _random_outcome(entry, dice.random())
 
 
-def _by_luck(entry: Entry, luck: float) -> Entry:
+def _random_outcome(entry: Entry, luck: float) -> Entry:
     """Most requests complete. A few fail at the upstream, and a few are left by their client."""
     if luck >= 0.03:
         return entry
@@ -147,7 +147,7 @@ def _by_luck(entry: Entry, luck: float) -> Entry:
 
 
 def _bill(entries: Iterable[Entry]) -> bytes:
-    """The ledger's figures, but with one model 3% dearer, and one day's use of a model that bypassed the proxy."""
+    """A provider's bill that differs from the ledger: one model costs 3% more, and another bypassed the proxy."""
     days: defaultdict[tuple[date, str], Figures] = defaultdict(Figures)
     for entry in entries:
         if entry.usage_source != "none":

@@ -17,7 +17,7 @@ from pathlib import Path
 import msgspec
 
 from metering import pricing
-from metering.accounts.first_run import welcome
+from metering.accounts.first_run import create_first_credentials
 from metering.core.config import Config
 from metering.core.errors import Invalid
 from metering.dashboard import MADE_UP_MARKER
@@ -77,7 +77,7 @@ def run(host: str, port: int, keep: Path | None, *, as_json: bool = False) -> No
             list(prices)
         with closing(ledger.db):
             Path(config.data_dir, MADE_UP_MARKER).write_text(f"{NOTICE}\n")
-            secrets = welcome(ledger.db, admin_token_is_set=False)
+            secrets = create_first_credentials(ledger.db, admin_token_is_set=False)
             history = seed(ledger)
             bill = folder / f"openai-{history.ended_month}.csv"
             bill.write_bytes(history.provider_bill)

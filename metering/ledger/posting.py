@@ -34,7 +34,7 @@ class Ledger:
 
     @cached_property
     def id(self) -> str:
-        """Tells this ledger, with its copies and backups, from any other."""
+        """Distinguishes this ledger, and its copies and backups, from any other."""
         with self.db.read() as connection:
             return str(connection.scalar(sa.select(tables.books.c.ledger_id)))
 

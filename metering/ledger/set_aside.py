@@ -2,7 +2,7 @@
 
 import msgspec
 
-from metering.core.times import format_known_time, format_time
+from metering.core.views import view_from
 from metering.ledger import tables
 from metering.ledger.posting import Ledger
 
@@ -18,14 +18,5 @@ class SetAside(msgspec.Struct, frozen=True):
 
 def list_set_aside(ledger: Ledger) -> list[SetAside]:
     with ledger.db.read() as connection:
-        return [
-            SetAside(
-                row.id,
-                format_time(row.set_aside_at_ms),
-                row.request_id,
-                format_known_time(row.started_at_ms),
-                row.reason,
-                row.record.decode(errors="backslashreplace"),
-            )
-            for row in connection.execute(tables.set_aside.select().order_by(tables.set_aside.c.set_aside_at_ms))
-        ]
+        rows = connection.execute(tables.set_aside.select().order_by(tables.set_aside.c.set_aside_at_ms))
+        return [view_from(SetAside, row, record=row.record.decode(errors="backslashreplace")) for row in rows]

@@ -10,7 +10,7 @@ from msgspec.structs import asdict, replace
 
 from metering.accounts import get_customer, get_key
 from metering.accounts.credentials import new_id
-from metering.accounts.customers import given
+from metering.accounts.customers import check_id, given
 from metering.budgets import alerts
 from metering.budgets.budgets import (
     CACHE,
@@ -133,7 +133,7 @@ def _budget_of(new: NewBudget, ledger: Ledger) -> Budget:
         raise Invalid("A budget is on a key or on a customer. Give one of key_id and customer_id.")
     at_ms = now_ms()
     return Budget(
-        id=new_id("bud") if new.id is None else _checked_id(new.id),
+        id=new_id("bud") if new.id is None else check_id(new.id),
         name=_checked_name(new.name),
         key_id=new.key_id,
         customer_id=new.customer_id,
@@ -187,13 +187,6 @@ def _published(txn: LedgerTransaction, budget: Budget, reached_before: set[int |
 
 def _standing(txn: LedgerTransaction, budget: Budget) -> Standing:
     return standings(txn.connection, [budget], txn.ledger.zone)[0]
-
-
-def _checked_id(budget_id: str) -> str:
-    check_text(budget_id, "id", max_chars=128)
-    if "/" in budget_id or budget_id in (".", "..") or not budget_id.isprintable():
-        raise Invalid('id cannot be "." or "..", nor hold "/" or a control character.')
-    return budget_id
 
 
 def _checked_name(name: str | None) -> str | None:

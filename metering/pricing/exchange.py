@@ -9,7 +9,8 @@ from msgspec import Meta
 from msgspec.structs import asdict, replace
 
 from metering.core.money import format_decimal, parse_decimal
-from metering.core.times import format_time, now_ms, parse_time
+from metering.core.times import now_ms, parse_time
+from metering.core.views import view_from
 from metering.db import changed
 from metering.pricing import tables
 from metering.pricing.book import CACHE, ExchangeRate, read_exchange_rates
@@ -64,11 +65,4 @@ def list_exchange_rates(
 
 
 def exchange_rate_view(rate: ExchangeRate) -> ExchangeRateView:
-    return ExchangeRateView(
-        id=rate.id,
-        currency=rate.currency,
-        ledger_currency=rate.ledger_currency,
-        rate=format_decimal(rate.rate),
-        effective_from=format_time(rate.effective_from_ms),
-        created_at=format_time(rate.created_at_ms),
-    )
+    return view_from(ExchangeRateView, rate, rate=format_decimal(rate.rate))

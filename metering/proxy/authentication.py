@@ -5,7 +5,7 @@ import logging
 from concurrent.futures import ThreadPoolExecutor
 
 from metering.accounts import tokens
-from metering.accounts.cache_miss import look_again
+from metering.accounts.cache_miss import refresh_after_miss
 from metering.accounts.keys import Key, keyring_of
 from metering.core.errors import Unauthorized
 from metering.core.times import now_ms
@@ -54,7 +54,7 @@ class Keys:
         """For a key that another worker may have made a moment ago."""
         if not secrets:
             raise Unauthorized('No API key was sent. Send it as "Authorization: Bearer KEY".')
-        await look_again(self._db)
+        await refresh_after_miss(self._db)
         if found := self.known(secrets):
             return found
         if any(secret.startswith(f"{tokens.SECRET_PREFIX}_") for secret in secrets):

@@ -22,7 +22,7 @@ from metering.reconciliation.tables import accepted_differences
 class Booking(msgspec.Struct, frozen=True):
     entries: list[Entry]
     result: Reconciliation
-    """With these entries among what is booked."""
+    """The comparison, with these entries counted as booked."""
 
 
 def booked_for(connection: sa.Connection, period: str, scope: Scope, currency: str) -> tuple[dict[Cause, int], str]:
@@ -43,7 +43,7 @@ def booked_for(connection: sa.Connection, period: str, scope: Scope, currency: s
 def book(
     ledger: Ledger, result: Reconciliation, causes: Sequence[Cause] = CAUSES, customer_id: str = DEFAULT_CUSTOMER
 ) -> Booking:
-    """One entry for each cause whose part is not what has been booked for it. So a repeat books nothing."""
+    """Posts an entry for each cause whose gap differs from what has been booked for it, so it is idempotent."""
     period, scope = result.period, result.scope
     if now_ms() < month_bounds(period, UTC)[1]:
         raise Conflict(f"{period} has not ended in UTC, so its difference is not final. Nothing was booked.")
@@ -59,10 +59,10 @@ def book(
         booked, elsewhere = booked_for(txn.connection, period, scope, result.currency)
         if elsewhere:
             raise Conflict(f"{elsewhere} Nothing was booked.")
-        # Totals are converted, not steps, so that a booking that is taken back leaves nothing behind.
+        # The totals are converted, not their difference, so that taking a booking back leaves no rounding behind.
         costs = {cause: round(parts[cause] * exchange) - round(booked[cause] * exchange) for cause in causes}
         due = {cause: parts[cause] - booked[cause] for cause in causes if costs[cause]}
-        # In the month that it concerns while that is open, as late usage is.
+        # Like late usage, it is booked in the month that it concerns if that month is still open.
         at_ms = max(min(month_bounds(period, ledger.zone)[1] - 1, now_ms()), txn.closed_until_ms)
         adjustments = [
             Adjustment(

@@ -5,7 +5,7 @@ import os
 import time
 
 from metering.accounts.access import ADMIN_TOKEN_ENV
-from metering.accounts.first_run import welcome
+from metering.accounts.first_run import create_first_credentials
 from metering.core.config import Config
 from metering.db import DatabaseUnavailable
 from metering.ledger.posting import Ledger
@@ -30,7 +30,7 @@ def start(config: Config, host: str, port: int, workers: int) -> None:
         ledger = _wait_for_ledger(config)
 
         def greet() -> None:
-            secrets = welcome(ledger.db, bool(os.environ.get(ADMIN_TOKEN_ENV, "").strip()))
+            secrets = create_first_credentials(ledger.db, bool(os.environ.get(ADMIN_TOKEN_ENV, "").strip()))
             print(greeting(config, url_of(listener), *secrets), flush=True)
 
         serve(ledger, listener, workers, greet)

@@ -14,7 +14,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from metering.accounts.keys import Key
-from metering.api.app import demand
+from metering.api.app import require_access
 from metering.api.responses import refuse
 from metering.core.errors import Invalid, Refusal
 from metering.ledger.journal import Journal
@@ -148,7 +148,7 @@ class Worker:
 
     async def _scrape(self, request: Request) -> Response:
         try:
-            await demand(self._ledger, request, "unbound")
+            await require_access(self._ledger, request, "unbound")
         except Refusal as refusal:
             return refuse(refusal)
         return Response(self._metrics.render(self._gauges()), media_type=CONTENT_TYPE_LATEST)

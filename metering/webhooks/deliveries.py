@@ -20,7 +20,7 @@ _DELIVERIES = sa.select(
 
 
 class Attempt(msgspec.Struct, frozen=True):
-    """It has the endpoint's `status`, or an `error` in our own words."""
+    """One attempt to deliver. It has the endpoint's HTTP `status`, or an `error` that quotes nothing from it."""
 
     at_ms: int
     duration_ms: int

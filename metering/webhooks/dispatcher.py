@@ -25,7 +25,7 @@ GAPS_S = (5, 30, 300, 1_800, 2 * 3_600, 5 * 3_600, 10 * 3_600, 14 * 3_600, 20 * 
 LOOK_EVERY_S = 0.5
 # If a worker dies during an attempt, the delivery falls due again after this long.
 _CLAIM_MS = (TIMEOUT_S + 5) * 1000
-# For each endpoint, so that one that hangs delays no other.
+# The limit is for each endpoint, so that one that hangs delays no other.
 _MOST_AT_ONCE = 4
 _GONE = 410
 
@@ -61,7 +61,7 @@ async def deliver_forever(ledger: Ledger) -> None:
 
 
 def claim_due(db: Database, busy: Counter[str]) -> list[tuple[Webhook, Delivery]]:
-    """Takes the oldest due deliveries, as far as their endpoints are not `busy` with other attempts."""
+    """Claims the oldest due deliveries, skipping endpoints that already have their most attempts under way."""
     due = deliveries.c.next_attempt_at_ms <= now_ms()
     with db.read() as connection:
         waiting = set(connection.scalars(sa.select(deliveries.c.webhook_id).where(due).distinct()))

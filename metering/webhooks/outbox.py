@@ -37,7 +37,7 @@ def announce(connection: sa.Connection, type: EventType, once_key: str, data: Ma
 def enqueue(
     connection: sa.Connection, webhook_ids: Sequence[str], type: str, once_key: str, data: Mapping[str, Any]
 ) -> str | None:
-    """The new event's id, or None for a repeat."""
+    """Returns the new event's id, or None if it is a duplicate."""
     at_ms = now_ms()
     event = upsert(connection, webhook_events).values(
         id=f"msg_{secrets.token_hex(12)}",

@@ -3,9 +3,8 @@
 from typing import Any
 
 import msgspec
-from msgspec.structs import asdict
 
-from metering.core.times import format_known_time, format_time
+from metering.core.views import view_from
 from metering.webhooks.deliveries import Delivery, State
 from metering.webhooks.endpoints import Webhook
 
@@ -46,25 +45,13 @@ class DeliveryView(msgspec.Struct, frozen=True):
 
 
 def webhook_view(webhook: Webhook) -> WebhookView:
-    return WebhookView(webhook.id, webhook.url, webhook.events, webhook.enabled, format_time(webhook.created_at_ms))
+    return view_from(WebhookView, webhook)
 
 
 def webhook_with_secret(webhook: Webhook) -> WebhookWithSecret:
-    return WebhookWithSecret(**asdict(webhook_view(webhook)), secret=webhook.secret)
+    return view_from(WebhookWithSecret, webhook)
 
 
 def delivery_view(delivery: Delivery) -> DeliveryView:
-    return DeliveryView(
-        id=delivery.id,
-        webhook_id=delivery.webhook_id,
-        event_id=delivery.event_id,
-        type=delivery.type,
-        state=delivery.state,
-        created_at=format_time(delivery.created_at_ms),
-        next_attempt_at=format_known_time(delivery.next_attempt_at_ms),
-        attempts=[
-            AttemptView(format_time(attempt.at_ms), attempt.duration_ms, attempt.status, attempt.error)
-            for attempt in delivery.attempts
-        ],
-        payload=msgspec.json.decode(delivery.body),
-    )
+    attempts = [view_from(AttemptView, attempt) for attempt in delivery.attempts]
+    return view_from(DeliveryView, delivery, attempts=attempts, payload=msgspec.json.decode(delivery.body))

@@ -98,7 +98,7 @@ def test_a_flood_of_bad_secrets_asks_the_database_at_most_ten_times_a_second(led
 )
 def test_an_address_that_keeps_failing_waits_out_the_minute(ledger, clock, guesser, same, other):
     _, secret = write(ledger.db, create_token, NewToken(name="finance"))
-    form = sign_in_rate_limit.SignIns(failures_per_minute=3)
+    form = sign_in_rate_limit.SignInRateLimit(failures_per_minute=3)
     clock("2030-01-01T00:00:00Z")
     for _ in range(3):
         asyncio.run(form.authenticate(ledger.db, secret, guesser))
@@ -114,13 +114,13 @@ def test_an_address_that_keeps_failing_waits_out_the_minute(ledger, clock, guess
 
 @on_sqlite
 def test_only_the_latest_addresses_are_remembered(ledger):
-    form = sign_in_rate_limit.SignIns(failures_per_minute=1)
+    form = sign_in_rate_limit.SignInRateLimit(failures_per_minute=1)
     for addresses in range(sign_in_rate_limit.MAX_ADDRESSES + 1), [0]:
         assert set(together(form.authenticate(ledger.db, "guess", f"client-{n}") for n in addresses)) == {Unauthorized}
 
 
 @on_sqlite
 def test_guesses_sent_together_count_as_they_arrive(ledger):
-    form = sign_in_rate_limit.SignIns(failures_per_minute=3)
+    form = sign_in_rate_limit.SignInRateLimit(failures_per_minute=3)
     guesses = together(form.authenticate(ledger.db, "guess", "192.0.2.1") for _ in range(5))
     assert guesses == [Unauthorized] * 3 + [TooMany] * 2

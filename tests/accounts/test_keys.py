@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from metering.accounts import keys
-from metering.accounts.first_run import welcome
+from metering.accounts.first_run import create_first_credentials
 from metering.accounts.keys import Key, KeyChange, NewKey, create_key, keyring_of
 from metering.accounts.tables import access_tokens, api_keys
 from metering.accounts.tokens import NewToken, create_token
@@ -105,7 +105,7 @@ def test_replicas_that_start_together_make_the_first_credentials_once(ledger):
     def start(_):
         db = open_ledger(ledger.config).db
         try:
-            return welcome(db, admin_token_is_set=False)
+            return create_first_credentials(db, admin_token_is_set=False)
         finally:
             db.close()
 
@@ -117,9 +117,9 @@ def test_replicas_that_start_together_make_the_first_credentials_once(ledger):
 
 
 def test_the_first_start_makes_only_what_the_operator_has_not(new_ledger):
-    admin_secret, key_secret = welcome(new_ledger().db, admin_token_is_set=True)
+    admin_secret, key_secret = create_first_credentials(new_ledger().db, admin_token_is_set=True)
     assert (admin_secret, bool(key_secret)) == (None, True)
     db = new_ledger().db
     write(db, create_key, NewKey(name="mine"))
-    admin_secret, key_secret = welcome(db, admin_token_is_set=False)
+    admin_secret, key_secret = create_first_credentials(db, admin_token_is_set=False)
     assert (bool(admin_secret), key_secret) == (True, None)

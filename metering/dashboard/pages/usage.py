@@ -47,7 +47,7 @@ def usage(request: PageRequest) -> Page | Response:
 
 
 def _tag_groups(request: PageRequest) -> list[str]:
-    """Even a tag's name is its customer's own, so someone who is bound is offered only those on their keys."""
+    """Tag names are private to a customer, so a bound reader is offered only those on its own keys."""
     if request.principal.customer_id is not None:
         return sorted({f"tag:{name}" for key in request.keys.values() for name in key.tags})
     names = sa.select(tag_values.c.name).distinct().order_by(tag_values.c.name).limit(_MOST_TAG_NAMES)

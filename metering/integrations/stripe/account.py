@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 
 def mode_of_key() -> str:
-    """Live, unless the key is a test key."""
+    """`test` for a test key, and otherwise `live`."""
     return "test" if os.environ.get(KEY_ENV, "").strip()[3:].startswith("test_") else "live"
 
 
@@ -40,7 +40,7 @@ class Account:
         self.api = stripe.StripeClient(self._key, base_addresses=addresses, max_network_retries=0).v1
 
     def call(self, request: Callable[[], T]) -> T:
-        """Tries again while Stripe is busy or unavailable. Its other errors pass as they are."""
+        """Retries while Stripe is rate-limiting or unavailable. Its other errors are raised as they are."""
         for attempt in range(TRIES):
             try:
                 return request()

@@ -1,4 +1,4 @@
-"""Brings each document to Stripe from wherever an earlier run left it."""
+"""Sends each invoice and credit note to Stripe, resuming wherever an earlier run stopped."""
 
 from collections.abc import Iterator
 from typing import Any, Literal
@@ -161,7 +161,7 @@ def _credit_note(account: Account, note: Invoice, invoice_id: str) -> str:
     def find() -> Any:
         return _marked(account.every(service, invoice=invoice_id), NUMBER_MARK, note.number)
 
-    # Read before the look: if a racing run makes the note between the two, the look finds it.
+    # Read this before searching for the note: if a concurrent run creates it in between, the search finds it.
     unpaid = account.call(lambda: account.api.invoices.retrieve(invoice_id)).amount_remaining
     amount = stripe_amount(-note.total_nanos, note.currency)
     params = {
