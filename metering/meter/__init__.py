@@ -9,12 +9,12 @@ What always holds:
 
 from metering.meter.counting.counter import Counter
 from metering.meter.counting.prompt_count import count_prompt, load_counter
-from metering.meter.framing.sse import EventTooLarge
+from metering.meter.framing.framer import EventTooLarge
 from metering.meter.meter import Meter
 from metering.meter.protocol import Protocol
-from metering.meter.protocols import PROTOCOLS
-from metering.meter.request.call import Call, Route, read_call, route_for
+from metering.meter.request.call import Call, read_call
 from metering.meter.request.fields import MAX_FIELDS, MAX_JSON_DEPTH, BadCall
+from metering.meter.routes import PROTOCOLS, Route, route_for
 from metering.usage.readings import Reading, Usage, UsageSource
 
 __all__ = [

@@ -15,29 +15,29 @@ from metering.meter.counting.prompt_count import (
     measure_prompt,
 )
 from metering.meter.decoding import clean_name, salvage
-from metering.meter.framing.json_array import ArrayFramer
+from metering.meter.framing import framer_for
+from metering.meter.framing.framer import Framer
 from metering.meter.framing.sse import SseFramer, payloads_of
 from metering.meter.reported_usage import Input, Output
 from metering.meter.request.call import Call
 from metering.usage.readings import Reading, Usage, UsageSource
-
-_UNTYPED = ("", "text/plain", "application/octet-stream")
 
 
 class Meter:
     """Call `begin`, `feed` for each chunk, and `end` if the upstream closes cleanly; then `reported` or `tally`."""
 
     def __init__(self, call: Call, counter: Counter, *, withhold_usage: bool, max_event_bytes: int) -> None:
-        self._call = call
-        self._counter = counter
+        self.call = call
+        self.counter = counter
         self._withhold_usage = withhold_usage
         self._max_event_bytes = max_event_bytes
         self._answer = call.route.protocol.answer(call.answers)
         self._decode = self._answer.decoder.decode
-        self._framer: SseFramer | ArrayFramer | None = None
+        self._framer: Framer | None = None
         self._refused = False
         self._unreadable = False
-        self._prompt: PromptCount | None = None
+        self.prompt: PromptCount | None = None
+        """None until it has been counted."""
 
     @property
     def produced(self) -> bool:
@@ -66,20 +66,7 @@ class Meter:
     @property
     def is_small(self) -> bool:
         """A tally is cheap enough to run on the event loop."""
-        return self.pending_chars <= QUICK_CHARS and is_quick_to_count(self._call, self._counter)
-
-    @property
-    def call(self) -> Call:
-        return self._call
-
-    @property
-    def counter(self) -> Counter:
-        return self._counter
-
-    @property
-    def prompt(self) -> PromptCount | None:
-        """None until it has been counted."""
-        return self._prompt
+        return self.pending_chars <= QUICK_CHARS and is_quick_to_count(self.call, self.counter)
 
     @property
     def may_hide_usage(self) -> bool:
@@ -87,25 +74,22 @@ class Meter:
         answer = self._answer
         return (
             answer.may_hide_usage
-            or bool(answer.thought or (self._prompt and self._prompt.may_hide_usage))
-            or hides_usage(self._call.model)
+            or bool(answer.thought or (self.prompt and self.prompt.may_hide_usage))
+            or hides_usage(self.call.model)
             or hides_usage(clean_name(answer.model) or "")
         )
 
     def take_prompt(self, count: PromptCount) -> None:
         """Keeps the prompt's count, and lets go of the body."""
-        self._prompt = count
-        self._call = msgspec.structs.replace(self._call, body=b"")
+        self.prompt = count
+        self.call = msgspec.structs.replace(self.call, body=b"")
 
     def begin(self, status: int, content_type: str) -> bool:
         """Whether the answer is to be relayed as a stream."""
-        media_type = content_type.partition(";")[0].strip().lower()
         if not 200 <= status < 300:
             self._refused = True
-        elif media_type == "text/event-stream" or (self._call.stream and media_type in _UNTYPED):
-            self._framer = SseFramer(self._max_event_bytes)
-        elif self._call.stream and self._call.route.protocol.streams_arrays and media_type == "application/json":
-            self._framer = ArrayFramer(self._max_event_bytes)
+        elif framer := framer_for(content_type, self.call.stream, self.call.route.protocol.streams_arrays):
+            self._framer = framer(self._max_event_bytes)
         return self._framer is not None
 
     def feed(self, chunk: bytes) -> bytes:
@@ -142,7 +126,7 @@ class Meter:
 
     def error_event(self, code: str, message: str, status: int = 502) -> bytes:
         """The last event of a broken stream."""
-        protocol = self._call.route.protocol
+        protocol = self.call.route.protocol
         error = (protocol.stream_envelope or protocol.envelope)(status, code, message)
         framer = self._framer or SseFramer(self._max_event_bytes)
         return framer.last_event(msgspec.json.encode(error), named=protocol.names_events)
@@ -171,7 +155,7 @@ class Meter:
         if (reading := self.reported()) is not None:
             return lambda: reading
         answer = self._answer
-        count = partial(count_output, call=self._call, counter=self._counter)
+        count = partial(count_output, call=self.call, counter=self.counter)
         count_said, count_thought = answer.said.hand_over(count), answer.thought.hand_over(count)
         reported_input, reported = answer.input, answer.output or Output()
         least_tokens, web_searches = answer.least_output_tokens, answer.web_searches
@@ -180,15 +164,15 @@ class Meter:
         so_far = self._reading("mixed" if is_mixed else "counted", Usage())
 
         def job() -> Reading:
-            if self._prompt is None:
-                self.take_prompt(measure_prompt(self._call, self._counter))
-            assert self._prompt is not None
+            if self.prompt is None:
+                self.take_prompt(measure_prompt(self.call, self.counter))
+            assert self.prompt is not None
             thought = count_thought()
-            said = max(count_said() + is_framed * self._prompt.output_framing.tokens(tool_calls), 0)
+            said = max(count_said() + is_framed * self.prompt.output_framing.tokens(tool_calls), 0)
             tokens = max(reported.tokens + said + thought, least_tokens)
             output = Output(tokens, min(reported.reasoning + thought, tokens), reported.audio, reported.image)
-            usage = _usage(reported_input or Input(self._prompt.tokens), output, web_searches)
-            flags = so_far.flags + ("hidden_usage",) * self._prompt.may_hide_usage
+            usage = _usage(reported_input or Input(self.prompt.tokens), output, web_searches)
+            flags = so_far.flags + ("hidden_usage",) * self.prompt.may_hide_usage
             return msgspec.structs.replace(so_far, usage=usage, flags=flags)
 
         return job

@@ -18,8 +18,8 @@ COMMON_FIELDS = ("user", "safety_identifier", "metadata", "service_tier", "servi
 class Protocol(msgspec.Struct, frozen=True, kw_only=True, eq=False):
     name: str
     key_header: str
-    path: re.Pattern[str]
-    """Its POST paths. Optional groups: `model`, `stream`, and `free` for a token-counting route."""
+    path: re.Pattern[str] | None = None
+    """The POST paths of a protocol that a program adds to `PROTOCOLS`. Optional groups: `model`, `stream`, `free`."""
     fields: tuple[str, ...]
     """The request fields that the meter relies on, those of `output` among them."""
     snake_case: bool = False

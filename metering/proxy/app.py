@@ -1,4 +1,4 @@
-"""The ASGI application under /v1: everything that happens to a request before it is forwarded."""
+"""The proxy's ASGI application: everything that happens to a request before it is forwarded."""
 
 import asyncio
 import random
@@ -19,19 +19,23 @@ from metering.ledger.journal import Journal
 from metering.ledger.posting import Ledger
 from metering.ledger.records import Record, Request
 from metering.ledger.writer import Writer
-from metering.meter import PROTOCOLS, Call, Meter, Route, route_for
+from metering.meter import Call, Meter
+from metering.meter.request.layout import Pieces
+from metering.meter.routes import BASE_URL_HINT, Route, protocol_for_unknown, route_for
 from metering.proxy import free_routes
 from metering.proxy.admission import Admission
 from metering.proxy.authentication import Keys
 from metering.proxy.bodies import SMALL_BYTES, Body, check_size, memory_for_bodies
-from metering.proxy.caller import Caller
+from metering.proxy.caller import Caller, run_under_plain_asgi
 from metering.proxy.decoder import Decoder
 from metering.proxy.limiter import Limiter
 from metering.proxy.maximums import within
+from metering.proxy.quotes import subject_of
 from metering.proxy.relay import Admitted, Relay
-from metering.proxy.replies import JSON, refuse, reply
+from metering.proxy.responses import JSON, refuse, reply
 from metering.proxy.settlement import Settlement
-from metering.upstreams.headers import Headers, Incoming, check_query
+from metering.upstreams.headers import Incoming, check_query
+from metering.upstreams.sign_in import Outgoing
 from metering.upstreams.target import Target, choose, usable_by
 
 _FLUSH_TIMEOUT_S = 1
@@ -41,9 +45,9 @@ class _Arrival(msgspec.Struct, frozen=True):
     """A request whose key is known, and whose body has not been read."""
 
     route: Route
+    scope: Scope
     incoming: Incoming
     key: Key
-    callers_secret: str
     caller: Caller
     receive: Receive
     body: Body
@@ -51,6 +55,10 @@ class _Arrival(msgspec.Struct, frozen=True):
     @property
     def is_small(self) -> bool:
         return self.incoming.content_length is not None and self.incoming.content_length <= SMALL_BYTES
+
+    def outgoing(self, target: Target, body: Pieces, *, stream: bool) -> Outgoing:
+        method, path, incoming = self.scope["method"], self.scope["path"], self.incoming
+        return target.outgoing(method, path, incoming.query, incoming, self.route.protocol.key_header, body, stream)
 
 
 class Proxy:
@@ -61,9 +69,9 @@ class Proxy:
         journal: Journal,
         writer: Writer,
         on_settled: Callable[[Record], None],
-        on_refused: Callable[[Key | None, Refusal], None] | None = None,
+        on_refused: Callable[[Key | None, Refusal], None],
     ) -> None:
-        """`on_refused` hears of each request that is refused before it is forwarded, with its key if that is known."""
+        """`on_refused` is called for each request that is refused before it is forwarded, with its key if known."""
         self.open_requests = 0
         self.open_streams = 0
         self.unsettled = 0
@@ -83,53 +91,51 @@ class Proxy:
         self._on_refused = on_refused
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        route = route_for(scope["path"]) if scope["method"] == "POST" else None
+        if "state" not in scope or "caller" not in scope["state"]:
+            return await run_under_plain_asgi(self, scope, receive, send)
+        route = route_for(scope["path"], scope["method"])
+        incoming = Incoming(scope["headers"], scope["query_string"], self._end_user_header)
         self.open_requests += 1
         try:
-            await self._handle(route, scope, receive, send)
+            if route is None:
+                asked = f"{scope['method']} {scope['path'][:200]!a}"
+                raise NotFound(f"{asked} is not a route that this proxy can meter. {BASE_URL_HINT}")
+            await self._handle(route, incoming, scope, receive, send)
         except Refusal as refusal:
             # The frames that it passed through hold the body, and a cycle would keep them until the next collection.
             traceback.clear_frames(refusal.__traceback__)
-            if self._on_refused:
-                secrets = Incoming(scope["headers"], scope["query_string"], self._end_user_header).secrets
-                self._on_refused(self.keys.named_by(secrets), refusal)
-            await refuse(send, route.protocol if route else PROTOCOLS[_nearest_protocol(scope["path"])], refusal)
+            self._on_refused(self.keys.named_by(incoming.secrets), refusal)
+            await refuse(send, route.protocol if route else protocol_for_unknown(scope["path"]), refusal)
         except ClientDisconnect:
             pass
         finally:
             self.open_requests -= 1
 
-    async def _handle(self, route: Route | None, scope: Scope, receive: Receive, send: Send) -> None:
-        path, caller = scope["path"], scope["state"]["caller"]
-        if route is None and (scope["method"], path) != ("GET", "/v1/models"):
-            raise NotFound(
-                f"{scope['method']} {path[:200]!a} is not a route that this proxy can meter. The base URL ends in "
-                "/v1 for OpenAI's clients, and has no path for Anthropic's and Google's."
-            )
-        incoming = Incoming(scope["headers"], scope["query_string"], self._end_user_header)
-        key, callers_secret = self.keys.known(incoming.secrets) or await self.keys.look_up(incoming.secrets)
+    async def _handle(self, route: Route, incoming: Incoming, scope: Scope, receive: Receive, send: Send) -> None:
+        caller = scope["state"]["caller"]
+        key = self.keys.authenticate(incoming) or await self.keys.authenticate_after_reload(incoming)
         self._check_room(key)
         body = Body(self._memory, key.id, self._limits)
         self._open_by_key[key.id] += 1
         try:
-            if route is None:
+            if route.lists_models:
                 async with caller.while_present():
-                    models = await free_routes.list_models(self.targets, key, callers_secret, incoming)
+                    models = await free_routes.list_models(self.targets, key, incoming)
                 return await reply(send, 200, [JSON], models)
             if incoming.query:
                 check_query(incoming.query)
             check_size(incoming.content_length or 0, self._limits)
-            arrival = _Arrival(route, incoming, key, callers_secret, caller, receive, body)
+            arrival = _Arrival(route, scope, incoming, key, caller, receive, body)
             if not route.metered:
                 async with caller.while_present():
-                    counted = await self._count_tokens(arrival, path)
-                return await reply(send, *counted)
+                    call, target = await self._read(arrival)
+                    answer = await free_routes.fetch(target, arrival.outgoing(target, [call.body], stream=False))
+                return await reply(send, *answer)
             if self.limiter.limits(key) or not arrival.is_small:
                 admitted = await self._admit(arrival)
             else:
                 admitted = await self._prepare(arrival, is_limited=False)  # Too quick to be worth watching.
-            relay = Relay(admitted, self._limits, self._amount_of, self.keys.is_revoked, caller, send)
-            return await relay.run(path, incoming.query)
+            return await Relay(admitted, self._limits, self._amount_of, self.keys.is_revoked, caller, send).run()
         finally:
             self._open_by_key[key.id] -= 1
             body.release()
@@ -147,12 +153,6 @@ class Proxy:
         if self.keys.is_revoked(arrival.key.id):
             raise Unauthorized("This API key is revoked.")
         return call, choose(self.targets, arrival.key, call.model)
-
-    async def _count_tokens(self, arrival: _Arrival, path: str) -> tuple[int, Headers, bytes]:
-        call, target = await self._read(arrival)
-        secret = target.secret_for(arrival.key, arrival.callers_secret)
-        headers = target.headers(arrival.incoming, arrival.route.protocol.key_header, secret, stream=False)
-        return await free_routes.fetch(target, "POST", path, arrival.incoming.query, headers, call.body, secret)
 
     async def _admit(self, arrival: _Arrival) -> Admitted:
         """The checks go from cheap to costly. If the caller leaves meanwhile, the work stops."""
@@ -194,13 +194,10 @@ class Proxy:
         if admission and admission.prompt:
             meter.take_prompt(admission.prompt)
         arrival.body.unsent = call.pieces(ask_for_usage=asks)
-        secret = target.secret_for(key, arrival.callers_secret)
-        headers = target.headers(incoming, call.route.protocol.key_header, secret, stream=call.stream)
         return Admitted(
+            outgoing=arrival.outgoing(target, arrival.body.unsent, stream=call.stream),
             settlement=self._open(request, meter, admission),
             target=target,
-            secret=secret,
-            headers=headers,
             body=arrival.body,
             admission=admission,
             reports_usage=asks or call.usage_edit is None,
@@ -230,15 +227,7 @@ class Proxy:
     def _amount_of(self, record: Record) -> str | None:
         request, reading = record.request, record.reading
         assert reading is not None
-        subject = pricing.Subject(
-            request.customer_id,
-            request.upstream,
-            request.provider,
-            request.model,
-            reading.model or request.model,
-            reading.service_tier,
-            request.started_at_ms,
-        )
+        subject = subject_of(request, reading.service_tier, reading.model or request.model)
         charge = pricing.rate(self._book.value, self._currency, subject, reading.usage, reading.reported_cost)
         return format_known(charge.amount_nanos)
 
@@ -272,9 +261,3 @@ def _unread(key: Key) -> Request:
 def _new_id(at_ms: int) -> str:
     """Ids that begin with the time keep the index on them growing at one end."""
     return f"req_{at_ms:011x}{random.getrandbits(64):016x}"
-
-
-def _nearest_protocol(path: str) -> str:
-    if path.startswith("/v1beta"):
-        return "gemini"
-    return "anthropic-messages" if path.startswith("/v1/messages") else "openai-chat"

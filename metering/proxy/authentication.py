@@ -1,4 +1,4 @@
-"""Who is calling, from memory, and the loop that keeps that memory fresh."""
+"""Authenticates callers against a cache of the API keys, and keeps that cache up to date."""
 
 import asyncio
 import logging
@@ -10,6 +10,7 @@ from metering.accounts.keys import Key, keyring_of
 from metering.core.errors import Unauthorized
 from metering.core.times import now_ms
 from metering.db import Database, DatabaseUnavailable
+from metering.upstreams.headers import Incoming
 
 log = logging.getLogger(__name__)
 
@@ -33,14 +34,26 @@ class Keys:
             except Exception:
                 log.exception("Keys, prices and budgets could not be reloaded.")
 
-    def known(self, secrets: list[str]) -> tuple[Key, str] | None:
-        """The key, and which of the secrets it is. Some clients send a placeholder in one header beside the key."""
-        for secret in secrets:
+    def authenticate(self, incoming: Incoming) -> Key | None:
+        """None if the cache has no such key. Each secret is tried, as some clients also send a placeholder."""
+        for secret in incoming.secrets:
             if key := self._keyring.value.find(secret):
                 if (status := key.status(now_ms())) != "active":
                     raise Unauthorized(f"This API key is {status}.")
-                return key, secret
+                incoming.adopted_secret = secret if key.adopted else None
+                return key
         return None
+
+    async def authenticate_after_reload(self, incoming: Incoming) -> Key:
+        """Reloads the cache first, since another worker may have made the key a moment ago."""
+        if not incoming.secrets:
+            raise Unauthorized('No API key was sent. Send it as "Authorization: Bearer KEY".')
+        await refresh_after_miss(self._db)
+        if key := self.authenticate(incoming):
+            return key
+        if any(secret.startswith(f"{tokens.SECRET_PREFIX}_") for secret in incoming.secrets):
+            raise Unauthorized("This is a token, for the API and the dashboard. To call a model, send an API key.")
+        raise Unauthorized("This API key is not known.")
 
     def is_revoked(self, key_id: str) -> bool:
         key = self._keyring.value.by_id.get(key_id)
@@ -49,14 +62,3 @@ class Keys:
     def named_by(self, secrets: list[str]) -> Key | None:
         """The key that the secrets name, even if it is revoked or has expired."""
         return next(filter(None, map(self._keyring.value.find, secrets)), None)
-
-    async def look_up(self, secrets: list[str]) -> tuple[Key, str]:
-        """For a key that another worker may have made a moment ago."""
-        if not secrets:
-            raise Unauthorized('No API key was sent. Send it as "Authorization: Bearer KEY".')
-        await refresh_after_miss(self._db)
-        if found := self.known(secrets):
-            return found
-        if any(secret.startswith(f"{tokens.SECRET_PREFIX}_") for secret in secrets):
-            raise Unauthorized("This is a token, for the API and the dashboard. To call a model, send an API key.")
-        raise Unauthorized("This API key is not known.")

@@ -1,14 +1,15 @@
-"""What the server's connection tells the proxy about a request, beyond ASGI."""
+"""Tells the proxy when a client disconnects, under our own server and under any other ASGI server."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 
 class Caller:
-    """It is in the scope's state. ASGI alone would cost every request a timer for its body and a task to watch it."""
+    """Our server puts one in each scope's state. That spares a request a timer for its body and a task to watch it."""
 
     __slots__ = ("has_left", "has_sent_all", "hold_headers", "on_leaving")
 
@@ -38,3 +39,29 @@ class Caller:
             raise
         finally:
             self.on_leaving = None
+
+
+async def run_under_plain_asgi(app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
+    """Runs a request whose server gave it no `Caller`. Once the body is read, a task waits for `http.disconnect`."""
+    caller, body_read = Caller(hold_headers=lambda: None), asyncio.Event()
+
+    async def receive_body() -> Message:
+        message = {"body": b"", "more_body": False, **await receive()}
+        if not message["more_body"]:
+            body_read.set()
+        return message
+
+    async def send_if_present(message: Message) -> None:
+        with suppress(OSError):  # Some servers raise it for a closed connection, which `watch` reports.
+            await send(message)
+
+    async def watch() -> None:
+        await body_read.wait()
+        if (await receive())["type"] == "http.disconnect":
+            caller.leave()
+
+    watching = asyncio.create_task(watch())
+    try:
+        await app({**scope, "state": {"caller": caller}}, receive_body, send_if_present)
+    finally:
+        watching.cancel()

@@ -2,15 +2,17 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import closing
 from typing import Any
 
 import msgspec
 
 from metering.accounts.keys import Key
-from metering.proxy.replies import BadGateway, GatewayTimeout
+from metering.proxy.responses import BadGateway, GatewayTimeout
 from metering.upstreams.headers import Headers, Incoming
-from metering.upstreams.target import Target, blanked, usable_by
-from metering.upstreams.transport import BROKEN, Answer
+from metering.upstreams.sign_in import Outgoing
+from metering.upstreams.target import Target, usable_by
+from metering.upstreams.transport import BROKEN
 
 _ANSWER_BYTES = 32 * 2**20
 _LIST_TIMEOUT_S = 10
@@ -26,39 +28,29 @@ class _Listing(msgspec.Struct):
     models: list[dict[str, Any]] = []
 
 
-async def fetch(
-    target: Target, method: str, path: str, query: str, headers: Headers, body: bytes, secret: str | None
-) -> tuple[int, Headers, bytes]:
-    timeout_s = target.settings.idle_timeout_s
+async def fetch(target: Target, request: Outgoing) -> tuple[int, Headers, bytes]:
+    """The status, headers and body of the upstream's answer."""
+    timeout_s, body = target.settings.idle_timeout_s, bytearray()
     try:
-        async with asyncio.timeout(min(timeout_s, _LIST_TIMEOUT_S) if method == "GET" else timeout_s):
-            answer = await target.send(method, path, query, headers, body)
-            try:
-                content = await _read_whole(answer)
-            finally:
-                answer.close()
+        async with asyncio.timeout(min(timeout_s, _LIST_TIMEOUT_S) if request.method == "GET" else timeout_s):
+            with closing(await target.send(request)) as answer:
+                while piece := await answer.read():
+                    body += piece
+                    if len(body) > _ANSWER_BYTES:
+                        raise BadGateway(f"The upstream's answer is over {_ANSWER_BYTES:,} bytes.", "answer_too_large")
     except TimeoutError:
         raise GatewayTimeout("The upstream did not answer in time.") from None
     except BROKEN:
         raise BadGateway("The upstream could not be reached, or dropped the connection.") from None
     if answer.status < 300:
-        return answer.status, answer.headers, content
-    return answer.status, [(name, blanked(value, secret)) for name, value in answer.headers], blanked(content, secret)
+        return answer.status, answer.headers, bytes(body)
+    return answer.status, request.redact_headers(answer.headers), request.redact(bytes(body))
 
 
-async def _read_whole(answer: Answer) -> bytes:
-    body = bytearray()
-    while piece := await answer.read():
-        body += piece
-        if len(body) > _ANSWER_BYTES:
-            raise BadGateway(f"The upstream's answer is over {_ANSWER_BYTES:,} bytes.", "answer_too_large")
-    return bytes(body)
-
-
-async def list_models(targets: Sequence[Target], key: Key, callers_secret: str, incoming: Incoming) -> bytes:
+async def list_models(targets: Sequence[Target], key: Key, incoming: Incoming) -> bytes:
     """Each model that the key may use, as the upstream that would serve it describes it."""
     targets = usable_by(key, targets)
-    lists = await asyncio.gather(*(_models_of(one, one.secret_for(key, callers_secret), incoming) for one in targets))
+    lists = await asyncio.gather(*(_models_of(one, incoming) for one in targets))
     if lists and all(models is None for models in lists):
         raise BadGateway("No upstream gave its list of models.")
     merged = {
@@ -70,18 +62,18 @@ async def list_models(targets: Sequence[Target], key: Key, callers_secret: str, 
     return msgspec.json.encode({"object": "list", "data": list(merged.values()), "has_more": False})
 
 
-async def _models_of(target: Target, secret: str | None, incoming: Incoming) -> list[dict[str, Any]] | None:
-    """If the upstream gives no list, the names that its `models` setting spells out, if there are any."""
+async def _models_of(target: Target, incoming: Incoming) -> list[dict[str, Any]] | None:
+    """The upstream's list. If it gives none, the whole names in its `models` setting. None if there are none."""
     callers_header = "x-api-key" if b"anthropic-version" in dict(incoming.forwarded) else "authorization"
     unknown = ("/v1/models", "", "authorization" if target.provider else callers_header)
     path, query, key_header = _LISTS.get(target.provider or "", unknown)
     if target.settings.base_url.rstrip("/").endswith("/openai"):  # Google's OpenAI-compatible path.
         path, query, key_header = unknown
-    headers = target.headers(incoming, key_header, secret, stream=False)
-    if key_header == "x-api-key" and b"anthropic-version" not in dict(headers):
-        headers.append((b"anthropic-version", b"2023-06-01"))
+    request = target.outgoing("GET", path, query, incoming, key_header, [], stream=False)
+    if key_header == "x-api-key" and b"anthropic-version" not in dict(request.headers):
+        request.headers.append((b"anthropic-version", b"2023-06-01"))
     try:
-        status, _, body = await fetch(target, "GET", path, query, headers, b"", secret)
+        status, _, body = await fetch(target, request)
         listing = msgspec.json.decode(body, type=_Listing) if status == 200 else None
     except (BadGateway, GatewayTimeout, ValueError):
         listing = None

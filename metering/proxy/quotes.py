@@ -25,13 +25,13 @@ _MARGIN_TOKENS = 8
 _MEDIA_IN_NAME = ("audio", "image", "tts")
 
 
-def subject_of(request: Request, tier: str | None = None) -> pricing.Subject:
+def subject_of(request: Request, tier: str | None = None, model: str | None = None) -> pricing.Subject:
     return pricing.Subject(
         customer_id=request.customer_id,
         upstream=request.upstream,
         provider=request.provider,
         requested_model=request.model,
-        model=None,
+        model=model,
         service_tier=tier,
         started_at_ms=request.started_at_ms,
     )

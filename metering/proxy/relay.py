@@ -15,15 +15,14 @@ from metering.core.config import Limits
 from metering.core.errors import OverBudget, Refusal, Unauthorized, Unavailable
 from metering.ledger.entries import Outcome
 from metering.ledger.records import Record
-from metering.meter import PROTOCOLS, EventTooLarge, Reading
+from metering.meter import EventTooLarge, Reading
 from metering.proxy.admission import Admission
 from metering.proxy.bodies import Body
 from metering.proxy.caller import Caller
-from metering.proxy.downstream import Downstream
-from metering.proxy.replies import BadGateway, GatewayTimeout
+from metering.proxy.responses import BadGateway, Downstream, GatewayTimeout
 from metering.proxy.settlement import Settlement
-from metering.upstreams.headers import Headers
-from metering.upstreams.target import Target, blanked
+from metering.upstreams.sign_in import Outgoing
+from metering.upstreams.target import Target
 from metering.upstreams.transport import BROKEN, Answer
 from metering.usage.readings import with_output_at_most
 
@@ -44,8 +43,7 @@ class Admitted(msgspec.Struct, frozen=True):
 
     settlement: Settlement
     target: Target
-    secret: str | None
-    headers: Headers
+    outgoing: Outgoing
     body: Body
     admission: Admission | None
     reports_usage: bool
@@ -92,10 +90,10 @@ class Relay:
         self._pieces_at_tick = self._pieces_at_progress = -1
         self._heard_at = self._started_at = self._loop.time()
 
-    async def run(self, path: str, query: str) -> None:
+    async def run(self) -> None:
         self._caller.on_leaving = self._note_leaving
         self._timer = self._loop.call_later(min(PROGRESS_EVERY_S, self._target.settings.idle_timeout_s), self._tick)
-        ending = await self._exchange(path, query)
+        ending = await self._exchange()
         self._deadline = None
         self._timer.cancel()
         if self._answer:
@@ -108,13 +106,10 @@ class Relay:
         elif not self._left:
             await self._send_the_rest(ending)
 
-    async def _exchange(self, path: str, query: str) -> Ending:
-        headers, body = self._admitted.headers, self._admitted.body.unsent
+    async def _exchange(self) -> Ending:
         try:
             async with asyncio.timeout(None) as self._deadline:
-                answer = self._answer = await self._target.send(
-                    "POST", path, query, headers, body, self._note_connected
-                )
+                answer = self._answer = await self._target.send(self._admitted.outgoing, self._note_connected)
                 self._settlement.status = answer.status
                 self._pieces += 1
                 self._streaming = self._meter.begin(answer.status, answer.content_type)
@@ -176,12 +171,12 @@ class Relay:
         """What a client takes for the end of its answer is in the journal before the client sees it."""
         meter = self._meter
         if meter.failed:
-            self._last_bytes = blanked(self._last_bytes, self._admitted.secret)
+            self._last_bytes = self._admitted.outgoing.redact(self._last_bytes)
         if meter.done:
             await self._settlement.settle(self._outcome(_COMPLETED))
         elif reading := meter.reported():
             self._settlement.note(reading)
-        elif not PROTOCOLS[self._settlement.request.protocol].has_terminator:
+        elif not meter.call.route.protocol.has_terminator:
             self._settlement.note(await self._settlement.count())
 
     def _within_the_hold(self, answer: Answer, admission: Admission) -> Callable[[], Awaitable[bytes]]:
@@ -215,7 +210,7 @@ class Relay:
 
     async def _read_plain(self, answer: Answer) -> Ending:
         pieces: list[bytes] = []
-        size, secret = 0, self._admitted.secret
+        size, outgoing = 0, self._admitted.outgoing
         while piece := await answer.read():
             self._pieces += 1
             size += len(piece)
@@ -231,8 +226,8 @@ class Relay:
         if answer.status < 300 and not self._meter.failed:
             self._settlement.note_first_token()
             return _COMPLETED
-        self._last_bytes = blanked(body, secret)
-        answer.headers = [(name, blanked(value, secret)) for name, value in answer.headers]
+        self._last_bytes = outgoing.redact(body)
+        answer.headers = outgoing.redact_headers(answer.headers)
         settings = self._target.settings
         if 300 <= answer.status < 400:
             self._target.warn("answers with a redirect, which is not followed. Check its base_url.")
@@ -244,7 +239,7 @@ class Relay:
         """Some hosts send white space until a plain answer is ready, so that no proxy on the way times out."""
         self._waiting_for_upstream = False
         if not self._client.has_begun:
-            headers = [(name, blanked(value, self._admitted.secret)) for name, value in answer.headers]
+            headers = self._admitted.outgoing.redact_headers(answer.headers)
             await self._client.begin(answer.status, headers, is_stream=False)
         await self._client.send({"type": "http.response.body", "body": spaces, "more_body": True})
         self._waiting_for_upstream = True

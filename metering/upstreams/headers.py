@@ -58,10 +58,12 @@ _CONTROL = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
 class Incoming:
     """A caller's headers and query, sorted in one pass into what passes and what is ours to read."""
 
-    __slots__ = ("_end_user", "_tags", "content_length", "forwarded", "query", "secrets")
+    __slots__ = ("_end_user", "_tags", "adopted_secret", "content_length", "forwarded", "query", "secrets")
 
     def __init__(self, headers: Headers, query: bytes, end_user_header: bytes) -> None:
         self.secrets: list[str] = []
+        self.adopted_secret: str | None = None
+        """Set by authentication. A key that we issued means nothing to an upstream, so only this one is forwarded."""
         self.forwarded: Headers = []
         self.content_length: int | None = 0
         """None if the body comes in chunks."""

@@ -1,11 +1,10 @@
-"""A configured upstream: which models it serves, and how a caller's request is addressed and signed for it."""
+"""A configured upstream: which models it serves, and how a caller's request is addressed and sent to it."""
 
 import fnmatch
 import logging
-import os
 import re
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from urllib.parse import quote
 
@@ -17,22 +16,12 @@ from metering.core.config import Upstream
 from metering.core.errors import Forbidden, Invalid, NotFound
 from metering.meter import Counter, load_counter
 from metering.meter.request.layout import Pieces
-from metering.upstreams.headers import Headers, Incoming
+from metering.upstreams.headers import Incoming
+from metering.upstreams.sign_in import SIGN_INS, Outgoing
+from metering.upstreams.sign_in import api_key as api_key
 from metering.upstreams.transport import Answer, Transport
 
 log = logging.getLogger(__name__)
-
-
-def api_key(settings: Upstream) -> str | None:
-    if settings.api_key_env is None:
-        return None
-    key = os.environ.get(settings.api_key_env, "").strip()
-    if not re.fullmatch("[ -~]+", key):
-        # The setting's value is not quoted, because the usual mistake is to put the key itself there.
-        named = settings.api_key_env if re.fullmatch("[A-Z0-9_]+", settings.api_key_env) else "that api_key_env names"
-        problem = "holds characters that a header cannot" if key else "is not set"
-        raise Invalid(f'Upstream "{settings.name}": the environment variable {named} {problem}.')
-    return key
 
 
 def check(settings: Upstream) -> None:
@@ -55,11 +44,12 @@ class Target:
     def __init__(self, settings: Upstream) -> None:
         self.settings = settings
         self.name = settings.name
-        self._key = api_key(settings)
+        self._sign_in = SIGN_INS["key"](settings)
         self._base = URL(settings.base_url, encoded=True)
         self._models = re.compile("|".join(map(fnmatch.translate, settings.models)) or "(?!)")
         self._own_headers = [(name.lower().encode(), value.encode()) for name, value in settings.headers.items()]
-        self._replaced = {name for name, _ in self._own_headers} | {(settings.auth_header or "").lower().encode()}
+        self._auth_header = (settings.auth_header or "").lower()
+        self._replaced = {name for name, _ in self._own_headers} | {self._auth_header.encode()}
         self._url = lru_cache(maxsize=256)(self._build_url)
         self._warn_after = 0.0
         self.transport = Transport(self._base, settings.connect_timeout_s)
@@ -70,29 +60,18 @@ class Target:
     def serves(self, model: str) -> bool:
         return self._models.match(model) is not None
 
-    def secret_for(self, key: Key, callers_secret: str) -> str | None:
-        """A key that we issued means nothing to an upstream, so only an adopted one is sent on."""
-        return callers_secret if self.settings.forward_key and key.adopted else self._key
-
-    def headers(self, incoming: Incoming, key_header: str, secret: str | None, *, stream: bool) -> Headers:
+    def outgoing(
+        self, method: str, path: str, query: str, incoming: Incoming, key_header: str, body: Pieces, stream: bool
+    ) -> Outgoing:
         headers = [header for header in incoming.forwarded if header[0] not in self._replaced] + self._own_headers
         # Compression would let the upstream hold events back until it has a block's worth.
         headers.append((b"accept-encoding", b"identity" if stream else b"gzip"))
-        if secret:
-            name = (self.settings.auth_header or key_header).lower()
-            headers.append((name.encode(), (f"Bearer {secret}" if name == "authorization" else secret).encode()))
-        return headers
+        secret = incoming.adopted_secret if self.settings.forward_key else None
+        return Outgoing(method, self._url(path, query), headers, body, self._auth_header or key_header, secret)
 
-    def send(
-        self,
-        method: str,
-        path: str,
-        query: str,
-        headers: Headers,
-        body: bytes | Pieces,
-        on_connected: Callable[[], None] | None = None,
-    ) -> Awaitable[Answer]:
-        return self.transport.send(method, self._url(path, query), headers, body, on_connected)
+    async def send(self, request: Outgoing, on_connected: Callable[[], None] | None = None) -> Answer:
+        await self._sign_in(request)
+        return await self.transport.send(request.method, request.url, request.headers, request.body, on_connected)
 
     def warn(self, message: str) -> None:
         """At most once in ten seconds, since every request may meet the same trouble."""
@@ -104,7 +83,7 @@ class Target:
         base_path, base_query = self._base.raw_path, self._base.raw_query_string
         path = quote(path, safe="/:@")
         if base_path := base_path.rstrip("/"):
-            path = base_path + path[path.index("/", 1) :]
+            path = f"{base_path}/{path.split('/', 2)[-1]}"  # It replaces the first segment, such as /v1.
         query = "&".join(filter(None, (base_query, quote(query, safe="%&=+/:@,;$!*'()?[]", encoding="latin-1"))))
         return URL(f"{self._base.origin()}{path}{'?' if query else ''}{query}", encoded=True)
 
@@ -120,14 +99,3 @@ def choose(targets: Sequence[Target], key: Key, model: str) -> Target:
         if target.serves(model):
             return target
     raise NotFound(f'No upstream that this key may use serves the model "{model}".', "model_not_found")
-
-
-def blanked(body: bytes, secret: str | None) -> bytes:
-    """An error's text less the upstream's key, which some hosts quote, whole or by its ends around asterisks."""
-    # A placeholder such as "none", which local servers accept, is an ordinary word.
-    if secret is None or len(secret) < 8:
-        return body
-    key = secret.encode()
-    for form in (key, key.replace(b"/", b"\\/")):
-        body = body.replace(form, b"[redacted]")
-    return body.replace(key[:8] + b"***", b"*" * 11).replace(b"***" + key[-4:], b"*" * 7)

@@ -1,23 +1,19 @@
 """Cuts a JSON array into whole objects as it arrives. Gemini streams so when it is not asked for SSE."""
 
 import re
-from collections.abc import Collection
 
-from metering.meter.framing.sse import EventTooLarge
+from metering.meter.framing.framer import EventTooLarge, Framer
 
 _OUTSIDE_STRING = re.compile(rb'(?:[^"{}\]]++|"[^"\\]*+")*')
 _INSIDE_STRING = re.compile(rb'[^"\\]*+(?:\\.[^"\\]*+)*', re.DOTALL)
 _END_OF_ARRAY = b"[DONE]"
 
 
-class ArrayFramer:
+class ArrayFramer(Framer):
     """One JSON array that arrives object by object. A comma is held back with the object that it announces."""
 
-    __slots__ = ("_depth", "_held", "_in_string", "_max_event_bytes", "_opened", "_scanned")
-
     def __init__(self, max_event_bytes: int) -> None:
-        self._max_event_bytes = max_event_bytes
-        self._held = bytearray()
+        super().__init__(max_event_bytes)
         self._scanned = 0
         self._depth = 0
         self._in_string = False
@@ -44,10 +40,6 @@ class ArrayFramer:
 
     def end(self) -> tuple[bytes, list[bytes]]:
         return bytes(self._held) if self._held.isspace() else b"", []
-
-    def without(self, whole: bytes, payloads: Collection[bytes]) -> bytes:
-        """No protocol that streams an array is asked for usage, so there is nothing to withhold."""
-        return whole
 
     def last_event(self, data: bytes, *, named: bool) -> bytes:
         return b"%s%s]" % (b"\n,\r\n" if self._opened else b"[", data)

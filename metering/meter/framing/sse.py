@@ -3,6 +3,8 @@
 import re
 from collections.abc import Collection
 
+from metering.meter.framing.framer import EventTooLarge, Framer
+
 _CR = ord("\r")
 _USUAL_EVENT = re.compile(rb"(?:event: (?!error)[a-z_.]++\n)?data: (.++)\n\n")
 _EVENT = re.compile(rb"(?:[^\r\n]++(?:\r\n?+|\n|\Z))*+(?:\r\n?+|\n|\Z)")
@@ -10,24 +12,15 @@ _ERROR = b'{"error":true}'
 """Stands in for the name of an `event: error`, whose data need not look like an error."""
 
 
-class EventTooLarge(Exception):
-    def __init__(self, max_event_bytes: int) -> None:
-        super().__init__(f"The upstream sent an event of more than {max_event_bytes} bytes.")
-
-
-class SseFramer:
+class SseFramer(Framer):
     """Server-sent events, with LF, CRLF or CR line ends."""
 
-    __slots__ = ("_held", "_last_byte", "_max_event_bytes", "_withheld_last")
-
     def __init__(self, max_event_bytes: int) -> None:
-        self._max_event_bytes = max_event_bytes
-        self._held = bytearray()
+        super().__init__(max_event_bytes)
         self._last_byte = b"\n"
         self._withheld_last = False
 
     def feed(self, chunk: bytes) -> tuple[bytes, list[bytes]]:
-        """The bytes of the events that `chunk` completes, and the data of each."""
         if not self._held and self._last_byte == b"\n" and _CR not in chunk and len(chunk) <= self._max_event_bytes:
             if usual := _USUAL_EVENT.fullmatch(chunk):
                 return chunk, [usual[1]]
@@ -37,13 +30,12 @@ class SseFramer:
         return whole, payloads_of(whole) if whole else []
 
     def end(self) -> tuple[bytes, list[bytes]]:
-        """What is left when the stream closes: an event with no blank line after it, which may or may not be whole."""
+        """The last event has no blank line after it, so it may or may not be whole."""
         rest = bytes(self._held) if len(self._held) <= self._max_event_bytes else b""
         self._held.clear()
         return rest, payloads_of(rest)
 
     def without(self, whole: bytes, payloads: Collection[bytes]) -> bytes:
-        """`whole`, as `feed` just gave it, less the events that carry one of `payloads`."""
         first, *others = payloads
         before, found, after = whole.partition(b"data: %s\n\n" % first)
         if found and not others and before[-2:] in (b"", b"\n\n") and first not in before and first not in after:

@@ -1,6 +1,5 @@
 """Anthropic's Messages."""
 
-import re
 from typing import Any
 
 import msgspec
@@ -182,7 +181,6 @@ def _envelope(status: int, code: str, message: str) -> dict[str, Any]:
 PROTOCOL = Protocol(
     name="anthropic-messages",
     key_header="x-api-key",
-    path=re.compile("/v1/messages(?P<free>/count_tokens)?"),
     fields=("model", "stream", "messages", "system", "tools", "tool_choice", *COMMON_FIELDS, *_OUTPUT.names),
     output=_OUTPUT,
     read_limits=_OUTPUT.read_limits,

@@ -1,6 +1,5 @@
 """OpenAI's chat completions, as OpenAI and the hosts that imitate it speak them."""
 
-import re
 from typing import Any
 
 import msgspec
@@ -208,7 +207,6 @@ def _read_prompt(request: dict[str, Any]) -> Prompt:
 PROTOCOL = Protocol(
     name="openai-chat",
     key_header="authorization",
-    path=re.compile("/v1/chat/completions"),
     fields=(
         *("model", "stream", "stream_options.include_usage", *COMMON_FIELDS, *_OUTPUT.names),
         *("messages", "tools", "tool_choice", "functions", "function_call", "response_format"),

@@ -1,6 +1,5 @@
 """OpenAI's legacy completions."""
 
-import re
 from typing import Any
 
 import msgspec
@@ -41,7 +40,6 @@ def _read_prompt(request: dict[str, Any]) -> Prompt:
 PROTOCOL = Protocol(
     name="openai-completions",
     key_header="authorization",
-    path=re.compile("/v1/completions"),
     fields=("model", "stream", "stream_options.include_usage", "prompt", "suffix", *COMMON_FIELDS, *_OUTPUT.names),
     output=_OUTPUT,
     read_limits=_read_limits,

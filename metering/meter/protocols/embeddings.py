@@ -1,6 +1,5 @@
 """OpenAI's embeddings, which have input and no output."""
 
-import re
 from typing import Any
 
 import msgspec
@@ -41,7 +40,6 @@ def _read_limits(fields: Fields) -> tuple[int | None, int]:
 PROTOCOL = Protocol(
     name="openai-embeddings",
     key_header="authorization",
-    path=re.compile("/v1/embeddings"),
     fields=("model", "input", "encoding_format", *COMMON_FIELDS),
     read_limits=_read_limits,
     read_prompt=lambda request: openai.read_bare_prompt(request.get("input")),

@@ -1,6 +1,5 @@
 """Google's Gemini. Its JSON is protobuf's: names come in two spellings, enums may be numbers, zeros are left out."""
 
-import re
 from typing import Any
 
 import msgspec
@@ -205,12 +204,6 @@ def _envelope(status: int, code: str, message: str) -> dict[str, Any]:
 PROTOCOL = Protocol(
     name="gemini",
     key_header="x-goog-api-key",
-    # Google's SDKs call /v1beta or /v1, by their version.
-    # The model's name goes into the upstream's path, so it has no character that means something in a URL.
-    path=re.compile(
-        r"/v1(?:beta)?/models/(?!.*\.\.)(?P<model>[A-Za-z0-9][A-Za-z0-9._@-]{0,255})"
-        r":(?:generateContent|(?P<stream>streamGenerateContent)|(?P<free>countTokens))"
-    ),
     fields=(
         *("contents", "tools", "systemInstruction", *_OUTPUT.names),
         *(name for name in COMMON_FIELDS if name != "service_tier"),

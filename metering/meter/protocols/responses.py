@@ -1,6 +1,5 @@
 """OpenAI's Responses."""
 
-import re
 from typing import Any
 
 import msgspec
@@ -152,7 +151,6 @@ def _stream_envelope(status: int, code: str, message: str) -> dict[str, Any]:
 PROTOCOL = Protocol(
     name="openai-responses",
     key_header="authorization",
-    path=re.compile("/v1/responses(?P<free>/input_tokens)?"),
     fields=(
         *("model", "stream", "background", *COMMON_FIELDS, *_OUTPUT.names),
         *("input", "instructions", "tools", "tool_choice", "text"),

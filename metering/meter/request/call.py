@@ -1,28 +1,17 @@
 """A request, as far as the proxy needs to understand it."""
 
-from functools import lru_cache
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
 from metering.meter.decoding import MAX_NAME_CHARS, as_object, as_text, clean_name, loads
-from metering.meter.protocol import Protocol
-from metering.meter.protocols import PROTOCOLS
 from metering.meter.request.fields import BadCall, Fields, too_deep
 from metering.meter.request.layout import Layout, Pieces, edited
+from metering.meter.routes import Route
 
 _INCLUDE_USAGE = "stream_options.include_usage"
 _MAX_METADATA_BYTES = 64 * 1024
-
-
-class Route(msgspec.Struct, frozen=True):
-    protocol: Protocol
-    metered: bool = True
-    model: str | None = None
-    """Where the path names it."""
-    stream: bool = False
-    """Whether the path itself asks for a stream."""
 
 
 class Call(msgspec.Struct, frozen=True):
@@ -83,16 +72,6 @@ class Call(msgspec.Struct, frozen=True):
     def __repr__(self) -> str:
         # The body is left out, so that no log or traceback can show a prompt.
         return f"Call({self.route.protocol.name}, {self.model!r}, {len(self.body)} bytes)"
-
-
-@lru_cache(maxsize=64)
-def route_for(path: str) -> Route | None:
-    """The route of a POST to `path`, which has no query."""
-    for protocol in PROTOCOLS.values():
-        if match := protocol.path.fullmatch(path):
-            parts = match.groupdict()
-            return Route(protocol, not parts.get("free"), parts.get("model"), bool(parts.get("stream")))
-    return None
 
 
 def read_call(route: Route, body: bytes) -> Call:

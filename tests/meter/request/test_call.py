@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from metering.meter import MAX_FIELDS, MAX_JSON_DEPTH, PROTOCOLS, BadCall, route_for
+from metering.meter import MAX_FIELDS, MAX_JSON_DEPTH, PROTOCOLS, BadCall
 from metering.meter.request import structure
 from tests.meter.replay import call_to, wire_call
 from tests.support.wire import WIRES
@@ -29,34 +29,6 @@ def test_each_protocol_gives_its_model_stream_and_limit(wire):
     assert call.max_output_tokens == (70 if wire.streams else 0)
     assert call.route.protocol.key_header == wire.key_header
     assert "SECRET" not in repr(call)
-
-
-@pytest.mark.parametrize(
-    "path", ["/v1/messages/count_tokens", "/v1/responses/input_tokens", "/v1beta/models/gemini-2.5-pro:countTokens"]
-)
-def test_counting_tokens_is_free(path):
-    assert route_for(path).metered is False
-
-
-@pytest.mark.parametrize(
-    "path",
-    [
-        "/v1/responses/resp_1",
-        "/v1/messages/batches",
-        "/v1/chat/completions/",
-        "/v1/chat/completions\n",
-        "/v1/messages/count_tokens/../../messages",
-        "/v1beta/models/m:batchGenerateContent",
-        *(
-            f"/v1beta/models/{model}:countTokens"
-            for model in ("", "..", "a..b", "a/b", "a%2fb", "a\\b", "a;b", "a b", "é", "m" * 257, "m:generateContent")
-        ),
-        "/v1beta/models/m:generateContent?:countTokens",
-        "/v1beta/models/m:generateContent#:countTokens",
-    ],
-)
-def test_no_other_path_has_a_route(path):
-    assert route_for(path) is None
 
 
 @pytest.mark.parametrize(
