@@ -6,7 +6,7 @@ from contextlib import suppress
 import msgspec
 
 from metering.meter import BadCall, EventTooLarge, Meter, Reading, load_counter, read_call, route_for
-from metering.meter.decoding import as_object, loads
+from metering.meter.lenient_json import as_object, loads
 from tests.support.recordings import load
 from tests.support.wire import WIRES
 

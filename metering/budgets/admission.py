@@ -1,4 +1,4 @@
-"""Decides a batch of claims in one transaction, and takes their holds."""
+"""Admits or refuses a batch of requests in one transaction, and takes their holds."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,8 +7,8 @@ import sqlalchemy as sa
 
 from metering.budgets import alerts, rate_limit
 from metering.budgets.budgets import Budget, budgets_of
-from metering.budgets.claims import Claim, Quote, Verdict, too_many_at_once
 from metering.budgets.funds import Fund, read_funds
+from metering.budgets.hold_requests import Decision, HoldRequest, Quote, too_many_at_once
 from metering.budgets.tables import rate_windows
 from metering.core.errors import Forbidden, OverBudget, Unavailable
 from metering.core.money import format_nanos
@@ -28,112 +28,102 @@ _AMOUNTS = sa.select(holds.c.request_id, holds.c.amount_nanos).where(
 _WINDOWS = rate_windows.select().where(rate_windows.c.key_id.in_(sa.bindparam("ids", expanding=True)))
 
 
-def decide(ledger: Ledger, worker_id: str, claims: Sequence[Claim], given_up: Sequence[Request]) -> list[Verdict]:
-    """A verdict for each claim, in order. First the holds of the requests that were `given_up` are released."""
+def decide(ledger: Ledger, worker_id: str, batch: Sequence[HoldRequest], abandoned: list[Request]) -> list[Decision]:
+    """Releases the holds of the `abandoned` requests, and then gives a decision for each hold request, in order."""
     with ledger.db.write() as connection:
-        locked: list[owners.Owner] = [("key", request.key_id) for request in given_up]
-        locked += [("key", claim.key.id) for claim in claims]
-        locked += [("customer", claim.key.customer_id) for claim in claims if claim.spends]
+        locked: list[owners.Owner] = [("key", request.key_id) for request in abandoned]
+        locked += [("key", asked.key.id) for asked in batch]
+        locked += [("customer", asked.key.customer_id) for asked in batch if asked.spends]
         owners.lock(connection, locked)
-        release(connection, [request.id for request in given_up])
-        batch = _Batch(connection, ledger, claims)
-        verdicts = [batch.extend(claim) if claim.extends else batch.admit(claim) for claim in claims]
-        batch.write(worker_id)
-    return verdicts
+        release(connection, [request.id for request in abandoned])
+        state = _BatchState(connection, ledger, batch)
+        decisions = [state.extend(asked) if asked.extends else state.admit(asked) for asked in batch]
+        state.write(worker_id)
+    return decisions
 
 
-class _Batch:
-    """The figures that a batch needs, read once under the locks and kept up as each claim is granted."""
+class _BatchState:
+    """The figures that a batch needs, read once under the locks and updated as each hold is granted."""
 
-    def __init__(self, connection: sa.Connection, ledger: Ledger, claims: Sequence[Claim]) -> None:
+    def __init__(self, connection: sa.Connection, ledger: Ledger, batch: Sequence[HoldRequest]) -> None:
         self._connection = connection
         self._ledger = ledger
         self._at_ms = now_ms()
         self._held = Held(connection)
-        self._funds = read_funds(connection, ledger, [claim.request for claim in claims if claim.spends], self._held)
-        self._windows = self._read(_WINDOWS, [claim.key.id for claim in claims if claim.key.requests_per_minute])
-        self._amounts = self._read(_AMOUNTS, [claim.request.id for claim in claims if claim.extends])
-        self._taken: list[tuple[Request, int]] = []
+        self._funds = read_funds(connection, ledger, [asked.request for asked in batch if asked.spends], self._held)
+        self._windows = self._read(_WINDOWS, [asked.key.id for asked in batch if asked.key.requests_per_minute])
+        self._amounts = self._read(_AMOUNTS, [asked.request.id for asked in batch if asked.extends])
+        self._taken: list[Mapping[str, Any]] = []
         self._extended: list[Mapping[str, Any]] = []
         self._counted: set[str] = set()
         self._exhausted: dict[tuple[str, int], Fund] = {}
         self._unpriced: dict[str, Request] = {}
 
-    def admit(self, claim: Claim) -> Verdict:
-        key, request, quote = claim.key, claim.request, claim.quote
+    def admit(self, asked: HoldRequest) -> Decision:
+        key, request, quote = asked.key, asked.request, asked.quote
         funds = self._funds.get(request.id, [])
         window = self._windows.get(key.id, [])
-        if claim.spends and (budget := self._not_begun(request)):
-            return Verdict(refusal=_clock_is_behind(budget))
-        if funds and quote is None and not claim.screens:
-            return self._refuse_unpriced(claim)
+        if asked.spends and (budget := self._budget_ahead_of_clock(request)):
+            return Decision(refusal=_clock_is_behind(budget))
+        if funds and quote is None and not asked.is_precheck:
+            return self._refuse_unpriced(asked)
         if key.requests_per_minute and (refusal := rate_limit.refusal(window, key.requests_per_minute, self._at_ms)):
-            return Verdict(refusal=refusal)
-        tokens, nanos = claim.wanted_tokens, 0
+            return Decision(refusal=refusal)
+        tokens, nanos = asked.wanted_tokens, 0
         if funds and quote:
-            room_nanos = min(fund.room_nanos for fund in funds)
-            tokens = quote.tokens_within(room_nanos, tokens)
-            if tokens < claim.least_tokens:
-                return self._refuse_spending(claim, quote, funds, tokens)
-            if fallback := claim.fallback:
-                crowds_out = fallback.wanted_is_guess and 2 * quote.nanos(tokens) > max(room_nanos, 0)
-                if tokens < claim.wanted_tokens or crowds_out:
+            available_nanos = min(fund.available_nanos for fund in funds)
+            tokens = quote.tokens_within(available_nanos, tokens)
+            if tokens < asked.min_tokens:
+                return self._refuse_spending(asked, quote, funds, tokens)
+            if fallback := asked.fallback:
+                crowds_out = fallback.wanted_is_guess and 2 * quote.nanos(tokens) > max(available_nanos, 0)
+                if tokens < asked.wanted_tokens or crowds_out:
                     tokens = min(tokens, fallback.tokens)
                 unspent_nanos = min(fund.unspent_nanos for fund in funds)
                 if fallback.waits and tokens < quote.tokens_within(unspent_nanos, fallback.tokens):
-                    return Verdict(for_holds=True)
+                    return Decision(blocked_by_holds=True)
             nanos = quote.nanos(tokens)
-            nanos += min(claim.spare_nanos, max(room_nanos - nanos, 0))
+            nanos += min(asked.spare_nanos, max(available_nanos - nanos, 0))
         if key.max_concurrent and self._held.requests[key.id] >= key.max_concurrent:
-            return Verdict(refusal=too_many_at_once(key.max_concurrent), for_holds=True)
-        if claim.screens:
+            return Decision(refusal=too_many_at_once(key.max_concurrent), blocked_by_holds=True)
+        if asked.is_precheck:
             return self._refuse_if_spent(funds)
 
         if key.requests_per_minute:
-            self._windows[key.id] = rate_limit.counting(window, self._at_ms)
+            self._windows[key.id] = rate_limit.with_request(window, self._at_ms)
             self._counted.add(key.id)
-        if claim.spends or key.max_concurrent:
-            self._taken.append((request, nanos))
+        if asked.spends or key.max_concurrent:
+            hold = {"request_id": request.id, "key_id": request.key_id, "customer_id": request.customer_id}
+            self._taken.append(hold | {"started_at_ms": request.started_at_ms, "amount_nanos": nanos})
             self._held.requests[key.id] += 1
             for fund in funds:
                 fund.held_nanos += nanos
-        return Verdict(tokens)
+        return Decision(tokens)
 
-    def extend(self, claim: Claim) -> Verdict:
-        assert claim.quote
-        funds, quote = self._funds[claim.request.id], claim.quote
+    def extend(self, asked: HoldRequest) -> Decision:
+        assert asked.quote
+        funds, quote = self._funds[asked.request.id], asked.quote
         if not funds:
-            return Verdict(claim.wanted_tokens)
-        if (has_nanos := self._amounts.get(claim.request.id)) is None:
-            # The request has its entry, or its worker was taken for dead. Either way the hold must not come back.
-            return Verdict(refusal=OverBudget("This stream's hold was released while the proxy was stalled."))
-        tightest = min(funds, key=lambda fund: fund.room_nanos)
-        tokens = max(quote.tokens_within(has_nanos + max(tightest.room_nanos, 0), claim.wanted_tokens), 0)
+            return Decision(asked.wanted_tokens)
+        if (has_nanos := self._amounts.get(asked.request.id)) is None:
+            # The request has its entry, or its worker was presumed dead. Either way the hold must not be restored.
+            return Decision(refusal=OverBudget("This stream's hold was released while the proxy was stalled."))
+        tightest = min(funds, key=lambda fund: fund.available_nanos)
+        tokens = max(quote.tokens_within(has_nanos + max(tightest.available_nanos, 0), asked.wanted_tokens), 0)
         if tokens and (more_nanos := quote.nanos(tokens) - has_nanos) > 0:
             has_nanos += more_nanos
-            self._extended.append({"extended": claim.request.id, "amount_nanos": has_nanos})
+            self._extended.append({"extended": asked.request.id, "amount_nanos": has_nanos})
             for fund in funds:
                 fund.held_nanos += more_nanos
-        if tokens == claim.wanted_tokens:
-            return Verdict(tokens)
+        if tokens == asked.wanted_tokens:
+            return Decision(tokens)
         refusal = tightest.refusal(self._ledger.currency, "This stream has used up its part, so it was cut.")
-        return Verdict(tokens, refusal, for_holds=tightest.held_nanos > has_nanos)
+        return Decision(tokens, refusal, blocked_by_holds=tightest.held_nanos > has_nanos)
 
     def write(self, worker_id: str) -> None:
         connection = self._connection
         if self._taken:
-            rows = [
-                {
-                    "request_id": request.id,
-                    "worker_id": worker_id,
-                    "key_id": request.key_id,
-                    "customer_id": request.customer_id,
-                    "started_at_ms": request.started_at_ms,
-                    "amount_nanos": nanos,
-                }
-                for request, nanos in self._taken
-            ]
-            connection.execute(_TAKE, rows)
+            connection.execute(_TAKE, [{**hold, "worker_id": worker_id} for hold in self._taken])
         if self._extended:
             connection.execute(_EXTEND, self._extended)
         if self._counted:
@@ -149,7 +139,7 @@ class _Batch:
         for model, request in sorted(self._unpriced.items()):
             alerts.announce_unpriced(connection, self._ledger, model, request.upstream, request.key_id, self._at_ms)
 
-    def _not_begun(self, request: Request) -> Budget | None:
+    def _budget_ahead_of_clock(self, request: Request) -> Budget | None:
         """A hard budget that counts from a later time than this clock shows, and so would miss the request."""
         hard = budgets_of(self._ledger.db).value.hard
         budgets = (budget for owner in owners.owners_of(request) for budget in hard.get(owner, ()))
@@ -158,47 +148,47 @@ class _Batch:
     def _read(self, query: sa.Executable, ids: list[str]) -> dict[str, Any]:
         return {row[0]: row[1] for row in self._connection.execute(query, {"ids": list(set(ids))})} if ids else {}
 
-    def _refuse_unpriced(self, claim: Claim) -> Verdict:
-        if claim.announces_unpriced:
-            self._unpriced[claim.request.model] = claim.request
+    def _refuse_unpriced(self, asked: HoldRequest) -> Decision:
+        if asked.announces_unpriced:
+            self._unpriced[asked.request.model] = asked.request
         refusal = Forbidden(
-            f'The model "{claim.request.model}" has no price, so a hard budget or prepaid credit cannot limit it. '
+            f'The model "{asked.request.model}" has no price, so a hard budget or prepaid credit cannot limit it. '
             "Ask the operator to add its price, which may be zero.",
             "model_unpriced",
         )
-        return Verdict(refusal=refusal)
+        return Decision(refusal=refusal)
 
-    def _refuse_if_spent(self, funds: list[Fund]) -> Verdict:
-        spent_up = [fund for fund in funds if fund.unspent_nanos <= 0]
-        for fund in spent_up:
+    def _refuse_if_spent(self, funds: list[Fund]) -> Decision:
+        exhausted = [fund for fund in funds if fund.unspent_nanos <= 0]
+        for fund in exhausted:
             if fund.budget and fund.budget.limit_nanos:
                 self._exhausted[fund.budget.id, fund.start_ms] = fund
-        if not spent_up:
-            return Verdict()
-        return Verdict(refusal=spent_up[0].refusal(self._ledger.currency, "Nothing that has a price can be served."))
+        if not exhausted:
+            return Decision()
+        return Decision(refusal=exhausted[0].refusal(self._ledger.currency, "Nothing that has a price can be served."))
 
-    def _refuse_spending(self, claim: Claim, quote: Quote, funds: list[Fund], fitting_tokens: int) -> Verdict:
-        needed_nanos = quote.nanos(claim.least_tokens)
-        spent_up = [fund for fund in funds if fund.unspent_nanos < needed_nanos]
-        for fund in spent_up:
-            # A hard budget stops short of its limit, so a refusal is how it ends. One that is mostly unspent, or that
-            # could never have paid for this request, has only met a request that is too large.
+    def _refuse_spending(self, asked: HoldRequest, quote: Quote, funds: list[Fund], fitting_tokens: int) -> Decision:
+        needed_nanos = quote.nanos(asked.min_tokens)
+        exhausted = [fund for fund in funds if fund.unspent_nanos < needed_nanos]
+        for fund in exhausted:
+            # A hard budget stops short of its limit, so a refusal is what shows that it is exhausted. That does not
+            # apply if most of it is unspent, or if the request is larger than the whole budget.
             if (budget := fund.budget) and max(needed_nanos, 2 * fund.unspent_nanos) <= budget.limit_nanos:
                 self._exhausted[budget.id, fund.start_ms] = fund
-        way_out = _way_out(claim, quote, fitting_tokens, for_holds=not spent_up)
-        advice = f"This request needs {format_nanos(needed_nanos)}{way_out}"
-        tightest = min(spent_up or funds, key=lambda fund: fund.room_nanos)
-        return Verdict(refusal=tightest.refusal(self._ledger.currency, advice), for_holds=not spent_up)
+        advice = _advice(asked, quote, fitting_tokens, blocked_by_holds=not exhausted)
+        message = f"This request needs {format_nanos(needed_nanos)}{advice}"
+        tightest = min(exhausted or funds, key=lambda fund: fund.available_nanos)
+        return Decision(refusal=tightest.refusal(self._ledger.currency, message), blocked_by_holds=not exhausted)
 
 
-def _way_out(claim: Claim, quote: Quote, fitting_tokens: int, *, for_holds: bool) -> str:
-    names = claim.names
-    if (each := fitting_tokens // claim.answers - claim.extra_tokens) > 0:
+def _advice(asked: HoldRequest, quote: Quote, fitting_tokens: int, *, blocked_by_holds: bool) -> str:
+    names = asked.names
+    if (each := fitting_tokens // asked.answers - asked.extra_tokens) > 0:
         budgets = "".join(f", and {name} below that" for name in names.budgets_within)
         return f". It would fit with {' and '.join(names.maximums)} {each} or less{budgets}."
-    if for_holds:
+    if blocked_by_holds:
         return ". Try again when the open requests have ended."
-    if not claim.least_tokens:
+    if not asked.min_tokens:
         return " for its prompt."
     causes = f"Lower {' or '.join(names.others)}." if fitting_tokens > 0 and names.others else "No answer to it fits."
     return f", of which its prompt is {format_nanos(quote.prompt_nanos)}. {causes}"

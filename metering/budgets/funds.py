@@ -32,12 +32,12 @@ class Fund(msgspec.Struct, kw_only=True):
     held_nanos: int
 
     @property
-    def room_nanos(self) -> int:
+    def available_nanos(self) -> int:
         return self.unspent_nanos - self.held_nanos
 
     def refusal(self, currency: str, consequence: str) -> OverBudget:
         """Says which limit this is, what is left of it, and when it resets."""
-        left = f"{format_nanos(max(self.room_nanos, 0))} {currency} left"
+        left = f"{format_nanos(max(self.available_nanos, 0))} {currency} left"
         held = f", after {format_nanos(self.held_nanos)} held for open requests" if self.held_nanos else ""
         if (budget := self.budget) is None:
             return OverBudget(

@@ -1,20 +1,21 @@
-"""A key's requests in the last minute: for each second, when its latest request came and how many there were."""
+"""A key's rate limit, in requests a minute, over a sliding window."""
 
 from collections.abc import Sequence
 
 from metering.core.errors import TooMany
 
 Window = list[list[int]]
+"""For each second with requests, the time of the latest and how many there were."""
 
 _MINUTE_MS = 60_000
 
 
-def counting(window: Sequence[list[int]], at_ms: int) -> Window:
+def with_request(window: Sequence[list[int]], at_ms: int) -> Window:
     """The window with one more request."""
     seconds = _recent(window, at_ms)
-    # What is far ahead is kept for the replica whose clock says so, which must still find its own requests.
+    # Entries far in the future are kept, since the replica whose clock wrote them must still find them.
     ahead = [second for second in window if second[0] > at_ms + _MINUTE_MS]
-    # Another replica's clock may be ahead of ours, and its second then takes this request too.
+    # Another replica's clock may be ahead of ours, and this request is then counted in its latest second.
     if seconds and seconds[-1][0] // 1000 >= at_ms // 1000:
         return [*seconds[:-1], [max(seconds[-1][0], at_ms), seconds[-1][1] + 1], *ahead]
     return [*seconds, [at_ms, 1], *ahead]

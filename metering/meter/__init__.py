@@ -1,8 +1,8 @@
 """Bytes in, usage out.
 
 What always holds:
-- Nothing here reads a clock or does I/O, but for loading a tokenizer, so any stream can be replayed cut at any byte.
-- The bytes that come out are the bytes that went in, less a withheld usage chunk and a broken stream's last fragment.
+- Nothing here reads a clock or does I/O, except to load a tokenizer, so any stream can be replayed cut at any byte.
+- The bytes that come out are the bytes that went in, except a withheld usage chunk and a broken stream's last fragment.
 - A fault in metering never stops the bytes. It becomes a flag.
 - No figure in a reading is negative, and each token is in exactly one of the four totals.
 """

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import msgspec
 
-from metering.meter.generated_text import Generated
+from metering.meter.generated_text import GeneratedText
 from metering.meter.reported_usage import Input, Output, Report
 
 
@@ -26,29 +26,29 @@ class Answer(ABC):
         self.failed = False
         self.doubtful = False
         self.may_hide_usage = False
-        """It has shown reasoning, or a tool that the provider runs. The text of neither says what it costs."""
+        """Whether it has shown reasoning or a tool that the provider runs, whose cost cannot be counted from text."""
         self.input: Input | None = None
         self.output: Output | None = None
-        self.least_output_tokens = 0
+        self.min_output_tokens = 0
         self.web_searches = 0
         self.tool_calls = 0
         self.cost: Decimal | None = None
-        self.said = Generated()
-        """The output that `output` does not cover, but for reasoning."""
-        self.thought = Generated()
-        """The reasoning that `output` does not cover."""
+        self.text = GeneratedText()
+        """The text, other than reasoning, that the reported `output` does not yet include."""
+        self.reasoning = GeneratedText()
+        """The reasoning that the reported `output` does not yet include."""
         self._produced_earlier = False
 
     @abstractmethod
     def read(self, event: Any) -> bool | None:
-        """Takes in one event or a plain body. True if it holds nothing but usage."""
+        """Reads one event or a plain body. True if it holds nothing but usage."""
 
     def close(self) -> None:  # noqa: B027
-        """The upstream has ended the stream in good order."""
+        """Called when the upstream closes the stream cleanly."""
 
     @property
     def produced(self) -> bool:
-        return self._produced_earlier or bool(self.said or self.thought)
+        return self._produced_earlier or bool(self.text or self.reasoning)
 
     @property
     def is_over(self) -> bool:
@@ -56,10 +56,10 @@ class Answer(ABC):
 
     @property
     def has_final_output(self) -> bool:
-        return self.output is not None and self.is_over and not self.said and not self.thought
+        return self.output is not None and self.is_over and not self.text and not self.reasoning
 
-    def take(self, report: Report, *, final: bool = False) -> None:
-        """Takes the latest usage. Where it is nonsense, an earlier figure and the text since then stand."""
+    def record_usage(self, report: Report, *, final: bool = False) -> None:
+        """Keeps the latest usage. If a figure is invalid, the earlier one is kept, with the text that followed it."""
         final = final or self.is_over
         self.doubtful = report.doubtful or report.input is None
         self.input = report.input or self.input
@@ -73,9 +73,9 @@ class Answer(ABC):
             return
         # A running total covers the text so far only if it has moved: some hosts repeat a stale one until the end.
         before = self.output or Output()
-        self.may_hide_usage |= bool(self.thought or output.reasoning)
-        if self.said and (final or output.tokens - output.reasoning > before.tokens - before.reasoning):
-            self.said = Generated()
-        if self.thought and (final or output.tokens > before.tokens):
-            self.thought = Generated()
+        self.may_hide_usage |= bool(self.reasoning or output.reasoning)
+        if self.text and (final or output.tokens - output.reasoning > before.tokens - before.reasoning):
+            self.text = GeneratedText()
+        if self.reasoning and (final or output.tokens > before.tokens):
+            self.reasoning = GeneratedText()
         self.output = output

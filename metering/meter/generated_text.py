@@ -8,24 +8,24 @@ _CONTEXT_CHARS = 128
 _MAX_CONTEXTS = 256
 
 
-class Generated:
+class GeneratedText:
     """Text in separate runs (one for each choice or tool call), since tokens never span two of them.
 
-    `add` and `hand_over` belong to one thread. The job that `hand_over` returns may run on another, one at a time.
+    `add` and `count_job` must be called on one thread. The jobs may run on another, one at a time.
     """
 
-    __slots__ = ("_contexts", "_counted", "_held", "_settled", "_size", "fixed_tokens", "pending_chars", "pieces")
+    __slots__ = ("_contexts", "_counted", "_held", "_last_count", "_size", "fixed_tokens", "pending_chars", "pieces")
 
     def __init__(self) -> None:
         self.pieces = 0
         self.pending_chars = 0
         self.fixed_tokens = 0
-        """Output that is not text: the frame of a tool call, an image."""
+        """Output that is not text, such as the framing of a tool call, or an image."""
         self._size = 0
         self._held: dict[Hashable, list[str]] = {}
         self._contexts: dict[Hashable, str] = {}
         self._counted = 0
-        self._settled = (0, 0, 0)
+        self._last_count = (0, 0, 0)
         """Tokens, pieces and bytes as of the last count, in one value so that another thread sees them agree."""
 
     def add(self, run: Hashable, text: str) -> None:
@@ -42,10 +42,10 @@ class Generated:
 
     def ceiling(self) -> int:
         """Tokens so far. Text not yet counted is taken as a token for each piece or each 3.5 bytes, if that is more."""
-        tokens, pieces, size = self._settled
+        tokens, pieces, size = self._last_count
         return self.fixed_tokens + tokens + max(self.pieces - pieces, ((self._size - size) * 2 + 6) // 7)
 
-    def hand_over(self, count: Callable[[str], int]) -> Callable[[], int]:
+    def count_job(self, count: Callable[[str], int]) -> Callable[[], int]:
         """A job that counts the held text, drops it, and gives the tokens so far."""
         held, fixed_tokens, pieces, size = self._held, self.fixed_tokens, self.pieces, self._size
         self._held, self.pending_chars = {}, 0
@@ -60,8 +60,8 @@ class Generated:
                 self._contexts[run] = _last_words(text)
             if len(self._contexts) > _MAX_CONTEXTS:
                 self._contexts.clear()
-            self._settled = (max(self._counted, 0), pieces, size)
-            return self._settled[0] + fixed_tokens
+            self._last_count = (max(self._counted, 0), pieces, size)
+            return self._last_count[0] + fixed_tokens
 
         return job
 

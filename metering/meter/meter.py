@@ -14,10 +14,10 @@ from metering.meter.counting.prompt_count import (
     is_quick_to_count,
     measure_prompt,
 )
-from metering.meter.decoding import clean_name, salvage
 from metering.meter.framing import framer_for
 from metering.meter.framing.framer import Framer
 from metering.meter.framing.sse import SseFramer, payloads_of
+from metering.meter.lenient_json import clean_name, salvage
 from metering.meter.reported_usage import Input, Output
 from metering.meter.request.call import Call
 from metering.usage.readings import Reading, Usage, UsageSource
@@ -34,7 +34,7 @@ class Meter:
         self._answer = call.route.protocol.answer(call.answers)
         self._decode = self._answer.decoder.decode
         self._framer: Framer | None = None
-        self._refused = False
+        self._has_error_status = False
         self._unreadable = False
         self.prompt: PromptCount | None = None
         """None until it has been counted."""
@@ -61,7 +61,7 @@ class Meter:
 
     @property
     def pending_chars(self) -> int:
-        return self._answer.said.pending_chars + self._answer.thought.pending_chars
+        return self._answer.text.pending_chars + self._answer.reasoning.pending_chars
 
     @property
     def is_small(self) -> bool:
@@ -74,20 +74,20 @@ class Meter:
         answer = self._answer
         return (
             answer.may_hide_usage
-            or bool(answer.thought or (self.prompt and self.prompt.may_hide_usage))
+            or bool(answer.reasoning or (self.prompt and self.prompt.may_hide_usage))
             or hides_usage(self.call.model)
             or hides_usage(clean_name(answer.model) or "")
         )
 
-    def take_prompt(self, count: PromptCount) -> None:
-        """Keeps the prompt's count, and lets go of the body."""
+    def set_prompt_count(self, count: PromptCount) -> None:
+        """Keeps the prompt's count, and frees the body."""
         self.prompt = count
         self.call = msgspec.structs.replace(self.call, body=b"")
 
     def begin(self, status: int, content_type: str) -> bool:
         """Whether the answer is to be relayed as a stream."""
         if not 200 <= status < 300:
-            self._refused = True
+            self._has_error_status = True
         elif framer := framer_for(content_type, self.call.stream, self.call.route.protocol.streams_arrays):
             self._framer = framer(self._max_event_bytes)
         return self._framer is not None
@@ -99,7 +99,7 @@ class Meter:
         """
         framer = self._framer
         if framer is None:
-            if not self._refused:
+            if not self._has_error_status:
                 self._read_plain(chunk)
             return chunk
         whole, payloads = framer.feed(chunk)
@@ -132,14 +132,14 @@ class Meter:
         return framer.last_event(msgspec.json.encode(error), named=protocol.names_events)
 
     def output_ceiling(self) -> int:
-        """The output tokens so far, at no cost: what is known, and an estimate of the rest that is rarely too low."""
+        """The output tokens so far, without tokenizing: the known count plus an estimate that is rarely too low."""
         answer = self._answer
-        return (answer.output.tokens if answer.output else 0) + answer.said.ceiling() + answer.thought.ceiling()
+        return (answer.output.tokens if answer.output else 0) + answer.text.ceiling() + answer.reasoning.ceiling()
 
     def reported(self) -> Reading | None:
         """The final reading, or None if something has to be counted."""
         answer = self._answer
-        if self._refused:
+        if self._has_error_status:
             return Reading()
         if answer.input and answer.output and answer.has_final_output:
             return self._reading("provider", _usage(answer.input, answer.output, answer.web_searches))
@@ -155,22 +155,22 @@ class Meter:
         if (reading := self.reported()) is not None:
             return lambda: reading
         answer = self._answer
-        count = partial(count_output, call=self.call, counter=self.counter)
-        count_said, count_thought = answer.said.hand_over(count), answer.thought.hand_over(count)
+        count = partial(count_output, model=self.call.model, counter=self.counter)
+        count_text, count_reasoning = answer.text.count_job(count), answer.reasoning.count_job(count)
         reported_input, reported = answer.input, answer.output or Output()
-        least_tokens, web_searches = answer.least_output_tokens, answer.web_searches
-        tool_calls, is_framed = answer.tool_calls, bool(answer.said) and answer.finished and not reported.tokens
+        min_tokens, web_searches = answer.min_output_tokens, answer.web_searches
+        tool_calls, is_framed = answer.tool_calls, bool(answer.text) and answer.finished and not reported.tokens
         is_mixed = reported_input or reported.tokens
         so_far = self._reading("mixed" if is_mixed else "counted", Usage())
 
         def job() -> Reading:
             if self.prompt is None:
-                self.take_prompt(measure_prompt(self.call, self.counter))
+                self.set_prompt_count(measure_prompt(self.call, self.counter))
             assert self.prompt is not None
-            thought = count_thought()
-            said = max(count_said() + is_framed * self.prompt.output_framing.tokens(tool_calls), 0)
-            tokens = max(reported.tokens + said + thought, least_tokens)
-            output = Output(tokens, min(reported.reasoning + thought, tokens), reported.audio, reported.image)
+            reasoning = count_reasoning()
+            text = max(count_text() + is_framed * self.prompt.output_framing.tokens(tool_calls), 0)
+            tokens = max(reported.tokens + text + reasoning, min_tokens)
+            output = Output(tokens, min(reported.reasoning + reasoning, tokens), reported.audio, reported.image)
             usage = _usage(reported_input or Input(self.prompt.tokens), output, web_searches)
             flags = so_far.flags + ("hidden_usage",) * self.prompt.may_hide_usage
             return msgspec.structs.replace(so_far, usage=usage, flags=flags)
@@ -201,7 +201,7 @@ class Meter:
                 event = salvage(payload, self._answer.decoder.type)
             return self._answer.read(event)
         except Exception:
-            # A fault in metering never breaks the answer. The flag stands unless sound usage comes later.
+            # A fault in metering never breaks the answer. The entry is flagged unless valid usage comes later.
             self._answer.doubtful = self._unreadable = True
             return False
 

@@ -6,7 +6,7 @@ import msgspec
 
 from metering.meter.counting.media import allowance, is_image
 
-# What is set aside for input that the request does not show. A provider may bill more: these bound nothing.
+# The tokens to hold for input that the request does not show. They are estimates, and a provider may bill more.
 _UNSEEN_IMAGE_TOKENS = 5_000
 UNSEEN_TOKENS = 128_000
 
@@ -22,7 +22,7 @@ class Message(msgspec.Struct, frozen=True):
     texts: list[str]
     name: str = ""
     tool_calls: list[ToolCall] = []
-    answers_call: str = ""
+    tool_call_id: str = ""
     """The id of the tool call whose result this is."""
     reasoning: str = ""
 

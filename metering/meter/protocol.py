@@ -9,10 +9,10 @@ import msgspec
 from metering.meter.answer import Answer
 from metering.meter.prompt import Prompt
 from metering.meter.request.fields import Fields
-from metering.meter.request.maximums import OutputFields
+from metering.meter.request.output_limits import OutputFields
 
 COMMON_FIELDS = ("user", "safety_identifier", "metadata", "service_tier", "serviceTier", "speed", "response_fields")
-"""Read on every route, since hosts take one vendor's fields on another's."""
+"""These are read on every route, since hosts accept one vendor's fields in another's protocol."""
 
 
 class Protocol(msgspec.Struct, frozen=True, kw_only=True, eq=False):
@@ -21,7 +21,7 @@ class Protocol(msgspec.Struct, frozen=True, kw_only=True, eq=False):
     path: re.Pattern[str] | None = None
     """The POST paths of a protocol that a program adds to `PROTOCOLS`. Optional groups: `model`, `stream`, `free`."""
     fields: tuple[str, ...]
-    """The request fields that the meter relies on, those of `output` among them."""
+    """The request fields that the meter relies on, including those of `output`."""
     snake_case: bool = False
     """Each field may also be spelt in snake case."""
     output: OutputFields = OutputFields()
@@ -30,9 +30,9 @@ class Protocol(msgspec.Struct, frozen=True, kw_only=True, eq=False):
     read_prompt: Callable[[dict[str, Any]], Prompt]
     answer: type[Answer]
     envelope: Callable[[int, str, str], dict[str, Any]]
-    """An error, from its status, code and message."""
+    """Makes the body of an error from its status, code and message."""
     stream_envelope: Callable[[int, str, str], dict[str, Any]] | None = None
-    """The error within a stream, where that differs."""
+    """The same for an error within a stream, where that differs."""
     names_events: bool = False
     streams_arrays: bool = False
     has_terminator: bool = True

@@ -25,7 +25,7 @@ class Output(msgspec.Struct, frozen=True):
 
 
 class Report(msgspec.Struct, frozen=True):
-    """One usage object. A side is None where its figure is missing or not to be believed."""
+    """One usage object. Its input or output is None if that figure is missing or invalid."""
 
     input: Input | None
     output: Output | None
@@ -35,7 +35,7 @@ class Report(msgspec.Struct, frozen=True):
 
 
 class Figures:
-    """Reads the figures of one usage object, and remembers whether any was nonsense."""
+    """Reads the figures of one usage object, and remembers whether any was invalid."""
 
     __slots__ = ("doubtful",)
 
@@ -63,7 +63,7 @@ class Figures:
         return None
 
     def input(self, total: int | None, read: Any, written: Any, *, written_1h: Any = 0, audio: Any = 0) -> Input | None:
-        """Splits a total that includes the cache. No prompt is empty, so a total of zero is no figure."""
+        """Splits a total that includes the cache. No prompt is empty, so a total of zero counts as missing."""
         if not total:
             return None
         cache_read = self.part(read, total)
@@ -77,16 +77,16 @@ class Figures:
         if total is None:
             return None
         audio_tokens = self.part(audio, total)
-        # Reasoning has no rate of its own, so it stands as reported, even where a host's estimate of it is too high.
+        # Reasoning has no rate of its own, so it is kept as reported, even where a host's estimate of it is too high.
         return Output(total, self.count(reasoning) or 0, audio_tokens, self.part(image, total - audio_tokens))
 
 
-def overwritten(earlier: dict[str, Any], later: dict[str, Any], *, nested: bool = True) -> dict[str, Any]:
+def merge_usage(earlier: dict[str, Any], later: dict[str, Any], *, nested: bool = True) -> dict[str, Any]:
     """Usage is a running total, which providers revise downward as well as upward: each field's latest value wins."""
     merged = dict(earlier)
     for name, value in later.items():
         if nested and isinstance(value, dict) and isinstance(merged.get(name), dict):
-            merged[name] = overwritten(merged[name], value, nested=False)
+            merged[name] = merge_usage(merged[name], value, nested=False)
         elif value is not None:
             merged[name] = value
     return merged

@@ -1,4 +1,5 @@
-"""The request path: authenticate, route, admit, forward, relay, settle.
+"""The request path. `app` finds the route, then calls `authentication`, `bodies` and `limiter`, and hands over to
+`relay`, which forwards the request and uses `responses` to answer and `settlement` to write to the journal.
 
 What always holds:
 

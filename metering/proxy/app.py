@@ -20,45 +20,39 @@ from metering.ledger.posting import Ledger
 from metering.ledger.records import Record, Request
 from metering.ledger.writer import Writer
 from metering.meter import Call, Meter
-from metering.meter.request.layout import Pieces
 from metering.meter.routes import BASE_URL_HINT, Route, protocol_for_unknown, route_for
 from metering.proxy import free_routes
-from metering.proxy.admission import Admission
 from metering.proxy.authentication import Keys
 from metering.proxy.bodies import SMALL_BYTES, Body, check_size, memory_for_bodies
 from metering.proxy.caller import Caller, run_under_plain_asgi
-from metering.proxy.decoder import Decoder
+from metering.proxy.hold import Hold
 from metering.proxy.limiter import Limiter
-from metering.proxy.maximums import within
+from metering.proxy.max_tokens import with_max_tokens
+from metering.proxy.offload import Offloader
 from metering.proxy.quotes import subject_of
-from metering.proxy.relay import Admitted, Relay
-from metering.proxy.responses import JSON, refuse, reply
+from metering.proxy.relay import Relay
+from metering.proxy.responses import JSON, Downstream, refuse, reply
 from metering.proxy.settlement import Settlement
 from metering.upstreams.headers import Incoming, check_query
-from metering.upstreams.sign_in import Outgoing
 from metering.upstreams.target import Target, choose, usable_by
 
 _FLUSH_TIMEOUT_S = 1
 
 
-class _Arrival(msgspec.Struct, frozen=True):
+class _Context(msgspec.Struct, frozen=True):
     """A request whose key is known, and whose body has not been read."""
 
     route: Route
-    scope: Scope
     incoming: Incoming
     key: Key
     caller: Caller
     receive: Receive
+    send: Send
     body: Body
 
     @property
     def is_small(self) -> bool:
         return self.incoming.content_length is not None and self.incoming.content_length <= SMALL_BYTES
-
-    def outgoing(self, target: Target, body: Pieces, *, stream: bool) -> Outgoing:
-        method, path, incoming = self.scope["method"], self.scope["path"], self.incoming
-        return target.outgoing(method, path, incoming.query, incoming, self.route.protocol.key_header, body, stream)
 
 
 class Proxy:
@@ -77,8 +71,8 @@ class Proxy:
         self.unsettled = 0
         self.targets = targets
         self.keys = Keys(ledger.db)
-        self._decoder = Decoder()
-        self.limiter = Limiter(ledger, journal.worker_id, self._flush, self._decoder)
+        self._offloader = Offloader()
+        self.limiter = Limiter(ledger, journal.worker_id, self._flush, self._offloader)
         self._open_by_key: Counter[str] = Counter()
         self._memory = memory_for_bodies(ledger.config.limits)
         self._currency = ledger.currency
@@ -91,30 +85,31 @@ class Proxy:
         self._on_refused = on_refused
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if "state" not in scope or "caller" not in scope["state"]:
+        try:
+            caller = scope["state"]["caller"]
+        except KeyError:  # Only our own server provides it.
             return await run_under_plain_asgi(self, scope, receive, send)
-        route = route_for(scope["path"], scope["method"])
-        incoming = Incoming(scope["headers"], scope["query_string"], self._end_user_header)
+        incoming = Incoming(scope, self._end_user_header)
+        route = route_for(incoming.path, incoming.method)
         self.open_requests += 1
         try:
             if route is None:
-                asked = f"{scope['method']} {scope['path'][:200]!a}"
+                asked = f"{incoming.method} {incoming.path[:200]!a}"
                 raise NotFound(f"{asked} is not a route that this proxy can meter. {BASE_URL_HINT}")
-            await self._handle(route, incoming, scope, receive, send)
+            await self._handle(route, incoming, caller, receive, send)
         except Refusal as refusal:
-            # The frames that it passed through hold the body, and a cycle would keep them until the next collection.
+            # The traceback's frames hold the body, and a reference cycle would keep it until the next collection.
             traceback.clear_frames(refusal.__traceback__)
             self._on_refused(self.keys.named_by(incoming.secrets), refusal)
-            await refuse(send, route.protocol if route else protocol_for_unknown(scope["path"]), refusal)
+            await refuse(send, route.protocol if route else protocol_for_unknown(incoming.path), refusal)
         except ClientDisconnect:
             pass
         finally:
             self.open_requests -= 1
 
-    async def _handle(self, route: Route, incoming: Incoming, scope: Scope, receive: Receive, send: Send) -> None:
-        caller = scope["state"]["caller"]
+    async def _handle(self, route: Route, incoming: Incoming, caller: Caller, receive: Receive, send: Send) -> None:
         key = self.keys.authenticate(incoming) or await self.keys.authenticate_after_reload(incoming)
-        self._check_room(key)
+        self._check_open_requests(key)
         body = Body(self._memory, key.id, self._limits)
         self._open_by_key[key.id] += 1
         try:
@@ -125,91 +120,91 @@ class Proxy:
             if incoming.query:
                 check_query(incoming.query)
             check_size(incoming.content_length or 0, self._limits)
-            arrival = _Arrival(route, scope, incoming, key, caller, receive, body)
+            context = _Context(route, incoming, key, caller, receive, send, body)
             if not route.metered:
                 async with caller.while_present():
-                    call, target = await self._read(arrival)
-                    answer = await free_routes.fetch(target, arrival.outgoing(target, [call.body], stream=False))
+                    call, target = await self._read(context)
+                    outgoing = target.outgoing(incoming, route.protocol.key_header, [call.body], stream=False)
+                    answer = await free_routes.fetch(target, outgoing)
                 return await reply(send, *answer)
-            if self.limiter.limits(key) or not arrival.is_small:
-                admitted = await self._admit(arrival)
+            # The checks go from cheap to costly. If the caller leaves meanwhile, the work stops.
+            if self.limiter.is_limited(key):
+                async with caller.while_present(), self.limiter.check_rate_limits(key):
+                    relay = await self._admit(context, is_limited=True)
+            elif context.is_small:
+                relay = await self._admit(context, is_limited=False)  # This is too quick to be worth cancelling.
             else:
-                admitted = await self._prepare(arrival, is_limited=False)  # Too quick to be worth watching.
-            return await Relay(admitted, self._limits, self._amount_of, self.keys.is_revoked, caller, send).run()
+                async with caller.while_present():
+                    relay = await self._admit(context, is_limited=False)
+            return await relay.run()
         finally:
             self._open_by_key[key.id] -= 1
             body.release()
 
-    def _check_room(self, key: Key) -> None:
-        """Past the limit there is room for half as many again, but only for keys that have few requests open."""
+    def _check_open_requests(self, key: Key) -> None:
+        """Refuses a request past `limits.open_requests`. Keys with few requests open may use up to 50% more."""
         limit, others = self._limits.open_requests, self.open_requests - 1
         if others >= limit and self._open_by_key[key.id] >= limit + (limit + 1) // 2 - others:
             message = f"This worker has {limit:,} requests open (limits.open_requests)."
             raise Unavailable(message, "too_many_open_requests", retry_after_s=1)
 
-    async def _read(self, arrival: _Arrival) -> tuple[Call, Target]:
-        body = await arrival.body.receive(arrival.caller, arrival.receive, arrival.incoming.content_length)
-        call = await self._decoder.read(arrival.key.id, arrival.route, body)
-        if self.keys.is_revoked(arrival.key.id):
+    async def _read(self, context: _Context) -> tuple[Call, Target]:
+        body = await context.body.receive(context.caller, context.receive, context.incoming.content_length)
+        call = await self._offloader.read(context.key.id, context.route, body)
+        if self.keys.is_revoked(context.key.id):
             raise Unauthorized("This API key is revoked.")
-        return call, choose(self.targets, arrival.key, call.model)
+        return call, choose(self.targets, context.key, call.model)
 
-    async def _admit(self, arrival: _Arrival) -> Admitted:
-        """The checks go from cheap to costly. If the caller leaves meanwhile, the work stops."""
-        if self.limiter.limits(arrival.key):
-            async with arrival.caller.while_present(), self.limiter.entering(arrival.key):
-                return await self._prepare(arrival, is_limited=True)
-        async with arrival.caller.while_present():
-            return await self._prepare(arrival, is_limited=False)
-
-    async def _prepare(self, arrival: _Arrival, *, is_limited: bool) -> Admitted:
-        key, incoming = arrival.key, arrival.incoming
-        exhausted = admission = None
-        if is_limited and not arrival.is_small:
+    async def _admit(self, context: _Context, *, is_limited: bool) -> Relay:
+        """Reads the body, takes a hold if the key has limits, and opens the request in the journal."""
+        key, incoming = context.key, context.incoming
+        exhausted = hold = prompt = None
+        if is_limited and not context.is_small:
             providers = [target.provider for target in usable_by(key, self.targets)]
-            exhausted = await self.limiter.screen(key, _unread(key), providers)
-        call, target = await self._read(arrival)
+            exhausted = await self.limiter.precheck(key, _describe_unread(key), providers)
+        call, target = await self._read(context)
         asked_maximum, request = call.max_output_tokens, _describe(call, key, target, incoming)
         # The key may have been given a limit while its body was arriving.
-        is_limited = self.limiter.limits(key)
-        if key.max_output_tokens or (is_limited and self.limiter.spends(key)):
-            call = within(call, key.max_output_tokens, target)
+        is_limited = self.limiter.is_limited(key)
+        if key.max_output_tokens or (is_limited and self.limiter.has_spending_limit(key)):
+            call = with_max_tokens(call, key.max_output_tokens, target)
         if is_limited:
             self._journal.admitting[request.id] = request.started_at_ms
             try:
-                admission = await self.limiter.admit(
-                    key, request, call, target.counter, header_tier=incoming.tier(), exhausted=exhausted
-                )
+                hold, prompt = await self.limiter.admit(key, request, call, target.counter, incoming.tier(), exhausted)
             finally:
                 del self._journal.admitting[request.id]
-            if admission.max_output_tokens:
-                call = within(call, admission.max_output_tokens, target)
-        if arrival.caller.has_left:
-            if admission:
-                admission.abandon()
-            raise ClientDisconnect
+            if hold.max_output_tokens:
+                call = with_max_tokens(call, hold.max_output_tokens, target)
 
-        asks = target.settings.include_usage and call.usage_edit is not None
-        meter = Meter(call, target.counter, withhold_usage=asks, max_event_bytes=self._limits.event_bytes)
-        if admission and admission.prompt:
-            meter.take_prompt(admission.prompt)
-        arrival.body.unsent = call.pieces(ask_for_usage=asks)
-        return Admitted(
-            outgoing=arrival.outgoing(target, arrival.body.unsent, stream=call.stream),
-            settlement=self._open(request, meter, admission),
+        adds_usage = target.settings.include_usage and call.usage_edit is not None
+        meter = Meter(call, target.counter, withhold_usage=adds_usage, max_event_bytes=self._limits.event_bytes)
+        if prompt:
+            meter.set_prompt_count(prompt)
+        context.body.unsent = call.pieces(ask_for_usage=adds_usage)
+        written_maximum = None if call.max_output_tokens == asked_maximum else call.max_output_tokens
+        return Relay(
             target=target,
-            body=arrival.body,
-            admission=admission,
-            reports_usage=asks or call.usage_edit is None,
-            written_maximum=None if call.max_output_tokens == asked_maximum else call.max_output_tokens,
+            outgoing=target.outgoing(incoming, call.route.protocol.key_header, context.body.unsent, stream=call.stream),
+            body=context.body,
+            settlement=self._open(request, meter, hold, context.caller),
+            hold=hold,
+            reports_usage=adds_usage or call.usage_edit is None,
+            caller=context.caller,
+            client=Downstream(context.send, meter, request.id, written_maximum),
+            limits=self._limits,
+            amount_of=self._amount_of,
+            is_revoked=self.keys.is_revoked,
         )
 
-    def _open(self, request: Request, meter: Meter, admission: Admission | None) -> Settlement:
+    def _open(self, request: Request, meter: Meter, hold: Hold | None, caller: Caller) -> Settlement:
         try:
+            if caller.has_left:
+                raise ClientDisconnect
             self._journal.open(Record(request, request.started_at_ms))
-        except Unavailable:
-            if admission:
-                admission.abandon()
+        except (ClientDisconnect, Unavailable):
+            if hold:
+                hold.abandon()
             raise
         self.unsettled += 1
         self.open_streams += request.stream
@@ -217,12 +212,12 @@ class Proxy:
         def on_settled(record: Record) -> None:
             self.unsettled -= 1
             self.open_streams -= request.stream
-            if admission:
-                admission.settled()
+            if hold:
+                hold.settled()
                 self._writer.hurry()
             self._on_settled(record)
 
-        return Settlement(request, meter, self._decoder, self._journal, on_settled)
+        return Settlement(request, meter, self._offloader, self._journal, on_settled)
 
     def _amount_of(self, record: Record) -> str | None:
         request, reading = record.request, record.reading
@@ -252,7 +247,7 @@ def _describe(call: Call, key: Key, target: Target, incoming: Incoming) -> Reque
     )
 
 
-def _unread(key: Key) -> Request:
+def _describe_unread(key: Key) -> Request:
     """All that is known of a request before its body is read."""
     at_ms = now_ms()
     return Request(_new_id(at_ms), at_ms, key.id, key.customer_id, "", None, "", "", False, {}, None)

@@ -10,17 +10,17 @@ from metering.core.config import Limits
 from metering.core.errors import TooLarge, TooSlow, Unavailable
 from metering.meter.request.layout import Pieces
 from metering.proxy.caller import Caller
-from metering.proxy.fair_shares import Shares
+from metering.proxy.fair_shares import FairShares
 
 SMALL_BYTES = 64 * 1024
 """The server buffers this much of any request, so a body of this size needs no share of memory."""
 
-_LEAST_MEMORY_BYTES = 512 * 2**20
+_MIN_MEMORY_BYTES = 512 * 2**20
 _LARGEST_BODIES_IN_MEMORY = 8
 
 
-def memory_for_bodies(limits: Limits) -> Shares:
-    return Shares(max(_LARGEST_BODIES_IN_MEMORY * limits.body_bytes, _LEAST_MEMORY_BYTES))
+def memory_for_bodies(limits: Limits) -> FairShares:
+    return FairShares(max(_LARGEST_BODIES_IN_MEMORY * limits.body_bytes, _MIN_MEMORY_BYTES))
 
 
 def check_size(size: int, limits: Limits) -> None:
@@ -33,7 +33,7 @@ class Body:
 
     __slots__ = ("_key_id", "_limits", "_memory", "_reserved_bytes", "unsent")
 
-    def __init__(self, memory: Shares, key_id: str, limits: Limits) -> None:
+    def __init__(self, memory: FairShares, key_id: str, limits: Limits) -> None:
         self._memory = memory
         self._key_id = key_id
         self._limits = limits
@@ -60,26 +60,26 @@ class Body:
             except TimeoutError:
                 message = f"The body took over {self._limits.send_request_s:g} s to arrive (limits.send_request_s)."
                 raise TooSlow(message) from None
-            self._keep(received.tell())
+            self._shrink_reservation(received.tell())
             return received.getvalue()
 
     def release(self) -> None:
         self.unsent.clear()
         if self._reserved_bytes:
-            self._keep(0)
+            self._shrink_reservation(0)
 
     async def _reserve(self, size: int) -> None:
         try:
             async with asyncio.timeout(self._limits.send_request_s):
-                await self._memory.take(self._key_id, size)
+                await self._memory.acquire(self._key_id, size)
         except TimeoutError:
             message = "This key's share of the memory for large bodies is in use. Send fewer at once."
             raise Unavailable(message, "too_many_large_bodies", retry_after_s=1) from None
         self._reserved_bytes = size
 
-    def _keep(self, size: int) -> None:
+    def _shrink_reservation(self, size: int) -> None:
         if self._reserved_bytes > size:
-            self._memory.give_back(self._key_id, self._reserved_bytes - size)
+            self._memory.release(self._key_id, self._reserved_bytes - size)
             self._reserved_bytes = size
 
 

@@ -9,7 +9,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 
 class Caller:
-    """Our server puts one in each scope's state. That spares a request a timer for its body and a task to watch it."""
+    """Our server puts one in each scope's state, so that most requests need no timer and no task to watch them."""
 
     __slots__ = ("has_left", "has_sent_all", "hold_headers", "on_leaving")
 

@@ -12,7 +12,7 @@ from metering.proxy.responses import BadGateway, GatewayTimeout
 from metering.upstreams.headers import Headers, Incoming
 from metering.upstreams.sign_in import Outgoing
 from metering.upstreams.target import Target, usable_by
-from metering.upstreams.transport import BROKEN
+from metering.upstreams.transport import TRANSPORT_ERRORS
 
 _ANSWER_BYTES = 32 * 2**20
 _LIST_TIMEOUT_S = 10
@@ -40,7 +40,7 @@ async def fetch(target: Target, request: Outgoing) -> tuple[int, Headers, bytes]
                         raise BadGateway(f"The upstream's answer is over {_ANSWER_BYTES:,} bytes.", "answer_too_large")
     except TimeoutError:
         raise GatewayTimeout("The upstream did not answer in time.") from None
-    except BROKEN:
+    except TRANSPORT_ERRORS:
         raise BadGateway("The upstream could not be reached, or dropped the connection.") from None
     if answer.status < 300:
         return answer.status, answer.headers, bytes(body)
@@ -63,13 +63,14 @@ async def list_models(targets: Sequence[Target], key: Key, incoming: Incoming) -
 
 
 async def _models_of(target: Target, incoming: Incoming) -> list[dict[str, Any]] | None:
-    """The upstream's list. If it gives none, the whole names in its `models` setting. None if there are none."""
+    """The upstream's list of models or, failing that, those that its `models` setting names. Otherwise None."""
     callers_header = "x-api-key" if b"anthropic-version" in dict(incoming.forwarded) else "authorization"
     unknown = ("/v1/models", "", "authorization" if target.provider else callers_header)
     path, query, key_header = _LISTS.get(target.provider or "", unknown)
     if target.settings.base_url.rstrip("/").endswith("/openai"):  # Google's OpenAI-compatible path.
         path, query, key_header = unknown
-    request = target.outgoing("GET", path, query, incoming, key_header, [], stream=False)
+    request = target.outgoing(incoming, key_header, [], stream=False)
+    request.url = target.url(path, query)
     if key_header == "x-api-key" and b"anthropic-version" not in dict(request.headers):
         request.headers.append((b"anthropic-version", b"2023-06-01"))
     try:

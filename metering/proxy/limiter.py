@@ -1,8 +1,8 @@
-"""Lets a request through its key's limits, or refuses it."""
+"""Checks a request against its key's rate limit, concurrency limit, hard budgets and prepaid credit."""
 
 import asyncio
 from collections import defaultdict
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from functools import partial
 
@@ -11,113 +11,103 @@ from msgspec.structs import replace
 from metering.accounts import Key
 from metering.budgets import rate_limit
 from metering.budgets.budgets import budgets_of
-from metering.budgets.claims import Claim, Verdict, too_many_at_once
 from metering.budgets.funds import prepaid_of
+from metering.budgets.hold_requests import Decision, HoldRequest, too_many_at_once
 from metering.core.errors import OverBudget, Refusal, Unavailable
 from metering.core.times import now_ms
 from metering.ledger.posting import Ledger
 from metering.ledger.records import Request
 from metering.meter import Call, Counter
+from metering.meter.counting.prompt_count import PromptCount
 from metering.pricing import book_of, ceiling
 from metering.pricing.ceilings import may_be_free
-from metering.proxy.admission import Admission
-from metering.proxy.claim_queue import ClaimQueue
-from metering.proxy.decoder import Decoder
-from metering.proxy.quotes import quoted, subject_of
+from metering.proxy.admission_queue import AdmissionQueue
+from metering.proxy.hold import Flush, Hold
+from metering.proxy.offload import Offloader
+from metering.proxy.quotes import subject_of, with_quote
 
 # A client can have its answer a moment before the entry that releases its hold is written, here or on another replica.
-_PAUSES_S = (0, 0.02, 0.04, 0.08, 0.12, 0.2)
+_RETRY_DELAYS_S = (0, 0.02, 0.04, 0.08, 0.12, 0.2)
 # Callers choose model names, so they must not be able to fill the outbox with made-up ones.
-_MOST_UNPRICED_MODELS = 100
+_MAX_UNPRICED_MODELS = 100
 
 
 class Limiter:
-    """One worker's admission, from cheap checks to costly: `entering`, `screen`, `admit`. It belongs to the loop."""
+    """Call `check_rate_limits`, `precheck` and `admit` in that order, from cheap to costly, on the event loop."""
 
-    def __init__(
-        self, ledger: Ledger, worker_id: str, flush: Callable[[], Awaitable[None]], decoder: Decoder | None = None
-    ) -> None:
-        """`flush` returns once this worker's settled requests are in the database."""
+    def __init__(self, ledger: Ledger, worker_id: str, flush: Flush, offloader: Offloader) -> None:
         self._currency = ledger.currency
         self._flush = flush
-        self._decoder = decoder or Decoder()
+        self._offloader = offloader
         self._budgets = budgets_of(ledger.db)
         self._prepaid = prepaid_of(ledger.db)
         self._book = book_of(ledger.db)
-        self._queue = ClaimQueue(ledger, worker_id)
+        self._queue = AdmissionQueue(ledger, worker_id)
         self._unpriced: set[str] = set()
-        # This worker's own share of each key's requests. It is all there is to go by while the database is unavailable.
-        self._entering: defaultdict[str, int] = defaultdict(int)
+        # This worker's own counts of each key's requests. They alone apply while the database is unavailable.
+        self._admitting: defaultdict[str, int] = defaultdict(int)
         self._open: defaultdict[str, int] = defaultdict(int)
         self._windows: defaultdict[str, rate_limit.Window] = defaultdict(list)
 
-    def limits(self, key: Key) -> bool:
+    def is_limited(self, key: Key) -> bool:
         """Whether the key's requests need `admit`. It does no I/O."""
-        return bool(key.requests_per_minute or key.max_concurrent) or self.spends(key)
+        return bool(key.requests_per_minute or key.max_concurrent) or self.has_spending_limit(key)
 
-    def spends(self, key: Key) -> bool:
+    def has_spending_limit(self, key: Key) -> bool:
         """Whether the key is under a hard budget or prepaid credit."""
         hard = self._budgets.value.hard
-        # A key can reach its cache just before its new customer reaches this one. The database then decides.
+        # A new key may be cached before its customer is. It is then taken as prepaid, so that the database decides.
         prepaid = self._prepaid.value.get(key.customer_id, True)
         return prepaid or ("key", key.id) in hard or ("customer", key.customer_id) in hard
 
     @asynccontextmanager
-    async def entering(self, key: Key) -> AsyncIterator[None]:
-        """Wraps all that comes before a request is admitted, and raises `TooMany` by what this worker has seen."""
-        if key.requests_per_minute and (refusal := self._over_rate(key, key.requests_per_minute)):
+    async def check_rate_limits(self, key: Key) -> AsyncIterator[None]:
+        """Raises `TooMany` by this worker's own counts. Inside the block, the request counts as a concurrent one."""
+        if refusal := self._rate_limit_refusal(key):
             raise refusal
-        pauses_s = list(_PAUSES_S)
-        while key.max_concurrent and self._entering[key.id] + self._open[key.id] >= key.max_concurrent:
-            if not pauses_s:
+        delays_s = list(_RETRY_DELAYS_S)
+        while key.max_concurrent and self._admitting[key.id] + self._open[key.id] >= key.max_concurrent:
+            if not delays_s:
                 raise too_many_at_once(key.max_concurrent)
-            await asyncio.sleep(pauses_s.pop(0))
-        self._entering[key.id] += 1
+            await asyncio.sleep(delays_s.pop(0))
+        self._admitting[key.id] += 1
         try:
             yield
         finally:
-            self._entering[key.id] -= 1
+            self._admitting[key.id] -= 1
 
-    async def screen(self, key: Key, request: Request, providers: Iterable[str | None]) -> Refusal | None:
-        """Before a large body is read, raises the refusal that it would get whatever it holds.
+    async def precheck(self, key: Key, request: Request, providers: Iterable[str | None]) -> Refusal | None:
+        """Before a large body is read, raises the refusal that the request would get with any body.
 
         If a limit is exhausted but the body may name a free model, the refusal is returned instead, for `admit`.
         """
-        refusal = (await self._decided(Claim(key=key, request=request, spends=self.spends(key), screens=True))).refusal
-        if refusal and not (
-            isinstance(refusal, OverBudget) and may_be_free(self._book.value, key.customer_id, providers)
-        ):
+        asked = HoldRequest(key=key, request=request, spends=self.has_spending_limit(key), is_precheck=True)
+        refusal, book = (await self._decide_with_retries(asked)).refusal, self._book.value
+        if refusal and not (isinstance(refusal, OverBudget) and may_be_free(book, key.customer_id, providers)):
             raise refusal
         return refusal
 
     async def admit(
-        self,
-        key: Key,
-        request: Request,
-        call: Call,
-        counter: Counter,
-        *,
-        header_tier: str | None = None,
-        exhausted: Refusal | None = None,
-    ) -> Admission:
-        """Raises `OverBudget`, `Forbidden`, `TooMany` or `Unavailable`. If it is cancelled, nothing stays held."""
-        claim, prompt = Claim(key=key, request=request, spends=self.spends(key)), None
-        if claim.spends:
+        self, key: Key, request: Request, call: Call, counter: Counter, tier: str | None, exhausted: Refusal | None
+    ) -> tuple[Hold, PromptCount | None]:
+        """The hold, and the prompt's count if that was needed. If it is refused or cancelled, nothing stays held."""
+        asked, prompt = HoldRequest(key=key, request=request, spends=self.has_spending_limit(key)), None
+        if asked.spends:
             cheapest = ceiling(self._book.value, self._currency, subject_of(request), 0, media=False)
             if cheapest is None:
-                claim = self._unpriced_claim(claim)
+                asked = self._announcing_unpriced(asked)
             elif exhausted and cheapest.most_nanos(1, 0):
                 raise exhausted
             else:
-                bound = await self._decoder.bound(key.id, call, counter)
-                claim, prompt = quoted(claim, call, bound, header_tier, self._book.value, self._currency), bound.count
-        verdict = await self._decided(claim)
-        if verdict.refusal:
-            raise verdict.refusal
+                bound = await self._offloader.bound(key.id, call, counter)
+                asked, prompt = with_quote(asked, call, bound, tier, self._book.value, self._currency), bound.count
+        decision = await self._decide_with_retries(asked)
+        if decision.refusal:
+            raise decision.refusal
         self._open[key.id] += 1
         if key.requests_per_minute:
-            self._windows[key.id] = rate_limit.counting(self._windows[key.id], now_ms())
-        return Admission(claim, verdict.tokens, self._queue, self._flush, partial(self._ended, key.id), prompt)
+            self._windows[key.id] = rate_limit.with_request(self._windows[key.id], now_ms())
+        return Hold(asked, decision.tokens, self._queue, self._flush, partial(self._ended, key.id)), prompt
 
     async def run(self) -> None:
         await self._queue.run()
@@ -125,42 +115,41 @@ class Limiter:
     async def close(self) -> None:
         """Lets what is under way commit, so that no hold is taken after the worker has been retired."""
         await self._queue.drain()
-        self._decoder.close()
+        self._offloader.close()
 
-    def _unpriced_claim(self, claim: Claim) -> Claim:
-        model = claim.request.model
-        if model not in self._unpriced and len(self._unpriced) >= _MOST_UNPRICED_MODELS:
-            return claim
+    def _announcing_unpriced(self, asked: HoldRequest) -> HoldRequest:
+        model = asked.request.model
+        if model not in self._unpriced and len(self._unpriced) >= _MAX_UNPRICED_MODELS:
+            return asked
         self._unpriced.add(model)
-        return replace(claim, announces_unpriced=True)
+        return replace(asked, announces_unpriced=True)
 
-    async def _decided(self, claim: Claim) -> Verdict:
-        verdict = await self._verdict(claim)
-        for pause_s in _PAUSES_S:
-            if not verdict.for_holds:
+    async def _decide_with_retries(self, asked: HoldRequest) -> Decision:
+        decision = await self._decide(asked)
+        for delay_s in _RETRY_DELAYS_S:
+            if not decision.blocked_by_holds:
                 break
-            if claim.fallback:
-                claim = replace(claim, fallback=replace(claim.fallback, waits=False))
-            await asyncio.sleep(pause_s)
+            if asked.fallback:
+                asked = replace(asked, fallback=replace(asked.fallback, waits=False))
+            await asyncio.sleep(delay_s)
             await self._flush()
-            verdict = await self._verdict(claim)
-        return verdict
+            decision = await self._decide(asked)
+        return decision
 
-    async def _verdict(self, claim: Claim) -> Verdict:
+    async def _decide(self, asked: HoldRequest) -> Decision:
         try:
-            return await self._queue.ask(claim)
+            return await self._queue.submit(asked)
         except Unavailable:
-            if claim.spends:
+            if asked.spends:
                 raise
-        key = claim.key
+        key = asked.key
         if key.max_concurrent and self._open[key.id] >= key.max_concurrent:
-            return Verdict(refusal=too_many_at_once(key.max_concurrent))
-        if key.requests_per_minute:
-            return Verdict(refusal=self._over_rate(key, key.requests_per_minute))
-        return Verdict()
+            return Decision(refusal=too_many_at_once(key.max_concurrent))
+        return Decision(refusal=self._rate_limit_refusal(key))
 
-    def _over_rate(self, key: Key, per_minute: int) -> Refusal | None:
-        return rate_limit.refusal(self._windows[key.id], per_minute, now_ms())
+    def _rate_limit_refusal(self, key: Key) -> Refusal | None:
+        per_minute = key.requests_per_minute
+        return rate_limit.refusal(self._windows[key.id], per_minute, now_ms()) if per_minute else None
 
     def _ended(self, key_id: str) -> None:
         self._open[key_id] -= 1

@@ -7,29 +7,29 @@ records why and moves that deadline, so every way out arrives at the same lines 
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 
 import msgspec
-from starlette.types import Send
 
 from metering.core.config import Limits
 from metering.core.errors import OverBudget, Refusal, Unauthorized, Unavailable
 from metering.ledger.entries import Outcome
 from metering.ledger.records import Record
 from metering.meter import EventTooLarge, Reading
-from metering.proxy.admission import Admission
 from metering.proxy.bodies import Body
 from metering.proxy.caller import Caller
+from metering.proxy.hold import Hold
 from metering.proxy.responses import BadGateway, Downstream, GatewayTimeout
 from metering.proxy.settlement import Settlement
 from metering.upstreams.sign_in import Outgoing
 from metering.upstreams.target import Target
-from metering.upstreams.transport import BROKEN, Answer
+from metering.upstreams.transport import TRANSPORT_ERRORS, UpstreamAnswer
 from metering.usage.readings import with_output_at_most
 
 log = logging.getLogger(__name__)
 
 PROGRESS_EVERY_S = 1
-READ_ON_S = 2
+FINAL_USAGE_S = 2
 """How long an upstream gets, once the answer is over, to send the usage and close."""
 
 
@@ -38,79 +38,66 @@ class Ending(msgspec.Struct, frozen=True):
     error: Refusal | None = None
 
 
-class Admitted(msgspec.Struct, frozen=True):
-    """A request that is in the journal, and is about to be forwarded."""
-
-    settlement: Settlement
-    target: Target
-    outgoing: Outgoing
-    body: Body
-    admission: Admission | None
-    reports_usage: bool
-    """Whether the upstream will end its stream with the usage, as far as the request decides that."""
-    written_maximum: int | None
-
-
 _COMPLETED = Ending("completed")
 _CLIENT_LEFT = Ending("client_disconnected")
-_UPSTREAM_SAID_SO = Ending("upstream_error")
+_UPSTREAM_ERROR = Ending("upstream_error")
 _REVOKED = Ending("interrupted")
 
 
+@dataclass(repr=False, eq=False)
 class Relay:
-    def __init__(
-        self,
-        admitted: Admitted,
-        limits: Limits,
-        amount_of: Callable[[Record], str | None],
-        is_revoked: Callable[[str], bool],
-        caller: Caller,
-        send: Send,
-    ) -> None:
-        self._admitted = admitted
-        self._settlement = admitted.settlement
-        self._meter = admitted.settlement.meter
-        self._target = admitted.target
-        self._limits = limits
-        self._amount_of = amount_of
-        self._is_revoked = is_revoked
-        self._caller = caller
-        self._client = Downstream(send, self._meter, self._settlement.request.id, admitted.written_maximum)
+    """Forwards a request that has been admitted and is in the journal."""
+
+    target: Target
+    outgoing: Outgoing
+    body: Body
+    settlement: Settlement
+    hold: Hold | None
+    reports_usage: bool
+    """Whether the upstream will end its stream with the usage, as far as the request decides that."""
+    caller: Caller
+    client: Downstream
+    limits: Limits
+    amount_of: Callable[[Record], str | None]
+    is_revoked: Callable[[str], bool]
+
+    def __post_init__(self) -> None:
+        self._meter = self.settlement.meter
         self._loop = asyncio.get_running_loop()
         self._deadline: asyncio.Timeout | None = None
         self._ending: Ending | None = None
-        self._answer: Answer | None = None
+        self._answer: UpstreamAnswer | None = None
         self._connected = self._streaming = False
         self._last_bytes = b""
-        self._left: Ending | None = None
-        """Set when the client leaves or is turned away, to what the outcome is then."""
-        self._turning_away: asyncio.Future[None] | None = None
+        self._client_ending: Ending | None = None
+        """The outcome to record, once the client has left or its key has been revoked."""
+        self._revocation_error: asyncio.Future[None] | None = None
         self._pieces = 0
         self._waiting_for_upstream = True
         self._pieces_at_tick = self._pieces_at_progress = -1
-        self._heard_at = self._started_at = self._loop.time()
+        self._last_piece_at = self._started_at = self._loop.time()
 
     async def run(self) -> None:
-        self._caller.on_leaving = self._note_leaving
-        self._timer = self._loop.call_later(min(PROGRESS_EVERY_S, self._target.settings.idle_timeout_s), self._tick)
+        self.caller.on_leaving = self._note_leaving
+        self._timer = self._loop.call_later(min(PROGRESS_EVERY_S, self.target.settings.idle_timeout_s), self._tick)
         ending = await self._exchange()
         self._deadline = None
         self._timer.cancel()
         if self._answer:
             self._answer.close()
         await self._settle(ending)
-        self._caller.on_leaving = None
-        self._admitted.body.release()
-        if self._turning_away:
-            await self._turning_away
-        elif not self._left:
-            await self._send_the_rest(ending)
+        self.caller.on_leaving = None
+        self.body.release()
+        if self._revocation_error:
+            await self._revocation_error
+        elif not self._client_ending:
+            await self._finish_response(ending)
 
     async def _exchange(self) -> Ending:
         try:
             async with asyncio.timeout(None) as self._deadline:
-                answer = self._answer = await self._target.send(self._admitted.outgoing, self._note_connected)
-                self._settlement.status = answer.status
+                answer = self._answer = await self.target.send(self.outgoing, self._note_connected)
+                self.settlement.status = answer.status
                 self._pieces += 1
                 self._streaming = self._meter.begin(answer.status, answer.content_type)
                 return await (self._relay_stream(answer) if self._streaming else self._read_plain(answer))
@@ -119,31 +106,31 @@ class Relay:
             _uncancel()
             return Ending("interrupted", Unavailable("The proxy is shutting down. Try again.", "interrupted"))
         except EventTooLarge:
-            message = f"The upstream sent an event of over {self._limits.event_bytes:,} bytes (limits.event_bytes)."
+            message = f"The upstream sent an event of over {self.limits.event_bytes:,} bytes (limits.event_bytes)."
             return Ending("upstream_error", BadGateway(message, "event_too_large"))
-        except BROKEN as error:
+        except TRANSPORT_ERRORS as error:
             if self._ending:  # The deadline's TimeoutError is an OSError.
                 return self._ending
             what = "dropped the connection" if self._connected else "could not be reached"
-            self._target.warn(f"{what} ({type(error.__cause__ or error).__name__}).")
+            self.target.warn(f"{what} ({type(error.__cause__ or error).__name__}).")
             return Ending("upstream_error", BadGateway(f"The upstream {what}."))
         except Exception:
-            log.exception("The relay of %s failed.", self._settlement.request.id)
+            log.exception("The relay of %s failed.", self.settlement.request.id)
             return Ending("upstream_error", BadGateway("The proxy could not relay the upstream's answer."))
 
     def _note_connected(self) -> None:
         self._connected = True
 
-    async def _relay_stream(self, answer: Answer) -> Ending:
-        client, meter, admission, settlement = self._client, self._meter, self._admitted.admission, self._settlement
-        read = self._within_the_hold(answer, admission) if admission else answer.read
+    async def _relay_stream(self, answer: UpstreamAnswer) -> Ending:
+        client, meter, hold, settlement = self.client, self._meter, self.hold, self.settlement
+        read = self._sliced_reader(answer, hold) if hold else answer.read
         await client.begin(answer.status, answer.headers, is_stream=True)
         message = {"type": "http.response.body", "body": b"", "more_body": True}
         while True:
             self._waiting_for_upstream = True
             try:
                 piece = await read()
-            except BROKEN:
+            except TRANSPORT_ERRORS:
                 self._last_bytes = meter.feed(answer.unread())
                 raise
             if not piece:
@@ -155,9 +142,9 @@ class Relay:
             if settlement.first_token_ms is None and meter.produced:
                 settlement.note_first_token()
             if meter.finished or meter.done or meter.failed:
-                await self._near_the_end()
-            elif admission and meter.output_ceiling() > admission.mark and not await self._extend(admission):
-                return await self._cut(admission)
+                await self._journal_before_end()
+            elif hold and meter.output_ceiling() > hold.extend_at and not await self._extend(hold):
+                return await self._cut(hold)
             if self._last_bytes:
                 message["body"] = self._last_bytes
                 await client.send(message)
@@ -167,55 +154,55 @@ class Relay:
             return _COMPLETED
         return Ending("upstream_error", BadGateway("The upstream closed the stream before its end."))
 
-    async def _near_the_end(self) -> None:
-        """What a client takes for the end of its answer is in the journal before the client sees it."""
+    async def _journal_before_end(self) -> None:
+        """Journals the usage before the client gets an event that it may take for the end of the answer."""
         meter = self._meter
         if meter.failed:
-            self._last_bytes = self._admitted.outgoing.redact(self._last_bytes)
+            self._last_bytes = self.outgoing.redact(self._last_bytes)
         if meter.done:
-            await self._settlement.settle(self._outcome(_COMPLETED))
+            await self.settlement.settle(self._outcome(_COMPLETED))
         elif reading := meter.reported():
-            self._settlement.note(reading)
+            self.settlement.write_progress(reading)
         elif not meter.call.route.protocol.has_terminator:
-            self._settlement.note(await self._settlement.count())
+            self.settlement.write_progress(await self.settlement.count())
 
-    def _within_the_hold(self, answer: Answer, admission: Admission) -> Callable[[], Awaitable[bytes]]:
-        """One read can bring hundreds of events. Slices stop at the mark: the ceiling needs 3 bytes for each token."""
+    def _sliced_reader(self, answer: UpstreamAnswer, hold: Hold) -> Callable[[], Awaitable[bytes]]:
+        """Cuts each read, which may be hundreds of events, at 3 bytes for each token left before `extend_at`."""
         rest = b""
 
         async def read_slice() -> bytes:
             nonlocal rest
             piece = rest or await answer.read()
-            room = max(64, 3 * (admission.mark - self._meter.output_ceiling()))
+            room = max(64, 3 * (hold.extend_at - self._meter.output_ceiling()))
             rest = piece[room:]
             return piece[:room]
 
         return read_slice
 
-    async def _extend(self, admission: Admission) -> bool:
-        if await admission.extend(self._meter.output_ceiling()):
+    async def _extend(self, hold: Hold) -> bool:
+        if await hold.extend(self._meter.output_ceiling()):
             return True
         # The ceiling errs on the high side, so a stream is cut only on an exact count.
-        reading = await self._settlement.count()
-        return await admission.extend(reading.usage.output_tokens)
+        reading = await self.settlement.count()
+        return await hold.extend(reading.usage.output_tokens)
 
-    async def _cut(self, admission: Admission) -> Ending:
+    async def _cut(self, hold: Hold) -> Ending:
         """The event that passes the hold is neither sent nor charged."""
         self._last_bytes = b""
         assert self._answer is not None
         self._answer.close()
-        reading = with_output_at_most(await self._settlement.count(), admission.covered_tokens)
-        await self._settlement.settle("budget_exhausted", reading)
-        return Ending("budget_exhausted", OverBudget(admission.refusal))
+        reading = with_output_at_most(await self.settlement.count(), hold.covered_tokens)
+        await self.settlement.settle("budget_exhausted", reading)
+        return Ending("budget_exhausted", OverBudget(hold.refusal))
 
-    async def _read_plain(self, answer: Answer) -> Ending:
+    async def _read_plain(self, answer: UpstreamAnswer) -> Ending:
         pieces: list[bytes] = []
-        size, outgoing = 0, self._admitted.outgoing
+        size, outgoing = 0, self.outgoing
         while piece := await answer.read():
             self._pieces += 1
             size += len(piece)
-            if size > self._limits.answer_bytes:
-                message = f"The upstream's answer is over {self._limits.answer_bytes:,} bytes (limits.answer_bytes)."
+            if size > self.limits.answer_bytes:
+                message = f"The upstream's answer is over {self.limits.answer_bytes:,} bytes (limits.answer_bytes)."
                 return Ending("upstream_error", BadGateway(message, "answer_too_large"))
             if pieces or answer.status >= 300 or not piece.isspace():
                 pieces.append(piece)
@@ -224,85 +211,84 @@ class Relay:
         body = self._last_bytes = b"".join(pieces)
         self._meter.feed(body)
         if answer.status < 300 and not self._meter.failed:
-            self._settlement.note_first_token()
+            self.settlement.note_first_token()
             return _COMPLETED
         self._last_bytes = outgoing.redact(body)
         answer.headers = outgoing.redact_headers(answer.headers)
-        settings = self._target.settings
+        settings = self.target.settings
         if 300 <= answer.status < 400:
-            self._target.warn("answers with a redirect, which is not followed. Check its base_url.")
+            self.target.warn("answers with a redirect, which is not followed. Check its base_url.")
         if answer.status in (400, 422) and settings.include_usage and b"stream_options" in body:
-            self._target.warn("refuses stream_options. Set include_usage = false for it, and tokens are counted here.")
-        return _UPSTREAM_SAID_SO
+            self.target.warn("refuses stream_options. Set include_usage = false for it, and tokens are counted here.")
+        return _UPSTREAM_ERROR
 
-    async def _keep_alive(self, answer: Answer, spaces: bytes) -> None:
+    async def _keep_alive(self, answer: UpstreamAnswer, spaces: bytes) -> None:
         """Some hosts send white space until a plain answer is ready, so that no proxy on the way times out."""
         self._waiting_for_upstream = False
-        if not self._client.has_begun:
-            headers = self._admitted.outgoing.redact_headers(answer.headers)
-            await self._client.begin(answer.status, headers, is_stream=False)
-        await self._client.send({"type": "http.response.body", "body": spaces, "more_body": True})
+        if not self.client.has_begun:
+            headers = self.outgoing.redact_headers(answer.headers)
+            await self.client.begin(answer.status, headers, is_stream=False)
+        await self.client.send({"type": "http.response.body", "body": spaces, "more_body": True})
         self._waiting_for_upstream = True
 
     @property
     def _is_stream(self) -> bool:
-        return self._streaming or (self._answer is None and self._settlement.request.stream)
+        return self._streaming or (self._answer is None and self.settlement.request.stream)
 
     @property
     def _is_over(self) -> bool:
         return self._streaming and (self._meter.finished or self._meter.done)
 
     def _note_leaving(self) -> None:
-        if self._left is None:
-            self._left = _COMPLETED if self._is_over else _CLIENT_LEFT
+        if self._client_ending is None:
+            self._client_ending = _COMPLETED if self._is_over else _CLIENT_LEFT
             if self._is_stream:
-                self._go_on_alone(self._left, READ_ON_S if self._is_over else 0)
+                self._cancel_or_drain(self._client_ending, FINAL_USAGE_S if self._is_over else 0)
 
-    def _turn_away(self) -> None:
+    def _end_for_revoked_key(self) -> None:
         """Ends the answer of a key that has been revoked. The upstream's side goes on as if the client had left."""
-        self._left = _REVOKED
-        self._turning_away = self._client.turn_away(Unauthorized("This API key is revoked."))
-        self._go_on_alone(_REVOKED, 0)
+        self._client_ending = _REVOKED
+        self._revocation_error = self.client.fail_and_detach(Unauthorized("This API key is revoked."))
+        self._cancel_or_drain(_REVOKED, 0)
 
-    def _go_on_alone(self, ending: Ending, cancel_after_s: float) -> None:
+    def _cancel_or_drain(self, ending: Ending, cancel_after_s: float) -> None:
         """Cancels the upstream's stream or drains it, as `on_disconnect` says."""
-        settings, meter = self._target.settings, self._meter
+        settings, meter = self.target.settings, self._meter
         if settings.on_disconnect == "drain" or self._deadline is None:
             return
-        may_drain = settings.on_disconnect == "auto" and self._admitted.reports_usage and self._connected
+        may_drain = settings.on_disconnect == "auto" and self.reports_usage and self._connected
         if may_drain and meter.may_hide_usage:
             self._stop(ending, settings.drain_s)
         elif may_drain and meter.prompt is None:
             # Whether the request asks for reasoning or tools shows only when its prompt has been read.
             self._stop(ending, settings.drain_s)
-            counting = self._settlement.count_prompt()
-            counting.add_done_callback(lambda _: self._go_on_alone(ending, cancel_after_s) if meter.prompt else None)
+            counting = self.settlement.count_prompt()
+            counting.add_done_callback(
+                lambda _: self._cancel_or_drain(ending, cancel_after_s) if meter.prompt else None
+            )
         else:
             self._stop(ending, cancel_after_s)
 
     def _tick(self) -> None:
-        now, pieces, body = self._loop.time(), self._pieces, self._admitted.body
-        if (
-            not self._left
-            and self._is_revoked(self._settlement.request.key_id)
-            and self._is_stream
-            and not self._is_over
-        ):
-            self._turn_away()
+        """Runs about once a second, to notice a revoked key or a silent upstream, and to journal progress."""
+        now, pieces, body = self._loop.time(), self._pieces, self.body
+        is_open_stream = not self._client_ending and self._is_stream and not self._is_over
+        if is_open_stream and self.is_revoked(self.settlement.request.key_id):
+            self._end_for_revoked_key()
         if self._meter.prompt and not body.unsent:
             body.release()
         if pieces != self._pieces_at_tick or not self._waiting_for_upstream:
-            self._heard_at = now if pieces else self._started_at
+            self._last_piece_at = now if pieces else self._started_at
             self._pieces_at_tick = pieces
-        patience_s = READ_ON_S if self._meter.done or self._meter.failed else self._target.settings.idle_timeout_s
-        if now - self._heard_at >= patience_s - 0.01:
-            self._stop(Ending("upstream_error", GatewayTimeout(f"The upstream sent nothing for {patience_s:g} s.")))
+        timeout_s = FINAL_USAGE_S if self._meter.done or self._meter.failed else self.target.settings.idle_timeout_s
+        if now - self._last_piece_at >= timeout_s - 0.01:
+            self._stop(Ending("upstream_error", GatewayTimeout(f"The upstream sent nothing for {timeout_s:g} s.")))
             return
         # Until the headers come, only the prompt can be counted, and only once the upstream may have it.
-        unchanged = pieces == self._pieces_at_progress or self._settlement.settled or not self._connected
-        if not unchanged and now - self._started_at >= PROGRESS_EVERY_S - 0.01 and self._settlement.note_progress():
+        unchanged = pieces == self._pieces_at_progress or self.settlement.settled or not self._connected
+        if not unchanged and now - self._started_at >= PROGRESS_EVERY_S - 0.01 and self.settlement.note_progress():
             self._pieces_at_progress = pieces
-        self._timer = self._loop.call_later(min(PROGRESS_EVERY_S, patience_s / 4), self._tick)
+        self._timer = self._loop.call_later(min(PROGRESS_EVERY_S, timeout_s / 4), self._tick)
 
     def _stop(self, ending: Ending, after_s: float = 0) -> None:
         if self._deadline and not self._deadline.expired():
@@ -312,8 +298,8 @@ class Relay:
     def _outcome(self, ending: Ending) -> Outcome:
         if self._meter.failed or (self._answer and self._answer.status >= 300):
             return "upstream_error"
-        if self._left and ending.outcome in ("completed", "upstream_error"):
-            return self._left.outcome
+        if self._client_ending and ending.outcome in ("completed", "upstream_error"):
+            return self._client_ending.outcome
         return "completed" if self._streaming and self._meter.done else ending.outcome
 
     async def _settle(self, ending: Ending) -> None:
@@ -323,25 +309,25 @@ class Relay:
         elif ending.outcome == "upstream_error" and ending.error and not self._streaming:
             reading = self._meter.reported() or Reading(flags=("usage_unknown",))
         if reading and ending.error and ending.outcome == "upstream_error":
-            self._settlement.status = ending.error.status
-        while self._settlement.settled is None:
+            self.settlement.status = ending.error.status
+        while self.settlement.settled is None:
             try:
-                await self._settlement.settle(self._outcome(ending), reading)
+                await self.settlement.settle(self._outcome(ending), reading)
             except asyncio.CancelledError:
                 _uncancel()
 
-    async def _send_the_rest(self, ending: Ending) -> None:
+    async def _finish_response(self, ending: Ending) -> None:
         if ending.error and not (self._streaming and (self._meter.done or self._meter.failed)):
-            # A client that retries the server's faults must not take an exhausted budget for one.
+            # Clients retry a 5xx error, so an exhausted budget keeps its own status.
             status = ending.error.status if ending.outcome == "budget_exhausted" else 502
-            await self._client.fail(ending.error, self._last_bytes, status)
-        elif self._client.has_begun:
-            await self._client.end(self._last_bytes)
+            await self.client.fail(ending.error, self._last_bytes, status)
+        elif self.client.has_begun:
+            await self.client.end(self._last_bytes)
         else:
-            assert self._answer and self._settlement.settled
-            amount = self._amount_of(self._settlement.settled) if ending is _COMPLETED else None
-            self._caller.hold_headers()
-            await self._client.send_whole(self._answer.status, self._answer.headers, amount, self._last_bytes)
+            assert self._answer and self.settlement.settled
+            amount = self.amount_of(self.settlement.settled) if ending is _COMPLETED else None
+            self.caller.hold_headers()
+            await self.client.send_whole(self._answer.status, self._answer.headers, amount, self._last_bytes)
 
 
 def _uncancel() -> None:

@@ -57,7 +57,7 @@ class Downstream:
         await reply(self.send, status, [*headers, *self._own_headers, *charged], body)
 
     def fail(self, error: Refusal, last_events: bytes = b"", event_status: int = 502) -> Awaitable[None]:
-        """Ends with an error, in the form that the answer still allows."""
+        """Ends with an error, as a status, an event or a body, depending on what has been sent."""
         protocol = self._meter.call.route.protocol
         if not self.has_begun:
             return refuse(self.send, protocol, error, *self._own_headers)
@@ -65,7 +65,7 @@ class Downstream:
             return self.end(last_events + self._meter.error_event(error.code, error.message, event_status))
         return self.end(protocol.error_body(error.status, error.code, error.message))
 
-    def turn_away(self, error: Refusal) -> asyncio.Future[None]:
+    def fail_and_detach(self, error: Refusal) -> asyncio.Future[None]:
         """Ends with an error while the relay goes on. Whatever is sent from now on is dropped."""
         ending = asyncio.ensure_future(self.fail(error, event_status=error.status))
         self.send = _drop

@@ -1,4 +1,4 @@
-"""One request's account: its progress while it runs, and its one settlement."""
+"""Writes a request's usage to the journal: its progress while it runs, and its one settlement at the end."""
 
 import asyncio
 import time
@@ -9,12 +9,12 @@ from metering.ledger.entries import Outcome
 from metering.ledger.journal import Journal
 from metering.ledger.records import Record, Request
 from metering.meter import Meter, Reading
-from metering.proxy.decoder import Decoder
+from metering.proxy.offload import Offloader
 
 
 class Settlement:
     def __init__(
-        self, request: Request, meter: Meter, decoder: Decoder, journal: Journal, on_settled: Callable[[Record], None]
+        self, request: Request, meter: Meter, offloader: Offloader, journal: Journal, on_end: Callable[[Record], None]
     ) -> None:
         self.request = request
         self.meter = meter
@@ -22,8 +22,8 @@ class Settlement:
         self.first_token_ms: int | None = None
         self.settled: Record | None = None
         self._journal = journal
-        self._on_settled = on_settled
-        self._decoder = decoder
+        self._on_end = on_end
+        self._offloader = offloader
         self._job: asyncio.Future[Reading] | None = None
         self._prompt_job: asyncio.Task[None] | None = None
         self._started_s = time.monotonic() - max(0, now_ms() - request.started_at_ms) / 1000
@@ -35,10 +35,10 @@ class Settlement:
         """Journals the reading so far, when it has been counted. Returns False if the last count is still running."""
         if self._job and not self._job.done():
             return False
-        self._count().add_done_callback(lambda job: None if job.cancelled() else self.note(job.result()))
+        self._count().add_done_callback(lambda job: None if job.cancelled() else self.write_progress(job.result()))
         return True
 
-    def note(self, reading: Reading) -> None:
+    def write_progress(self, reading: Reading) -> None:
         if self.settled is None:
             self._journal.progress(Record(self.request, self._at_ms(), reading, self.status, self.first_token_ms))
 
@@ -55,12 +55,12 @@ class Settlement:
         return await asyncio.shield(self._count())
 
     async def settle(self, outcome: Outcome, reading: Reading | None = None) -> None:
-        """Safe to call again, also after it was cancelled: the journal gets one settlement."""
+        """Idempotent, also after it was cancelled: the journal gets one settlement."""
         if self.settled is None:
             reading = reading or self.meter.reported() or await self.count()
             self.settled = Record(self.request, self._at_ms(), reading, self.status, self.first_token_ms, outcome)
             self._journal.settle(self.settled)
-            self._on_settled(self.settled)
+            self._on_end(self.settled)
             for job in (self._job, self._prompt_job):
                 if job:
                     job.cancel()
@@ -69,7 +69,7 @@ class Settlement:
         return int((time.monotonic() - self._started_s) * 1000)
 
     def _at_ms(self) -> int:
-        # Recovery tells which of two records is later by this, so a step of the wall clock must not move it.
+        # Recovery orders a request's records by this time, so a change of the wall clock must not affect it.
         return self.request.started_at_ms + self._elapsed_ms()
 
     def _count(self) -> asyncio.Future[Reading]:
@@ -86,9 +86,9 @@ class Settlement:
             await self.count_prompt()
         if self.meter.is_small:
             return self.meter.tally()()
-        return await self._decoder.in_thread(self.request.key_id, self.meter.tally())
+        return await self._offloader.in_thread(self.request.key_id, self.meter.tally())
 
     async def _count_prompt(self) -> None:
         meter = self.meter
         if meter.prompt is None:
-            meter.take_prompt(await self._decoder.measure(self.request.key_id, meter.call, meter.counter))
+            meter.set_prompt_count(await self._offloader.measure(self.request.key_id, meter.call, meter.counter))

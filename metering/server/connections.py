@@ -1,7 +1,12 @@
-"""What uvicorn leaves undone on a connection: limits on headers and on time, declined upgrades, and pipelining."""
+"""A client's connection. It adds to uvicorn's: limits on headers and on time, declined upgrades, and pipelining.
+
+No other module may use private parts of uvicorn.
+"""
 
 import asyncio
 import sys
+from collections import deque
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -10,19 +15,42 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResp
 
 from metering.core.config import Limits
 from metering.proxy.caller import Caller
-from metering.server.bursts import Burst
 
-_STARTS_A_TURN = 32
-_DISCARDS_A_TURN = 4
+_STARTS_PER_TURN = 32
+_DISCARDS_PER_TURN = 4
 
 
 def shared_state(limits: Limits) -> dict[str, object]:
     """What a worker's connections need in the application's state."""
-    return {"limits": limits, "starts": Burst(_STARTS_A_TURN), "discards": Burst(_DISCARDS_A_TURN)}
+    return {"limits": limits, "starts": Throttle(_STARTS_PER_TURN), "discards": Throttle(_DISCARDS_PER_TURN)}
+
+
+class Throttle:
+    """Spreads a burst of calls over several turns of the event loop, so that open streams can run in between."""
+
+    def __init__(self, calls_per_turn: int) -> None:
+        self._calls_per_turn = self._left = calls_per_turn
+        self._waiting: deque[Callable[[], None]] = deque()
+        self._loop = asyncio.get_running_loop()
+
+    def run(self, call: Callable[[], None]) -> None:
+        """Calls it now if this turn has room, and otherwise in a later turn, in order."""
+        if self._left == self._calls_per_turn:
+            self._loop.call_soon(self._next_turn)
+        if self._left:
+            self._left -= 1
+            call()
+        else:
+            self._waiting.append(call)
+
+    def _next_turn(self) -> None:
+        self._left = self._calls_per_turn
+        while self._waiting and self._left:
+            self.run(self._waiting.popleft())
 
 
 class _HeldHeaders:
-    """Takes the place of a request's transport for two writes, the headers and the body, and makes them one."""
+    """Replaces a request's transport for two writes, the headers and the body, and sends them as one."""
 
     __slots__ = ("_cycle", "_headers", "_transport", "close")
 
@@ -40,20 +68,16 @@ class _HeldHeaders:
 
 class Connection(HttpToolsProtocol):
     _header_bytes: int | None = 0
-    """Null while a body is being read."""
+    """The size of the headers so far, or None while a body is being read."""
     _declined_at: int | None = None
     _running: RequestResponseCycle | None = None
     _header_timer: asyncio.TimerHandle | None = None
     _stall_timer: asyncio.TimerHandle | None = None
 
-    @property
-    def _limits(self) -> Limits:
-        limits: Limits = self.app_state["limits"]
-        return limits
-
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self._await_headers()
+        self._limits: Limits = self.app_state["limits"]
+        self._start_header_timer()
 
     def data_received(self, data: bytes) -> None:
         awaited_headers = self._header_bytes is not None
@@ -67,7 +91,7 @@ class Connection(HttpToolsProtocol):
             if self._header_bytes > self._limits.header_bytes:
                 self.send_400_response(f"The headers are over {self._limits.header_bytes:,} bytes.")
             elif self._header_timer is None:
-                self._await_headers()
+                self._start_header_timer()
         elif self._is_discarding():
             self._await_turn_to_discard()
 
@@ -85,17 +109,17 @@ class Connection(HttpToolsProtocol):
 
     def on_response_complete(self) -> None:
         super().on_response_complete()
-        # Many clients read the answer only when they have sent the body, so it is taken in, for a limited time.
+        # Many clients read the answer only when they have sent the body, so it is read and dropped, for a limited time.
         if self._is_discarding():
             self.cycle.body = bytearray()
             self._await_turn_to_discard()
-            self._await_headers()
+            self._start_header_timer()
 
     def timeout_keep_alive_handler(self) -> None:
         super().timeout_keep_alive_handler()
         # Closing waits until the client has taken the last bytes.
         if self.transport.get_write_buffer_size():
-            self._expect_progress(None)
+            self._abort_if_stalled(None)
 
     def _offers_upgrade(self) -> bool:
         return self.parser.should_upgrade() and any(name == b"upgrade" for name, _ in self.headers)
@@ -128,14 +152,14 @@ class Connection(HttpToolsProtocol):
         self._header_bytes = 0
         self.scope["state"]["caller"].has_sent_all = True
         if self.cycle.response_complete:
-            self._await_headers()  # uvicorn starts its own timer only at the end of an answer.
+            self._start_header_timer()  # uvicorn starts its own timer only at the end of an answer.
         super().on_message_complete()
         if not self.pipeline:
             self.flow.resume_reading()  # A large body pauses it, and only a read shows that the client has left.
 
     def pause_writing(self) -> None:
         super().pause_writing()
-        self._expect_progress(None)
+        self._abort_if_stalled(None)
 
     def resume_writing(self) -> None:
         super().resume_writing()
@@ -162,12 +186,12 @@ class Connection(HttpToolsProtocol):
         if self._running:
             self._running.transport = _HeldHeaders(self._running)  # type: ignore[assignment]
 
-    def _await_headers(self) -> None:
+    def _start_header_timer(self) -> None:
         if self._header_timer:
             self._header_timer.cancel()
         self._header_timer = self.loop.call_later(self._limits.send_request_s, self.transport.abort)
 
-    def _expect_progress(self, unsent_before: int | None) -> None:
+    def _abort_if_stalled(self, unsent_before: int | None) -> None:
         """A client that accepts nothing for a while is gone. Closing would wait for it, so the connection is reset."""
         if self._stall_timer:
             self._stall_timer.cancel()
@@ -175,4 +199,4 @@ class Connection(HttpToolsProtocol):
         if unsent == unsent_before:
             self.transport.abort()
         else:
-            self._stall_timer = self.loop.call_later(self._limits.stalled_client_s, self._expect_progress, unsent)
+            self._stall_timer = self.loop.call_later(self._limits.stalled_client_s, self._abort_if_stalled, unsent)

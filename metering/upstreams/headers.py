@@ -1,8 +1,10 @@
-"""Which headers pass, in each direction, and what the proxy reads from them."""
+"""Which headers are forwarded in each direction, and what the proxy reads from them."""
 
 import re
 from collections.abc import Iterable
 from urllib.parse import unquote_plus
+
+from starlette.types import Scope
 
 from metering.core.errors import Invalid
 from metering.core.text import check_text, parse_tags
@@ -14,61 +16,57 @@ _HOP_BY_HOP = frozenset(
     b"connection keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer transfer-encoding"
     b" upgrade http2-settings content-length".split()
 )
+# These choose or name the operator's account with the provider.
 _ACCOUNT = frozenset(
-    (
-        b"openai-organization",
-        b"openai-project",
-        b"anthropic-organization-id",
-        b"anthropic-workspace-id",
-        b"x-goog-user-project",
-    )
+    b"openai-organization openai-project anthropic-organization-id anthropic-workspace-id x-goog-user-project".split()
 )
 # These could leave the usage out of the answer, or reach a method that is not metered.
-_EVASIVE = frozenset(
+_HIDE_USAGE = frozenset(
     b"x-goog-fieldmask x-codex-exclude x-codex-exclude-stream-fields range"
     b" x-http-method-override x-http-method x-method-override".split()
 )
-# The body was read as JSON in UTF-8, and the answer must be one that can be. Other values would change either.
+# The body was read as JSON in UTF-8, and the answer must be readable too, so only these values are forwarded.
 _JSON = b"application/json"
 _READABLE = {
     b"content-type": re.compile(rb'application/json(\s*;\s*charset="?utf-?8"?)?', re.IGNORECASE),
     b"accept": re.compile(rb"(\s*(application/json|text/event-stream|text/plain|\*/\*)\s*(;\s*q=[\d.]+\s*)?(,|$))+"),
 }
 _ASKS_FOR_TIER = re.compile(rb"tier|request-type")
-_NOT_FORWARDED = (
-    _HOP_BY_HOP
-    | _ACCOUNT
-    | _EVASIVE
-    | KEY_HEADERS
-    | {b"host", b"expect", b"cookie", b"accept-encoding", b"content-encoding"}
-)
-# The last three speak for the upstream's own origin, and this server sets a date of its own.
-_NOT_RETURNED = (
-    _HOP_BY_HOP
-    | _ACCOUNT
-    | {
-        *(b"set-cookie", b"content-encoding", b"date"),
-        *(b"alt-svc", b"strict-transport-security", b"x-accel-buffering"),
-    }
-)
+# These are about the caller's exchange with the proxy, not the proxy's with the upstream.
+_OWN_CONNECTION = frozenset(b"host expect cookie accept-encoding content-encoding".split())
+_NOT_FORWARDED = _HOP_BY_HOP | _ACCOUNT | _HIDE_USAGE | KEY_HEADERS | _OWN_CONNECTION
+# These apply only to the upstream's own origin.
+_ORIGIN_ONLY = frozenset(b"set-cookie alt-svc strict-transport-security x-accel-buffering".split())
+_NOT_RETURNED = _HOP_BY_HOP | _ACCOUNT | _ORIGIN_ONLY | {b"content-encoding", b"date"}
 _OURS = b"x-metering-"
 _CONTROL = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
 
 
 class Incoming:
-    """A caller's headers and query, sorted in one pass into what passes and what is ours to read."""
+    """A caller's path, query and headers, split in one pass into what is forwarded and what the proxy reads."""
 
-    __slots__ = ("_end_user", "_tags", "adopted_secret", "content_length", "forwarded", "query", "secrets")
+    __slots__ = (
+        "_end_user",
+        "_tags",
+        "adopted_secret",
+        "content_length",
+        "forwarded",
+        "method",
+        "path",
+        "query",
+        "secrets",
+    )
 
-    def __init__(self, headers: Headers, query: bytes, end_user_header: bytes) -> None:
+    def __init__(self, scope: Scope, end_user_header: bytes) -> None:
+        self.method, self.path, query = scope["method"], scope["path"], scope["query_string"]
         self.secrets: list[str] = []
         self.adopted_secret: str | None = None
-        """Set by authentication. A key that we issued means nothing to an upstream, so only this one is forwarded."""
+        """Set by authentication. Only an adopted key may be forwarded, as upstreams do not know ours."""
         self.forwarded: Headers = []
         self.content_length: int | None = 0
         """None if the body comes in chunks."""
         self._tags = self._end_user = connection = b""
-        for header in headers:
+        for header in scope["headers"]:
             name, value = header
             if name == end_user_header:
                 self._end_user = value
@@ -121,12 +119,12 @@ class Incoming:
 def check_query(query: str) -> None:
     """Google's APIs can be asked for another encoding, for some fields only, or to take headers from the query."""
     for pair in query.split("&"):
-        spelt, _, value = unquote_plus(pair).partition("=")
-        name = spelt.lstrip("$")
+        written, _, value = unquote_plus(pair).partition("=")
+        name = written.lstrip("$")
         if name == "alt":
             hides = value.partition(";")[0] not in ("sse", "json")
         else:
-            hides = name in ("fields", "callback") or (name != spelt and name not in ("prettyPrint", ".xgafv"))
+            hides = name in ("fields", "callback") or (name != written and name not in ("prettyPrint", ".xgafv"))
         if hides:
             raise Invalid(f"The query parameter {name[:40]!a} could hide the usage. Leave it out, or use alt=sse.")
 

@@ -14,7 +14,7 @@ from metering.upstreams.headers import Headers
 
 
 class Outgoing(msgspec.Struct):
-    """A request for an upstream, complete but for its credentials."""
+    """A request for an upstream, which lacks only its credentials."""
 
     method: str
     url: URL

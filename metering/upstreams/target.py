@@ -19,13 +19,13 @@ from metering.meter.request.layout import Pieces
 from metering.upstreams.headers import Incoming
 from metering.upstreams.sign_in import SIGN_INS, Outgoing
 from metering.upstreams.sign_in import api_key as api_key
-from metering.upstreams.transport import Answer, Transport
+from metering.upstreams.transport import Transport, UpstreamAnswer
 
 log = logging.getLogger(__name__)
 
 
 def check(settings: Upstream) -> None:
-    """Refuses the settings that can only be judged by trying them."""
+    """Raises `Invalid` if the upstream's key, provider or tokenizer cannot be loaded."""
     api_key(settings)
     pricing.provider_of(settings)
     _counter(settings)
@@ -50,7 +50,7 @@ class Target:
         self._own_headers = [(name.lower().encode(), value.encode()) for name, value in settings.headers.items()]
         self._auth_header = (settings.auth_header or "").lower()
         self._replaced = {name for name, _ in self._own_headers} | {self._auth_header.encode()}
-        self._url = lru_cache(maxsize=256)(self._build_url)
+        self.url = lru_cache(maxsize=256)(self._build_url)
         self._warn_after = 0.0
         self.transport = Transport(self._base, settings.connect_timeout_s)
         self.provider, self.counter = pricing.provider_of(settings), _counter(settings)
@@ -60,21 +60,20 @@ class Target:
     def serves(self, model: str) -> bool:
         return self._models.match(model) is not None
 
-    def outgoing(
-        self, method: str, path: str, query: str, incoming: Incoming, key_header: str, body: Pieces, stream: bool
-    ) -> Outgoing:
+    def outgoing(self, incoming: Incoming, key_header: str, body: Pieces, *, stream: bool) -> Outgoing:
         headers = [header for header in incoming.forwarded if header[0] not in self._replaced] + self._own_headers
         # Compression would let the upstream hold events back until it has a block's worth.
         headers.append((b"accept-encoding", b"identity" if stream else b"gzip"))
         secret = incoming.adopted_secret if self.settings.forward_key else None
-        return Outgoing(method, self._url(path, query), headers, body, self._auth_header or key_header, secret)
+        url = self.url(incoming.path, incoming.query)
+        return Outgoing(incoming.method, url, headers, body, self._auth_header or key_header, secret)
 
-    async def send(self, request: Outgoing, on_connected: Callable[[], None] | None = None) -> Answer:
+    async def send(self, request: Outgoing, on_connected: Callable[[], None] | None = None) -> UpstreamAnswer:
         await self._sign_in(request)
         return await self.transport.send(request.method, request.url, request.headers, request.body, on_connected)
 
     def warn(self, message: str) -> None:
-        """At most once in ten seconds, since every request may meet the same trouble."""
+        """Logs at most once in ten seconds, since every request may meet the same trouble."""
         if time.monotonic() >= self._warn_after:
             self._warn_after = time.monotonic() + 10
             log.warning('Upstream "%s" %s', self.name, message)

@@ -1,4 +1,4 @@
-"""HTTP towards an upstream.
+"""HTTP towards an upstream. No other module may use private parts of aiohttp.
 
 aiohttp connects, pools and parses. Its session is left out: redirects, cookies, default headers and a task to write
 each body are of no use to a relay, and cost much of a plain request's CPU.
@@ -8,12 +8,14 @@ import asyncio
 import ipaddress
 import urllib.request
 import zlib
+from asyncio import Task
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import cached_property, partial
 
 import aiohttp
 import httpx
+from aiohttp import StreamReader
 from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
 from aiohttp.http import HttpProcessingError, RawResponseMessage
@@ -22,11 +24,11 @@ from yarl import URL
 from metering.meter.request.layout import Pieces
 from metering.upstreams.headers import Headers, returned
 
-BROKEN = (aiohttp.ClientError, HttpProcessingError, OSError, zlib.error)
-"""What a call or a read raises when the upstream cannot be reached, drops the connection or talks nonsense."""
+TRANSPORT_ERRORS = (aiohttp.ClientError, HttpProcessingError, OSError, zlib.error)
+"""What a call or a read raises when the upstream cannot be reached, drops the connection or sends invalid HTTP."""
 
 _PIECE_BYTES = _HEADER_BYTES = 64 * 1024
-_MOST_HEADERS = 1_000
+_MAX_HEADERS = 1_000
 _WRITE_BYTES = 512 * 1024
 _ANY_HEADER = 32 + zlib.MAX_WBITS
 
@@ -40,7 +42,7 @@ class _Inflater:
         # Some servers send deflate without the zlib header that HTTP asks for.
         self._may_be_raw = encoding == b"deflate"
 
-    def inflate(self, compressed: bytes, most_bytes: int) -> bytes:
+    def inflate(self, compressed: bytes, max_bytes: int) -> bytes:
         self._waiting += compressed
         if self._may_be_raw:
             if len(self._waiting) < 2:
@@ -51,8 +53,8 @@ class _Inflater:
             except zlib.error:
                 self._member = zlib.decompressobj(-zlib.MAX_WBITS)
         plain = b""
-        while len(plain) < most_bytes:
-            plain += self._member.decompress(self._waiting, most_bytes - len(plain))
+        while len(plain) < max_bytes:
+            plain += self._member.decompress(self._waiting, max_bytes - len(plain))
             if not self._member.eof:
                 self._waiting = self._member.unconsumed_tail
                 break
@@ -60,17 +62,13 @@ class _Inflater:
         return plain
 
 
-class Answer:
+class UpstreamAnswer:
     """An upstream's status and headers, and its body still to be read."""
 
     __slots__ = ("_connection", "_content", "_inflater", "_writing", "content_type", "headers", "read", "status")
 
     def __init__(
-        self,
-        connection: Connection,
-        head: RawResponseMessage,
-        content: aiohttp.StreamReader,
-        writing: asyncio.Task[None] | None = None,
+        self, connection: Connection, head: RawResponseMessage, content: StreamReader, writing: Task[None] | None
     ) -> None:
         self._writing = writing
         self._connection = connection
@@ -93,7 +91,7 @@ class Answer:
             return b""
 
     def close(self) -> None:
-        """Unless the connection has gone back to the pool at the answer's end, it closes, which stops generation."""
+        """Closes the connection, which stops generation, unless the answer is over and the pool has it back."""
         if self._writing:
             self._writing.cancel()
         self._connection.close()
@@ -107,7 +105,7 @@ class Answer:
 
 
 class Transport:
-    """The connections to one upstream. It has no cap of its own, and never repeats a request."""
+    """The connections to one upstream. Their number is not limited here, and no request is retried."""
 
     def __init__(self, url: URL, connect_timeout_s: float) -> None:
         # A server that closes an idle connection just as we use it costs a 502. Local model servers close after 5 s.
@@ -118,16 +116,11 @@ class Transport:
         self._tls = httpx.create_ssl_context() if url.scheme == "https" else True
 
     async def send(
-        self,
-        method: str,
-        url: URL,
-        headers: Headers,
-        body: bytes | Pieces,
-        on_connected: Callable[[], None] | None = None,
-    ) -> Answer:
+        self, method: str, url: URL, headers: Headers, body: Pieces, on_connected: Callable[[], None] | None = None
+    ) -> UpstreamAnswer:
         """Until `on_connected` is called, the upstream cannot have done any work. Pieces are removed once written."""
         connection, protocol = await self._connect()
-        body, writing = body if isinstance(body, list) else [body], None
+        writing = None
         try:
             size = sum(map(len, body))
             head = self._head(method, url, headers, size)
@@ -138,12 +131,12 @@ class Transport:
                 auto_decompress=False,
                 read_bufsize=_PIECE_BYTES,
                 max_field_size=_HEADER_BYTES,
-                max_headers=_MOST_HEADERS,
+                max_headers=_MAX_HEADERS,
             )
             if size > _WRITE_BYTES:
                 body.insert(0, head)
                 writing = asyncio.create_task(_write_in_slices(protocol, body))
-            elif protocol.transport and not protocol.transport.is_closing():  # Otherwise the read says what happened.
+            elif protocol.transport and not protocol.transport.is_closing():  # Otherwise the read raises.
                 protocol.transport.writelines((head, *body))
                 body.clear()
             message, content = await protocol.read()
@@ -151,10 +144,10 @@ class Transport:
                 message, content = await protocol.read()
             if not 200 <= message.code < 600:
                 raise aiohttp.ClientPayloadError(f"{message.code} is not the status of an answer")
-            # A refusal can come before a large request has been read, and the next one would wait behind the rest.
+            # An error can come before the upstream has read a large request. That connection must not be reused.
             if not body and (message.code < 300 or size <= _PIECE_BYTES):
                 content.on_eof(partial(_release, connection, protocol))
-            return Answer(connection, message, content, writing)
+            return UpstreamAnswer(connection, message, content, writing)
         except BaseException:
             if writing:
                 writing.cancel()
@@ -189,7 +182,7 @@ class Transport:
 
     @cached_property
     def _origin_headers(self) -> dict[bytes, bytes]:
-        """Connecting leaves Host here, and for plain HTTP any credentials of the outbound proxy."""
+        """Host and, for plain HTTP, the outbound proxy's credentials. aiohttp sets them when it connects."""
         return {name.lower().encode(): value.encode() for name, value in self._origin.headers.items()}
 
     # These two are made at their first use, since they need a running loop.
@@ -212,7 +205,7 @@ class Transport:
 async def _write_in_slices(protocol: ResponseHandler, body: Pieces) -> None:
     """Encrypting a large body in one go would stall the event loop, and copy it."""
     slices = [memoryview(piece)[at : at + _WRITE_BYTES] for piece in body for at in range(0, len(piece), _WRITE_BYTES)]
-    with suppress(*BROKEN):  # The read says what happened.
+    with suppress(*TRANSPORT_ERRORS):  # The read raises the error.
         for piece in slices:
             await asyncio.sleep(0)
             await protocol._drain_helper()

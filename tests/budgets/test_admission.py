@@ -3,14 +3,14 @@ from fractions import Fraction
 from msgspec.structs import replace
 
 from metering.accounts.customers import CustomerChange, update_customer
-from metering.budgets.claims import Quote
+from metering.budgets.hold_requests import Quote
 from metering.ledger.holds import release_worker
 from tests.support.changes import write
 from tests.support.limits import Spender, at_once, differences, nanos, open_holds
 
 
-def statuses(verdicts):
-    return [verdict.refusal.status if verdict.refusal else 200 for verdict in verdicts]
+def statuses(decisions):
+    return [decision.refusal.status if decision.refusal else 200 for decision in decisions]
 
 
 def extension(claim, tokens):
@@ -38,7 +38,7 @@ def test_a_refusal_names_the_tightest_limit_what_is_left_and_what_would_fit(ledg
         "after 0.003000000 held for open requests. It resets at 2026-11-23T00:00:00.000Z. "
         "This request needs 0.006000000. It would fit with max_tokens 50 or less."
     )
-    assert (admitted.tokens, refused.for_holds) == (100, True)
+    assert (admitted.tokens, refused.blocked_by_holds) == (100, True)
     assert statuses(acme.decide(acme.claim(102, answers=2), acme.claim(100, answers=2))) == [402, 200]
 
 
@@ -56,13 +56,13 @@ def test_the_entry_takes_the_place_of_its_hold(ledger):
 def test_a_stream_holds_what_is_left_and_gets_more_when_there_is_more(ledger):
     acme = Spender(ledger)
     acme.budget("0.01")
-    other, stream = acme.claim(), acme.claim(4096, least_tokens=1)
-    assert [verdict.tokens for verdict in acme.decide(other, stream)] == [100, 500]
+    other, stream = acme.claim(), acme.claim(4096, min_tokens=1)
+    assert [decision.tokens for decision in acme.decide(other, stream)] == [100, 500]
     (short,) = acme.decide(extension(stream, 600))
-    assert (short.tokens, short.for_holds) == (500, True)
+    assert (short.tokens, short.blocked_by_holds) == (500, True)
     acme.spend("0.001", request_id=other.request.id)
     whole, last = acme.decide(extension(stream, 600)) + acme.decide(extension(stream, 9000))
-    assert (whole.tokens, whole.refusal, last.tokens, last.for_holds) == (600, None, 700, False)
+    assert (whole.tokens, whole.refusal, last.tokens, last.blocked_by_holds) == (600, None, 700, False)
 
 
 def test_an_extension_that_races_with_the_entry_brings_no_hold_back(ledger):

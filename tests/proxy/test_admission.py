@@ -61,7 +61,7 @@ def test_what_is_held_follows_what_the_request_allows(proxy, upstream):
     assert held == ["0.003500000", "0.005500000", "0.043460000", "0.010500000"]
 
 
-def test_a_dearer_tier_is_held_only_for_a_request_that_asks_for_one(proxy, upstream):
+def test_a_more_expensive_tier_is_held_only_for_a_request_that_asks_for_one(proxy, upstream):
     for tier, output in ("priority", "40"), ("default", "20"):
         proxy.api.made("/prices", model="m", service_tier=tier, input="0", output=output, effective_from="2020-01-01")
     path = budget(proxy, "100")

@@ -9,7 +9,7 @@ import httpx
 import psutil
 import pytest
 
-from metering.proxy.fair_shares import Shares
+from metering.proxy.fair_shares import FairShares
 from tests.support.limits import at_once
 from tests.support.service import CHAT
 from tests.support.sockets import wait_for
@@ -163,7 +163,7 @@ def test_counting_stops_when_its_caller_leaves_and_a_killed_decoder_is_replaced(
 
 
 async def test_keys_that_wait_take_turns_and_a_cancelled_one_takes_nothing():
-    shares, order = Shares(2), []
+    shares, order = FairShares(2), []
 
     async def work(key_id):
         async with shares.turn(key_id):

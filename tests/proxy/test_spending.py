@@ -240,7 +240,7 @@ def test_revoking_a_key_ends_its_streams_and_no_others(proxy, upstream, wire):
 
 
 @pytest.mark.parametrize("has_begun", [False, True])
-def test_a_revoked_key_is_turned_away_at_once_and_still_pays_for_hidden_reasoning(proxy, upstream, has_begun):
+def test_a_revoked_key_is_refused_at_once_and_still_pays_for_hidden_reasoning(proxy, upstream, has_begun):
     released = threading.Event()
 
     async def script(call):

@@ -9,7 +9,7 @@ from metering.accounts.customers import Customer, create_customer
 from metering.accounts.keys import NewKey, create_key
 from metering.budgets.admission import decide
 from metering.budgets.budgets import get_budget
-from metering.budgets.claims import Claim, Quote
+from metering.budgets.hold_requests import HoldRequest, Quote
 from metering.core.money import parse_amount
 from metering.core.times import now_ms, parse_time
 from metering.credits.balances import balance_of
@@ -50,7 +50,7 @@ def at_once(count, call):
 
 
 class Spender:
-    """The customer `acme` with one key. A claim's prompt costs 0.002 and each output token 0.00001."""
+    """The customer `acme` with one key. `claim` makes a hold request: 0.002 and 0.00001 an output token."""
 
     def __init__(self, ledger, prepaid=False, **key):
         self.ledger = ledger
@@ -93,8 +93,8 @@ class Spender:
         return Request(f"req_{next(_numbers)}", self._time(at), key_id, "acme", "mock", None, "", "m", True, {}, None)
 
     def claim(self, tokens=100, at=None, key=None, **fields):
-        usual = {"spends": True, "quote": Quote(2_000_000, Fraction(10_000)), "least_tokens": tokens}
-        return Claim(key=key or self.key, request=self.request(at, key), wanted_tokens=tokens, **usual | fields)
+        usual = {"spends": True, "quote": Quote(2_000_000, Fraction(10_000)), "min_tokens": tokens}
+        return HoldRequest(key=key or self.key, request=self.request(at, key), wanted_tokens=tokens, **usual | fields)
 
     def decide(self, *claims, worker_id="worker"):
         return decide(self.ledger, worker_id, claims, [])

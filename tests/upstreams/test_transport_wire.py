@@ -10,7 +10,7 @@ import trustme
 import uvloop
 from yarl import URL
 
-from metering.upstreams.transport import BROKEN, Transport
+from metering.upstreams.transport import TRANSPORT_ERRORS, Transport
 
 OK = b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\nok"
 CREDENTIALS = b"proxy-authorization: basic dXNlcjpwQHNz\r\n".lower()  # user:p@ss
@@ -59,7 +59,7 @@ async def call(url, headers=(), body=b"{}", method="POST", times=1):
     try:
         async with asyncio.timeout(20):
             for _ in range(times):
-                answer, content = await transport.send(method, url, list(headers), body), b""
+                answer, content = await transport.send(method, url, list(headers), [body]), b""
                 while piece := await answer.read():
                     content += piece
                 answer.close()
@@ -158,7 +158,7 @@ def test_a_connection_with_part_of_a_request_unsent_is_not_used_again(tls, secur
 )
 def test_what_is_no_answer_is_a_broken_call_and_is_not_repeated(answer):
     host = Host(answer, closes=True)
-    with pytest.raises(BROKEN):
+    with pytest.raises(TRANSPORT_ERRORS):
         exchange(host)
     assert len(host.heads) == 1
 
@@ -172,7 +172,7 @@ def test_tls_carries_large_requests_on_one_connection(tls):
 def test_a_certificate_that_is_not_trusted_gets_no_request(tls, monkeypatch):
     monkeypatch.delenv("SSL_CERT_FILE")
     host = Host(tls=tls)
-    with pytest.raises(BROKEN, match="certificate"):
+    with pytest.raises(TRANSPORT_ERRORS, match="certificate"):
         exchange(host)
     assert not host.heads
 

@@ -6,10 +6,10 @@ import sys
 from functools import partial
 from itertools import takewhile
 
+import msgspec
 import toktok  # type: ignore[import-untyped]
 
 from metering.meter.counting.counter import Counter, OutputFraming
-from metering.meter.counting.model_families import Family, family_of
 from metering.meter.counting.tool_definitions import response_format_section, tools_section
 from metering.meter.prompt import Message, Prompt
 from metering.meter.protocols.chat import TOOL_CALL_TOKENS
@@ -29,6 +29,28 @@ _PARALLEL_CALLS_TOKENS = 14
 _FORCED_CALL_TOKENS = 7
 
 _loaded: set[str] = set()
+
+
+class Family(msgspec.Struct, frozen=True):
+    """How a family of models frames a prompt, where that differs from GPT-4o. Fitted to recorded traffic."""
+
+    shows_tools_as_json: bool = False
+    tool_instruction_tokens: int = 0
+    """What the host adds to the prompt to explain how tools are called."""
+    reply_tokens: int = 3
+    """What every chat prompt has beyond its messages."""
+
+
+_FAMILIES = {
+    r"(^|/)o\d|gpt-[5-9]": Family(reply_tokens=2),
+    "gpt-oss": Family(tool_instruction_tokens=15, reply_tokens=63),
+    "claude": Family(shows_tools_as_json=True, tool_instruction_tokens=470),
+    "deepseek": Family(shows_tools_as_json=True, tool_instruction_tokens=210),
+    "qwen": Family(shows_tools_as_json=True, tool_instruction_tokens=130),
+    "grok": Family(shows_tools_as_json=True, tool_instruction_tokens=120),
+    "llama|glm": Family(shows_tools_as_json=True, tool_instruction_tokens=90),
+    "mistral": Family(shows_tools_as_json=True),
+}
 
 
 class BundledCounter(Counter):
@@ -53,22 +75,22 @@ class BundledCounter(Counter):
     def count_prompt(self, prompt: Prompt, model: str) -> int:
         count = partial(self.count, model=model)
         tokens = sum(map(count, prompt.bare_texts))
-        family = family_of(model)
+        family = next((family for name, family in _FAMILIES.items() if re.search(name, model.lower())), Family())
         messages = _with_definitions(prompt, family)
         if not messages:
             return tokens
-        # Counted once, however many results answer the same call.
-        called = {call.id: count(call.name) for message in messages for call in message.tool_calls}
+        # A function's name is counted once, however many results answer the same call.
+        name_tokens = {call.id: count(call.name) for message in messages for call in message.tool_calls}
         for message in messages:
             if message.role == "tool":
-                tokens += _MESSAGE_TOKENS + _RESULT_TOKENS + called.get(message.answers_call, count(message.name))
+                tokens += _MESSAGE_TOKENS + _RESULT_TOKENS + name_tokens.get(message.tool_call_id, count(message.name))
             elif any(message.texts) or not message.tool_calls:
                 tokens += _MESSAGE_TOKENS + count(message.role) + (1 + count(message.name) if message.name else 0)
             tokens += sum(map(count, message.texts))
             for call in message.tool_calls:
                 tokens += _MESSAGE_TOKENS + _CALL_TOKENS + count(call.name) + count(call.arguments)
             tokens += _PARALLEL_CALLS_TOKENS * (len(message.tool_calls) > 1)
-        # Hosts show the model its own reasoning since the user last spoke, and drop what is older.
+        # Hosts show the model its own reasoning since the user's last message, and drop what is older.
         turn = takewhile(lambda message: message.role != "user", reversed(prompt.messages))
         tokens += sum(count(message.reasoning) for message in turn if message.reasoning)
         if prompt.forced_function:

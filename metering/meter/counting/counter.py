@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from metering.meter.decoding import well_formed
+from metering.meter.lenient_json import well_formed
 from metering.meter.prompt import Prompt
 
 WORD_START = re.compile(r" (?<=\S )")

@@ -15,18 +15,12 @@ import jinja2.sandbox
 import tokenizers
 
 from metering.meter.counting.bundled import BundledCounter
-from metering.meter.decoding import as_object, loads
+from metering.meter.lenient_json import as_object, loads
 from metering.meter.prompt import Message, Prompt, ToolCall
 
-_FILES = [
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "chat_template.jinja",
-    "chat_template.json",
-]
+_FILES = ["tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.*"]
 _ANY_DAY = date(2026, 1, 15)
-"""Templates that print today's date get this one, which has as many tokens."""
+"""Templates that print today's date get this one, which has the same number of tokens."""
 
 
 class HuggingFaceCounter(BundledCounter):
@@ -95,7 +89,7 @@ def _message(message: Message) -> dict[str, Any]:
     optional = {
         "name": message.name,
         "tool_calls": list(map(_tool_call, message.tool_calls)),
-        "tool_call_id": message.answers_call,
+        "tool_call_id": message.tool_call_id,
         "reasoning_content": message.reasoning,
     }
     given = {key: value for key, value in optional.items() if value}

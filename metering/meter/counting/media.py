@@ -5,8 +5,8 @@ from typing import Any
 IMAGE_TOKENS = 765
 LOW_DETAIL_IMAGE_TOKENS = 85
 GENERATED_IMAGE_TOKENS = 1290
-_AUDIO_CHARS_A_TOKEN, _MAX_AUDIO_TOKENS = 2000, 20_000
-_FILE_CHARS_A_TOKEN, _MIN_FILE_TOKENS, _MAX_FILE_TOKENS = 200, 500, 10_000
+_AUDIO_CHARS_PER_TOKEN, _MAX_AUDIO_TOKENS = 2000, 20_000
+_FILE_CHARS_PER_TOKEN, _MIN_FILE_TOKENS, _MAX_FILE_TOKENS = 200, 500, 10_000
 
 
 def is_image(kind: str) -> bool:
@@ -19,5 +19,5 @@ def allowance(kind: str, data: Any = None, detail: Any = None) -> int:
     if is_image(kind):
         return LOW_DETAIL_IMAGE_TOKENS if detail == "low" else IMAGE_TOKENS
     if "audio" in kind:
-        return min(max(chars // _AUDIO_CHARS_A_TOKEN, 10), _MAX_AUDIO_TOKENS)
-    return min(max(chars // _FILE_CHARS_A_TOKEN, _MIN_FILE_TOKENS), _MAX_FILE_TOKENS)
+        return min(max(chars // _AUDIO_CHARS_PER_TOKEN, 10), _MAX_AUDIO_TOKENS)
+    return min(max(chars // _FILE_CHARS_PER_TOKEN, _MIN_FILE_TOKENS), _MAX_FILE_TOKENS)

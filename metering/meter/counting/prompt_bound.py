@@ -1,4 +1,4 @@
-"""The most that a prompt can come to, for a hold.
+"""An upper bound on a prompt's tokens, which sets the size of its hold.
 
 A protocol's reader counts the fields that it knows. A host may read others too, so this looks at all of the body,
 after its escapes are decoded.
@@ -33,8 +33,8 @@ _NOT_TEXT = frozenset(
 
 class PromptBound(msgspec.Struct, frozen=True):
     count: PromptCount
-    most_tokens: int
-    """The count, or that of all the text in the body if that is more."""
+    max_tokens: int
+    """The larger of the count and the tokens of all the text in the body."""
     unseen_tokens: int = UNSEEN_TOKENS
     predicted_tokens: int = 0
     writes_cache: bool = True
@@ -49,12 +49,12 @@ def bound_prompt(call: Call, counter: Counter) -> PromptBound:
         count, found = count_read_prompt(prompt, call.model, counter), _Contents(request)
         if sum(map(len, found.texts)) > MAX_COUNTED_CHARS:
             return bound_by_size(call)
-        # Of a name that is repeated we see the last value, and a host may read the first, or merge the two.
+        # If a name is repeated we see only its last value, but a host may read the first, or merge the two.
         repeats = found.members < call.body.count(b":") and found.members < size_of(call.body).members
-        most_tokens = len(call.body) if repeats else counter.count(" ".join(found.texts), call.model) + found.numbers
+        max_tokens = len(call.body) if repeats else counter.count(" ".join(found.texts), call.model) + found.numbers
         return PromptBound(
             count=count,
-            most_tokens=max(count.tokens, most_tokens),
+            max_tokens=max(count.tokens, max_tokens),
             unseen_tokens=min(prompt.unseen_tokens, UNSEEN_TOKENS),
             predicted_tokens=sum(counter.count(text, call.model) for text in prompt.predicted_texts),
             writes_cache=repeats or any(map(_CACHE_NAME.search, found.names)),
@@ -77,7 +77,7 @@ class _Contents:
         self.texts: list[str] = []
         self.members = 0
         self.numbers = 0
-        """In lists, where they may be token ids."""
+        """Whole numbers in lists, which may be token ids."""
         self.has_media = False
         self._add(request, "")
 

@@ -8,14 +8,14 @@ import msgspec
 
 from metering.meter.counting.bundled import ENCODINGS, BundledCounter
 from metering.meter.counting.counter import Counter, OutputFraming
-from metering.meter.decoding import as_object, loads
+from metering.meter.lenient_json import as_object, loads
 from metering.meter.prompt import Prompt
 from metering.meter.request.call import Call
 from metering.meter.request.structure import size_of, weight_of
 
 MAX_COUNTED_VALUES = 500_000
 MAX_COUNTED_CHARS = 16_000_000
-"""A body with more JSON values, or more text, is not counted. Its size stands in."""
+"""A body with more JSON values, or more text, is not counted. Its tokens are estimated from its size."""
 
 QUICK_CHARS = 16_384
 """This much text is counted in about a millisecond."""
@@ -25,7 +25,7 @@ _HIDES_USAGE = re.compile(
     r"|search|sonar|compound|:online|:thinking",
     re.IGNORECASE,
 )
-_BYTES_A_TOKEN = 4
+_BYTES_PER_TOKEN = 4
 
 
 class PromptCount(msgspec.Struct, frozen=True):
@@ -89,8 +89,8 @@ def count_read_prompt(prompt: Prompt, model: str, counter: Counter) -> PromptCou
 
 
 def count_by_size(call: Call) -> PromptCount:
-    """A prompt that cannot be read must not be free, so its size stands in and the entry is flagged."""
-    return PromptCount(len(call.body) // _BYTES_A_TOKEN, may_hide_usage=True)
+    """A prompt that cannot be read must not be free, so it is estimated from its size and the entry is flagged."""
+    return PromptCount(len(call.body) // _BYTES_PER_TOKEN, may_hide_usage=True)
 
 
 def hides_usage(model: str) -> bool:
@@ -98,15 +98,15 @@ def hides_usage(model: str) -> bool:
     return _HIDES_USAGE.search(model) is not None
 
 
+def count_output(text: str, model: str, counter: Counter) -> int:
+    try:
+        return counter.count(text, model)
+    except Exception:
+        # A tokenizer with no token for unknown text raises on it, and the request must still settle.
+        return len(text) // _BYTES_PER_TOKEN
+
+
 def _texts(prompt: Prompt) -> Iterator[str]:
     yield from prompt.bare_texts
     for message in prompt.messages:
         yield from (*message.texts, message.reasoning, *(call.arguments for call in message.tool_calls))
-
-
-def count_output(text: str, call: Call, counter: Counter) -> int:
-    try:
-        return counter.count(text, call.model)
-    except Exception:
-        # A tokenizer with no token for unknown text raises on it, and the request must still settle.
-        return len(text) // _BYTES_A_TOKEN

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from metering.meter.decoding import as_list, as_object, as_text
+from metering.meter.lenient_json import as_list, as_object, as_text
 from metering.meter.prompt import Function
 
 _UNSHOWN = ("additionalProperties", "required")

@@ -10,7 +10,7 @@ _END_OF_ARRAY = b"[DONE]"
 
 
 class ArrayFramer(Framer):
-    """One JSON array that arrives object by object. A comma is held back with the object that it announces."""
+    """One JSON array that arrives object by object. A comma is held back until the object after it is whole."""
 
     def __init__(self, max_event_bytes: int) -> None:
         super().__init__(max_event_bytes)
@@ -49,7 +49,7 @@ class ArrayFramer(Framer):
         held = self._held
         while True:
             skipped = (_INSIDE_STRING if self._in_string else _OUTSIDE_STRING).match(held, self._scanned)
-            assert skipped is not None, "both patterns match nothing at all"
+            assert skipped is not None, "both patterns match the empty string"
             self._scanned = skipped.end()
             mark = bytes(held[self._scanned : self._scanned + 1])
             if mark in (b"", b"\\"):

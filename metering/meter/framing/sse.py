@@ -1,4 +1,4 @@
-"""Cuts a stream of bytes into whole SSE events. It works on bytes, since text has more line ends than SSE does."""
+"""Cuts a stream of bytes into whole SSE events. It works on bytes, since Unicode has more line ends than SSE."""
 
 import re
 from collections.abc import Collection
@@ -58,7 +58,7 @@ class SseFramer(Framer):
         cut = max(seen.rfind(b"\n\n"), seen.rfind(b"\n\r"), seen.rfind(b"\r\r")) + 1
         start = 0
         if not self._held and seen.startswith(b"\r\n"):
-            # An event is whole at its last CR, so the LF that trails it shares its fate.
+            # An event is whole at its last CR, so an LF that follows is sent or withheld along with it.
             start, cut = int(self._withheld_last), max(cut, 1)
         elif cut == 0:
             self._held += chunk

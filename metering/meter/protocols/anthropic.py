@@ -5,11 +5,11 @@ from typing import Any
 import msgspec
 
 from metering.meter.answer import Answer
-from metering.meter.decoding import as_list, as_object, as_text
+from metering.meter.lenient_json import as_list, as_object, as_text
 from metering.meter.prompt import Function, Message, Prompt, ToolCall
 from metering.meter.protocol import COMMON_FIELDS, Protocol
-from metering.meter.reported_usage import Figures, Report, overwritten
-from metering.meter.request.maximums import with_other_hosts
+from metering.meter.reported_usage import Figures, Report, merge_usage
+from metering.meter.request.output_limits import with_other_hosts
 
 _TOOL_CALL_TOKENS = 30
 _OUTPUT = with_other_hosts("max_tokens")
@@ -82,31 +82,31 @@ class MessagesAnswer(Answer):
             usage = as_object(message.usage)
             if event.message:
                 # The opening output count is provisional: the text that follows includes it.
-                self.least_output_tokens = Figures().count(usage.pop("output_tokens", None)) or 0
+                self.min_output_tokens = Figures().count(usage.pop("output_tokens", None)) or 0
             if usage:
                 self._read_usage(usage)
 
     def _read_block(self, index: int | None, block: _Block) -> None:
         if text := block.text or block.partial_json:
-            self.said.add(index, text)
+            self.text.add(index, text)
         elif block.thinking:
-            self.thought.add(index, block.thinking)
+            self.reasoning.add(index, block.thinking)
         elif block.name:
-            self.said.fixed_tokens += _TOOL_CALL_TOKENS
-            self.said.add(index, block.name + as_text(block.input or None))
+            self.text.fixed_tokens += _TOOL_CALL_TOKENS
+            self.text.add(index, block.name + as_text(block.input or None))
             self.web_searches += block.type == "server_tool_use" and block.name == "web_search"
         elif block.stop_reason:
             self.finished = True
 
     def _read_usage(self, usage: dict[str, Any]) -> None:
-        self._usage = overwritten(self._usage, usage)
-        # Fast mode is reported apart from the tier, and has prices of its own as a tier does.
+        self._usage = merge_usage(self._usage, usage)
+        # Fast mode is reported separately from the tier, and has prices of its own as a tier does.
         self.service_tier = "fast" if self._usage.get("speed") == "fast" else self._usage.get("service_tier")
-        self.take(_report(self._usage))
+        self.record_usage(_report(self._usage))
 
 
 def _report(usage: dict[str, Any]) -> Report:
-    """The input leaves out the cache."""
+    """Anthropic's `input_tokens` does not include cached tokens."""
     figures = Figures()
     counts = [figures.count(usage.get(name)) for name in _COUNTS]
     # The top-level counts cover only the steps of type `message`: not compaction, and not an advisor model's.
@@ -149,7 +149,7 @@ def _read_prompt(request: dict[str, Any]) -> Prompt:
     return prompt
 
 
-def _read_message(role: str, content: Any, prompt: Prompt, answers_call: str = "") -> None:
+def _read_message(role: str, content: Any, prompt: Prompt, tool_call_id: str = "") -> None:
     texts, calls = [], []
     for block in as_list(content):
         kind = as_text(as_object(block).get("type"))
@@ -170,7 +170,7 @@ def _read_message(role: str, content: Any, prompt: Prompt, answers_call: str = "
             # Earlier thinking, which the provider may or may not keep, or the encrypted result of one of its tools.
             prompt.may_hide_usage = True
     if texts or calls:
-        prompt.messages.append(Message(role, texts, tool_calls=calls, answers_call=answers_call))
+        prompt.messages.append(Message(role, texts, tool_calls=calls, tool_call_id=tool_call_id))
 
 
 def _envelope(status: int, code: str, message: str) -> dict[str, Any]:

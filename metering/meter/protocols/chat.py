@@ -1,4 +1,4 @@
-"""OpenAI's chat completions, as OpenAI and the hosts that imitate it speak them."""
+"""OpenAI's chat completions, from OpenAI and from the hosts that imitate it."""
 
 from typing import Any
 
@@ -6,17 +6,17 @@ import msgspec
 
 from metering.meter.answer import Answer
 from metering.meter.counting.media import GENERATED_IMAGE_TOKENS
-from metering.meter.decoding import as_list, as_object, as_text
+from metering.meter.lenient_json import as_list, as_object, as_text
 from metering.meter.prompt import Message, Prompt, ToolCall
 from metering.meter.protocol import COMMON_FIELDS, Protocol
 from metering.meter.protocols import openai
-from metering.meter.reported_usage import overwritten
-from metering.meter.request.maximums import positive, with_other_hosts
+from metering.meter.reported_usage import merge_usage
+from metering.meter.request.output_limits import positive, with_other_hosts
 
 TOOL_CALL_TOKENS = 7
 
 _OUTPUT = with_other_hosts("max_tokens", "max_completion_tokens")
-# As OpenAI, xAI and OpenRouter ask for a search.
+# The fields with which a request asks OpenAI, xAI and OpenRouter for a web search.
 _SEARCH_FIELDS = ("web_search_options", "search_parameters", "plugins")
 # These ask one host or another for reasoning, or for it to be left out of the answer.
 _REASONING_FIELDS = (
@@ -82,7 +82,7 @@ class ChatAnswer(Answer):
             if delta := choice.delta or choice.message:
                 content = delta.content
                 if content and type(content) is str:
-                    self.said.add(index, content)
+                    self.text.add(index, content)
                 elif content:
                     self._read_parts(index, content)
                 if delta.reasoning_content or delta.reasoning or delta.reasoning_details:
@@ -90,9 +90,9 @@ class ChatAnswer(Answer):
                 if delta.tool_calls or delta.refusal or delta.function_call or delta.audio or delta.images:
                     self._read_other_output(index, delta)
             elif choice.text:
-                self.said.add(index, choice.text)
+                self.text.add(index, choice.text)
             if choice.finish_reason or index not in self._started:
-                self._follow(index, choice.finish_reason)
+                self._track_choice(index, choice.finish_reason)
                 usage = usage or (choice.usage if self.choices == 1 else None)
         if event.error:
             self.failed = True
@@ -109,7 +109,7 @@ class ChatAnswer(Answer):
         # A host that ignores `n` has finished once the choices that it did start have.
         self.finished = bool(self._ended) and self._ended == self._started
 
-    def _follow(self, index: int, finish_reason: Any) -> None:
+    def _track_choice(self, index: int, finish_reason: Any) -> None:
         self._started.add(index)
         if finish_reason:
             self._ended.add(index)
@@ -122,8 +122,8 @@ class ChatAnswer(Answer):
             return
         # A total describes only the figures that it came with.
         self._usage.pop("total_tokens", None)
-        self._usage = overwritten(self._usage, usage) if self._usage else usage
-        self.take(openai.read_usage(self._usage), final=not event.choices and self.produced)
+        self._usage = merge_usage(self._usage, usage) if self._usage else usage
+        self.record_usage(openai.read_usage(self._usage), final=not event.choices and self.produced)
         self.service_tier = self.service_tier or usage.get("service_tier")
         # Groq's compound models sum the tokens of several models, which have different rates.
         self.doubtful |= len(as_list(as_object(event.usage_breakdown).get("models"))) > 1
@@ -131,9 +131,9 @@ class ChatAnswer(Answer):
     def _read_parts(self, index: int, parts: Any) -> None:
         for part in map(as_object, as_list(parts)):
             if text := as_text(part.get("text")):
-                self.said.add(index, text)
+                self.text.add(index, text)
             for text in filter(None, openai.read_content(part.get("thinking"), Prompt())):
-                self.thought.add(index, text)
+                self.reasoning.add(index, text)
 
     def _read_reasoning(self, index: int, delta: _Delta) -> None:
         # Some hosts send the same reasoning in two or three of these fields.
@@ -143,12 +143,12 @@ class ChatAnswer(Answer):
         )
         self.may_hide_usage = True
         if text:
-            self.thought.add(index, text)
+            self.reasoning.add(index, text)
 
     def _read_other_output(self, index: int, delta: _Delta) -> None:
         if text := as_text(delta.refusal or as_object(delta.audio).get("transcript")):
-            self.said.add(index, text)
-        self.said.fixed_tokens += GENERATED_IMAGE_TOKENS * len(as_list(delta.images))
+            self.text.add(index, text)
+        self.text.fixed_tokens += GENERATED_IMAGE_TOKENS * len(as_list(delta.images))
         for position, fragment in enumerate(as_list(delta.tool_calls or delta.function_call)):
             call = _tool_call(fragment)
             run = (index, as_text(as_object(fragment).get("index", position)))
@@ -156,10 +156,10 @@ class ChatAnswer(Answer):
             if call.name and (run != self._last_call[0] or call.id not in ("", self._last_call[1])):
                 self._last_call = (run, call.id)
                 self.tool_calls += 1
-                self.said.fixed_tokens += TOOL_CALL_TOKENS
-                self.said.add((index, "name", self.tool_calls), call.name)
+                self.text.fixed_tokens += TOOL_CALL_TOKENS
+                self.text.add((index, "name", self.tool_calls), call.name)
             if call.arguments:
-                self.said.add(run, call.arguments)
+                self.text.add(run, call.arguments)
 
 
 def _tool_call(value: Any) -> ToolCall:
@@ -170,7 +170,7 @@ def _tool_call(value: Any) -> ToolCall:
 
 
 def hides_candidates(request: dict[str, Any]) -> bool:
-    """The candidates that lose are generated and never shown."""
+    """With `best_of` above `n`, some candidates are generated and billed but never shown."""
     return (positive(request.get("best_of")) or 1) > (positive(request.get("n")) or 1)
 
 
@@ -183,7 +183,7 @@ def _read_prompt(request: dict[str, Any]) -> Prompt:
                 texts=openai.read_content(message.get("content"), prompt),
                 name=as_text(message.get("name")),
                 tool_calls=list(map(_tool_call, as_list(message.get("tool_calls") or message.get("function_call")))),
-                answers_call=as_text(message.get("tool_call_id")),
+                tool_call_id=as_text(message.get("tool_call_id")),
                 reasoning=as_text(message.get("reasoning_content") or message.get("reasoning")),
             )
         )

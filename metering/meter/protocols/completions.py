@@ -4,16 +4,16 @@ from typing import Any
 
 import msgspec
 
-from metering.meter.decoding import as_text
+from metering.meter.lenient_json import as_text
 from metering.meter.prompt import Prompt
 from metering.meter.protocol import COMMON_FIELDS, Protocol
 from metering.meter.protocols import openai
 from metering.meter.protocols.chat import ChatAnswer, hides_candidates
 from metering.meter.request.fields import Fields, strict_copy
-from metering.meter.request.maximums import with_other_hosts
+from metering.meter.request.output_limits import with_other_hosts
 
 _OUTPUT = with_other_hosts("max_tokens")
-_MOST_DECODED_ITEMS = 1_000_000
+_MAX_DECODED_ITEMS = 1_000_000
 
 
 def _read_limits(fields: Fields) -> tuple[int | None, int]:
@@ -24,7 +24,7 @@ def _read_limits(fields: Fields) -> tuple[int | None, int]:
 def _prompts_in(items: bytes) -> int:
     """A list of nothing but token ids is one prompt. In any other, each item is one."""
     openings = items.count(b'"') // 2 + items.count(b"[") - 1 + items.count(b"{")
-    if not openings or items.count(b",") > _MOST_DECODED_ITEMS:
+    if not openings or items.count(b",") > _MAX_DECODED_ITEMS:
         return max(openings, 1)
     return len(msgspec.json.decode(strict_copy(items), type=list[msgspec.Raw]))
 

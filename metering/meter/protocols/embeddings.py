@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from metering.meter.answer import Answer
-from metering.meter.decoding import as_object, as_text
+from metering.meter.lenient_json import as_object, as_text
 from metering.meter.protocol import COMMON_FIELDS, Protocol
 from metering.meter.protocols import openai
 from metering.meter.reported_usage import Output
@@ -27,7 +27,7 @@ class EmbeddingsAnswer(Answer):
         if usage := as_object(event.usage):
             # Some hosts give only the total.
             report = openai.read_usage({"prompt_tokens": usage.get("total_tokens"), **usage, "total_tokens": None})
-            self.take(msgspec.structs.replace(report, output=Output()))
+            self.record_usage(msgspec.structs.replace(report, output=Output()))
 
 
 def _read_limits(fields: Fields) -> tuple[int | None, int]:

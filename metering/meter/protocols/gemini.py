@@ -6,12 +6,12 @@ import msgspec
 
 from metering.meter.answer import Answer
 from metering.meter.counting.media import GENERATED_IMAGE_TOKENS
-from metering.meter.decoding import as_list, as_object, as_text
+from metering.meter.lenient_json import as_list, as_object, as_text
 from metering.meter.prompt import Function, Message, Prompt, ToolCall
 from metering.meter.protocol import COMMON_FIELDS, Protocol
 from metering.meter.reported_usage import Figures, Report
 from metering.meter.request.fields import BadCall, Fields, snake
-from metering.meter.request.maximums import OutputFields
+from metering.meter.request.output_limits import OutputFields
 
 _TOOL_CALL_TOKENS = 5
 _OUTPUT = OutputFields(
@@ -98,18 +98,18 @@ class GeminiAnswer(Answer):
         # Vertex's early chunks have a usage object with no counts.
         if not usage.keys().isdisjoint(_COUNTS):
             self.service_tier = usage.get("serviceTier") or _TIERS.get(as_text(usage.get("trafficType")))
-            self.take(_report(usage))
+            self.record_usage(_report(usage))
 
     def _read_part(self, index: int, part: _Part) -> None:
         if part.text:
-            (self.thought if part.thought else self.said).add(index, part.text)
+            (self.reasoning if part.thought else self.text).add(index, part.text)
         elif call := as_object(part.function_call):
-            self.said.fixed_tokens += _TOOL_CALL_TOKENS
-            self.said.add(index, as_text(call.get("name")) + as_text(call.get("args")))
+            self.text.fixed_tokens += _TOOL_CALL_TOKENS
+            self.text.add(index, as_text(call.get("name")) + as_text(call.get("args")))
         elif code := as_text(as_object(part.executable_code).get("code")):
-            self.said.add(index, code)
+            self.text.add(index, code)
         elif part.inline_data and part.inline_data.mime_type.startswith("image"):
-            self.said.fixed_tokens += GENERATED_IMAGE_TOKENS
+            self.text.fixed_tokens += GENERATED_IMAGE_TOKENS
 
 
 def _report(usage: dict[str, Any]) -> Report:

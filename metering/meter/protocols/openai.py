@@ -3,7 +3,7 @@
 from decimal import Decimal
 from typing import Any
 
-from metering.meter.decoding import as_list, as_object, as_text
+from metering.meter.lenient_json import as_list, as_object, as_text
 from metering.meter.prompt import Function, Prompt
 from metering.meter.reported_usage import Figures, Report
 
@@ -13,7 +13,7 @@ _ERROR_TYPES = {
     403: "permission_error",
     429: "rate_limit_error",
 }
-_TICKS_A_DOLLAR = 10**10
+_TICKS_PER_DOLLAR = 10**10
 
 
 def envelope(status: int, code: str, message: str) -> dict[str, Any]:
@@ -22,7 +22,7 @@ def envelope(status: int, code: str, message: str) -> dict[str, Any]:
 
 
 def read_usage(usage: dict[str, Any]) -> Report:
-    """Reads chat's names and those of Responses alike. In both, the input includes the cache."""
+    """Reads the usage of both chat and Responses. In both, the input includes the cache."""
     figures = Figures()
     inside = as_object(_first(usage, "prompt_tokens_details", "input_tokens_details"))
     outside = as_object(_first(usage, "completion_tokens_details", "output_tokens_details"))
@@ -43,7 +43,7 @@ def read_usage(usage: dict[str, Any]) -> Report:
         if gap < 0:
             figures.doubtful = True
         elif gap != reasoning and gap == (read or 0) + (written or 0):
-            # A gateway in front of Anthropic has kept its habit of leaving the cache out of the input.
+            # A gateway in front of Anthropic leaves the cache out of the input, as Anthropic does.
             prompt += gap
         else:
             # xAI and Gemini leave reasoning out of the output, but not out of the total.
@@ -68,8 +68,8 @@ def _first(fields: dict[str, Any], *names: str) -> Any:
 
 def _cost(usage: dict[str, Any], figures: Figures) -> Decimal | None:
     # Azure passes on xAI's field with a zero in it, though the call is not free.
-    if (ticks := usage.get("cost_in_usd_ticks")) and type(ticks) is int and 0 < ticks < _TICKS_A_DOLLAR**2:
-        return figures.dollars(ticks / _TICKS_A_DOLLAR)
+    if (ticks := usage.get("cost_in_usd_ticks")) and type(ticks) is int and 0 < ticks < _TICKS_PER_DOLLAR**2:
+        return figures.dollars(ticks / _TICKS_PER_DOLLAR)
     stated = usage.get("cost")
     cost = figures.dollars(stated.get("total_cost") if isinstance(stated, dict) else stated)
     if cost is not None and usage.get("is_byok"):

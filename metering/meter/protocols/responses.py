@@ -5,14 +5,14 @@ from typing import Any
 import msgspec
 
 from metering.meter.answer import Answer
-from metering.meter.decoding import as_list, as_object, as_text
+from metering.meter.lenient_json import as_list, as_object, as_text
 from metering.meter.prompt import Message, Prompt, ToolCall
 from metering.meter.protocol import COMMON_FIELDS, Protocol
 from metering.meter.protocols import openai
 from metering.meter.protocols.chat import TOOL_CALL_TOKENS
 from metering.meter.reported_usage import Figures
 from metering.meter.request.fields import BadCall, Fields
-from metering.meter.request.maximums import with_other_hosts
+from metering.meter.request.output_limits import with_other_hosts
 
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed", "response.done")
 _CALLS = ("function_call", "custom_tool_call")
@@ -57,7 +57,7 @@ class ResponsesAnswer(Answer):
         kind = event.type
         if delta := event.delta:
             if type(delta) is str and kind != "response.audio.delta":
-                (self.thought if "reasoning" in kind else self.said).add(event.output_index, delta)
+                (self.reasoning if "reasoning" in kind else self.text).add(event.output_index, delta)
         elif event.item:
             if kind == "response.output_item.added":
                 self._read_call(event.item)
@@ -84,7 +84,7 @@ class ResponsesAnswer(Answer):
         searches = as_object(as_object(response.tool_usage).get("web_search")).get("num_requests")
         self.web_searches = Figures().count(searches) or self.web_searches
         if usage := as_object(response.usage):
-            self.take(openai.read_usage(usage))
+            self.record_usage(openai.read_usage(usage))
             # The image tool runs another model, whose tokens are not in the usage.
             self.doubtful |= any(item.type == "image_generation_call" for item in response.output or ())
 
@@ -92,15 +92,15 @@ class ResponsesAnswer(Answer):
         self.may_hide_usage |= item.type not in ("message", *_CALLS)
         if item.type in _CALLS:
             self.tool_calls += 1
-            self.said.fixed_tokens += TOOL_CALL_TOKENS
-            self.said.add(("name", self.tool_calls), as_text(item.name))
+            self.text.fixed_tokens += TOOL_CALL_TOKENS
+            self.text.add(("name", self.tool_calls), as_text(item.name))
 
     def _read_output(self, items: list[_Item]) -> None:
         for index, item in enumerate(items):
             self._read_call(item)
             texts = openai.read_content(item.content or item.summary, Prompt())
             for text in filter(None, (*texts, as_text(item.arguments or item.input))):
-                (self.thought if item.type == "reasoning" else self.said).add(index, text)
+                (self.reasoning if item.type == "reasoning" else self.text).add(index, text)
 
 
 def _is_search(item: _Item) -> bool:
@@ -137,7 +137,7 @@ def _read_item(item: dict[str, Any], prompt: Prompt) -> None:
         call = ToolCall(as_text(item.get("name")), as_text(item.get("arguments") or item.get("input")), call_id)
         prompt.messages.append(Message("assistant", [], tool_calls=[call]))
     elif kind.endswith("_output"):
-        prompt.messages.append(Message("tool", openai.read_content(item.get("output"), prompt), answers_call=call_id))
+        prompt.messages.append(Message("tool", openai.read_content(item.get("output"), prompt), tool_call_id=call_id))
     else:
         # Encrypted reasoning, a reference to a stored item, or the call of a tool that the provider ran.
         prompt.note_unseen_input()

@@ -3,11 +3,10 @@
 from typing import Any
 
 import msgspec
-from msgspec.structs import replace
 
-from metering.meter.decoding import MAX_NAME_CHARS, as_object, as_text, clean_name, loads
+from metering.meter.lenient_json import MAX_NAME_CHARS, as_object, as_text, clean_name, loads
 from metering.meter.request.fields import BadCall, Fields, too_deep
-from metering.meter.request.layout import Layout, Pieces, edited
+from metering.meter.request.layout import Edit, Layout, Pieces, edited
 from metering.meter.routes import Route
 
 _INCLUDE_USAGE = "stream_options.include_usage"
@@ -22,10 +21,10 @@ class Call(msgspec.Struct, frozen=True):
     end_user: str | None
     service_tier: str | None
     max_output_tokens: int | None
-    """For each answer."""
+    """The maximum for each answer."""
     answers: int
-    """Choices times prompts."""
-    usage_edit: tuple[int, int, bytes] | None = None
+    """How many answers it asks for: the number of choices times the number of prompts."""
+    usage_edit: Edit | None = None
     """The range of the body to replace in order to ask for usage, and with what."""
     speed: str | None = None
     layout: Layout = Layout()
@@ -36,27 +35,8 @@ class Call(msgspec.Struct, frozen=True):
     def output_fields(self) -> dict[str, Any]:
         """The fields that bound the output, as the upstream will get them."""
         spans = self.layout.spans
-        return (
-            self.route.protocol.output.given(spans, lambda name: loads(self.body[slice(*spans[name])])) | self.changes
-        )
-
-    def with_maximum(self, tokens: int, field: str, *, add_always: bool = False) -> "Call":
-        """The call with no maximum above `tokens`. `field` is added if it has none of the protocol's own.
-
-        A maximum in quotes becomes a number, since some hosts take it for a mistake and go on with none.
-        """
-        output, given = self.route.protocol.output, self.output_fields
-        changes = output.maximums_at_most(given, tokens)
-        if self.max_output_tokens is None or tokens < self.max_output_tokens:
-            changes |= output.budgets_below(given, tokens)
-        if field not in given and (add_always or given.keys().isdisjoint(output.maximums)):
-            changes[field] = tokens
-        return replace(self, changes=self.changes | changes, max_output_tokens=output.maximum(given | changes))
-
-    def with_reasoning_below(self, tokens: int) -> "Call":
-        return replace(
-            self, changes=self.changes | self.route.protocol.output.budgets_below(self.output_fields, tokens)
-        )
+        given = self.route.protocol.output.given(spans, lambda name: loads(self.body[slice(*spans[name])]))
+        return given | self.changes
 
     def pieces(self, *, ask_for_usage: bool) -> Pieces:
         """The body for the upstream."""
@@ -119,7 +99,7 @@ def _end_user(fields: Fields) -> str | None:
         if name in fields.spans and (end_user := clean_name(fields.text(name))):
             return end_user
     # Callers choose the names in `metadata`, so none of them is refused for its spelling.
-    if "metadata" in fields.spans and fields.size("metadata") <= _MAX_METADATA_BYTES:
+    if (span := fields.spans.get("metadata")) and span[1] - span[0] <= _MAX_METADATA_BYTES:
         return clean_name(as_object(fields.get("metadata", _MAX_METADATA_BYTES)).get("user_id"))
     return None
 
@@ -137,7 +117,7 @@ def _streams(fields: Fields) -> bool:
     return stream is True
 
 
-def _usage_edit(fields: Fields) -> tuple[int, int, bytes] | None:
+def _usage_edit(fields: Fields) -> Edit | None:
     if "stream_options" in fields.spans and not fields.starts_with("stream_options", b"{", b"null"):
         raise BadCall("invalid_field", 'The field "stream_options" must be an object.')
     return None if fields.get(_INCLUDE_USAGE) is True else fields.layout.edits({_INCLUDE_USAGE: True})[0]

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from metering.meter.decoding import loads
+from metering.meter.lenient_json import loads
 from metering.meter.request.layout import Layout
 from metering.meter.request.structure import nests_deeper
 
@@ -70,15 +70,11 @@ class Fields:
     def starts_with(self, name: str, *prefixes: bytes) -> bool:
         return name in self.spans and self._document.startswith(prefixes, self.spans[name][0])
 
-    def size(self, name: str) -> int:
-        start, end = self.spans.get(name, (0, 0))
-        return end - start
-
-    def get(self, name: str, most_bytes: int = MAX_FIELD_BYTES) -> Any:
+    def get(self, name: str, max_bytes: int = MAX_FIELD_BYTES) -> Any:
         if (span := self.spans.get(name)) is None:
             return None
-        if span[1] - span[0] > most_bytes:
-            raise BadCall("invalid_field", f'The field "{name}" is over {most_bytes:,} bytes long.')
+        if span[1] - span[0] > max_bytes:
+            raise BadCall("invalid_field", f'The field "{name}" is over {max_bytes:,} bytes long.')
         return _decoded(name, self._document[span[0] : span[1]])
 
     def text(self, name: str) -> str | None:
@@ -105,7 +101,7 @@ class Fields:
 
 
 def strict_copy(document: bytes) -> bytes:
-    """Overwrites what hosts accept and msgspec refuses. Values are spoilt, but each stays at its offset."""
+    """Overwrites what hosts accept and msgspec refuses. This changes those values, but no offsets."""
     without_surrogates = document.replace(b"\\ud", b"\\ue").replace(b"\\uD", b"\\ue")
     return without_surrogates.replace(b"NaN", b"0.0").replace(b"Infinity", b"0.000000")
 
@@ -151,7 +147,7 @@ def _key(_: type, name: str) -> _Key:
     return _Key(name)
 
 
-# Making a decoder costs more than using one, so there is one, and its hook counts outside itself.
+# Making a decoder costs more than using one, so it is shared, and its hook keeps the count in a context variable.
 _fields_seen: ContextVar[int] = ContextVar("fields_seen")
 _DECODER = msgspec.json.Decoder(dict[_Key, msgspec.Raw], dec_hook=_key)
 

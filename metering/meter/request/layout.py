@@ -6,20 +6,20 @@ from typing import Any
 import msgspec
 
 Pieces = list[bytes | memoryview]
-"""A body in parts, which spares copying a large one."""
+"""A body in parts, so that a large one need not be copied."""
 Edit = tuple[int, int, bytes]
 """A range of the body, and what replaces it."""
 
 
 class Layout(msgspec.Struct, frozen=True):
-    """By the path of each field, such as `a.b`. The body's own path is empty."""
+    """Offsets in a body, by the path of each field, such as `a.b`. The body's own path is the empty string."""
 
     spans: dict[str, tuple[int, int]] = {}
     closings: dict[str, tuple[int, bool]] = {}
     """For each object, the offset of its closing brace and whether it has members."""
 
     def edits(self, values: Mapping[str, Any]) -> list[Edit]:
-        """What sets these fields. One that is missing goes at the end of its object, which is made if need be."""
+        """The edits that set these fields. A missing one goes at the end of its object, which is made if need be."""
         edits: list[Edit] = []
         added: dict[str, dict[str, Any]] = {}
         for path, value in values.items():

@@ -13,14 +13,14 @@ _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _SQUARE = bytes.maketrans(b"{}", b"[]")
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _USUAL_DEPTH = 8
-_BYTES_A_VALUE = 30
+_BYTES_PER_VALUE = 30
 
 
 class Size(msgspec.Struct, frozen=True):
     values: int
     """At most one too many for each empty array or object."""
     members: int
-    """Of all its objects. A repeated name counts each time."""
+    """The members of all its objects. A repeated name counts each time."""
 
 
 def size_of(document: bytes) -> Size:
@@ -33,7 +33,7 @@ def size_of(document: bytes) -> Size:
 
 def weight_of(document: bytes) -> int:
     """The work of decoding it and counting its tokens, as the bytes of plain text that take as long."""
-    return len(document) + _BYTES_A_VALUE * (document.count(b",") + document.count(b"{"))
+    return len(document) + _BYTES_PER_VALUE * (document.count(b",") + document.count(b"{"))
 
 
 def nests_deeper(document: bytes, most: int) -> bool:
@@ -61,7 +61,7 @@ def _opens_at_most(document: bytes, most: int) -> bool:
 
 
 def _looks_deeper(document: bytes, most: int) -> bool:
-    """Spares nearly all bodies the exact look. Brackets in strings can fool it, up to the parser's own limit."""
+    """A quick check that clears most bodies. Brackets in strings can hide depth, up to the parser's own limit."""
     brackets = document.translate(_SQUARE, _NOT_BRACKETS)
     for _ in range(_USUAL_DEPTH):
         brackets = brackets.replace(b"[]", b"")

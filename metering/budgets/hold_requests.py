@@ -1,4 +1,4 @@
-"""What a request asks of the limits, and the answers that it can get."""
+"""What the proxy asks admission to hold for a request, and the decision that it gets back."""
 
 from fractions import Fraction
 from math import ceil
@@ -8,7 +8,7 @@ import msgspec
 from metering.accounts import Key
 from metering.core.errors import Refusal, TooMany
 from metering.ledger.records import Request
-from metering.meter.request.maximums import GivenNames
+from metering.meter.request.output_limits import GivenNames
 
 
 class Quote(msgspec.Struct, frozen=True):
@@ -24,9 +24,9 @@ class Quote(msgspec.Struct, frozen=True):
         """How many of the wanted tokens an amount pays for. Negative if it does not even pay for the prompt."""
         if self.nanos(wanted) <= max(nanos, 0):
             return wanted
-        return (
-            -1 if nanos < self.prompt_nanos or not self.token_nanos else (nanos - self.prompt_nanos) // self.token_nanos
-        )
+        if nanos < self.prompt_nanos or not self.token_nanos:
+            return -1
+        return (nanos - self.prompt_nanos) // self.token_nanos
 
 
 class Fallback(msgspec.Struct, frozen=True):
@@ -34,44 +34,44 @@ class Fallback(msgspec.Struct, frozen=True):
 
     tokens: int
     wanted_is_guess: bool = False
-    """What it wants is probably far too much, so it gets that only if as much is left for other requests."""
+    """The wanted tokens are probably far too many, so they are held only if as much is left for other requests."""
     waits: bool = True
-    """Before it takes less for the sake of other requests' holds, it asks once more."""
+    """If other requests' holds would lower its maximum, it retries once before it accepts that."""
 
 
-class Claim(msgspec.Struct, frozen=True, kw_only=True):
-    """A request that wants to be admitted, or, if it `extends`, a stream that wants a larger hold."""
+class HoldRequest(msgspec.Struct, frozen=True, kw_only=True):
+    """Asks to admit a request and take its hold or, if it `extends`, to enlarge a running stream's hold."""
 
     key: Key
     request: Request
     spends: bool = False
     """Whether it is under a hard budget or a prepaid balance."""
     quote: Quote | None = None
-    """Null, though it spends, if the model has no price."""
+    """None if it is under no spending limit, or the model has no price."""
     wanted_tokens: int = 0
-    least_tokens: int = 0
+    min_tokens: int = 0
     answers: int = 1
     extra_tokens: int = 0
-    """What each answer may be charged beyond its maximum. The wanted and the least tokens include it."""
+    """What each answer may be charged beyond its maximum. `wanted_tokens` and `min_tokens` include it."""
     names: GivenNames = GivenNames()
     spare_nanos: int = 0
     """Held as well, as far as there is room, for input that cannot be counted."""
     fallback: Fallback | None = None
     grows: bool = False
     """Whether it is a stream with no maximum, whose hold is extended as it runs."""
-    screens: bool = False
-    """Its body has not been read. It takes nothing, and only asks whether it would be refused whatever that holds."""
+    is_precheck: bool = False
+    """The body has not been read. Nothing is held: it only asks whether the request would be refused with any body."""
     extends: bool = False
     announces_unpriced: bool = False
 
 
-class Verdict(msgspec.Struct, frozen=True):
+class Decision(msgspec.Struct, frozen=True):
     """The output tokens that are now held. An extension that got less than it wanted has a refusal as well."""
 
     tokens: int = 0
     refusal: Refusal | None = None
-    for_holds: bool = False
-    """Whether only other requests' holds stand in the way. Some of those requests may have ended."""
+    blocked_by_holds: bool = False
+    """Whether it would be granted but for other requests' holds. Some of those requests may have ended."""
 
 
 def too_many_at_once(most: int) -> TooMany:

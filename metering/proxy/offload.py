@@ -1,4 +1,4 @@
-"""Where bodies are decoded and tokens counted, so that no caller delays the others.
+"""Decodes bodies and counts tokens away from the event loop when they are large, so that no caller delays others.
 
 Light work runs on the event loop, heavier work in a thread, and the heaviest in a child process. There are two of
 each, and a key can use one at a time.
@@ -8,6 +8,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -19,8 +20,8 @@ from metering.meter import BadCall, Call, Counter, Route, read_call
 from metering.meter.counting.prompt_bound import PromptBound, bound_by_size, bound_prompt
 from metering.meter.counting.prompt_count import PromptCount, count_by_size, is_quick_to_count, measure_prompt
 from metering.meter.request.structure import weight_of
-from metering.proxy.decoder_process import Child
-from metering.proxy.fair_shares import Shares
+from metering.proxy.child_process import Child
+from metering.proxy.fair_shares import FairShares
 
 log = logging.getLogger(__name__)
 
@@ -33,11 +34,11 @@ _COUNT_IN_THREAD_WEIGHT = 1024 * 1024
 _IDLE_CHILD_S = 60
 
 
-class Decoder:
-    """One worker's. Work that is cancelled never starts, and in a child process it is stopped."""
+class Offloader:
+    """Each worker has one. Work that is cancelled never starts, and in a child process it is stopped."""
 
     def __init__(self) -> None:
-        self._loop_turns, self._thread_turns, self._child_turns = (Shares(_AT_ONCE) for _ in range(3))
+        self._loop_turns, self._thread_turns, self._child_turns = (FairShares(_AT_ONCE) for _ in range(3))
         # Threads of its own, so that counting never queues behind calls to a database that hangs.
         self._threads = ThreadPoolExecutor(_AT_ONCE, thread_name_prefix="counting")
         self._pipes = ThreadPoolExecutor(_AT_ONCE, thread_name_prefix="decoding")
@@ -62,22 +63,16 @@ class Decoder:
         raise Invalid(*found)
 
     async def measure(self, key_id: str, call: Call, counter: Counter) -> PromptCount:
-        try:
-            return await self._count(key_id, measure_prompt, call, counter)
-        except OSError:
-            return count_by_size(call)
+        return await self._count(key_id, measure_prompt, call, counter) or count_by_size(call)
 
     async def bound(self, key_id: str, call: Call, counter: Counter) -> PromptBound:
-        try:
-            return await self._count(key_id, bound_prompt, call, counter)
-        except OSError:
-            return bound_by_size(call)
+        return await self._count(key_id, bound_prompt, call, counter) or bound_by_size(call)
 
     async def in_thread(self, key_id: str, job: Callable[[], Result]) -> Result:
-        await self._thread_turns.take(key_id)
+        await self._thread_turns.acquire(key_id)
         running = asyncio.get_running_loop().run_in_executor(self._threads, _giving_way, job)
         # A thread cannot be stopped, so the turn lasts until the job ends.
-        running.add_done_callback(lambda _: self._thread_turns.give_back(key_id))
+        running.add_done_callback(lambda _: self._thread_turns.release(key_id))
         return await asyncio.shield(running)
 
     def close(self) -> None:
@@ -86,12 +81,15 @@ class Decoder:
 
     async def _count(
         self, key_id: str, count: Callable[[Call, Counter], Result], call: Call, counter: Counter
-    ) -> Result:
+    ) -> Result | None:
+        """None if the child process fails."""
         if is_quick_to_count(call, counter):
             return count(call, counter)
         if len(call.body) <= _COUNT_IN_THREAD_WEIGHT and weight_of(call.body) <= _COUNT_IN_THREAD_WEIGHT:
             return await self.in_thread(key_id, partial(count, call, counter))
-        return await self._in_child(key_id, count, call, counter)
+        with suppress(OSError):
+            return await self._in_child(key_id, count, call, counter)
+        return None
 
     async def _in_child(self, key_id: str, function: Callable[..., Result], *arguments: Any) -> Result:
         loop = asyncio.get_running_loop()
@@ -99,9 +97,8 @@ class Decoder:
             child = None
             try:
                 child = self._idle_child() or Child()
-                result = await asyncio.shield(
-                    running := loop.run_in_executor(self._pipes, child.call, function, *arguments)
-                )
+                running = loop.run_in_executor(self._pipes, child.call, function, *arguments)
+                result = await asyncio.shield(running)
             except OSError as error:
                 log.error("The process that decodes large bodies failed: %s.", error)
                 raise

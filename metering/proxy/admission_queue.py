@@ -1,4 +1,4 @@
-"""Carries a worker's claims to the database. Those that arrive during one commit share the next."""
+"""Sends a worker's hold requests to the database in batches. Those that arrive during one commit share the next."""
 
 import asyncio
 import logging
@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from metering.budgets.admission import decide
-from metering.budgets.claims import Claim, Verdict
+from metering.budgets.hold_requests import Decision, HoldRequest
 from metering.core.errors import Unavailable
 from metering.db import DatabaseUnavailable
 from metering.ledger.posting import Ledger
@@ -15,62 +15,62 @@ from metering.ledger.records import Request
 
 log = logging.getLogger(__name__)
 
-ANSWER_WITHIN_S = 3
-_BATCH_CLAIMS = 1_000
+TIMEOUT_S = 3
+_BATCH_SIZE = 1_000
 _RETRY_EVERY_S = 0.5
 
 
-class ClaimQueue:
+class AdmissionQueue:
     def __init__(self, ledger: Ledger, worker_id: str) -> None:
         self._ledger = ledger
         self._worker_id = worker_id
-        self._waiting: dict[asyncio.Future[Verdict | None], Claim] = {}
-        self._given_up: dict[str, Request] = {}
+        self._waiting: dict[asyncio.Future[Decision | None], HoldRequest] = {}
+        self._abandoned: dict[str, Request] = {}
         self._work = asyncio.Event()
         self._idle = asyncio.Event()
         self._idle.set()
         self._busy_since: float | None = None
-        # A thread of its own, so that a claim never waits behind a long count or a report.
+        # A thread of its own, so that admission never waits behind a long count or a report.
         self._thread = ThreadPoolExecutor(1, "admission")
 
-    async def ask(self, claim: Claim) -> Verdict:
+    async def submit(self, asked: HoldRequest) -> Decision:
         """Raises `Unavailable` if the database does not answer in time. If it raises anything, no new hold remains."""
-        stuck = self._busy_since is not None and time.monotonic() - self._busy_since > ANSWER_WITHIN_S
+        stuck = self._busy_since is not None and time.monotonic() - self._busy_since > TIMEOUT_S
         if stuck or self._ledger.db.unavailable:
             raise _unavailable()
         loop = asyncio.get_running_loop()
-        answer: asyncio.Future[Verdict | None] = loop.create_future()
-        self._waiting[answer] = claim
+        answer: asyncio.Future[Decision | None] = loop.create_future()
+        self._waiting[answer] = asked
         self._wake()
-        timer = loop.call_later(ANSWER_WITHIN_S, _answer, answer, None)
-        verdict = None
+        timer = loop.call_later(TIMEOUT_S, _answer, answer, None)
+        decision = None
         try:
-            verdict = await answer
+            decision = await answer
         finally:
             timer.cancel()
-            # A claim that has left the queue may be granted unheard: even a commit that fails may have been made.
-            if verdict is None and self._waiting.pop(answer, None) is None and not claim.extends:
-                self.give_up(claim.request)
-        if verdict is None:
+            # Once it has left the queue, the hold may have been taken: even a commit that raises may have succeeded.
+            if decision is None and self._waiting.pop(answer, None) is None and not asked.extends:
+                self.abandon(asked.request)
+        if decision is None:
             raise _unavailable()
-        return verdict
+        return decision
 
-    def give_up(self, request: Request) -> None:
-        """Releases a request's hold with the next batch that succeeds, before any claim in it is decided."""
-        self._given_up[request.id] = request
+    def abandon(self, request: Request) -> None:
+        """Releases a request's hold with the next batch that succeeds, before anything in that batch is decided."""
+        self._abandoned[request.id] = request
         self._wake()
 
     async def run(self) -> None:
         try:
             while True:
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(_RETRY_EVERY_S if self._given_up else None):
+                    async with asyncio.timeout(_RETRY_EVERY_S if self._abandoned else None):
                         await self._work.wait()
                 self._work.clear()
                 await self._commit()
                 if self._waiting:
                     self._work.set()
-                elif not self._given_up:
+                elif not self._abandoned:
                     self._idle.set()
         finally:
             self._thread.shutdown(wait=False)
@@ -78,7 +78,7 @@ class ClaimQueue:
     async def drain(self) -> None:
         """Waits, for a short time, until nothing is under way."""
         with suppress(TimeoutError):
-            async with asyncio.timeout(0 if self._ledger.db.unavailable else ANSWER_WITHIN_S):
+            async with asyncio.timeout(0 if self._ledger.db.unavailable else TIMEOUT_S):
                 await self._idle.wait()
 
     def _wake(self) -> None:
@@ -86,30 +86,30 @@ class ClaimQueue:
         self._work.set()
 
     async def _commit(self) -> None:
-        answers = list(self._waiting)[:_BATCH_CLAIMS]
-        claims = [self._waiting.pop(answer) for answer in answers]
-        given_up, self._given_up = self._given_up, {}
-        if not claims and not given_up:
+        answers = list(self._waiting)[:_BATCH_SIZE]
+        batch = [self._waiting.pop(answer) for answer in answers]
+        abandoned, self._abandoned = self._abandoned, {}
+        if not batch and not abandoned:
             return
-        verdicts: list[Verdict | None] = [None] * len(claims)
+        decisions: list[Decision | None] = [None] * len(batch)
         self._busy_since = time.monotonic()
         try:
-            verdicts[:] = await asyncio.get_running_loop().run_in_executor(
-                self._thread, decide, self._ledger, self._worker_id, claims, list(given_up.values())
+            decisions[:] = await asyncio.get_running_loop().run_in_executor(
+                self._thread, decide, self._ledger, self._worker_id, batch, list(abandoned.values())
             )
         except Exception as error:
-            self._given_up |= given_up
+            self._abandoned |= abandoned
             # The writer already reports an outage.
             if not isinstance(error, DatabaseUnavailable):
                 log.exception("Limits could not be checked.")
         self._busy_since = None
-        for answer, verdict in zip(answers, verdicts, strict=True):
-            _answer(answer, verdict)
+        for answer, decision in zip(answers, decisions, strict=True):
+            _answer(answer, decision)
 
 
-def _answer(answer: asyncio.Future[Verdict | None], verdict: Verdict | None) -> None:
+def _answer(answer: asyncio.Future[Decision | None], decision: Decision | None) -> None:
     if not answer.done():
-        answer.set_result(verdict)
+        answer.set_result(decision)
 
 
 def _unavailable() -> Unavailable:

@@ -1,10 +1,11 @@
 """A child process that decodes large bodies.
 
-Decoding holds the interpreter from start to end, so in a thread it would stall every stream. A process can also be
+Decoding holds the GIL from start to end, so in a thread it would stall every stream. A process can also be
 killed when the caller leaves, and gives its memory back.
 """
 
 import copyreg
+import operator
 import os
 import pickle
 import subprocess
@@ -43,7 +44,7 @@ class Child:
         stdin, stdout = self._process.stdin, self._process.stdout
         assert stdin and stdout
         try:
-            pickle.dump((function, arguments), stdin, pickle.HIGHEST_PROTOCOL)
+            pickle.dump((function, *arguments), stdin, pickle.HIGHEST_PROTOCOL)
             stdin.flush()
             result: Result = pickle.load(stdout)
         except (OSError, EOFError, pickle.UnpicklingError):
@@ -55,7 +56,7 @@ class Child:
         self._process.kill()
 
     def close(self) -> None:
-        """Not while a call is running: `kill` ends that."""
+        """Must not be called during a call. Use `kill` to end one."""
         with suppress(BrokenPipeError), self._process:
             self.kill()
         self._process.wait()
@@ -67,12 +68,8 @@ def serve() -> None:
     sys.stdout = sys.stderr
     with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
         while True:
-            pickle.dump(_called(*pickle.load(requests)), results)
+            pickle.dump(operator.call(*pickle.load(requests)), results)
             results.flush()
-
-
-def _called(function: Callable[..., Result], arguments: tuple[Any, ...]) -> Result:
-    return function(*arguments)
 
 
 def _protocol_named(name: str) -> Protocol:

@@ -1,4 +1,4 @@
-"""JSON as real hosts and callers write it, and text that is safe to store."""
+"""Reads the not quite valid JSON that real hosts and callers write, and makes its text safe to store."""
 
 import json
 from contextlib import suppress
@@ -24,21 +24,21 @@ def salvage(document: bytes, shape: Any) -> Any:
     found = loads(document)
     if not isinstance(found, dict):
         raise ValueError("not a JSON object")
-    return _fitted(found, shape)
+    return _converted(found, shape)
 
 
-def _fitted(value: Any, shape: Any) -> Any:
-    """`value` as `shape`, less the fields that do not fit, at any depth. Raises `ValueError` if nothing does."""
+def _converted(value: Any, shape: Any) -> Any:
+    """`value` as `shape`, without the fields that do not fit, at any depth. Raises `ValueError` if nothing does."""
     with suppress(msgspec.ValidationError, UnicodeError):
         return msgspec.convert(value, shape, strict=False)
     for option in get_args(shape) if isinstance(shape, UnionType) else (shape,):
         if isinstance(value, list) and get_origin(option) is list:
-            return [_fitted(item, *get_args(option)) for item in value if item is not None]
+            return [_converted(item, *get_args(option)) for item in value if item is not None]
         if isinstance(value, dict) and hasattr(option, "__struct_fields__"):
             fields = {}
             for field in _fields_of(option):
                 with suppress(KeyError, ValueError):
-                    fields[field.name] = _fitted(value[field.encode_name], field.type)
+                    fields[field.name] = _converted(value[field.encode_name], field.type)
             return option(**fields)
     raise ValueError("not of this shape")
 

@@ -24,9 +24,9 @@ class OutputFields(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     """Where a protocol's requests say how much may be generated."""
 
     maximums: tuple[str, ...] = ()
-    """The protocol's own. The first is the one that most hosts take."""
+    """The protocol's own fields for the maximum. Most hosts accept the first."""
     other_maximums: tuple[str, ...] = ()
-    """Those that some hosts prefer and others ignore. So they can raise the maximum, but never set it."""
+    """Some hosts prefer these and others ignore them, so they can raise the maximum but never set it."""
     answer_counts: tuple[str, ...] = ()
     budgets_within: tuple[str, ...] = ()
     """Reasoning budgets that are part of the maximum, if they are below it."""
@@ -43,7 +43,7 @@ class OutputFields(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         return (self.maximum(given), self.answers(given)) if given else (None, 1)
 
     def given(self, present: Iterable[str], value_of: Callable[[str], Any]) -> dict[str, Any]:
-        """Null is the same as absent, but in another host's maximum, where it may overwrite the protocol's own."""
+        """The values of these fields. Null counts as absent, except in `other_maximums`, where it may mean no limit."""
         return {
             name: value
             for name in present
