@@ -13,7 +13,7 @@ from msgspec import inspect
 from metering.api.routing import Endpoint, Nothing
 from metering.core.errors import Invalid
 from metering.core.text import check_text
-from metering.meter.request.structure import size_of
+from metering.meter.request.json_size import size_of
 from metering.operations.inputs import invalid_field, options_of
 
 MAX_NESTING = 16

@@ -19,7 +19,7 @@ from metering.core.pacing import giving_way
 from metering.meter import BadCall, Call, Counter, Route, read_call
 from metering.meter.counting.prompt_bound import PromptBound, bound_by_size, bound_prompt
 from metering.meter.counting.prompt_count import PromptCount, count_by_size, is_quick_to_count, measure_prompt
-from metering.meter.request.structure import weight_of
+from metering.meter.request.json_size import weight_of
 from metering.proxy.child_process import Child
 from metering.proxy.fair_shares import FairShares
 

@@ -1,6 +1,6 @@
 """A client's connection. It adds to uvicorn's: limits on headers and on time, declined upgrades, and pipelining.
 
-No other module may use private parts of uvicorn.
+No other module may use the private parts of uvicorn's connections.
 """
 
 import asyncio

@@ -18,7 +18,6 @@ from typing import Any
 
 import uvicorn
 from starlette.types import ASGIApp
-from uvicorn.config import STARTUP_FAILURE
 
 from metering.core.config import Config
 from metering.core.errors import Invalid, Refusal, Unavailable
@@ -27,7 +26,7 @@ from metering.ledger.posting import Ledger
 from metering.server.app import create_app
 from metering.server.connections import Connection
 from metering.server.logs import flush_log, log_to_stdout
-from metering.server.supervisor import DATABASE_UNAVAILABLE, Supervisor, WorkerMessages
+from metering.server.supervisor import CANNOT_START, DATABASE_UNAVAILABLE, Supervisor, WorkerMessages
 from metering.wiring.ledger import open_ledger
 
 log = logging.getLogger(__name__)
@@ -116,7 +115,7 @@ def _start_child(config: Config, metrics_folder: Path, messages: WorkerMessages)
         sys.exit(DATABASE_UNAVAILABLE)
     except Refusal as refusal:
         log.error("%s", refusal.message)
-        sys.exit(STARTUP_FAILURE)
+        sys.exit(CANNOT_START)
     messages.send_started()
     return app
 

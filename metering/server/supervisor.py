@@ -1,4 +1,7 @@
-"""Keeps several worker processes running. While one of them serves, no failure of another ends the server."""
+"""Keeps several worker processes running. While one of them serves, no failure of another ends the server.
+
+It extends uvicorn's supervisor, which is not a documented interface.
+"""
 
 import logging
 import os
@@ -15,6 +18,7 @@ from uvicorn.supervisors.multiprocess import Multiprocess, Process
 
 log = logging.getLogger(__name__)
 
+CANNOT_START = STARTUP_FAILURE
 DATABASE_UNAVAILABLE = os.EX_TEMPFAIL
 """The exit status of a worker that could not start for lack of the database. It is always retried."""
 
@@ -95,7 +99,7 @@ class Supervisor(Multiprocess):
 
     def _replace(self, index: int, status: int) -> None:
         pid, slot = self.processes[index].pid, self._slots[index]
-        if pid in self._messages.started and status != STARTUP_FAILURE:
+        if pid in self._messages.started and status != CANNOT_START:
             self._messages.started.remove(pid)
             log.warning("Worker %s ended with status %s, and is replaced.", pid, status)
             slot = self._slots[index] = _Slot(start_at=0)

@@ -19,7 +19,7 @@ from metering.meter.counting.prompt_count import (
 )
 from metering.meter.prompt import UNSEEN_TOKENS
 from metering.meter.request.call import Call
-from metering.meter.request.structure import size_of
+from metering.meter.request.json_size import size_of
 
 _LONGEST_NAME_CHARS = 40
 _CACHE_NAME = re.compile(r"cache_?(control|point|retention|options|breakpoint)", re.IGNORECASE)

@@ -11,7 +11,7 @@ from metering.meter.counting.counter import Counter, OutputFraming
 from metering.meter.lenient_json import as_object, loads
 from metering.meter.prompt import Prompt
 from metering.meter.request.call import Call
-from metering.meter.request.structure import size_of, weight_of
+from metering.meter.request.json_size import size_of, weight_of
 
 MAX_COUNTED_VALUES = 500_000
 MAX_COUNTED_CHARS = 16_000_000

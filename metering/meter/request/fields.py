@@ -9,8 +9,8 @@ from typing import Any
 import msgspec
 
 from metering.meter.lenient_json import loads
+from metering.meter.request.json_size import nests_deeper
 from metering.meter.request.layout import Layout
-from metering.meter.request.structure import nests_deeper
 
 MAX_JSON_DEPTH = 128
 MAX_FIELDS = 1000

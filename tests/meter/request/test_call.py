@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from metering.meter import MAX_FIELDS, MAX_JSON_DEPTH, PROTOCOLS, BadCall
-from metering.meter.request import structure
+from metering.meter.request import json_size
 from tests.meter.replay import call_to, wire_call
 from tests.support.wire import WIRES
 
@@ -209,6 +209,6 @@ def test_a_documents_structure_is_found_wherever_its_slices_end(value, slice_byt
         value = [value, '\\"[{']
     document, (depth, members) = json.dumps(value).encode(), depth_and_members(value)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(structure, "_SLICE_BYTES", slice_bytes)
-        assert structure.size_of(document).members == members
-        assert structure.nests_deeper(document, depth - 1) and not structure.nests_deeper(document, depth)
+        patch.setattr(json_size, "_SLICE_BYTES", slice_bytes)
+        assert json_size.size_of(document).members == members
+        assert json_size.nests_deeper(document, depth - 1) and not json_size.nests_deeper(document, depth)
