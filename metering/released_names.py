@@ -13,9 +13,13 @@ _MOVED = {
     "metering.handover": [],
     "metering.handover.accounting": ["metering.integrations.accounting"],
     "metering.handover.reconcile": ["metering.reconciliation"],
+    "metering.handover.reconcile.statement": ["metering.reconciliation.statement"],
     "metering.ledger.books": ["metering.ledger.posting", "metering.wiring.ledger"],
     "metering.ledger.webhooks": ["metering.webhooks"],
+    "metering.meter.usage": ["metering.usage.readings"],
+    "metering.money": ["metering.core.money"],
     "metering.schema": ["metering.wiring.schema"],
+    "metering.times": ["metering.core.times"],
 }
 
 

@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo
 
 import sqlalchemy as sa
 
-from metering.billing.charges import IS_FREE, count_column
+from metering.billing.lines import IS_FREE, count_column
 from metering.billing.periods import booked_between
 from metering.billing.store import find_invoice
 from metering.core.errors import NotFound

@@ -7,9 +7,9 @@ from decimal import Decimal
 import sqlalchemy as sa
 
 from metering.accounts import Customer, get_customer
-from metering.billing.charges import Charges, charges_of, customers_of
 from metering.billing.closing import store_digests
 from metering.billing.documents import Buyer, Invoice, with_line_ids
+from metering.billing.lines import Charges, charges_of, customers_of
 from metering.billing.numbering import enter
 from metering.billing.periods import Period, closed_periods, get_period, list_periods
 from metering.billing.store import find_invoice, invoices_of, position_of

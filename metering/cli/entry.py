@@ -11,8 +11,8 @@ from metering.cli.shell import Shell, command
 from metering.core.errors import NotFound
 from metering.core.money import format_decimal, format_known
 from metering.core.text import check_text
-from metering.ledger.charges import is_free, reported_cost_of
 from metering.ledger.entries import Entry, entry_of
+from metering.ledger.entry_pricing import is_free, reported_cost_of
 from metering.ledger.tables import entries
 from metering.pricing import Line, Rates, lines, load_rates
 from metering.pricing.explanation import describe

@@ -76,6 +76,7 @@ def _declare(
     show: Callable[[Shell, Any], None] | None = None,
     arguments: str = "",
     field_argument: str | None = None,
+    empty_means_none: tuple[str, ...] = (),
     **defaults: Any,
 ) -> None:
     """The result is printed by `show`, or else as its `columns`. `arguments` names the arguments in the help.
@@ -91,10 +92,11 @@ def _declare(
     def run(shell: Shell, argument: str | None = None, **given: Any) -> None:
         inputs = {each.name: given[each.name] for each in positional}
         typed = {field.name: _value(field, given[f"option_{field.name}"]) for field in fields}
-        if field_argument and argument is not None:
-            if typed[field_argument] is not None:
+        if field_argument:
+            if (argument is None) == (typed[field_argument] is None):
                 raise Invalid(f"Give the {field_argument} once, as the argument or as an option.")
-            typed[field_argument] = argument
+            typed[field_argument] = typed[field_argument] if argument is None else argument
+        typed |= {key: None for key in empty_means_none if typed[key] == ""}
         if struct:
             inputs[struct.name] = read_typed(
                 struct.annotation, {key: value for key, value in typed.items() if value is not None}
@@ -140,8 +142,10 @@ def _parameter(name: str, annotation: Any, default: Any = inspect.Parameter.empt
 
 
 def _value(field: BodyField, given: Any) -> Any:
+    if field.is_list and given:
+        return ",".join(" ".join(given).split() if field.name == "events" else given)
     if field.is_list:
-        return ",".join(given) if given else None
+        return None
     if field.name == "secret" and given == "-":  # This keeps it out of the shell's history.
         return sys.stdin.readline().strip()
     return "" if given == 0 and field.can_be_cleared else given

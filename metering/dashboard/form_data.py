@@ -30,7 +30,7 @@ class FormData(msgspec.Struct, frozen=True):
         for field in fields_of(body):
             text = self.text(field.name)
             if isinstance(field.kind, BoolType):
-                typed[field.name] = bool(text)
+                typed[field.name] = text.lower() not in ("", "false", "0")
             elif text or field.can_be_cleared or field.is_list:
                 typed[field.name] = text
         return read_typed(body, typed | given)

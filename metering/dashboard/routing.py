@@ -106,6 +106,8 @@ def _field(field: BodyField) -> Field:
         return idempotency_key()
     if isinstance(field.kind, BoolType):
         return Field(field.name, label, value.lower(), "check", hint=field.description)
+    if field.name.endswith(("_at", "_from")):
+        return Field(field.name, label, kind="date", hint=field.description, required=field.required)
     choices = (
         {str(each): display.label(str(each)) for each in field.kind.values}
         if isinstance(field.kind, LiteralType)

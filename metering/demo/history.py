@@ -14,8 +14,8 @@ from metering.core.money import format_nanos
 from metering.core.times import DAY_MS, bounds, month_of, now_ms, to_datetime
 from metering.demo import business
 from metering.demo.business import UNPRICED_MODEL, Workload
-from metering.ledger.charges import priced
 from metering.ledger.entries import Entry
+from metering.ledger.entry_pricing import priced
 from metering.ledger.posting import Ledger
 from metering.ledger.rollups.figures import Figures, figures_of
 from metering.tabular.writer import Verbatim, csv_pieces

@@ -15,8 +15,8 @@ from metering.core.config import Config
 from metering.core.errors import Conflict, Invalid
 from metering.core.text import check_tags, check_text
 from metering.core.times import now_ms, parse_time
-from metering.ledger.charges import priced
 from metering.ledger.entries import TOKEN_FIELDS, Entry
+from metering.ledger.entry_pricing import priced
 from metering.ledger.posting import Ledger, LedgerTransaction
 from metering.ledger.tables import end_users, entries
 from metering.pricing import book_of, check_provider, consistent, provider_of, warm

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from metering.core.errors import Invalid
 from metering.core.times import format_time, now_ms
 from metering.db.bulk import lookup_batches
-from metering.ledger import segments, settlement
+from metering.ledger import segments, settled_records
 from metering.ledger.posting import Ledger
 from metering.ledger.records import Record
 
@@ -59,6 +59,6 @@ def import_settlements(ledger: Ledger, log: Iterable[bytes]) -> Imported:
         records[line.settlement.request.id] = line.settlement
     entered = 0
     for ids in lookup_batches(list(records)):
-        entries = settlement.enter(ledger, [records[request_id] for request_id in ids], ids)
+        entries = settled_records.enter(ledger, [records[request_id] for request_id in ids], ids)
         entered += len({entry.request_id for entry in entries})
     return Imported(len(records), entered, unreadable)

@@ -81,7 +81,7 @@ class LedgerTransaction:
         return posted
 
     def close_until(self, at_ms: int) -> None:
-        """From now on, an entry that started before `at_ms` is booked at it."""
+        """Closes the ledger up to `at_ms`. A late entry that started earlier gets `at_ms` as its booking time."""
         assert at_ms >= self.closed_until_ms
         self.connection.execute(tables.books.update().values(closed_until_ms=at_ms))
         self.closed_until_ms = at_ms

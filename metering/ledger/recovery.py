@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-from metering.ledger import segments, settlement, tables
+from metering.ledger import segments, settled_records, tables
 from metering.ledger.entries import Entry
 from metering.ledger.holds import release_worker
 from metering.ledger.posting import Ledger
@@ -19,7 +19,7 @@ def retire(ledger: Ledger, worker_id: str) -> list[Entry]:
             records = [segments.decode(text) for text in connection.scalars(of_worker.limit(_BATCH))]
         if not records:
             break
-        posted += settlement.enter(ledger, records, [record.request.id for record in records])
+        posted += settled_records.enter(ledger, records, [record.request.id for record in records])
     with ledger.transaction() as txn:
         release_worker(txn, worker_id)
         txn.connection.execute(tables.workers.delete().where(tables.workers.c.id == worker_id))

@@ -7,7 +7,7 @@ import msgspec
 import sqlalchemy as sa
 
 from metering.db import upsert
-from metering.ledger import segments, settlement, tables
+from metering.ledger import segments, settled_records, tables
 from metering.ledger.entries import Entry
 from metering.ledger.posting import Ledger
 from metering.ledger.records import Record
@@ -61,7 +61,7 @@ class Replay:
             except (msgspec.DecodeError, UnicodeDecodeError) as error:
                 # After a power cut a file can end in zeros.
                 if line.strip(b" \0\n"):
-                    settlement.set_aside(self._ledger, line, error)
+                    settled_records.set_aside(self._ledger, line, error)
                 continue
             if record.outcome:
                 settled[record.request.id] = record
@@ -71,7 +71,7 @@ class Replay:
         if settled:
             # What a dead worker stored before it died is not known here.
             were_open = [request_id for request_id in settled if not self._live or request_id in self._stored]
-            self._on_posted(settlement.enter(self._ledger, list(settled.values()), were_open))
+            self._on_posted(settled_records.enter(self._ledger, list(settled.values()), were_open))
             self._stored.difference_update(were_open)
 
     def store_open(self) -> None:
@@ -103,7 +103,7 @@ class Replay:
         with self._ledger.db.read() as connection:
             for stored in map(segments.decode, connection.scalars(of_worker)):
                 read = self._unstored.get(stored.request.id)
-                # Neither test is enough alone: a clock can step back, and a provider can revise a count downward.
+                # Both time and tokens must be ahead: a clock can step back, and a provider can lower a count.
                 if read and stored.at_ms > read.at_ms and _output_tokens(stored) > _output_tokens(read):
                     del self._unstored[stored.request.id]
 

@@ -14,8 +14,8 @@ from metering.core.errors import Invalid
 from metering.core.money import format_nanos
 from metering.core.text import MAX_REASON_CHARS, check_text
 from metering.core.times import now_ms
-from metering.ledger.charges import charge_for, flags_with, priced
 from metering.ledger.entries import Entry, correction, entry_of, is_live
+from metering.ledger.entry_pricing import charge_for, flags_with, priced
 from metering.ledger.posting import Ledger
 from metering.ledger.tables import entries
 from metering.pricing import book_of, provider_of, warm

@@ -70,7 +70,7 @@ class Meter:
 
     @property
     def may_hide_usage(self) -> bool:
-        """Whether a count could miss usage, by all that is known so far. Ask again once the prompt is counted."""
+        """Whether the provider may bill what the stream does not show. Reading the prompt can make this true."""
         answer = self._answer
         return (
             answer.may_hide_usage

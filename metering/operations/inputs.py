@@ -56,8 +56,9 @@ def read_typed(body: type[Body], typed: Mapping[str, Any]) -> Body:
         if isinstance(field.kind, inspect.DictType):
             values[field.name] = parse_tags(text, field.name)
         elif isinstance(field.kind, inspect.CollectionType):
-            signs = "% " if isinstance(field.kind.item_type, inspect.IntType) else " "
-            values[field.name] = [item.strip(signs) for item in text.split(",") if item.strip()]
+            items = [item.strip() for item in text.split(",") if item.strip()]
+            are_numbers = isinstance(field.kind.item_type, inspect.IntType)
+            values[field.name] = [item.rstrip("% ") for item in items] if are_numbers else items
         elif not text and field.can_be_cleared:
             values[field.name] = None
     try:

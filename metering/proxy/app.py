@@ -24,14 +24,14 @@ from metering.meter.routes import BASE_URL_HINT, Route, protocol_for_unknown, ro
 from metering.proxy import free_routes
 from metering.proxy.authentication import Keys
 from metering.proxy.bodies import SMALL_BYTES, Body, check_size, memory_for_bodies
-from metering.proxy.caller import Caller, run_under_plain_asgi
+from metering.proxy.client_response import JSON, Downstream, refuse, reply
+from metering.proxy.disconnects import Caller, run_under_plain_asgi
 from metering.proxy.hold import Hold
 from metering.proxy.limiter import Limiter
 from metering.proxy.max_tokens import with_max_tokens
 from metering.proxy.offload import Offloader
 from metering.proxy.quotes import subject_of
 from metering.proxy.relay import Relay
-from metering.proxy.responses import JSON, Downstream, refuse, reply
 from metering.proxy.settlement import Settlement
 from metering.upstreams.headers import Incoming, check_query
 from metering.upstreams.target import Target, choose, usable_by
@@ -142,9 +142,10 @@ class Proxy:
             body.release()
 
     def _check_open_requests(self, key: Key) -> None:
-        """Refuses a request past `limits.open_requests`. Keys with few requests open may use up to 50% more."""
+        """Refuses a request past `limits.open_requests`. A reserve of 50% more is kept for light users."""
         limit, others = self._limits.open_requests, self.open_requests - 1
-        if others >= limit and self._open_by_key[key.id] >= limit + (limit + 1) // 2 - others:
+        reserve_left = limit + (limit + 1) // 2 - others
+        if others >= limit and self._open_by_key[key.id] >= reserve_left:
             message = f"This worker has {limit:,} requests open (limits.open_requests)."
             raise Unavailable(message, "too_many_open_requests", retry_after_s=1)
 

@@ -9,7 +9,7 @@ from starlette.types import Receive
 from metering.core.config import Limits
 from metering.core.errors import TooLarge, TooSlow, Unavailable
 from metering.meter.request.layout import Pieces
-from metering.proxy.caller import Caller
+from metering.proxy.disconnects import Caller
 from metering.proxy.fair_shares import FairShares
 
 SMALL_BYTES = 64 * 1024

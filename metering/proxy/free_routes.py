@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from metering.accounts.keys import Key
-from metering.proxy.responses import BadGateway, GatewayTimeout
+from metering.proxy.client_response import BadGateway, GatewayTimeout
 from metering.upstreams.headers import Headers, Incoming
 from metering.upstreams.sign_in import Outgoing
 from metering.upstreams.target import Target, usable_by

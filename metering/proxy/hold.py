@@ -72,7 +72,7 @@ class Hold:
             self.settled()
 
     def _extension(self, output_tokens: int) -> asyncio.Task[None] | None:
-        """Gives the running extension, or starts one. Just after a refusal it does not, as retries would stall."""
+        """Starts to extend the hold if need be. After a refusal it pauses, or every event would wait for a retry."""
         if not (self._extending or self._ended or time.monotonic() < self._retry_at):
             self.extend_at = self.covered_tokens
             wanted = max(output_tokens, self.covered_tokens) + self._step

@@ -17,9 +17,9 @@ from metering.ledger.entries import Outcome
 from metering.ledger.records import Record
 from metering.meter import EventTooLarge, Reading
 from metering.proxy.bodies import Body
-from metering.proxy.caller import Caller
+from metering.proxy.client_response import BadGateway, Downstream, GatewayTimeout
+from metering.proxy.disconnects import Caller
 from metering.proxy.hold import Hold
-from metering.proxy.responses import BadGateway, Downstream, GatewayTimeout
 from metering.proxy.settlement import Settlement
 from metering.upstreams.sign_in import Outgoing
 from metering.upstreams.target import Target
@@ -167,12 +167,13 @@ class Relay:
             self.settlement.write_progress(await self.settlement.count())
 
     def _sliced_reader(self, answer: UpstreamAnswer, hold: Hold) -> Callable[[], Awaitable[bytes]]:
-        """Cuts each read, which may be hundreds of events, at 3 bytes for each token left before `extend_at`."""
+        """Reads in slices too short to pass the hold, since one read can bring hundreds of events."""
         rest = b""
 
         async def read_slice() -> bytes:
             nonlocal rest
             piece = rest or await answer.read()
+            # `output_ceiling` counts at most one token for every 3 bytes.
             room = max(64, 3 * (hold.extend_at - self._meter.output_ceiling()))
             rest = piece[room:]
             return piece[:room]
@@ -182,7 +183,7 @@ class Relay:
     async def _extend(self, hold: Hold) -> bool:
         if await hold.extend(self._meter.output_ceiling()):
             return True
-        # The ceiling errs on the high side, so a stream is cut only on an exact count.
+        # `output_ceiling` is a high estimate, so the tokens are counted exactly before the stream is cut.
         reading = await self.settlement.count()
         return await hold.extend(reading.usage.output_tokens)
 

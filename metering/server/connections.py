@@ -14,7 +14,7 @@ import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from metering.core.config import Limits
-from metering.proxy.caller import Caller
+from metering.proxy.disconnects import Caller
 
 _STARTS_PER_TURN = 32
 _DISCARDS_PER_TURN = 4

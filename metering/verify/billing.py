@@ -5,9 +5,9 @@ from contextlib import nullcontext
 
 import sqlalchemy as sa
 
-from metering.billing.charges import IS_INVOICED
 from metering.billing.digest import digest_of
 from metering.billing.documents import Invoice
+from metering.billing.lines import IS_INVOICED
 from metering.billing.numbering import number_of
 from metering.billing.periods import booked_between, closed_periods, closed_until_ms
 from metering.billing.store import list_invoices, position_of

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import sqlalchemy as sa
 
 from metering.core.money import format_known
-from metering.ledger.charges import is_free, reported_cost_of
 from metering.ledger.entries import IS_REQUEST, Entry
+from metering.ledger.entry_pricing import is_free, reported_cost_of
 from metering.ledger.posting import Ledger
 from metering.pricing import Rates, load_rates, total_nanos
 from metering.verify.batches import entry_batches

@@ -104,7 +104,7 @@ def test_prices_are_added_imported_withdrawn_and_applied_to_the_past(api, admin)
     assert "Corrected 1 request" in admin.done("/prices", "rerate", period="2025-01")
     assert "Added 1 price" in admin.done("/prices", "import", files={"file": ("p.csv", b"model;input\nx;3\n")})
     admin.done("/prices", "withdraw", price_id="1")
-    admin.done("/prices", "exchange-rates-add", currency="eur", rate="1.1")
+    admin.done("/prices", "exchange", currency="eur", rate="1.1")
     rows = admin.table("/prices", "prices")
     assert [(row["Model"], row["Input"], row["Status"]) for row in rows] == [
         ("x", "3", "In force"),

@@ -47,3 +47,12 @@ def test_an_error_is_the_same_everywhere(api, cli, admin, where, fields, field, 
 def test_an_empty_option_never_widens_what_is_created(cli):
     assert "customer_id is empty" in cli("tokens", "create", "--name", "portal", "--customer", "", code=1).err
     assert "secret must have" in cli("keys", "create", "--name", "app", "--secret", "", code=1).err
+
+
+def test_values_are_read_as_scripts_send_them(cli, admin):
+    assert cli.json("customers", "create", "acme", "--email", "")["email"] is None
+    assert cli.json("keys", "create", "--name", "app", "--model", "a,\tb\r")["models"] == ["a", "b"]
+    hook = cli.json("webhooks", "create", "--url", "https://example.com/h", "--event", "invoice.issued balance.low")
+    assert hook["events"] == ["balance.low", "invoice.issued"]
+    admin.done("/customers", "create", id="postpaid", prepaid="false")
+    assert cli.json("customers", "show", "postpaid")["prepaid"] is False

@@ -5,7 +5,7 @@ import pytest
 import sqlalchemy as sa
 
 from metering.ledger import journal as journal_module
-from metering.ledger import leases, segments, set_aside, settlement, tables
+from metering.ledger import leases, segments, set_aside, settled_records, tables
 from metering.ledger.entries import entry_of
 from metering.ledger.journal import Journal
 from metering.ledger.logged_settlements import log_line
@@ -111,7 +111,7 @@ def test_better_evidence_replaces_a_guess_once_and_nothing_replaces_the_truth(le
         record("r", 8, "completed", at_ms=4_000),
         record("r", 9, at_ms=5_000),
     ):
-        settlement.enter(ledger, [one], [])
+        settled_records.enter(ledger, [one], [])
     assert [(kind, tokens) for _, kind, _, tokens in charges(ledger)] == [
         ("usage", 3),
         ("reversal", -3),

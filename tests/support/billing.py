@@ -14,8 +14,8 @@ from metering.core.money import format_nanos, parse_amount
 from metering.core.times import parse_time
 from metering.credits.balances import balance_of
 from metering.ledger.adjustments import Adjustment, post_adjustments
-from metering.ledger.charges import priced
 from metering.ledger.entries import Entry, entry_of
+from metering.ledger.entry_pricing import priced
 from metering.ledger.tables import entries
 from metering.operations.credits import NewCredit, add_credit
 from metering.operations.invoices import NewCreditNote, create_credit_note

@@ -6,8 +6,8 @@ from datetime import UTC
 from msgspec.structs import replace
 
 from metering.core.times import parse_time
-from metering.ledger.charges import priced
 from metering.ledger.entries import Entry, entry_of
+from metering.ledger.entry_pricing import priced
 from metering.ledger.tables import entries
 from metering.pricing import PriceBook, Subject, rate
 from metering.pricing.forms import PriceForm, price_from

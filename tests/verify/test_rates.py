@@ -1,7 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
-from metering.ledger.charges import priced
+from metering.ledger.entry_pricing import priced
 from metering.ledger.rerate import rerate
 from metering.verify.rates import figures_follow_from_rates
 from tests.support.pricing import RATES, add, request, settle

@@ -9,8 +9,8 @@ from metering.dashboard.blocks import Block, Cell, Facts, Link, Notice, Page, Sp
 from metering.dashboard.page_request import PageRequest, number, url
 from metering.dashboard.pages.requests import entry_table, status_of
 from metering.dashboard.routing import screen
-from metering.ledger.charges import is_free, reported_cost_of
 from metering.ledger.entries import Entry
+from metering.ledger.entry_pricing import is_free, reported_cost_of
 from metering.ledger.rollups.figures import figures_of
 from metering.pricing.explanation import describe
 from metering.reports.filters import Filters

@@ -15,6 +15,7 @@ from metering.dashboard.routing import Done, screen
 from metering.operations.prices import (
     RerateRequest,
     Withdrawal,
+    add_exchange_rate,
     add_price,
     import_prices,
     rerate_requests,
@@ -49,6 +50,9 @@ def prices(request: PageRequest) -> Page:
         Table("exchange-rates", "Exchange rates", ["Currency", "From", "#Rate"], rate_rows, "No exchange rates yet."),
     ]
     return Page("Prices", blocks, "What models cost, and what they sell for")
+
+
+prices.runs("exchange", add_exchange_rate)  # The released name of that form.
 
 
 @prices.action("add")

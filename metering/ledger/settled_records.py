@@ -16,8 +16,8 @@ from metering.core.money import format_decimal
 from metering.core.times import now_ms
 from metering.db import DatabaseUnavailable, upsert
 from metering.ledger import holds, segments, tables
-from metering.ledger.charges import priced
 from metering.ledger.entries import Entry, correction, entry_of, join_flags
+from metering.ledger.entry_pricing import priced
 from metering.ledger.posting import Ledger, LedgerTransaction
 from metering.ledger.records import Record
 from metering.usage.readings import Reading
