@@ -35,12 +35,8 @@ _SWITCHES = {"prepaid": "--prepaid/--postpaid", "hard": "--hard/--soft", "enable
 
 def can_be_typed(operation: Operation[..., Any]) -> bool:
     """False if its body has a list of objects, which no option can hold."""
-    body = operation.parameters.get("body")
-    return (
-        not any(isinstance(getattr(field.kind, "item_type", None), StructType) for field in fields_of(body))
-        if body
-        else True
-    )
+    fields = fields_of(body) if (body := operation.parameters.get("body")) else []
+    return not any(isinstance(getattr(field.kind, "item_type", None), StructType) for field in fields)
 
 
 def generate(operation: Operation[..., Any], *columns: str, **presentation: Any) -> None:

@@ -17,22 +17,21 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import msgspec
 import typer
 
+from metering.accounts.access import OPERATOR
 from metering.core.config import Config, load_config
 from metering.core.errors import NotFound
+from metering.ledger.posting import Ledger
+from metering.operations.runner import Actor, Input, Operation, Outcome, Result
 
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from metering.ledger.posting import Ledger
-    from metering.operations.runner import Operation, Outcome
 
-Input = ParamSpec("Input")
-Result = TypeVar("Result")
 Function = TypeVar("Function", bound=Callable[..., None])
 
 ConfigOption = Annotated[
@@ -57,7 +56,7 @@ class Shell:
         return load_config(self.config_path)
 
     @cached_property
-    def ledger(self) -> "Ledger":
+    def ledger(self) -> Ledger:
         from metering.wiring.ledger import open_ledger
 
         missing_file = self._missing_file()
@@ -66,7 +65,7 @@ class Shell:
             print(printable(f"Started a new ledger in {missing_file}."), file=sys.stderr)
         return ledger
 
-    def require_ledger(self) -> "Ledger":
+    def require_ledger(self) -> Ledger:
         """Refuses to create a new ledger, for a command whose success on an empty one would mislead."""
         if missing_file := self._missing_file():
             raise NotFound(f"There is no ledger at {missing_file}. Pass the server's --config.")
@@ -79,11 +78,8 @@ class Shell:
         # In a pipe, a row stays on one line however long it is.
         return Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 10_000)
 
-    def run(self, operation: "Operation[Input, Result]", /, *args: Input.args, **kwargs: Input.kwargs) -> Result:
+    def run(self, operation: Operation[Input, Result], /, *args: Input.args, **kwargs: Input.kwargs) -> Result:
         """Its warnings and notes are printed when the command ends, after whatever it shows of the result."""
-        from metering.accounts.access import OPERATOR
-        from metering.operations.runner import Actor
-
         outcome = operation.run(self.ledger, Actor(OPERATOR, "cli", self._on_progress), *args, **kwargs)
         self._outcomes.append(outcome)
         return outcome.result

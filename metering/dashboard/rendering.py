@@ -87,7 +87,7 @@ def render(ledger: Ledger, template: str, status: int, **values: Any) -> Respons
 def _offered(screen: Screen, request: PageRequest, page: Page) -> Iterator[Block]:
     """The page's blocks, without the buttons that the visitor may not use, or forms that have none left."""
     allowed = {name for name, (audience, _) in screen.actions.items() if request.principal.is_among(audience)}
-    for block in filter(None, [*page.blocks, *screen.forms]):
+    for block in filter(None, [*page.blocks, *screen.generated_forms()]):
         if not isinstance(block, Form):
             yield block
         elif buttons := {name: text for name, text in block.buttons.items() if name in allowed}:

@@ -13,7 +13,7 @@ admins unless it names another audience. If it raises a `Refusal`, its page is s
 values that were typed.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import msgspec
@@ -48,8 +48,8 @@ class Screen(msgspec.Struct, frozen=True):
     audience: Audience
     show: Show
     actions: dict[str, tuple[Audience, Act]] = {}
-    forms: list[Form] = []
-    """Generated for the operations that name this page, and shown at its end."""
+    offered: dict[str, Operation[..., Any]] = {}
+    """The operations that name this page, by action. Their forms are shown at its end."""
 
     def runs(self, name: str, operation: Operation[..., Any], message: str = "", then: str | None = None) -> None:
         """Declares an action that only runs an operation. `message` and `then` may name fields of its result."""
@@ -70,13 +70,16 @@ class Screen(msgspec.Struct, frozen=True):
 
     def offer(self, operation: Operation[..., Any]) -> None:
         """Gives the page a form for an operation, whose parameters must be in the page's path."""
-        if (name := operation.name.replace(" ", "-")) not in self.actions:
-            self.runs(name, operation)
-            fields = (
-                list(map(_field, fields_of(operation.parameters["body"]))) if "body" in operation.parameters else []
-            )
+        name = operation.name.replace(" ", "-")
+        self.offered[name] = operation
+        self.runs(name, operation)
+
+    def generated_forms(self) -> Iterator[Form]:
+        """They are made for each page, because each needs an idempotency key of its own."""
+        for name, operation in self.offered.items():
+            fields = fields_of(body) if (body := operation.parameters.get("body")) else []
             title, _, note = operation.summary.partition(". ")
-            self.forms.append(Form(title.rstrip("."), fields, {name: title.rstrip(".")}, note))
+            yield Form(title.rstrip("."), list(map(_field, fields)), {name: title.rstrip(".")}, note)
 
     def page(self, request: PageRequest, **parameters: str) -> Page:
         """For an action that answers with its page and something more."""

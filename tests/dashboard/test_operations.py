@@ -2,6 +2,9 @@
 
 import pytest
 
+from metering.dashboard.routing import Screen
+from metering.operations.credits import add_credit
+
 pytestmark = pytest.mark.parametrize("database", ["sqlite"])
 
 KEYS = ("/keys", "keys create", "/keys", "create")
@@ -56,3 +59,16 @@ def test_values_are_read_as_scripts_send_them(cli, admin):
     assert hook["events"] == ["balance.low", "invoice.issued"]
     admin.done("/customers", "create", id="postpaid", prepaid="false")
     assert cli.json("customers", "show", "postpaid")["prepaid"] is False
+
+
+def test_a_generated_form_has_a_new_idempotency_key_each_time_it_is_shown(database):
+    screen = Screen("/customers/{id}", "token", None)
+    screen.offer(add_credit)
+    keys = [
+        field.value
+        for _ in range(2)
+        for form in screen.generated_forms()
+        for field in form.fields
+        if field.name == "id"
+    ]
+    assert len(set(keys)) == 2
