@@ -10,8 +10,10 @@ from metering.accounts import Customer
 from metering.core.config import Seller
 from metering.core.money import format_decimal
 
-DocumentKind = Literal["invoice", "credit_note"]
-LineKind = Literal["usage", "late_usage", "correction", "no_charge", "adjustment", "credit_note", "rounding"]
+DocumentKind = Literal["invoice", "credit_note", "credit_purchase"]
+LineKind = Literal[
+    "usage", "late_usage", "correction", "no_charge", "adjustment", "credit_note", "credit_purchase", "rounding"
+]
 
 
 class Buyer(msgspec.Struct, frozen=True, kw_only=True):
@@ -53,6 +55,8 @@ class Line(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The invoice on which a correction's month was first billed, or that an adjustment charges again."""
     by_request: bool = False
     """Whether late usage includes its own corrections of the same month. Earlier documents put those apart."""
+    category: str | None = None
+    """An adjustment's category, or `plan_fee` for the part of a credit note that gives a plan's fee back."""
 
     @property
     def charges_again(self) -> bool:
@@ -73,11 +77,17 @@ class Tax(msgspec.Struct, frozen=True, kw_only=True):
     """The sum of the lines at this rate."""
     credit_applied_nanos: int = 0
     tax_nanos: int = 0
+    fee_nanos: int = 0
+    """The part of the subtotal that is plans' fees."""
 
     @property
     def net_nanos(self) -> int:
         """The taxable amount."""
         return self.subtotal_nanos - self.credit_applied_nanos
+
+    @property
+    def net_without_fees_nanos(self) -> int:
+        return self.net_nanos - self.fee_nanos
 
     @property
     def credit_label(self) -> str:
@@ -92,7 +102,10 @@ class Invoice(msgspec.Struct, frozen=True, kw_only=True):
     number: str = ""
     """Empty on a draft."""
     kind: DocumentKind = "invoice"
-    """An `invoice` covers a month, whatever its sign. A `credit_note` takes back part of the invoice it `corrects`."""
+    """An `invoice` covers a month, whatever its sign, and a `credit_purchase` sells a lot of credit.
+
+    A `credit_note` takes back part of the document that it `corrects`.
+    """
     customer_id: str
     period: str
     issued_at_ms: int
@@ -123,6 +136,10 @@ class Invoice(msgspec.Struct, frozen=True, kw_only=True):
     reason: str | None = None
     taxes: tuple[Tax, ...] | None = None
     """Null if it has one rate, which the fields above describe. Read it through `tax_breakdown`."""
+    credit_id: str | None = None
+    """The lot that a credit invoice sells, or that a credit note lowers. Such a document has no entry."""
+    fee_nanos: int = 0
+    """The part of the subtotal that is plans' fees, which credit never pays."""
 
     @property
     def tax_breakdown(self) -> tuple[Tax, ...]:
@@ -134,6 +151,7 @@ class Invoice(msgspec.Struct, frozen=True, kw_only=True):
                 subtotal_nanos=self.subtotal_nanos,
                 credit_applied_nanos=self.credit_applied_nanos,
                 tax_nanos=self.tax_nanos,
+                fee_nanos=self.fee_nanos,
             ),
         )
 
@@ -166,9 +184,12 @@ class Invoice(msgspec.Struct, frozen=True, kw_only=True):
     def settled_nanos(self) -> int:
         """The amount that is billed in money, and so no longer counts against the credit balance.
 
-        It is taken from the exact sum, so that a billed overdraft leaves no fraction of a cent behind.
+        It is taken from the exact sum, so that a billed overdraft leaves no fraction of a cent behind. Neither a plan's
+        fee nor the price of a lot ever counted against the balance.
         """
-        return self.exact_nanos - self.credit_applied_nanos if self.net_nanos else 0
+        if self.credit_id or not self.net_nanos:
+            return 0
+        return self.exact_nanos - self.fee_nanos - self.credit_applied_nanos
 
 
 def _credit_label(applied_nanos: int) -> str:
@@ -189,6 +210,8 @@ def with_draft_ids(lines: tuple[Line, ...], customer_id: str, period: str) -> tu
     def id_of(line: Line) -> str:
         price = None if line.unit_price is None else format_decimal(line.unit_price)
         what = line.kind, line.model, line.unit, price, line.concerns, line.unpriced, line.entry_id, line.waived
-        return f"draft.{period}.{customer_id}.{hashlib.sha256(msgspec.json.encode(what)).hexdigest()[:12]}"
+        # A plan's terms have no entry until the month is closed.
+        named = (*what, line.description) if line.category and not line.entry_id else what
+        return f"draft.{period}.{customer_id}.{hashlib.sha256(msgspec.json.encode(named)).hexdigest()[:12]}"
 
     return tuple(msgspec.structs.replace(line, id=id_of(line)) for line in lines)

@@ -3,11 +3,11 @@
 import msgspec
 import sqlalchemy as sa
 
-from metering.billing.documents import Invoice, with_line_ids
+from metering.billing.documents import DocumentKind, Invoice, with_line_ids
 from metering.billing.tables import invoices
 from metering.billing.views import invoice_view
 from metering.credits.credits import record_billed
-from metering.ledger.posting import LedgerTransaction
+from metering.ledger.posting import Ledger, LedgerTransaction
 from metering.webhooks import EventType, announce
 
 
@@ -15,11 +15,16 @@ def number_of(series: str, sequence: int) -> str:
     return f"{series}{sequence:06d}"
 
 
+def next_in_series(ledger: Ledger, connection: sa.Connection, kind: DocumentKind) -> tuple[str, int]:
+    settings = ledger.config.invoices
+    series = settings.credit_note_prefix if kind == "credit_note" else settings.prefix
+    return series, 1 + (connection.scalar(sa.select(sa.func.max(invoices.c.sequence)).filter_by(series=series)) or 0)
+
+
 def enter(txn: LedgerTransaction, draft: Invoice) -> Invoice:
     """Gives a draft the next number of its series, stores it, moves the balance and announces it, all or nothing."""
-    connection, settings = txn.connection, txn.ledger.config.invoices
-    series = settings.prefix if draft.kind == "invoice" else settings.credit_note_prefix
-    sequence = 1 + (connection.scalar(sa.select(sa.func.max(invoices.c.sequence)).filter_by(series=series)) or 0)
+    connection = txn.connection
+    series, sequence = next_in_series(txn.ledger, connection, draft.kind)
     position = 1 + (connection.scalar(sa.select(sa.func.max(invoices.c.position))) or 0)
     number = number_of(series, sequence)
     document = msgspec.structs.replace(
@@ -29,6 +34,6 @@ def enter(txn: LedgerTransaction, draft: Invoice) -> Invoice:
     record_billed(txn, number, document.customer_id, document.settled_nanos, f"{document.title} {number}")
     # A month can have thousands of lines, and a webhook's body should stay small.
     data = {name: value for name, value in msgspec.to_builtins(invoice_view(document)).items() if name != "lines"}
-    event: EventType = "invoice.issued" if document.kind == "invoice" else "credit_note.issued"
+    event: EventType = "credit_note.issued" if document.kind == "credit_note" else "invoice.issued"
     announce(connection, event, number, data)
     return document

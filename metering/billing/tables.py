@@ -60,6 +60,8 @@ invoices = sa.Table(
     sa.Column("corrects", sa.Text, index=True),
     sa.Column("reason", sa.Text),
     sa.Column("taxes", Json),
+    sa.Column("credit_id", sa.Text),
+    sa.Column("fee_nanos", Nanos, nullable=False, server_default=sa.text("0")),
     sa.UniqueConstraint("series", "sequence"),
     sa.Index(None, "period", "position"),
     sa.Index(None, "customer_id", "position"),

@@ -12,7 +12,7 @@ from metering.core.money import format_nanos
 from metering.core.search import matching
 from metering.core.times import bounds, format_time, month_of, now_ms
 from metering.credits import balances, low_balance
-from metering.credits.tables import credits
+from metering.credits.tables import credits, lot_events
 from metering.db import changed
 from metering.ledger import owners
 from metering.ledger.posting import Ledger, LedgerTransaction
@@ -44,6 +44,13 @@ class Credit(msgspec.Struct, frozen=True, kw_only=True):
     booked_at_ms: int
     created_at_ms: int
     from_invoice: bool = False
+    expires_at_ms: int | None = None
+    invoice: str | None = None
+    """The number of the credit invoice that sold this lot, or of the credit note that made this refund."""
+    credit_on: Literal["payment", "issue"] | None = None
+    """From when the lot of a credit invoice can be used."""
+    lot_id: str | None = None
+    """The lot that a credit note's refund lowers."""
 
     def searched_text(self) -> str:
         return " ".join((self.id, self.kind, self.reason or "", format_nanos(self.amount_nanos)))
@@ -89,6 +96,17 @@ def record_billed(txn: LedgerTransaction, credit_id: str, customer_id: str, amou
             from_invoice=True,
         )
         _append(txn, credit)
+
+
+def set_lot_status(
+    txn: LedgerTransaction, customer_id: str, credit_id: str, status: Literal["paid", "unpaid", "written_off"]
+) -> None:
+    """Records how a lot's credit invoice stands. It is idempotent."""
+    own = sa.select(lot_events.c.kind).filter_by(customer_id=customer_id, credit_id=credit_id)
+    latest = own.where(lot_events.c.kind != "expiry_announced").order_by(lot_events.c.number.desc()).limit(1)
+    if status != (txn.connection.scalar(latest) or "unpaid"):
+        event = {"customer_id": customer_id, "credit_id": credit_id, "kind": status}
+        txn.connection.execute(lot_events.insert(), event | {"at_ms": max(now_ms(), txn.closed_until_ms)})
 
 
 def list_credits(

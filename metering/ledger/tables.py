@@ -20,6 +20,8 @@ BLOCK_SIZE = 4_096
 
 IS_FLAGGED = sa.text("flags <> ''")
 """A query must have this very condition for SQLite to use the index of flagged entries."""
+IS_ADJUSTMENT_OR_NOTE = sa.text("kind IN ('adjustment', 'credit_note')")
+"""The same goes for their index."""
 _IN_BATCH = sa.text("batch_id IS NOT NULL")
 _HAS_PROVIDERS_ID = sa.text("upstream_response_id IS NOT NULL")
 
@@ -98,6 +100,13 @@ entries = sa.Table(
     sa.Index(None, "batch_id", sqlite_where=_IN_BATCH, postgresql_where=_IN_BATCH),
     sa.Index(
         "ix_entries_flagged", "model", "flags", "booked_at_ms", sqlite_where=IS_FLAGGED, postgresql_where=IS_FLAGGED
+    ),
+    sa.Index(
+        "ix_entries_adjustments",
+        "customer_id",
+        "booked_at_ms",
+        sqlite_where=IS_ADJUSTMENT_OR_NOTE,
+        postgresql_where=IS_ADJUSTMENT_OR_NOTE,
     ),
     sa.Index(None, "booked_at_ms"),
     sa.Index(None, "key_id", "id"),

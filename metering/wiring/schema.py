@@ -9,6 +9,7 @@ import metering.integrations.tables
 import metering.ledger.deferred_tables
 import metering.ledger.rollups.tables
 import metering.ledger.tables
+import metering.plans.tables
 import metering.pricing.tables
 import metering.reconciliation.tables
 import metering.reports.tables
