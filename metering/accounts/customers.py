@@ -8,6 +8,7 @@ from msgspec import UNSET, Meta, UnsetType
 from msgspec.structs import asdict, replace
 
 from metering.accounts.tables import ACCOUNTS, customers
+from metering.core.countries import parse_country
 from metering.core.errors import Conflict, Invalid, NotFound
 from metering.core.money import format_decimal, parse_decimal
 from metering.core.search import matching
@@ -20,6 +21,7 @@ MAX_PAYMENT_DAYS = 3650
 _MAX_DETAIL_CHARS = {"address": 1000, "email": 320, "tax_id": 256, "tax_note": 1000}
 
 Printed = Annotated[str, Meta(description="As invoices show it.")]
+Country = Annotated[str, Meta(description="A code of ISO 3166-1, such as DE. An invoice's XML needs it.")]
 Email = Annotated[str, Meta(description="Where invoices go.")]
 Prepaid = Annotated[bool, Meta(description="Whether requests need credit.")]
 TaxId = Annotated[str, Meta(description="Such as a VAT number.")]
@@ -34,6 +36,7 @@ class Customer(msgspec.Struct, frozen=True, kw_only=True):
     id: str
     name: Printed = ""
     address: Printed | None = None
+    country: Country | None = None
     email: Email | None = None
     prepaid: Prepaid = False
     tax_id: TaxId | None = None
@@ -50,6 +53,7 @@ class CustomerChange(msgspec.Struct, frozen=True, kw_only=True):
 
     name: Printed | UnsetType = UNSET
     address: Printed | UnsetType | None = UNSET
+    country: Country | UnsetType | None = UNSET
     email: Email | UnsetType | None = UNSET
     prepaid: Prepaid | UnsetType = UNSET
     tax_id: TaxId | UnsetType | None = UNSET
@@ -132,6 +136,7 @@ def _checked(customer: Customer) -> Customer:
         raise Invalid("id begins or ends with a space.")
     for field, max_chars in _MAX_DETAIL_CHARS.items():
         check_text(getattr(customer, field) or "", field, max_chars=max_chars, may_be_empty=True)
+    customer = replace(customer, country=parse_country(customer.country))
     percent = parse_decimal(customer.tax_percent, "tax_percent")
     if not 0 <= percent <= 100:
         raise Invalid("tax_percent must be from 0 to 100.")

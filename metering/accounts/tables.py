@@ -19,6 +19,7 @@ customers = sa.Table(
     sa.Column("tax_percent", sa.Text, nullable=False),
     sa.Column("tax_note", sa.Text),
     sa.Column("payment_days", sa.Integer, nullable=False),
+    sa.Column("country", sa.Text),
 )
 
 api_keys = sa.Table(

@@ -19,6 +19,7 @@ LineKind = Literal[
 class Buyer(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     address: str | None = None
+    country: str | None = None
     email: str | None = None
     tax_id: str | None = None
 
@@ -197,7 +198,7 @@ def _credit_label(applied_nanos: int) -> str:
 
 
 def buyer_of(customer: Customer) -> Buyer:
-    return Buyer(name=customer.name, address=customer.address, email=customer.email, tax_id=customer.tax_id)
+    return msgspec.convert(customer, Buyer, from_attributes=True)
 
 
 def with_line_ids(lines: tuple[Line, ...], number: str) -> tuple[Line, ...]:

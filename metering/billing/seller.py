@@ -7,9 +7,10 @@ import sqlalchemy as sa
 from msgspec import UNSET, Meta, UnsetType
 from msgspec.structs import asdict, replace
 
-from metering.accounts.customers import given
+from metering.accounts.customers import Country, given
 from metering.billing import tables
 from metering.core.config import Seller
+from metering.core.countries import parse_country
 from metering.core.errors import Conflict, Invalid
 from metering.core.text import check_text
 from metering.db import upsert
@@ -28,6 +29,7 @@ class SellerChange(msgspec.Struct, frozen=True, kw_only=True):
 
     name: Annotated[str, Meta(description="The legal name.")] | UnsetType = UNSET
     address: Annotated[str, Meta(description="The postal address.")] | UnsetType | None = UNSET
+    country: Country | UnsetType | None = UNSET
     tax_id: Annotated[str, Meta(description="Such as a VAT number.")] | UnsetType | None = UNSET
     email: Annotated[str, Meta(description="Where customers write to.")] | UnsetType | None = UNSET
     payment_details: Annotated[str, Meta(description="How to pay, such as a bank account.")] | UnsetType | None = UNSET
@@ -38,6 +40,7 @@ class SellerView(msgspec.Struct, frozen=True, kw_only=True):
 
     name: str | None = None
     address: str | None = None
+    country: str | None = None
     tax_id: str | None = None
     email: str | None = None
     payment_details: str | None = None
@@ -67,6 +70,8 @@ def change_seller(txn: LedgerTransaction, change: SellerChange) -> Seller:
     for field, max_chars in _MAX_DETAIL_CHARS.items():
         check_text(texts.get(field, ""), field, max_chars=max_chars, may_be_empty=True)
     values = {field: text if field in ("name", "address") else text or None for field, text in texts.items()}
+    if "country" in values:
+        values["country"] = parse_country(values["country"])
     seller = replace(before or Seller(name=""), **values)
     check_text(seller.name, "name")
     insert = upsert(txn.connection, tables.seller).values(id=1, **asdict(seller))

@@ -86,5 +86,6 @@ seller = sa.Table(
     sa.Column("tax_id", sa.Text),
     sa.Column("email", sa.Text),
     sa.Column("payment_details", sa.Text),
+    sa.Column("country", sa.Text),
 )
 """At most one row. It may change, since each document keeps a copy."""

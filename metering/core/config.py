@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 import msgspec
 from msgspec import Meta
 
+from metering.core.countries import parse_country
 from metering.core.errors import Invalid
 from metering.core.text import check_text
 from metering.core.times import parse_zone
@@ -99,6 +100,8 @@ class Seller(msgspec.Struct, frozen=True, kw_only=True):
     """The legal name."""
     address: str = ""
     """The postal address, printed on invoices."""
+    country: str | None = None
+    """The two-letter code of ISO 3166-1, such as `DE`. An invoice's XML needs it."""
     tax_id: str | None = None
     """The tax number, printed on invoices."""
     email: str | None = None
@@ -206,6 +209,7 @@ def load_config(path: Path | None = None, *, upstream: str | None = None) -> Con
         data_dir=str(Path(os.environ.get("METERING_DATA_DIR") or data_dir).absolute()),
         database_url=os.environ.get("METERING_DATABASE_URL") or config.database_url,
         currency=_currency(config.currency),
+        seller=config.seller and _with_country_code(config.seller),
         invoices=msgspec.structs.replace(config.invoices, fonts=fonts),
         upstreams=(_upstream_from_flag(upstream),) if upstream else upstreams,
     )
@@ -262,6 +266,11 @@ def _currency(code: str) -> str:
         return str(iso4217.Currency(code.upper()).code)
     except ValueError:
         raise Invalid(f'currency: "{code}" is not an ISO 4217 code such as USD or EUR.') from None
+
+
+def _with_country_code(seller: Seller) -> Seller:
+    """`Seller` does not check it, since a document's copy must stay readable after ISO withdraws a code."""
+    return msgspec.structs.replace(seller, country=parse_country(seller.country, "seller.country"))
 
 
 def _resolve_tokenizer(upstream: Upstream, folder: Path) -> Upstream:

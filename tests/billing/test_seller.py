@@ -12,6 +12,7 @@ def test_a_change_keeps_the_other_fields_and_issued_invoices_keep_the_old_seller
     assert cli.json("seller", "show") == {
         "name": "Example GmbH",
         "address": "1 Example Street",
+        "country": None,
         "tax_id": None,
         "email": None,
         "payment_details": "IBAN DE00",

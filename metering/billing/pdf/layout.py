@@ -26,6 +26,7 @@ from reportlab.platypus import (
 from metering.billing import wording
 from metering.billing.documents import Buyer, Invoice, Line
 from metering.billing.pdf.typeface import BOLD, REGULAR, Typeface
+from metering.billing.remarks import remarks_on
 from metering.core.config import Seller
 from metering.core.currency import format_minor, minor_digits
 from metering.core.money import EXACT, format_decimal
@@ -146,7 +147,8 @@ def _facts(invoice: Invoice, zone: tzinfo, typeface: Typeface) -> Flowable:
 
 
 def _contact_details(party: Seller | Buyer) -> list[str]:
-    return [text for text in (party.address, party.email, party.tax_id and f"Tax ID: {party.tax_id}") if text]
+    country, tax_id = party.country and f"Country: {party.country}", party.tax_id and f"Tax ID: {party.tax_id}"
+    return [text for text in (party.address, country, party.email, tax_id) if text]
 
 
 def _parties(invoice: Invoice, typeface: Typeface) -> Flowable:
@@ -220,36 +222,18 @@ def _totals(invoice: Invoice) -> Flowable:
 
 
 def _notes(invoice: Invoice, zone: tzinfo, typeface: Typeface) -> list[Flowable]:
-    def money(nanos: int) -> str:
-        return wording.money(nanos, invoice.currency)
-
     notes: list[Flowable] = []
     if goes_back := wording.what_goes_back(invoice):
         notes += [KeepTogether([Paragraph("WHAT GOES BACK", _LABEL), Paragraph(goes_back, _TEXT)]), Spacer(0, 4 * mm)]
     for note in wording.tax_notes_of(invoice):
         notes += [Paragraph(typeface.markup(note), _TEXT), Spacer(0, 4 * mm)]
     if invoice.seller and _asks_for_payment(invoice):
-        terms = f"Please pay {money(invoice.total_nanos)} by {_day(invoice.due_at_ms, zone)}, quoting {invoice.number}."
+        total = wording.money(invoice.total_nanos, invoice.currency)
+        terms = f"Please pay {total} by {_day(invoice.due_at_ms, zone)}, quoting {invoice.number}."
         details = typeface.markup(invoice.seller.payment_details or "")
         payment = [Paragraph("PAYMENT", _LABEL), Paragraph(terms, _TEXT), Paragraph(details, _TEXT)]
         notes += [KeepTogether([*payment]), Spacer(0, 4 * mm)]
-    small = []
-    if invoice.is_draft:
-        small.append("This is a draft. Its figures can change until it is issued, and nothing is due.")
-    if not invoice.seller:
-        small.append("This is a record of usage. It is not a tax invoice.")
-    if any(line.unit for line in invoice.lines):
-        small.append(
-            f"Of the subtotal, {money(invoice.estimated_nanos)} is estimated, for want of the provider's token counts."
-            if invoice.estimated_nanos
-            else "No part of this amount is estimated."
-        )
-    if invoice.unpriced_requests > 0:
-        small.append("Unpriced requests cost nothing here, and may be charged in a later month.")
-    elif any(line.unpriced and line.quantity > 0 for line in invoice.lines):
-        small.append("Unpriced units cost nothing here, and may be charged in a later month.")
-    if grants := max(invoice.grants_applied_nanos, 0):
-        small.append(f"Of the credit applied, {money(grants)} was granted free of charge.")
+    small = list(remarks_on(invoice))
     if typeface.missing:
         small.append("Characters that could not be printed are shown by their Unicode code points.")
     return notes + [Paragraph(text, _NOTE) for text in small]
