@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from msgspec import UNSET, Meta, UnsetType
 from msgspec.structs import asdict, replace
 
-from metering.accounts.tables import ACCOUNTS, customers
+from metering.accounts.tables import ACCOUNTS, SUSPENSIONS, customers
 from metering.core.countries import parse_country
 from metering.core.errors import Conflict, Invalid, NotFound
 from metering.core.money import format_decimal, parse_decimal
@@ -28,6 +28,10 @@ TaxId = Annotated[str, Meta(description="Such as a VAT number.")]
 TaxPercent = Annotated[str, Meta(description="From 0 to 100.")]
 TaxNote = Annotated[str, Meta(description='Such as "Reverse charge".')]
 PaymentDays = Annotated[int, Meta(ge=0, le=MAX_PAYMENT_DAYS, description="From an invoice's date until it is due.")]
+Suspended = Annotated[bool, Meta(description="Whether all its requests are refused.")]
+SuspendAfterDays = Annotated[
+    int, Meta(ge=0, le=MAX_PAYMENT_DAYS, description="Refuse its requests while an invoice is this many days overdue.")
+]
 
 
 class Customer(msgspec.Struct, frozen=True, kw_only=True):
@@ -43,6 +47,8 @@ class Customer(msgspec.Struct, frozen=True, kw_only=True):
     tax_percent: TaxPercent = "0"
     tax_note: TaxNote | None = None
     payment_days: PaymentDays = 30
+    suspended: Suspended = False
+    suspend_after_days: SuspendAfterDays | None = None
 
     def searched_text(self) -> str:
         return " ".join(filter(None, (self.id, self.name, self.email, self.tax_id)))
@@ -60,12 +66,15 @@ class CustomerChange(msgspec.Struct, frozen=True, kw_only=True):
     tax_percent: TaxPercent | UnsetType = UNSET
     tax_note: TaxNote | UnsetType | None = UNSET
     payment_days: PaymentDays | UnsetType = UNSET
+    suspended: Suspended | UnsetType = UNSET
+    suspend_after_days: SuspendAfterDays | UnsetType | None = UNSET
 
 
 def create_customer(connection: sa.Connection, new: Customer) -> Customer:
     customer = _checked(new)
     connection.execute(customers.insert().values(asdict(customer)))
     changed(connection, ACCOUNTS)
+    changed(connection, SUSPENSIONS)
     return customer
 
 
@@ -110,6 +119,7 @@ def update_customer(connection: sa.Connection, customer_id: str, change: Custome
     details = {field: value for field, value in asdict(customer).items() if field != "id"}
     connection.execute(customers.update().where(customers.c.id == customer_id).values(details))
     changed(connection, ACCOUNTS)
+    changed(connection, SUSPENSIONS)
     return customer
 
 

@@ -7,6 +7,9 @@ from metering.db import Json, metadata
 ACCOUNTS = "accounts"
 """The name under which copies of these tables are cached."""
 
+SUSPENSIONS = "suspensions"
+"""The name under which workers cache who is suspended, and from when."""
+
 customers = sa.Table(
     "customers",
     metadata,
@@ -20,6 +23,8 @@ customers = sa.Table(
     sa.Column("tax_note", sa.Text),
     sa.Column("payment_days", sa.Integer, nullable=False),
     sa.Column("country", sa.Text),
+    sa.Column("suspended", sa.Boolean, nullable=False, server_default=sa.false()),
+    sa.Column("suspend_after_days", sa.Integer),
 )
 
 api_keys = sa.Table(

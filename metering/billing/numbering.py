@@ -4,6 +4,7 @@ import msgspec
 import sqlalchemy as sa
 
 from metering.billing.documents import DocumentKind, Invoice, with_line_ids
+from metering.billing.payments import track
 from metering.billing.tables import invoices
 from metering.billing.views import invoice_view
 from metering.credits.credits import record_billed
@@ -36,4 +37,5 @@ def enter(txn: LedgerTransaction, draft: Invoice) -> Invoice:
     data = {name: value for name, value in msgspec.to_builtins(invoice_view(document)).items() if name != "lines"}
     event: EventType = "credit_note.issued" if document.kind == "credit_note" else "invoice.issued"
     announce(connection, event, number, data)
+    track(txn, document)
     return document

@@ -41,6 +41,7 @@ COMMANDS = {
     "seller": ("Who issues the invoices.", "seller"),
     "periods": ("Months, and closing them.", "periods"),
     "invoices": ("Invoices and credit notes.", "invoices"),
+    "payments": ("What customers have paid.",),
     "export": ("Files for other systems.", "exports", "accounting"),
     "reconcile": ("Compare the ledger with a provider's bill.", "reconcile"),
     "stripe": ("Hand invoices to Stripe.", "stripe"),

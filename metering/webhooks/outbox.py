@@ -21,6 +21,9 @@ EventType = Literal[
     "model.unpriced",
     "invoice.issued",
     "credit_note.issued",
+    "payment.received",
+    "invoice.paid",
+    "invoice.overdue",
 ]
 EVENT_TYPES: tuple[EventType, ...] = get_args(EventType)
 

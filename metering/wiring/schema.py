@@ -11,6 +11,7 @@ import metering.ledger.rollups.tables
 import metering.ledger.tables
 import metering.plans.tables
 import metering.pricing.tables
+import metering.receivables.tables
 import metering.reconciliation.tables
 import metering.reports.tables
 import metering.webhooks.tables  # noqa: F401

@@ -44,6 +44,7 @@ def tour(api):
     activity = f"generation_id,created_at,cost_total,tokens_prompt,tokens_completion\ngen-1,{MONTH}-10,0.1,10,10"
     api.made("/reconciliations/correct", upstream="acme-host", files=[{"name": "activity.csv", "text": activity}])
     api.made("/reconciliations/take-back", period=MONTH)
+    api.made("/payments", id="pay-1", customer_id="acme", amount="0.01", invoice=acme.invoice)
     for path in [f"/keys/{acme.key}/rotate", "/prices/1/withdraw", f"{webhook}/rotate"]:
         api.made(path)
     api.made(f"{webhook}/deliveries/{delivery}/retry")

@@ -1,0 +1,117 @@
+"""Checks payments, reversals and write-offs against the issued documents, and turns them into events.
+
+Each function that returns events only reads, and raises a `Refusal` if the change cannot be made. To record several
+payments in one transaction:
+
+    book = Book(context.txn)
+    for payment in payments:  # Those for which `receivables.store.find_payments` found nothing.
+        record_payment(book, payment)
+
+A refused payment has written nothing, so the caller may note the cause and go on.
+"""
+
+from datetime import date
+
+import sqlalchemy as sa
+
+from metering.accounts import get_customer
+from metering.billing.documents import Invoice
+from metering.billing.store import get_invoice, list_invoices
+from metering.core.currency import minor_digits, whole_minor
+from metering.core.errors import Conflict, Invalid
+from metering.core.phrases import money
+from metering.core.text import MAX_REASON_CHARS, check_text
+from metering.core.times import now_ms, to_datetime
+from metering.ledger.posting import Ledger, LedgerTransaction
+from metering.receivables.allocation import Account
+from metering.receivables.book import Book
+from metering.receivables.events import Event, EventKind
+from metering.receivables.store import Payment, find_payment, get_payment
+
+_FIRST_DAY = date(1971, 1, 1)
+
+
+def track(txn: LedgerTransaction, document: Invoice) -> None:
+    """For a document that has just been issued. The credit note of an untracked invoice is untracked too."""
+    book = Book(txn)
+    if document.corrects is None or document.corrects in book.account(document.customer_id).documents:
+        book.append(_document_event("issue", document))
+
+
+def record_payment(book: Book, payment: Payment) -> Payment:
+    """Records a payment or a refund, and returns it as it is stored."""
+    connection = book.txn.connection
+    for event in payment_events(book.txn.ledger, connection, book.account(payment.customer_id), payment):
+        book.append(event)
+    return get_payment(connection, payment.id)
+
+
+def payment_events(ledger: Ledger, connection: sa.Connection, account: Account, payment: Payment) -> list[Event]:
+    """The payment's own event comes last, after those that track the invoice that it names."""
+    _check_fields(ledger, payment)
+    get_customer(connection, payment.customer_id)
+    if find_payment(connection, payment.id):
+        raise Conflict(f'The payment "{payment.id}" exists. Give this one an id of its own.')
+    if payment.kind == "refund" and payment.amount_nanos > (most := max(account.unapplied_nanos, 0)):
+        raise Conflict(
+            f'At most {money(most, ledger.currency)} can be refunded: that is what "{payment.customer_id}" has '
+            "unapplied. To give back what paid an invoice, write a credit note first.",
+            "refund_too_large",
+        )
+    untracked = []
+    if payment.invoice is not None:
+        invoice = _payable(connection, payment.invoice, payment.customer_id)
+        if invoice.number not in account.documents:
+            untracked = [invoice, *list_invoices(connection, corrects=invoice.number)]
+    own = Event(
+        customer_id=payment.customer_id,
+        kind=payment.kind,
+        amount_nanos=payment.amount_nanos,
+        number=payment.invoice,
+        payment_id=payment.id,
+        received_on=payment.received_on,
+        reference=payment.reference,
+    )
+    return [*(_document_event("tracking", document) for document in untracked), own]
+
+
+def _check_fields(ledger: Ledger, payment: Payment) -> None:
+    currency = ledger.currency
+    check_text(payment.reference or "", "reference", max_chars=MAX_REASON_CHARS, may_be_empty=True)
+    if payment.amount_nanos <= 0:
+        raise Invalid('amount must be above zero. For money that went back, use the kind "refund", or a reversal.')
+    if payment.amount_nanos != whole_minor(payment.amount_nanos, currency):
+        raise Invalid(f"amount: a payment in {currency} has {minor_digits(currency)} decimal places. Round it first.")
+    today = to_datetime(now_ms(), ledger.zone).date()
+    if not _FIRST_DAY <= date.fromisoformat(payment.received_on) <= today:
+        raise Invalid(
+            f"received_on: {payment.received_on} is not between {_FIRST_DAY} and today, which is {today} in "
+            f"{ledger.zone.key}. Record money once it has moved."
+        )
+    if payment.kind == "refund" and payment.invoice is not None:
+        raise Invalid("invoice: a refund gives back money that is unapplied, so it names no invoice. Leave it out.")
+
+
+def _payable(connection: sa.Connection, number: str, customer_id: str) -> Invoice:
+    invoice = get_invoice(connection, number)
+    if invoice.customer_id != customer_id:
+        raise Conflict(
+            f'invoice: {number} belongs to "{invoice.customer_id}", not to "{customer_id}". Correct one of the two.',
+            "wrong_customer",
+        )
+    if invoice.corrects or invoice.total_nanos < 0:
+        instead = f"Name its invoice, {invoice.corrects}," if invoice.corrects else "Name another invoice,"
+        raise Conflict(f"invoice: {number} is a credit note, which takes no payment. {instead} or none.")
+    return invoice
+
+
+def _document_event(kind: EventKind, document: Invoice) -> Event:
+    return Event(
+        customer_id=document.customer_id,
+        kind=kind,
+        amount_nanos=document.total_nanos,
+        number=document.number,
+        due_at_ms=document.due_at_ms,
+        corrects=document.corrects,
+        credit_id=document.credit_id,
+    )
