@@ -1,4 +1,4 @@
-"""Endpoints for prices and exchange rates. They show costs and markups, so no customer may read them."""
+"""Endpoints for prices and exchange rates. They show costs and markups, so a customer reads only its plans' rates."""
 
 from starlette.responses import Response
 
@@ -19,11 +19,12 @@ endpoints = Endpoints()
 
 
 class PriceQuery(Paging, frozen=True):
-    """`search` looks in the id, side, model, customer's id, scope, rates and status."""
+    """`search` looks in the id, side, model, customer's or plan's id, scope, rates and status."""
 
     model: Only | None = None
     side: Side | None = None
     customer_id: Only | None = None
+    plan_id: Only | None = None
     status: Status | None = None
     search: Search | None = None
 
@@ -39,7 +40,9 @@ class ExchangeRateQuery(Paging, frozen=True):
 def list_prices(call: Call, query: PriceQuery) -> Page[PriceView]:
     """List our own prices, withdrawn ones too, in the order in which they were added."""
     with call.ledger.db.read() as connection:
-        found = prices.list_prices(connection, model=query.model, side=query.side, customer_id=query.customer_id)
+        found = prices.list_prices(
+            connection, model=query.model, side=query.side, customer_id=query.customer_id, plan_id=query.plan_id
+        )
     now, after = now_ms(), query.after_number or 0
     superseded = superseded_prices(found, now)
     statuses = {price.id: status_of(price, superseded.get(price.id), now) for price in found}

@@ -64,6 +64,7 @@ def explain_choice(
     name: ModelArgument = None,
     model: ModelOption = None,
     customer_id: Customer = None,
+    plan_id: Annotated[str | None, typer.Option("--plan", "--plan-id", help="By default the customer's.")] = None,
     at: Annotated[str | None, typer.Option("--at", "--time", help="When the request starts. By default now.")] = None,
     upstream: Annotated[str | None, typer.Option(help="By default the first that serves the model.")] = None,
     provider: Annotated[str | None, typer.Option(help="Whose list prices apply. By default the upstream's.")] = None,
@@ -76,6 +77,7 @@ def explain_choice(
     ledger, model = shell.ledger, _one_model(name, model)
     with ledger.db.read() as connection:
         prices.check_customer(connection, customer_id)
+        prices.check_plan(connection, plan_id)
     for each in ledger.config.upstreams:
         if each.name == upstream or (not upstream and each.serves(model)):
             upstream, provider = each.name, provider or provider_of(each)
@@ -84,9 +86,9 @@ def explain_choice(
     at_ms = now_ms() if at is None else parse_time(at, "--at", ledger.zone)
     provider = check_provider(provider) if provider else None
     subject = Subject(customer_id, upstream, provider, model, served_as, service_tier, at_ms, region)
-    found = explain(book_of(ledger.db).value, ledger.currency, subject, input_tokens)
-    about = {"model": model, "customer_id": customer_id, "upstream": upstream, "provider": provider}
-    about |= {"region": region, "at": format_time(at_ms), "currency": ledger.currency}
+    found = explain(book_of(ledger.db).value, ledger.currency, subject, input_tokens, plan_id)
+    about = {"model": model, "customer_id": customer_id, "plan_id": found.plan_id, "upstream": upstream}
+    about |= {"provider": provider, "region": region, "at": format_time(at_ms), "currency": ledger.currency}
     if shell.json:
         shell.show(about | msgspec.to_builtins(found))
         return

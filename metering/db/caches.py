@@ -34,18 +34,21 @@ class Cached(Generic[T]):
 
     value: T
 
-    def __init__(self, name: str, load: Callable[[sa.Connection], T]) -> None:
+    def __init__(self, name: str, load: Callable[[sa.Connection], T], *further_names: str) -> None:
         self.name = name
+        self.names = frozenset((name, *further_names))
+        """A change to any of them makes it stale."""
         self._load = load
         self._version = -1
         self._storing = threading.Lock()
 
     def current(self, connection: sa.Connection, known_versions: dict[str, int] | None = None) -> T:
         """The up-to-date value. It includes this transaction's uncommitted changes, but those are never cached."""
-        if self.name in connection.info.get("changed", ()):
+        if not self.names.isdisjoint(connection.info.get("changed", ())):
             return self._load(connection)
         # The version is read before the rows, so a change that falls between the two is loaded again next time.
-        version = (read_versions(connection) if known_versions is None else known_versions).get(self.name, 0)
+        numbers = read_versions(connection) if known_versions is None else known_versions
+        version = sum(numbers.get(name, 0) for name in self.names)
         if version > self._version:
             value = self._load(connection)
             with self._storing:

@@ -91,14 +91,14 @@ class Database:
                     statement.on_conflict_do_update(index_elements=["name"], set_={"number": versions.c.number + 1})
                 )
             connection.commit()
-        if any(cache.name in names for cache in list(self._caches.values())):
+        if any(cache.names & names for cache in list(self._caches.values())):
             with suppress(DatabaseUnavailable):  # The change is committed, and the next refresh finds it.
                 self.refresh()
 
-    def cached(self, name: str, load: Callable[[sa.Connection], T]) -> Cached[T]:
+    def cached(self, name: str, load: Callable[[sa.Connection], T], *further_names: str) -> Cached[T]:
         """This process's one cache of what `load` returns. The first call reads the database."""
         if load not in self._caches:
-            cache = Cached(name, load)
+            cache = Cached(name, load, *further_names)
             with self.read() as connection:
                 cache.current(connection)
             self._caches.setdefault(load, cache)

@@ -190,7 +190,7 @@ def _(ledger: Ledger, body: RerateRequest) -> Preview:
 def _plan_of_price(ledger: Ledger, body: NewPrice) -> Plan:
     price = price_from(body, ledger.currency, ledger.zone)
     with ledger.db.read() as connection:
-        prices.check_customer(connection, price.customer_id)
+        prices.check_buyer(connection, price)
     return plan_prices(
         ledger, [price], withdraw_overlapping=body.withdraw_overlapping, from_first_unpriced=body.from_first_unpriced
     )

@@ -1,8 +1,8 @@
-"""Our own prices, exchange rates and the catalogue, held in memory."""
+"""Our own prices, exchange rates, the catalogue and who holds which plan, held in memory."""
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from typing import Any, Literal, NamedTuple
 
@@ -10,6 +10,9 @@ import msgspec
 import sqlalchemy as sa
 
 from metering.db import Cached, Database
+from metering.plans.schedule import Schedule
+from metering.plans.store import read_schedules
+from metering.plans.tables import SUBSCRIPTIONS
 from metering.pricing import tables
 from metering.pricing.catalogue import BUNDLED, Catalogue, load_catalogue
 from metering.pricing.model_names import undated
@@ -21,12 +24,15 @@ UNSTORED_ID = 2**62
 
 Side = Literal["cost", "sell"]
 
+_NO_PLAN = Schedule()
+
 
 class Scope(NamedTuple):
     """Which requests a price is for. After the side, the fields are in the order in which they decide who wins."""
 
     side: Side
     customer_id: str | None
+    plan_id: str | None
     model: str
     upstream: str | None
     service_tier: str | None
@@ -41,6 +47,7 @@ class Price(msgspec.Struct, frozen=True, kw_only=True):
     side: Side = "cost"
     model: str
     customer_id: str | None = None
+    plan_id: str | None = None
     upstream: str | None = None
     service_tier: str | None = None
     region: str | None = None
@@ -62,7 +69,8 @@ class Price(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def scope(self) -> Scope:
         tier, region = (name and name.lower() for name in (self.service_tier, self.region))
-        return Scope(self.side, self.customer_id, self.model, self.upstream, tier, region, self.above_input_tokens)
+        buyer = self.customer_id, self.plan_id
+        return Scope(self.side, *buyer, self.model, self.upstream, tier, region, self.above_input_tokens)
 
     @property
     def terms(self) -> tuple[Any, ...]:
@@ -93,31 +101,52 @@ class PriceBook:
     """The book at one moment. It is replaced, never changed, so its `memo` of results cannot go stale."""
 
     def __init__(
-        self, prices: Iterable[Price] = (), exchange_rates: Iterable[ExchangeRate] = (), catalogue: Catalogue = BUNDLED
+        self,
+        prices: Iterable[Price] = (),
+        exchange_rates: Iterable[ExchangeRate] = (),
+        catalogue: Catalogue = BUNDLED,
+        schedules: Mapping[str, Schedule] | None = None,
     ) -> None:
         self.prices, self.exchange_rates, self.catalogue = tuple(prices), tuple(exchange_rates), catalogue
+        self.schedules = schedules or {}
+        """By customer, for those that have a subscription."""
         self.memo: dict[tuple[Any, ...], Any] = {}
-        self._prices: dict[tuple[str | None, str], list[Price]] = defaultdict(list)
+        self._prices: dict[tuple[str | None, str | None, str], list[Price]] = defaultdict(list)
         self._dated: dict[str, set[str]] = defaultdict(set)
         self._exchange: dict[tuple[str, str], list[ExchangeRate]] = defaultdict(list)
         self.with_free_prices: set[str | None] = set()
         """The customers for whom some price is zero. Null is everyone."""
+        free_plans = set()
         for price in self.prices:
             if not any((price.rates or price.units).values()) and price.markup_percent in (None, -100):
-                self.with_free_prices.add(price.customer_id)
-            self._prices[price.customer_id, price.model].append(price)
+                if price.plan_id:
+                    free_plans.add(price.plan_id)
+                else:
+                    self.with_free_prices.add(price.customer_id)
+            self._prices[price.customer_id, price.plan_id, price.model].append(price)
             self._dated[undated(price.model)].add(price.model)
+        if free_plans:
+            self.with_free_prices.update(each for each in self.schedules if free_plans & self.plans_held(each))
         for rate in sorted(self.exchange_rates, key=lambda rate: (rate.effective_from_ms, rate.id)):
             self._exchange[rate.currency, rate.ledger_currency].append(rate)
 
     def changed_by(self, prices: Iterable[Price] = (), exchange_rates: Iterable[ExchangeRate] = ()) -> "PriceBook":
         """The book as it would be with these. A price takes the place of the one that has its id."""
         by_id = {price.id: price for price in (*self.prices, *prices)}
-        return PriceBook(by_id.values(), (*self.exchange_rates, *exchange_rates), self.catalogue)
+        return PriceBook(by_id.values(), (*self.exchange_rates, *exchange_rates), self.catalogue, self.schedules)
 
-    def prices_named(self, customer_id: str | None, model: str) -> list[Price]:
-        """Cost and sell prices, in force or not. A null customer gives the prices that are for everyone."""
-        return self._prices.get((customer_id, model), [])
+    def prices_named(self, customer_id: str | None, model: str, plan_id: str | None = None) -> list[Price]:
+        """Cost and sell prices, in force or not. With no customer and no plan, those that are for everyone."""
+        return self._prices.get((customer_id, plan_id, model), [])
+
+    def schedule(self, customer_id: str | None) -> Schedule:
+        return self.schedules.get(customer_id or "", _NO_PLAN)
+
+    def plans_held(self, customer_id: str | None, since_ms: int = 0) -> set[str]:
+        """The ids of those that the customer holds at that time or later."""
+        schedule = self.schedule(customer_id)
+        first = max(bisect_right(schedule.changes_ms, since_ms) - 1, 0)
+        return {plan.id for plan in schedule.plans[first:] if plan}
 
     def dated_names(self, model: str) -> set[str]:
         """The priced model names that equal this one, with or without a date suffix."""
@@ -150,11 +179,12 @@ def load_book(connection: sa.Connection) -> PriceBook:
         read_prices(connection, select_prices()),
         read_exchange_rates(connection, sa.select(tables.exchange_rates)),
         load_catalogue(connection),
+        read_schedules(connection),
     )
 
 
 def book_of(db: Database) -> Cached[PriceBook]:
-    return db.cached(CACHE, load_book)
+    return db.cached(CACHE, load_book, SUBSCRIPTIONS)
 
 
 def current_book(db: Database) -> PriceBook:

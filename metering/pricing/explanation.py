@@ -32,10 +32,17 @@ class Verdict(msgspec.Struct, frozen=True):
 class Explanation(msgspec.Struct, frozen=True):
     cost: Verdict
     sell: Verdict
+    plan_id: str | None = None
+    """The plan whose prices count."""
 
 
-def explain(book: PriceBook, currency: str, subject: Subject, input_tokens: int = 0) -> Explanation:
-    prices = Selection(book, currency, subject)
+def explain(
+    book: PriceBook, currency: str, subject: Subject, input_tokens: int = 0, plan_id: str | None = None
+) -> Explanation:
+    """`plan_id` takes the place of the plan that the customer holds."""
+    prices = Selection(book, currency, subject, plan_id)
+    # These cannot win, but whoever expects one of them to is told why.
+    prices.candidates += [p for p in book.prices if p.plan_id not in (None, prices.plan_id) and p.model in prices.names]
     plain = Usage(uncached_input_tokens=max(input_tokens, 1), output_tokens=1)
     caveat = prices.list_price.caveat(plain, input_tokens) if prices.list_price else None
     cost, sell = prices.choose(input_tokens, reported=False, caveat=caveat, units=prices.added_units)
@@ -45,6 +52,7 @@ def explain(book: PriceBook, currency: str, subject: Subject, input_tokens: int 
     return Explanation(
         Verdict(why_cost, cost_rates_view(cost), _candidates(prices, "cost", input_tokens, cost), others),
         Verdict(why_sell, cost_rates_view(sell), _candidates(prices, "sell", input_tokens, sell)),
+        prices.plan_id,
     )
 
 

@@ -24,7 +24,7 @@ MAX_THRESHOLD = 1_000_000_000
 MAX_PLACES = 18
 MAX_UNIT_RATES = 64
 
-NAME_FIELDS = ("model", "customer_id", "upstream", "service_tier", "region")
+NAME_FIELDS = ("model", "customer_id", "plan_id", "upstream", "service_tier", "region")
 
 WITHDRAW_OVERLAPPING = "Withdraw the prices that have started and would still win all of the same requests."
 FromFirstUnpriced = Annotated[bool, Meta(description="Start earlier, with the first unpriced request that needs it.")]
@@ -43,6 +43,7 @@ class _PriceScope(msgspec.Struct, frozen=True, kw_only=True):
     model: Annotated[str, Meta(description="The model's whole name, or `*` for every model.")]
     side: Annotated[Side, Meta(description="`cost` is what we pay, and `sell` what we charge.")] = "cost"
     customer_id: Annotated[str, Meta(description="A sell price for this customer only.")] | None = None
+    plan_id: Annotated[str, Meta(description="A sell price for whoever holds this plan.")] | None = None
     upstream: Annotated[str, Meta(description="Only on this upstream.")] | None = None
     service_tier: Annotated[str, Meta(description="Only in this service tier, as it is served.")] | None = None
     region: Annotated[str, Meta(description="Only in this region, such as `us` or `eu`.")] | None = None
@@ -136,9 +137,11 @@ def check_price(price: Price) -> None:
     for unit, rate in price.rates.items():
         check_range(unit, rate, 0, MAX_RATE)
     _check_units(price.units)
-    for field in ("customer_id", "markup_percent"):
+    for field in ("customer_id", "plan_id", "markup_percent"):
         if price.side == "cost" and getattr(price, field) is not None:
             raise BadField(field, 'only a sell price may have one. Set side to "sell".')
+    if price.customer_id is not None and price.plan_id is not None:
+        raise BadField("plan_id", "a price is for a customer or for a plan, not both. Leave one of them out.")
     if price.markup_percent is not None:
         check_range("markup_percent", price.markup_percent, -100, MAX_MARKUP_PERCENT)
         if price.rates or price.units:

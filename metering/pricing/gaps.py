@@ -84,14 +84,14 @@ class Gaps:
                 return Gap("no_exchange_rate", currency=currency)
         if rates:
             return Gap("no_rate", rates.price_id, units=units_without_rate(usage, rates))
-        no_price = Gap("no_price", markup_id=markup.id if markup else None, near_name=self._near_name(subject))
+        no_price = Gap("no_price", markup_id=markup.id if markup else None, near_name=self._near_name(prices))
         return _out_of_time(prices, size, units) or no_price
 
-    def _near_name(self, subject: Subject) -> str | None:
-        names = subject.names
+    def _near_name(self, prices: Selection) -> str | None:
+        names, customer_id = prices.names, prices.subject.customer_id
         alike = (price for name in names for price in self._by_folded_name.get(name.casefold(), ()))
-        others = (price for price in alike if price.model not in names)
-        return next((price.model for price in others if price.customer_id in (None, subject.customer_id)), None)
+        others = (price for price in alike if price.model not in names and price.plan_id in (None, prices.plan_id))
+        return next((price.model for price in others if price.customer_id in (None, customer_id)), None)
 
     @cached_property
     def _by_folded_name(self) -> dict[str, list[Price]]:

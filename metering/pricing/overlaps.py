@@ -17,6 +17,8 @@ from metering.pricing.status import superseded_prices
 
 _NEW, _NEITHER, _OLD = 1, 0, -1
 """Which of the two is narrower at one step."""
+_STEPS = Scope._fields[1:]
+_MODEL_STEP = _STEPS.index("model")
 
 
 class Overlap(msgspec.Struct, frozen=True):
@@ -37,8 +39,8 @@ def blocking(book: PriceBook, upstreams: Sequence[Upstream], new: Price) -> list
     """The prices that would take all of the new one's requests, from its start or from their own later one."""
     serving = [each.name for each in upstreams if new.model == ANY_MODEL or each.serves(new.model)]
     found = []
-    for old in book.prices_named(new.customer_id, new.model):
-        if (steps := _steps(new, old)) is None or _NEW in steps or not _takes_from(old, new):
+    for old in book.prices_named(new.customer_id, new.model, new.plan_id):
+        if (steps := _steps(book, new, old)) is None or _NEW in steps or not _takes_from(old, new):
             continue
         # A price for the only upstream, or for prompts of over zero tokens, is narrower in name only.
         is_as_wide = (
@@ -73,23 +75,27 @@ def partial_overlaps(book: PriceBook, prices: Sequence[Price], now_ms: int) -> I
         else:
             others = [*by_model[undated(new.model)], *by_model[ANY_MODEL]]
         for old in others:
-            if (steps := _steps(new, old)) is None or _OLD not in steps:
+            if (steps := _steps(book, new, old)) is None or _OLD not in steps:
                 continue
-            is_exception = steps[0] == _OLD or (steps[1] == _OLD and new.model == ANY_MODEL)
+            is_exception = _OLD in steps[:_MODEL_STEP] or (steps[_MODEL_STEP] == _OLD and new.model == ANY_MODEL)
             deciding = next(at for at, step in enumerate(steps) if step)
             new_wins = steps[deciding] == _NEW
             if (_NEW in steps or not is_exception) and (_takes_from(new, old) if new_wins else _takes_from(old, new)):
                 yield Overlap(new, old, new_wins, ADVANTAGES[deciding])
 
 
-def _steps(new: Price, old: Price) -> list[int] | None:
+def _steps(book: PriceBook, new: Price, old: Price) -> list[int] | None:
     """Null if no request can have both prices, or if it makes no difference which wins."""
     start_ms = max(new.effective_from_ms, old.effective_from_ms)
     if new.side != old.side or not (new.in_force(start_ms) and old.in_force(start_ms)) or new.terms == old.terms:
         return None
+    customer_id, plan_id = new.customer_id or old.customer_id, new.plan_id or old.plan_id
+    # A customer's price meets a plan's only if the customer holds the plan, and is then simply the narrower.
+    if customer_id and plan_id and plan_id not in book.plans_held(customer_id, start_ms):
+        return None
     steps = []
-    for name, ours, theirs in zip(Scope._fields[1:], new.scope[1:], old.scope[1:], strict=True):
-        if ours == theirs:
+    for name, ours, theirs in zip(_STEPS, new.scope[1:], old.scope[1:], strict=True):
+        if ours == theirs or (name == "plan_id" and customer_id):
             steps.append(_NEITHER)
         elif _includes(name, theirs, ours):
             steps.append(_NEW)

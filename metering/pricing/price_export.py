@@ -14,12 +14,17 @@ from metering.usage.units import UNITS
 
 
 def price_list(prices: Sequence[Price], status_of: Callable[[Price], str] | None = None) -> Iterator[bytes]:
-    """`status_of` adds the last column "Status". It is for the reader: an import goes by the dates."""
+    """`status_of` adds the column "Status". It is for the reader: an import goes by the dates.
+
+    "Plan id" comes last, and only if a price has one, so that programs find the other columns where they expect them.
+    """
+    names = [field for field in NAME_FIELDS if field != "plan_id"]
+    last = ["plan_id"] if any(price.plan_id for price in prices) else []
     fields = ("id", "side", "above_input_tokens", "currency")
 
     def cells(price: Price) -> list[writer.Cell]:
         return [
-            *((name := getattr(price, field)) and writer.restorable(name) for field in NAME_FIELDS),
+            *(_name(price, field) for field in names),
             *(getattr(price, field) for field in fields),
             *(_safe_abroad(price.rates.get(unit)) for unit in UNITS),
             msgspec.json.encode(format_units(price.units)).decode() if price.units else None,
@@ -27,10 +32,11 @@ def price_list(prices: Sequence[Price], status_of: Callable[[Price], str] | None
             format_time(price.effective_from_ms),
             format_known_time(price.withdrawn_from_ms),
             *([status_of(price)] if status_of else []),
+            *(_name(price, field) for field in last),
         ]
 
     columns = (
-        *NAME_FIELDS,
+        *names,
         *fields,
         *UNITS,
         "units",
@@ -38,8 +44,14 @@ def price_list(prices: Sequence[Price], status_of: Callable[[Price], str] | None
         "from",
         "withdrawn_from",
         *(["status"] if status_of else []),
+        *last,
     )
     return writer.csv_pieces([column.replace("_", " ").capitalize() for column in columns], map(cells, prices))
+
+
+def _name(price: Price, field: str) -> writer.Cell:
+    name: str | None = getattr(price, field)
+    return name and writer.restorable(name)
 
 
 def _safe_abroad(number: Decimal | None) -> Decimal | None:

@@ -16,7 +16,7 @@ from metering.core.times import now_ms
 from metering.pricing.book import Price, Side
 from metering.pricing.forms import NAME_FIELDS, BadField, PriceForm, check_currency, check_price
 from metering.pricing.price_edits import check_edits
-from metering.pricing.prices import check_customer, insert_prices, list_prices, lock_prices
+from metering.pricing.prices import check_buyer, insert_prices, list_prices, lock_prices
 from metering.tabular.cells import parse_number
 from metering.tabular.reader import REMARKS, Row, Table, column_name
 from metering.tabular.unit_columns import UnitColumns, unit_headings
@@ -25,7 +25,13 @@ from metering.usage.units import UNITS
 
 MAX_ROWS = 50_000
 
-_ALIASES = {"customer": "customer_id", "tier": "service_tier", "markup": "markup_percent", "from": "effective_from"}
+_ALIASES = {
+    "customer": "customer_id",
+    "plan": "plan_id",
+    "tier": "service_tier",
+    "markup": "markup_percent",
+    "from": "effective_from",
+}
 # A download of the price book has these too. Its status follows from its dates.
 _OF_A_DOWNLOAD = ("id", "withdrawn_from", "status")
 
@@ -81,9 +87,9 @@ def read_price_list(
 
 def import_prices(connection: sa.Connection, rows: list[tuple[Row, Price]], count: int, *, dry_run: bool) -> Imported:
     lock_prices(connection)
-    for customer_id, row in {price.customer_id: row for row, price in reversed(rows)}.items():
+    for row, price in {(price.customer_id, price.plan_id): (row, price) for row, price in reversed(rows)}.values():
         with _naming_cells(row):
-            check_customer(connection, customer_id)
+            check_buyer(connection, price)
     book = list_prices(connection)
     wanted, notes = check_edits(book, rows)
     added = _missing_from(book, wanted)

@@ -19,6 +19,7 @@ _Names = tuple[str, ...]
 # In the order of `Selection.rank`.
 ADVANTAGES = (
     "is the customer's own",
+    "is for the customer's plan",
     "names the model more exactly",
     "names the upstream",
     "names the service tier",
@@ -51,19 +52,25 @@ class Subject(msgspec.Struct, frozen=True):
 
 
 class Selection:
-    """The prices that could apply to a subject, and the span of time around it in which none of them changes."""
+    """The prices that could apply to a subject, and the span of time around it in which none of them changes.
 
-    def __init__(self, book: PriceBook, currency: str, subject: Subject) -> None:
+    `plan_id` takes the place of the plan that the subject's customer holds.
+    """
+
+    def __init__(self, book: PriceBook, currency: str, subject: Subject, plan_id: str | None = None) -> None:
         self.currency = currency
         self.subject = subject
         self.names = subject.names
         self.tier = subject.service_tier and subject.service_tier.lower()
         self.region = subject.region and subject.region.lower()
+        schedule = book.schedule(subject.customer_id)
+        held = schedule.plan_at(subject.started_at_ms)
+        self.plan_id = plan_id or (held.id if held else None)
         self.candidates = [
             price
-            for customer_id in {None, subject.customer_id}
+            for customer_id, of_plan in {(None, None), (None, self.plan_id), (subject.customer_id, None)}
             for name in self.names
-            for price in book.prices_named(customer_id, name)
+            for price in book.prices_named(customer_id, name, of_plan)
         ]
         self.added_units = tuple(sorted({unit for p in self.candidates if p.has_only_units for unit in p.units}))
         """Those of the prices that have only named units."""
@@ -76,6 +83,7 @@ class Selection:
         changes = [
             time for p in self.candidates for time in (p.effective_from_ms, p.withdrawn_from_ms) if time is not None
         ]
+        changes += schedule.changes_ms
         thresholds = {price.above_input_tokens for price in self.candidates if price.above_input_tokens is not None}
         if listed:
             changes += listed.changes
@@ -94,6 +102,8 @@ class Selection:
             return "not yet in force"
         if not price.in_force(self.subject.started_at_ms):
             return "withdrawn"
+        if price.plan_id not in (None, self.plan_id):
+            return "for a plan that is not held then"
         if price.upstream not in (None, self.subject.upstream):
             return "for another upstream"
         if price.service_tier is not None and price.service_tier.lower() != self.tier:
@@ -108,6 +118,7 @@ class Selection:
         """Of the prices that apply, the one with the highest rank wins."""
         return (
             price.customer_id is not None,
+            price.plan_id is not None,
             -self.names.index(price.model),
             price.upstream is not None,
             price.service_tier is not None,

@@ -11,6 +11,7 @@ from metering.core.money import format_decimal
 from metering.core.text import check_text
 from metering.core.times import format_time, now_ms
 from metering.db import changed
+from metering.plans.store import list_plans
 from metering.pricing import tables
 from metering.pricing.book import CACHE, Price, read_prices, select_prices
 from metering.pricing.forms import BadField, PriceForm, PriceView, price_from, price_view
@@ -29,7 +30,7 @@ def add_price(connection: sa.Connection, currency: str, zone: tzinfo, form: Pric
 
 def store_price(connection: sa.Connection, price: Price) -> Price:
     lock_prices(connection)
-    check_customer(connection, price.customer_id)
+    check_buyer(connection, price)
     (number,) = insert_prices(connection, [price])
     return replace(price, id=number)
 
@@ -76,10 +77,11 @@ def list_prices(
     model: str | None = None,
     side: str | None = None,
     customer_id: str | None = None,
+    plan_id: str | None = None,
 ) -> list[Price]:
     """Lists prices in the order in which they were added, including withdrawn ones."""
     query = select_prices().order_by(tables.prices.c.id)
-    for column, value in {"model": model, "side": side, "customer_id": customer_id}.items():
+    for column, value in {"model": model, "side": side, "customer_id": customer_id, "plan_id": plan_id}.items():
         if value is not None:
             query = query.where(tables.prices.c[column] == check_text(value, column))
     return read_prices(connection, query)
@@ -95,6 +97,16 @@ def lock_prices(connection: sa.Connection) -> None:
     """Blocks other writers of prices, so that what this transaction reads is still true when it commits."""
     if connection.dialect.name == "postgresql":
         connection.exec_driver_sql("LOCK TABLE prices IN SHARE ROW EXCLUSIVE MODE")
+
+
+def check_buyer(connection: sa.Connection, price: Price) -> None:
+    check_customer(connection, price.customer_id)
+    check_plan(connection, price.plan_id)
+
+
+def check_plan(connection: sa.Connection, plan_id: str | None) -> None:
+    if plan_id is not None and not list_plans(connection, plan_id=plan_id):
+        raise BadField("plan_id", f'there is no plan "{plan_id}". Create the plan first.')
 
 
 def check_customer(connection: sa.Connection, customer_id: str | None) -> None:

@@ -21,6 +21,7 @@ prices = sa.Table(
     sa.Column("created_at_ms", sa.BigInteger, nullable=False),
     sa.Column("region", sa.Text),
     sa.Column("units", Json, nullable=False, server_default="{}"),
+    sa.Column("plan_id", sa.Text),
     info=APPEND_ONLY,
 )
 

@@ -34,7 +34,7 @@ def model_name(model: str | None) -> str:
 
 
 def conditions(price: Price) -> list[str]:
-    """What narrows it, apart from its model and its customer."""
+    """What narrows it, apart from its model and its customer or plan."""
     parts = (
         price.upstream and f"upstream {price.upstream}",
         price.service_tier and f"tier {price.service_tier}",
@@ -47,7 +47,8 @@ def conditions(price: Price) -> list[str]:
 def summary(price: Price) -> str:
     """Such as `cost of "m", upstream u: input 2, output 10 USD`."""
     what = f"{'cost' if price.side == 'cost' else 'sale'} of {model_name(price.model)}"
-    scope = [f"{what} to {price.customer_id}" if price.customer_id else what, *conditions(price)]
+    buyer = f" to {price.customer_id}" if price.customer_id else f" on plan {price.plan_id}" if price.plan_id else ""
+    scope = [what + buyer, *conditions(price)]
     rates = ", ".join(f"{unit} {format_decimal(rate)}" for unit, rate in (price.rates | price.units).items())
     markup = price.markup_percent
     terms = f"{rates} {price.currency}" if markup is None else f"a markup of {format_decimal(markup)}%"

@@ -17,7 +17,8 @@ from metering.db import exact_sum
 from metering.ledger.entries import is_live
 from metering.ledger.posting import Ledger
 from metering.ledger.tables import entries
-from metering.ledger.unpriced import Group, flagged_groups, gap_of
+from metering.ledger.unpriced import BY_SUBJECT, Group, flagged_groups, gap_of
+from metering.plans.tables import subscriptions
 from metering.pricing import Price, PriceBook, tables, wording
 from metering.pricing.book import UNSTORED_ID, current_book
 from metering.pricing.gaps import Gaps
@@ -27,6 +28,18 @@ from metering.reports.price_slips import least_size, selections, slip_warnings
 from metering.reports.warnings import price_warnings
 
 _MOST_PARTIAL_OVERLAPS = 3
+
+_PLAN_HELD = (
+    sa.select(subscriptions.c.plan_id)
+    .where(
+        subscriptions.c.customer_id == entries.c.customer_id, subscriptions.c.starts_at_ms <= entries.c.started_at_ms
+    )
+    .order_by(subscriptions.c.starts_at_ms.desc(), subscriptions.c.number.desc())
+    .limit(1)
+    .correlate(entries)
+    .scalar_subquery()
+)
+"""The id of the plan that an entry's customer held when it started."""
 
 
 class Plan(msgspec.Struct, frozen=True):
@@ -53,7 +66,8 @@ def plan_prices(
     """
     meant = {(price.scope, price.effective_from_ms) for price in listed}
     stored = current_book(ledger.db)
-    rivals = PriceBook(price for price in stored.prices if (price.scope, price.effective_from_ms) not in meant)
+    others = (price for price in stored.prices if (price.scope, price.effective_from_ms) not in meant)
+    rivals = PriceBook(others, schedules=stored.schedules)
     new = [replace(price, id=number) for number, price in enumerate(prices, UNSTORED_ID) if price.ever_in_force]
     effects, warnings, options = [], [], {}
 
@@ -161,7 +175,8 @@ def _missed(ledger: Ledger, book: PriceBook, new: Sequence[Price]) -> list[Group
     """The unpriced requests that the new prices would price, if they started earlier."""
     if not new:
         return []
-    groups = flagged_groups(ledger, entries.c.started_at_ms < max(price.effective_from_ms for price in new))
+    by = (*BY_SUBJECT, _PLAN_HELD) if any(price.plan_id for price in new) else BY_SUBJECT
+    groups = flagged_groups(ledger, entries.c.started_at_ms < max(price.effective_from_ms for price in new), by=by)
     as_given = Gaps(book.changed_by(new), ledger.currency)
     if_earlier = Gaps(book.changed_by(replace(price, effective_from_ms=0) for price in new), ledger.currency)
 

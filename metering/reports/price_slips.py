@@ -34,7 +34,7 @@ def selections(ledger: Ledger, book: PriceBook, price: Price, at_ms: int) -> lis
         Subject(price.customer_id, upstream, provider, price.model, None, price.service_tier, at_ms, price.region)
         for upstream, provider in upstreams or [(price.upstream, None)]
     )
-    return [Selection(book, ledger.currency, subject) for subject in subjects]
+    return [Selection(book, ledger.currency, subject, price.plan_id) for subject in subjects]
 
 
 def least_size(price: Price) -> int:
@@ -110,8 +110,8 @@ def _without_cost(ledger: Ledger, book: PriceBook, markups: Sequence[Price]) -> 
     unpriced = [group.first for group in flagged_groups(ledger, by=BY_MODEL)]
     models = {model for each in ledger.config.upstreams for model in each.named_models}
     models |= {entry.model for entry in unpriced if entry.model}
-    if any(price.customer_id for price in markups):
-        # A customer's markup wins over the sell prices that these models have.
+    if any(price.customer_id or price.plan_id for price in markups):
+        # A customer's or a plan's markup wins over the sell prices that these models have.
         models |= {price.model for price in book.prices if price.side == "sell" and price.in_force(now_ms())}
     found = {model for model in models - {ANY_MODEL} if _marks_up_nothing(ledger, book, markups, model)}
     upstreams = ledger.config.upstreams
