@@ -184,15 +184,16 @@ def settings_of(struct: type[msgspec.Struct]) -> Iterator[str]:
     properties, notes = schemas[struct.__name__]["properties"], field_docstrings(struct)
     rows, sections = [], []
     for field in msgspec.structs.fields(struct):
-        schema = properties[field.name]
+        name = field.encode_name
+        schema = properties[name]
         # TOML has no null: an optional setting is left out.
         (schema,) = [option for option in schema.get("anyOf", [schema]) if option != {"type": "null"}]
         if "$ref" in (inner := schema.get("items", schema)):
             heading = f"[[{field.name}]]" if "items" in schema else f"[{field.name}]"
             sections += [f"## `{heading}`", notes[field.name], *settings_of(getattr(config, referenced(inner)))]
         else:
-            default = "required" if field.required else literal(properties[field.name].get("default"))
-            rows.append((f"`{field.name}`", type_of(schema, schemas), default, notes[field.name]))
+            default = "required" if field.required else literal(properties[name].get("default"))
+            rows.append((f"`{name}`", type_of(schema, schemas), default, notes[field.name]))
     yield table(("Setting", *FIELD_COLUMNS), rows)
     yield from sections
 

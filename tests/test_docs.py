@@ -37,10 +37,11 @@ def test_the_reference_describes_every_setting_and_no_other():
     tables = {
         "seller": config.Seller,
         "invoices": config.Invoices,
+        "email": config.Email,
         "limits": config.Limits,
         "upstreams": config.Upstream,
     }
-    real = {name: set(table.__struct_fields__) for name, table in tables.items()}
+    real = {name: set(table.__struct_encode_fields__) for name, table in tables.items()}
     assert documented == {"Top level": set(config.Config.__struct_fields__) - set(tables), **real}
 
 

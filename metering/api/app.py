@@ -36,6 +36,7 @@ MODULES = (
     *("entries", "usage", "exports", "openai_usage"),
     *("budgets", "credits", "webhooks", "deferred"),
     *("periods", "seller", "invoices", "accounting"),
+    "mail",
 )
 SMALL_BODY_BYTES = 32 * 2**10
 

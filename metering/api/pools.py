@@ -8,6 +8,7 @@ from functools import partial
 from typing import Generic, TypeVar
 from weakref import WeakValueDictionary
 
+import anyio.from_thread
 import anyio.to_thread
 from anyio.lowlevel import RunVar
 
@@ -15,10 +16,11 @@ from metering.accounts.access import Principal
 from metering.accounts.quotas import Group, Quota, Shares
 from metering.core.cancellation import Cancellation
 from metering.core.pacing import giving_way, watching_the_loop
+from metering.core.slots import slot_mover
 
 T = TypeVar("T")
 
-# A thread uses one database connection. The three totals come to 16 of the 20 that a worker has, so that the ledger's
+# A thread uses one database connection. The four totals come to 18 of the 20 that a worker has, so that the ledger's
 # writer and the proxy never wait for one.
 READING = Shares(credential=3, admin=3, customer=4, non_admins=6, total=8)
 # A pool of its own, so that no report delays a revocation, not even the same admin's report.
@@ -26,6 +28,8 @@ CHANGING = Shares(credential=3, admin=3, total=4)
 # Each busy thread lengthens the event loop's wait for the interpreter, and so delays live streams. However many
 # downloads there are, they take turns on these few, a piece at a time.
 DOWNLOADING = Shares(credential=1, admin=1, customer=2, non_admins=3, total=4)
+# Mail waits on another machine, for minutes if it is a month's. It moves here, so that it delays no other change.
+MAILING = Shares(credential=2, admin=2, total=2)
 # Bodies are in memory from their first byte until their answer. With no total, a slow sender delays only itself.
 LARGE_BODIES = Shares(credential=4, admin=8)
 # Requests in one pool, waiting or running. A dashboard of 50 panels that five people open at once still fits.
@@ -59,7 +63,7 @@ class Pool:
 class Pools:
     def __init__(self) -> None:
         self.reading, self.changing, self.downloading = Pool(READING), Pool(CHANGING), Pool(DOWNLOADING)
-        self.large_bodies = Pool(LARGE_BODIES)
+        self.mailing, self.large_bodies = Pool(MAILING), Pool(LARGE_BODIES)
         self.open_downloads = Quota(OPEN_DOWNLOADS, "downloads", retry_after_s=10)
 
 
@@ -91,8 +95,14 @@ class Job(Generic[T]):
                 self.task.cancel()
 
     async def _run(self, pool: Pool, principal: Principal, work: Callable[[], T]) -> T:
-        async with pool.slot(principal):
+        async def move() -> None:
+            await held.aclose()
+            await held.enter_async_context(pools().mailing.slot(principal))
+
+        async with AsyncExitStack() as held:
+            await held.enter_async_context(pool.slot(principal))
             self._has_started = True
+            slot_mover.set(partial(anyio.from_thread.run, move))
             run = giving_way()(partial(self._cancellation.run, work))
             with watching_the_loop():
                 unlimited = anyio.CapacityLimiter(math.inf)

@@ -119,6 +119,17 @@ class Invoices(msgspec.Struct, frozen=True, kw_only=True):
     """Font files for scripts other than Latin, Greek and Cyrillic. They come before the machine's own fonts."""
 
 
+class Email(msgspec.Struct, frozen=True, kw_only=True):
+    smtp_url_env: Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]*\Z")]
+    """The environment variable that holds the mail server's URL, such as `smtp://user:password@host:587`."""
+    sender: str = msgspec.field(name="from")
+    """The sender, such as `Example GmbH <billing@example.com>`."""
+    starttls: bool = True
+    """Turn it off to send mail and the password in the clear to an `smtp://` server."""
+    timeout_s: Annotated[float, Meta(gt=0, le=600)] = 30
+    """The longest time for each step: connecting, signing in, handing a message over, and the answer to it."""
+
+
 class Limits(msgspec.Struct, frozen=True, kw_only=True):
     header_bytes: Count = 64 * 2**10
     """The size of a request's headers. Beyond it the answer is a 400, and the connection closes."""
@@ -173,6 +184,8 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
     """Who issues the invoices. Without a seller, an invoice is titled a statement."""
     invoices: Invoices = Invoices()
     """The numbering and the fonts of invoices."""
+    email: Email | None = None
+    """The mail server through which invoices are sent."""
     limits: Limits = Limits()
     """Limits on sizes, counts and times."""
     upstreams: tuple[Upstream, ...] = ()
@@ -244,7 +257,7 @@ def _refuse_unknown(value: Any, expected: msgspec.inspect.Type, where: str) -> N
         case msgspec.inspect.LiteralType(values=choices), _ if value not in choices:
             raise Invalid(f'{where.rstrip(".")} is "{value}", and must be one of: {", ".join(map(str, choices))}.')
         case msgspec.inspect.StructType(fields=fields), dict():
-            known = {field.name: field.type for field in fields}
+            known = {field.encode_name: field.type for field in fields}
             for name, item in value.items():
                 if name not in known:
                     raise Invalid(f'"{where}{name}" is not a setting. {_suggestion(name, list(known), where)}')

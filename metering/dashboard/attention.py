@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from metering.budgets.budgets import list_budgets
 from metering.dashboard import display
 from metering.dashboard.blocks import Item, Link, Tone
+from metering.dashboard.mail_blocks import mail_items
 from metering.dashboard.page_request import PageRequest, Parameter, url
 from metering.dashboard.selection import Selection
 from metering.dashboard.service_attention import MOST_OF_A_KIND, service_items
@@ -35,6 +36,7 @@ _CUT_SHORT: dict[str, tuple[str, str, Tone]] = {
 def needs_attention(request: PageRequest, selection: Selection) -> list[Item]:
     """First what loses money or stops traffic, then what is only worth knowing."""
     found = [*_usage(request, selection), *_budgets(request), *service_items(request, selection)]
+    found += mail_items(request, selection)
     return sorted(found, key=lambda item: ("bad", "warn", "info").index(item.tone))
 
 

@@ -9,12 +9,19 @@ import sqlalchemy as sa
 from metering.db import DatabaseUnavailable
 from metering.ledger.posting import Ledger
 from metering.ledger.tables import books
-from metering.verify import billing, entries, limits, rates, rollups
+from metering.verify import billing, entries, limits, mail, rates, rollups
 
 Check = Callable[[Ledger, sa.Connection], Iterator[str]]
 """A check yields one sentence for each difference. The first line of its docstring tells the user what it proves."""
 
-ALL_CHECKS: list[Check] = [*entries.checks, *rates.checks, *rollups.checks, *limits.checks, *billing.checks]
+ALL_CHECKS: list[Check] = [
+    *entries.checks,
+    *rates.checks,
+    *rollups.checks,
+    *limits.checks,
+    *billing.checks,
+    *mail.checks,
+]
 EXAMPLES_KEPT = 20
 
 

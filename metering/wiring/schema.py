@@ -5,6 +5,7 @@ import metering.accounts.tables
 import metering.billing.tables
 import metering.budgets.tables
 import metering.credits.tables
+import metering.integrations.mail.tables
 import metering.integrations.tables
 import metering.ledger.deferred_tables
 import metering.ledger.rollups.tables

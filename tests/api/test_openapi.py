@@ -12,10 +12,16 @@ from metering.ledger.deferred_records import Deferred
 from metering.ledger.records import Record, Request
 from tests.support.business import MONTH, seed
 from tests.support.fake_stripe import stripe_account
+from tests.support.mail_server import EMAIL, URL_ENV, mail_server
 
 pytestmark = pytest.mark.parametrize("database", ["sqlite"])
 
 MANUAL = Path(__file__).parents[2] / "docs" / "reference" / "routes.md"
+
+
+@pytest.fixture
+def ledger(new_ledger):
+    return new_ledger(email=EMAIL)
 
 
 def operations_of(description):
@@ -79,6 +85,12 @@ def tour(api):
     for program in ["xero", "quickbooks"]:
         api.patch(f"/exports/{program}/options", json={"date_order": "ymd"})
         api.get(f"/exports/{program}/options")
+    with mail_server() as mailbox, pytest.MonkeyPatch.context() as patch:
+        patch.setenv(URL_ENV, mailbox.url)
+        api.patch("/customers/acme", json={"email": "ap@example.com"})
+        for path in [f"/invoices/{acme.invoice}", f"/periods/{MONTH}"]:
+            api.made(f"{path}/send")
+            api.get(f"{path}/mail")
     with stripe_account() as fake:
         api.made("/stripe/link", customer_id="acme", stripe_id=fake.add("customers", email="ap@example.com")["id"])
         api.made("/stripe/push")

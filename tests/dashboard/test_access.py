@@ -26,6 +26,7 @@ PAGES = {
         "/periods/{month}",
         "/periods/{month}/reconcile",
         "/periods/{month}/stripe",
+        "/periods/{month}/mail",
     ],
     "admin": [
         "/seller",

@@ -34,6 +34,7 @@ from metering.dashboard.blocks import (
     Search,
     Table,
 )
+from metering.dashboard.mail_blocks import document_mail
 from metering.dashboard.page_request import BLANK, PageRequest, idempotency_key, number, url
 from metering.dashboard.routing import screen
 from metering.operations.invoices import create_credit_note
@@ -73,6 +74,7 @@ def invoice(request: PageRequest, number: str) -> Page:
     if request.principal.customer_id is None:
         misprinted = [each for each in omissions(request.ledger, [found]) if each.is_of_fonts]
         blocks.insert(0, omission_items(request, "What its PDF lacks", misprinted))
+    blocks += document_mail(request, number)
     if found.kind == "invoice":
         with request.ledger.db.read() as connection:
             left = remainder_of(request.ledger, connection, found)

@@ -11,6 +11,7 @@ from metering.dashboard import display, remedies
 from metering.dashboard.blocks import Block, Cell, Facts, Field, Form, Link, Page, Stat, Stats, Steps, Table
 from metering.dashboard.figures import amount_cell, amount_stat, cost_cell, cost_stat, margin_cell, margin_stat
 from metering.dashboard.form_data import FormData
+from metering.dashboard.mail_blocks import month_mail
 from metering.dashboard.page_request import BLANK, PageRequest, Parameter, number, url
 from metering.dashboard.pages.invoices import draft_table, invoice_table, omission_items
 from metering.dashboard.pages.prices import rerate_month, run_rerate
@@ -57,6 +58,7 @@ def period(request: PageRequest, month: str) -> Page:
         *remedies.blocks(request, found),
         omission_items(request, "What the documents will lack", found.omissions),
         *_next_step(found),
+        month_mail(request, month),
         _revenue(request, found),
         _outcomes(found),
         None if is_invoiced else replace(draft_table(request, month), most_rows=_DRAFTS_SHOWN),
@@ -65,6 +67,7 @@ def period(request: PageRequest, month: str) -> Page:
     ]
     links = [Link("Reconcile", url("periods", month, "reconcile")), Link("Export", url("exports", month))]
     if is_invoiced:
+        links.append(Link("Mail", url("periods", month, "mail")))
         links.append(Link("Stripe", url("periods", month, "stripe")))
     parent = Link("Month end", url("periods"))
     return Page(display.month(it.start_ms, request.zone), blocks, "", links, parent, _status(it))
