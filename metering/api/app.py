@@ -35,7 +35,7 @@ MODULES = (
     *("customers", "keys", "tokens", "prices", "catalogue"),
     *("entries", "usage", "exports", "openai_usage"),
     *("budgets", "credits", "webhooks", "deferred"),
-    *("periods", "seller", "invoices", "accounting"),
+    *("periods", "seller", "invoices", "invoice_xml", "accounting"),
     "mail",
 )
 SMALL_BODY_BYTES = 32 * 2**10

@@ -9,15 +9,18 @@ import sqlalchemy as sa
 
 from metering.accounts.customers import list_customers
 from metering.billing.corrections import Months
-from metering.billing.documents import Buyer, Invoice, buyer_of
+from metering.billing.documents import Buyer, Invoice, Tax, buyer_of
 from metering.billing.lines import IS_INVOICED
 from metering.billing.pdf import code_points, misprints, printed
 from metering.billing.periods import booked_between
 from metering.billing.remainders import corrected_customers, excess_credits
 from metering.billing.seller import seller_of
 from metering.billing.tables import invoices
+from metering.billing.ubl.obstacles import Obstacle, expects_xml, in_details
+from metering.billing.ubl.vat import names_reverse_charge
 from metering.billing.wording import money
 from metering.core.config import Seller
+from metering.core.currency import minor_digits
 from metering.core.errors import Invalid
 from metering.core.text import quoted_names
 from metering.core.times import month_bounds
@@ -40,6 +43,9 @@ Code = Literal[
     "shaping",
     "fonts",
     "credited_twice",
+    "xml_seller",
+    "xml_buyer",
+    "xml_decimals",
 ]
 
 
@@ -54,7 +60,7 @@ class Omission(msgspec.Struct, frozen=True):
 
     @property
     def is_of_seller(self) -> bool:
-        return self.code in ("seller", "seller_address", "seller_tax_id", "payment_details")
+        return self.code in ("seller", "seller_address", "seller_tax_id", "payment_details", "xml_seller")
 
     @property
     def is_of_fonts(self) -> bool:
@@ -69,15 +75,21 @@ class _Particulars(msgspec.Struct, frozen=True, kw_only=True):
     period: str
     seller: Seller | None
     buyer: Buyer
-    is_taxed: bool
-    tax_note: str | None
+    taxes: tuple[Tax, ...]
     asks_for_money: bool
     descriptions: tuple[str, ...]
 
     @property
+    def is_taxed(self) -> bool:
+        return any(tax.percent for tax in self.taxes)
+
+    @property
+    def tax_note(self) -> str | None:
+        return self.taxes[0].note
+
+    @property
     def is_reverse_charge(self) -> bool:
-        note = (self.tax_note or "").casefold().replace("-", " ")
-        return not self.is_taxed and any(words in note for words in _REVERSE_CHARGE)
+        return not self.is_taxed and names_reverse_charge(self.tax_note)
 
     @property
     def texts(self) -> list[str]:
@@ -85,12 +97,6 @@ class _Particulars(msgspec.Struct, frozen=True, kw_only=True):
         texts = (self.customer_id, self.tax_note, *self.descriptions, *(text for party in parties for text in party))
         return [text for text in texts if isinstance(text, str)]
 
-
-# A reverse charge is 0% and a note, so only the note's words tell it from an exemption.
-_REVERSE_CHARGE = (
-    *("reverse charge", "steuerschuldnerschaft", "autoliquida", "inversione contabile", "inversión del sujeto"),
-    *("verlegd", "odwrotne obciążenie"),
-)
 
 # In a problem, {customers} is a few of their ids.
 _CHECKS: tuple[tuple[Code, Callable[[_Particulars], object], str, str], ...] = (
@@ -153,8 +159,7 @@ def omissions(ledger: Ledger, drafts: Iterable[Invoice]) -> list[Omission]:
             period=draft.period,
             seller=draft.seller,
             buyer=draft.buyer,
-            is_taxed=any(tax.percent for tax in draft.tax_breakdown),
-            tax_note=draft.tax_note,
+            taxes=draft.tax_breakdown,
             asks_for_money=draft.total_nanos > 0,
             descriptions=tuple(line.description for line in draft.lines),
         )
@@ -187,8 +192,7 @@ def _unissued(ledger: Ledger, connection: sa.Connection, month: str) -> Iterator
                 period=month,
                 seller=seller,
                 buyer=buyer_of(customer),
-                is_taxed=bool(Decimal(customer.tax_percent)),
-                tax_note=customer.tax_note,
+                taxes=(Tax(percent=Decimal(customer.tax_percent), note=customer.tax_note),),
                 asks_for_money=sum(amounts.values()) > 0 and not customer.prepaid,
                 descriptions=tuple(amounts),
             )
@@ -200,9 +204,23 @@ def _omissions(ledger: Ledger, documents: Sequence[_Particulars]) -> list[Omissi
         for code, applies, problem, remedy in _CHECKS
         if (concerned := [each for each in documents if applies(each)])
     ]
+    found += _without_xml(ledger, [each for each in documents if expects_xml(each.seller, each.buyer)])
     with ledger.db.read() as connection:
         corrected = corrected_customers(ledger, connection, {(each.customer_id, each.period) for each in documents})
     return [*found, *_misprinted(ledger, documents), *credited_twice(ledger, {each: {} for each in corrected})]
+
+
+def _without_xml(ledger: Ledger, documents: Sequence[_Particulars]) -> Iterator[Omission]:
+    concerned: dict[Obstacle, list[_Particulars]] = {}
+    for each in documents:
+        for obstacle in in_details(each.seller, each.buyer, each.taxes):
+            concerned.setdefault(obstacle, []).append(each)
+    for obstacle, those in concerned.items():
+        problem = f"The XML for {{customers}} will be refused, and cannot be put right once issued. {obstacle.problem}"
+        yield _omission("xml_seller" if obstacle.about == "seller" else "xml_buyer", problem, obstacle.remedy, those)
+    if documents and minor_digits(ledger.currency) > 2:
+        problem = f"The XML for {{customers}} will be refused if an amount in {ledger.currency} needs a third decimal."
+        yield _omission("xml_decimals", problem, "EN 16931 allows two. Use the PDF of such a document.", documents)
 
 
 def _misprinted(ledger: Ledger, documents: Sequence[_Particulars]) -> Iterator[Omission]:

@@ -40,7 +40,7 @@ COMMANDS = {
     "webhooks": ("Where alerts are sent.", "webhooks"),
     "seller": ("Who issues the invoices.", "seller"),
     "periods": ("Months, and closing them.", "periods", "mail"),
-    "invoices": ("Invoices and credit notes.", "invoices", "mail"),
+    "invoices": ("Invoices and credit notes.", "invoices", "invoice_xml", "mail"),
     "payments": ("What customers have paid.",),
     "export": ("Files for other systems.", "exports", "accounting"),
     "reconcile": ("Compare the ledger with a provider's bill.", "reconcile"),

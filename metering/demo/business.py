@@ -28,6 +28,7 @@ ACTOR = Actor(OPERATOR, "cli")
 SELLER = SellerChange(
     name="Example AI Services Inc.",
     address="1 Example Street\nExample City, EX 00000",
+    country="US",
     tax_id="00-0000000",
     email="billing@example.com",
     payment_details="Made-up demo data. Do not pay.",
@@ -75,6 +76,7 @@ _CUSTOMERS = (
         id="example-corp",
         name="Example Corp",
         address="100 Example Avenue\nExample City, EX 00000",
+        country="US",
         email="billing@example.com",
         tax_percent="8.5",
     ),
@@ -82,6 +84,7 @@ _CUSTOMERS = (
         id="sample-retail",
         name="Sample Retail GmbH",
         address="Musterstraße 1\n00000 Musterstadt",
+        country="DE",
         email="invoices@example.org",
         tax_id="DE000000000",
         tax_note="Reverse charge",
@@ -91,11 +94,17 @@ _CUSTOMERS = (
         id="placeholder-law",
         name="Placeholder Law LLP",
         address="1 Placeholder Row\nExampleton",
+        country="GB",
         email="accounts@law.example",
         tax_percent="20",
     ),
     Customer(
-        id=PREPAID, name="Demo Labs", address="7 Demo Lane\nExampleton", email="accounts@example.net", prepaid=True
+        id=PREPAID,
+        name="Demo Labs",
+        address="7 Demo Lane\nExampleton",
+        country="US",
+        email="accounts@example.net",
+        prepaid=True,
     ),
 )
 

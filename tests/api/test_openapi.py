@@ -39,6 +39,7 @@ def submit_batch(ledger, customer):
 
 def tour(api):
     """Calls every route with success, and some without."""
+    api.patch("/seller", json={"name": "Seller Ltd", "country": "DE", "tax_id": "DE000000000"})
     acme = seed(api)["acme"]
     token = api.made("/tokens", name="finance")["id"]
     # Nothing is sent to it: only a whole server delivers webhooks.
@@ -60,7 +61,6 @@ def tour(api):
     api.made("/catalogue/reset")
     submit_batch(api.ledger, acme)
     api.get("/deferred")
-    api.patch("/seller", json={"name": "Seller Ltd"})
     api.get("/seller")
     api.delete("/seller")
     for path in ["/deferred/batch_1/poll", "/deferred/batch_1/abandon"]:
@@ -73,7 +73,7 @@ def tour(api):
         *lists.split(),
         *("catalogue/models", "exports/prices.csv"),
         *(f"customers/acme/{part}" for part in ["credits", "balance", "roll-forward", "draft-invoice"]),
-        *(f"invoices/{acme.invoice}{part}" for part in ["", "/pdf", "/credit-notes"]),
+        *(f"invoices/{acme.invoice}{part}" for part in ["", "/pdf", "/xml", "/credit-notes"]),
         *(f"invoice-lines/{acme.line}/entries", f"periods/{MONTH}/invoices.zip"),
         *(f"exports/entries.{kind}" for kind in ["csv", "jsonl", "parquet"]),
         *(f"exports/{name}.csv?period={MONTH}" for name in ["focus", "xero", "quickbooks"]),

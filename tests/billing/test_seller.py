@@ -40,4 +40,4 @@ def test_the_settings_take_precedence_so_a_change_is_refused(new_ledger, cli_for
     cli = cli_for(new_ledger(seller=SELLER))
     for command in ["set", "--name", "Other"], ["remove"]:
         assert "[seller] in the settings file" in " ".join(cli("seller", *command, code=1).err.split())
-    assert cli.json("seller", "show") == {**SELLER, "source": "settings"}
+    assert cli.json("seller", "show") == {**SELLER, "country": None, "source": "settings"}

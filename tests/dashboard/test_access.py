@@ -16,6 +16,7 @@ PAGES = {
     "bound": [
         *("/customers", "/customers/{id}", "/keys", "/invoices", "/invoices/{number}", "/invoices/{number}/pdf"),
         *("/customers/{id}/drafts/{month}", "/customers/{id}/drafts/{month}/pdf"),
+        "/invoices/{number}/xml",
         *("/invoice-lines/{id}", "/periods/{month}/invoices.zip"),
         *("/exports/{month}", "/exports/{month}/{name}"),
     ],
@@ -60,6 +61,7 @@ def credentials(api, own):
 
 
 def test_each_page_opens_for_its_audience_alone(api, site):
+    api.patch("/seller", json={"name": "Seller Ltd", "country": "DE", "tax_id": "DE000000000"})
     acme = seed_with_webhook(api)["acme"]
     every = [path for paths in PAGES.values() for path in paths]
     assert sorted(every) == sorted(screen.path for screen in all_screens())

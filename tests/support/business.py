@@ -41,7 +41,7 @@ def use(api, customer_id, key_id, event_id, started_at, **counts):
 
 
 def _customer(api, name):
-    api.made("/customers", id=name, name=f"{name} Ltd", tax_percent="19")
+    api.made("/customers", id=name, name=f"{name} Ltd", country="IE", tax_percent="19")
     key = api.made("/keys", name=f"{name}-key", customer_id=name)
     api.made("/budgets", customer_id=name, limit="1000", period="total")
     budget = api.made("/budgets", key_id=key["id"], limit="500", period="total")

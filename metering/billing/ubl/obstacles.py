@@ -23,35 +23,35 @@ class Obstacle(msgspec.Struct, frozen=True):
     remedy: str
 
 
+def expects_xml(seller: Seller | None, buyer: Buyer) -> bool:
+    """Nothing else needs a country, so whoever has set none is taken not to use XML."""
+    return bool(seller and (seller.country or buyer.country))
+
+
 def obstacles_to(invoice: Invoice) -> list[Obstacle]:
     """For an issued document or a draft."""
     return [*in_details(invoice.seller, invoice.buyer, invoice.tax_breakdown), *_in_figures(invoice)]
 
 
 def in_details(seller: Seller | None, buyer: Buyer, taxes: Sequence[Tax]) -> Iterator[Obstacle]:
-    """Those that are known before there are any amounts."""
-
-    def of_seller(problem: str, fields: str) -> Obstacle:
-        return Obstacle("seller", problem, f"Set {fields} on the Seller page, or under [seller] in the settings.")
-
-    def of_buyer(problem: str, field: str) -> Obstacle:
-        return Obstacle("buyer", problem, f"Set {field} in the customer's details.")
-
+    """Those that are known before there are any amounts: at most one for each party."""
     codes = {category_of(tax, taxes, seller).code for tax in taxes}
-    if seller is None:
-        yield of_seller("There is no seller.", "name and country")
-    if seller and not seller.name.strip():
-        yield of_seller("The seller's name is blank.", "name")
-    if seller and not seller.country:
-        yield of_seller("The seller's country is missing.", "country")
-    if codes != {"O"} and not tax_id_of(seller):
-        yield of_seller("The seller's tax id is missing, which tax or a reverse charge needs.", "tax_id")
-    if not buyer.name.strip():
-        yield of_buyer("The buyer's name is blank.", "name")
-    if not buyer.country:
-        yield of_buyer("The buyer's country is missing.", "country")
-    if "AE" in codes and not tax_id_of(buyer):
-        yield of_buyer("The buyer's tax id is missing, which a reverse charge needs.", "tax_id")
+    if fields := _missing(seller, needs_tax_id=codes != {"O"}):
+        remedy = "Set that on the Seller page, with `metering seller set`, or under [seller] in the settings."
+        yield Obstacle("seller", f"The seller has no {fields}.", remedy)
+    if fields := _missing(buyer, needs_tax_id="AE" in codes):
+        why = " A reverse charge needs both parties' tax ids." if "tax_id" in fields else ""
+        remedy = "Set that on the customer's page, or with `metering customers update`."
+        yield Obstacle("buyer", f"The buyer has no {fields}.{why}", remedy)
+
+
+def _missing(party: Seller | Buyer | None, *, needs_tax_id: bool) -> str:
+    present = {
+        "name": party and party.name.strip(),
+        "country": party and party.country,
+        "tax_id": not needs_tax_id or tax_id_of(party),
+    }
+    return " and no ".join(field for field, value in present.items() if not value)
 
 
 def _in_figures(invoice: Invoice) -> Iterator[Obstacle]:

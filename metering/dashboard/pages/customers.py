@@ -77,6 +77,7 @@ def customer(request: PageRequest, id: str) -> Page:
     ]
     details = {
         "Address": found.address,
+        "Country": found.country,
         "Email": found.email,
         "Tax id": found.tax_id,
         "Tax": " · ".join(filter(None, (f"{found.tax_percent}%", found.tax_note))),
@@ -157,6 +158,7 @@ def _fields(customer: Customer) -> list[Field]:
         Field("name", "Name", customer.name),
         Field("email", "Email", customer.email or ""),
         Field("address", "Address", customer.address or "", "area"),
+        Field("country", "Country", customer.country or "", hint="Two letters, such as DE. E-invoices need it."),
         Field("tax_id", "Tax id", customer.tax_id or ""),
         Field("tax_percent", "Tax percent", customer.tax_percent, "decimal", required=True),
         Field("tax_note", "Tax note", customer.tax_note or "", hint="Such as “Reverse charge”."),

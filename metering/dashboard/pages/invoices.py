@@ -36,6 +36,7 @@ from metering.dashboard.blocks import (
 )
 from metering.dashboard.mail_blocks import document_mail
 from metering.dashboard.page_request import BLANK, PageRequest, idempotency_key, number, url
+from metering.dashboard.pages.invoice_xml import why_no_xml, xml_links
 from metering.dashboard.routing import screen
 from metering.operations.invoices import create_credit_note
 from metering.tabular.writer import Verbatim
@@ -75,6 +76,7 @@ def invoice(request: PageRequest, number: str) -> Page:
         misprinted = [each for each in omissions(request.ledger, [found]) if each.is_of_fonts]
         blocks.insert(0, omission_items(request, "What its PDF lacks", misprinted))
     blocks += document_mail(request, number)
+    blocks.append(why_no_xml(request, found))
     if found.kind == "invoice":
         with request.ledger.db.read() as connection:
             left = remainder_of(request.ledger, connection, found)
@@ -82,6 +84,7 @@ def invoice(request: PageRequest, number: str) -> Page:
         blocks.append(document_table(request, "credit-notes", "Credit notes", notes) if notes else None)
         blocks.append(_credit_form(request, left))
     links, parent = [Link("Download PDF", url("invoices", number, "pdf"))], Link("Invoices", url("invoices"))
+    links += xml_links(found)
     return Page(f"{found.title} {number}", blocks, _subtitle(request, found), links, parent)
 
 
@@ -109,7 +112,11 @@ def draft(request: PageRequest, id: str, month: str) -> Page:
     title, badge = f"Draft {found.title.lower()}", Cell("Not issued", tone="warn")
     # A customer sees its draft too, but not the operator's list of things to put right.
     lacking = omissions(request.ledger, [found]) if request.principal.customer_id is None else []
-    blocks = [omission_items(request, "What it will lack", lacking), *_document(request, found)]
+    blocks = [
+        omission_items(request, "What it will lack", lacking),
+        *_document(request, found),
+        why_no_xml(request, found),
+    ]
     return Page(title, blocks, _subtitle(request, found), links, parent, badge)
 
 
@@ -206,7 +213,7 @@ def _rounded(request: PageRequest, nanos: int) -> Cell:
 
 
 def _party(party: Seller | Buyer | None) -> str:
-    return "\n".join(filter(None, (party.name, party.address, party.tax_id))) if party else ""
+    return "\n".join(filter(None, (party.name, party.address, party.country, party.tax_id))) if party else ""
 
 
 def _credit_form(request: PageRequest, left: Remainder) -> Block | None:

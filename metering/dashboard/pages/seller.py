@@ -39,6 +39,7 @@ def _fields(it: Seller) -> list[Field]:
         Field("name", "Name", it.name, hint="Your legal name.", required=True),
         Field("email", "Email", it.email or "", hint="Where customers write to."),
         Field("tax_id", "Tax id", it.tax_id or "", hint="Such as a VAT number. Needed if you charge tax."),
+        Field("country", "Country", it.country or "", hint="Two letters, such as DE. E-invoices need it."),
         Field("address", "Address", it.address, "area"),
-        Field("payment_details", "How to pay", it.payment_details or "", "area", hint="Such as a bank account."),
+        Field("payment_details", "How to pay", it.payment_details or "", "area", hint="Such as an IBAN and a bank."),
     ]
