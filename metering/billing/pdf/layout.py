@@ -136,7 +136,7 @@ def _facts(invoice: Invoice, zone: tzinfo, typeface: Typeface) -> Flowable:
     facts = {
         "Number": invoice.number,
         "As of" if invoice.is_draft else "Date of issue": _day(invoice.issued_at_ms, zone),
-        "Period of supply": None if invoice.corrects else f"1 to {_day(end_ms - 1, zone)} ({zone})",
+        "Period of supply": f"1 to {_day(end_ms - 1, zone)} ({zone})" if invoice.kind == "invoice" else None,
         "Corrects invoice" if invoice.corrects else "Corrections to": ", ".join(wording.corrected_by(invoice)),
         "Date due": _day(invoice.due_at_ms, zone) if _asks_for_payment(invoice) else None,
         "Customer": invoice.customer_id,
