@@ -1,4 +1,4 @@
-"""The requests that a backdated price, withdrawal or exchange rate has left with figures that a rerate would correct.
+"""The requests that a rerate would correct, after a backdated price, withdrawal, exchange rate or subscription.
 
 Nothing is stored: the requests that such a change can reach are priced again in memory, up to a limit.
 """
@@ -21,8 +21,9 @@ from metering.ledger.rerate import Rerated, priced_again, sum_of_changes
 from metering.ledger.rollups.tables import model_days
 from metering.ledger.tables import entries
 from metering.ledger.unpriced import with_providers
+from metering.plans.tables import subscriptions
 from metering.pricing import PriceBook, Rates, book_of, warm
-from metering.pricing.backdated import Backdated, backdated_into
+from metering.pricing.backdated import Backdated, backdated_into, backdated_subscriptions
 from metering.pricing.book import ANY_MODEL
 from metering.pricing.model_names import undated
 from metering.pricing.rates import load_rates
@@ -57,6 +58,8 @@ class StalePrices(msgspec.Struct, frozen=True):
     """What a rerate would do to them."""
     is_complete: bool
     """False if only some of the month's requests were looked at."""
+    after_subscription: bool = False
+    """Whether a backdated subscription has reached any of them."""
 
     @property
     def summary(self) -> str:
@@ -67,7 +70,9 @@ class StalePrices(msgspec.Struct, frozen=True):
     def extent(self, amount: str, cost: str) -> str:
         """Follows `summary`. It takes the two changes as they are to be shown."""
         lost = f" {counted(self.change.unpriced, 'request')} would have no price." if self.change.unpriced else ""
-        return f"by {amount} in revenue and {cost} in cost{'' if self.is_complete else ', counting only those'}.{lost}"
+        plan = " A backdated subscription changes prices only through a rerate." if self.after_subscription else ""
+        only = "" if self.is_complete else ", counting only those"
+        return f"by {amount} in revenue and {cost} in cost{only}.{lost}{plan}"
 
     def problem(self, currency: str) -> str:
         changes = (money(nanos, currency) for nanos in (self.change.amount_change_nanos, self.change.cost_change_nanos))
@@ -91,28 +96,57 @@ def stale_prices(ledger: Ledger, periods: Sequence[Period], limits: Limits = THO
 
 def _of_month(ledger: Ledger, period: Period, limits: Limits) -> StalePrices | None:
     with ledger.db.read() as connection:
-        if not (changes := backdated_into(connection, period.start_ms, period.end_ms)):
+        moved, is_complete = _before_subscriptions(connection, period, limits)
+        changes = backdated_into(connection, period.start_ms, period.end_ms)
+        if not (changes or moved):
             return None
-        suspects, is_complete = _suspects(ledger, connection, period, changes, limits)
         book = book_of(ledger.db).current(connection)
+        repriced, is_all = _suspects(ledger, connection, book, period, changes, limits) if changes else ([], True)
+        suspects = list({entry.id: entry for entry in (*repriced, *moved)}.values())
         stored = load_rates(connection, (id for each in suspects for id in (each.cost_rates_id, each.sell_rates_id)))
     suspects = with_providers(ledger, suspects)
     for provider in {entry.provider for entry in suspects}:
         warm(provider)
     stale = paced(lambda entry: _correction(book, ledger.currency, stored, entry), suspects)
-    change = sum_of_changes([(live, rights) for live, rights in zip(suspects, stale, strict=True) if rights])
-    return StalePrices(period, change, is_complete) if change.entries else None
+    corrections = [(live, rights) for live, rights in zip(suspects, stale, strict=True) if rights]
+    change = sum_of_changes(corrections)
+    after_subscription = not {entry.id for entry in moved}.isdisjoint(live.id for live, _ in corrections)
+    return StalePrices(period, change, is_complete and is_all, after_subscription) if change.entries else None
+
+
+def _before_subscriptions(connection: sa.Connection, period: Period, limits: Limits) -> tuple[list[Entry], bool]:
+    """Entries that were priced before a subscription that covers them, and whether these are all."""
+    made, columns = backdated_subscriptions(period.start_ms, period.end_ms), entries.c
+    if connection.scalar(sa.select(made.c.number).limit(1)) is None:
+        return [], True
+    before_ms = made.c.created_at_ms + _COMMIT_MS
+    booked = sa.and_(
+        columns.customer_id == made.c.customer_id,
+        columns.booked_at_ms.between(period.start_ms, period.end_ms - 1),
+        columns.booked_at_ms.between(made.c.starts_at_ms, before_ms),
+    )
+    wanted = (columns.started_at_ms >= made.c.starts_at_ms) & (columns.settled_at_ms < before_ms) & _is_priced()
+    rows = connection.execute(sa.select(columns.id, wanted).join_from(made, entries, booked).limit(limits.read + 1))
+    read = rows.all()
+    ids = sorted({number for number, is_wanted in read if is_wanted})
+    if len(read) <= limits.read and len(ids) <= limits.priced:
+        return _entries(connection, ids), True
+    # One busy customer may have used up the limits, so each subscription also gives its latest request.
+    latest = sa.select(columns.id).where(booked, columns.kind == "usage").order_by(columns.booked_at_ms.desc()).limit(1)
+    samples = sa.select(latest.correlate(made).scalar_subquery()).select_from(made).limit(limits.priced)
+    live = sa.select(columns.id).where(columns.id.in_(samples), _is_priced())
+    return _entries(connection, [*ids[: limits.priced], *(connection.scalars(live) if limits.samples else ())]), False
 
 
 def _suspects(
-    ledger: Ledger, connection: sa.Connection, period: Period, changes: list[Backdated], limits: Limits
+    ledger: Ledger, connection: sa.Connection, book: PriceBook, period: Period, changes: list[Backdated], limits: Limits
 ) -> tuple[list[Entry], bool]:
     """Entries that were priced before a change that covers them, and whether these are all."""
     from_ms = max(period.start_ms, min(change.effective_from_ms for change in changes))
     to_ms = min(period.end_ms, max(change.created_at_ms for change in changes) + _COMMIT_MS)
     if len(changes) > _MOST_SCOPES:
         changes = [Backdated(ANY_MODEL, None, min(change.effective_from_ms for change in changes), 2**62)]
-    wanted = sa.or_(*map(_reached_by, changes)) & entries.c.amount_nanos.is_not(None) & is_live()
+    wanted = sa.or_(*map(_reached_by, changes)) & _is_priced()
     booked = entries.c.booked_at_ms.between(from_ms, to_ms - 1)
     found = _among_latest(connection, booked, limits.read, wanted, limits.priced + 1)
     is_long = connection.scalar(sa.select(entries.c.id).where(booked).offset(limits.read).limit(1)) is not None
@@ -120,9 +154,17 @@ def _suspects(
         return found, True
     found = found[: limits.priced]
     if limits.samples:
-        for where, read, like in _combinations(ledger, connection, from_ms, to_ms, changes, limits.samples):
+        for where, read, like in _combinations(ledger, connection, book, from_ms, to_ms, changes, limits.samples):
             found += _among_latest(connection, where, read, like & wanted, 1)
     return list({entry.id: entry for entry in found}.values()), False
+
+
+def _is_priced() -> _Condition:
+    return entries.c.amount_nanos.is_not(None) & is_live()
+
+
+def _subscribers(plan_ids: Sequence[str]) -> sa.Select[str]:
+    return sa.select(subscriptions.c.customer_id).where(subscriptions.c.plan_id.in_(plan_ids))
 
 
 def _reached_by(change: Backdated) -> _Condition:
@@ -134,6 +176,8 @@ def _reached_by(change: Backdated) -> _Condition:
     ]
     if change.customer_id:
         parts.append(columns.customer_id == change.customer_id)
+    if change.plan_id:
+        parts.append(columns.customer_id.in_(_subscribers([change.plan_id])))
     if change.model != ANY_MODEL:
         # The name that was served may end in a date.
         is_dated = columns.model.startswith(f"{change.model}-20", autoescape=True)
@@ -147,13 +191,24 @@ def _among_latest(
     # As a column and not a filter, `wanted` cannot lead a planner to search the whole table.
     query = sa.select(entries.c.id, wanted.label("is_wanted")).where(indexed)
     latest = query.order_by(entries.c.booked_at_ms.desc()).limit(read).subquery()
-    ids = sorted(connection.scalars(sa.select(latest.c.id).where(latest.c.is_wanted).limit(most)))
+    return _entries(
+        connection, sorted(connection.scalars(sa.select(latest.c.id).where(latest.c.is_wanted).limit(most)))
+    )
+
+
+def _entries(connection: sa.Connection, ids: list[int]) -> list[Entry]:
     batches = (entries.select().where(entries.c.id.in_(batch)) for batch in lookup_batches(ids))
     return [entry_of(row) for batch in batches for row in connection.execute(batch)]
 
 
 def _combinations(
-    ledger: Ledger, connection: sa.Connection, from_ms: int, to_ms: int, changes: list[Backdated], most: int
+    ledger: Ledger,
+    connection: sa.Connection,
+    book: PriceBook,
+    from_ms: int,
+    to_ms: int,
+    changes: list[Backdated],
+    most: int,
 ) -> Iterator[tuple[_Condition, int, _Condition]]:
     """For each combination of model and rates in the rollups: a customer's day with it, how far to read, and its test.
 
@@ -162,7 +217,9 @@ def _combinations(
     rollup = model_days.c
     names = ("model", "upstream", "service_tier", "cost_rates_id", "sell_rates_id")
     kind, place = rollup[names], (rollup.start_ms, rollup.customer_id)
-    own = sa.case((rollup.customer_id.in_([each.customer_id for each in changes if each.customer_id]), place[1]))
+    is_own = rollup.customer_id.in_([each.customer_id for each in changes if each.customer_id])
+    is_subscriber = rollup.customer_id.in_(_subscribers([each.plan_id for each in changes if each.plan_id]))
+    own = sa.case((is_own | is_subscriber, place[1]))
     rank = sa.func.row_number().over(partition_by=[*kind, own], order_by=rollup.start_ms.desc()).label("rank")
     within = rollup.start_ms.between(bounds("day", from_ms, ledger.zone)[0], to_ms - 1)
     query = sa.select(*kind, *place, rank).where(within, rollup.sell_rates_id != 0).group_by(*place, *kind)
@@ -170,7 +227,8 @@ def _combinations(
 
     def is_named(row: sa.Row[*tuple[Any, ...]]) -> bool:
         models = (ANY_MODEL, row.model, undated(row.model))
-        return any(each.customer_id in (None, row.customer_id) and each.model in models for each in changes)
+        customers, plans = (None, row.customer_id), (None, *book.plans_held(row.customer_id, from_ms))
+        return any(each.customer_id in customers and each.plan_id in plans and each.model in models for each in changes)
 
     # The others may still be reached through the name that the caller asked for, which the rollups lack.
     for row in sorted(connection.execute(days.select().where(days.c.rank == 1)), key=is_named, reverse=True)[:most]:

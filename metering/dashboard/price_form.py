@@ -1,6 +1,7 @@
 """The forms for a new price and a new exchange rate. A link fills them in, so that they mend unpriced requests.
 
-The link may name a `model`, an `entry`, a `side` or a `currency`, and the `period` whose review it came from.
+The link may name a `model`, an `entry`, a `side`, a `plan_id` or a `currency`, and the `period` whose review it
+came from.
 """
 
 from collections.abc import Iterable
@@ -15,6 +16,7 @@ from metering.core.text import check_text
 from metering.core.times import month_bounds
 from metering.dashboard.blocks import Field, Form
 from metering.dashboard.page_request import PageRequest
+from metering.dashboard.plan_display import plan_choices
 from metering.ledger.entries import Entry
 from metering.ledger.entry_pricing import subject_of
 from metering.ledger.tables import entries
@@ -46,6 +48,8 @@ def new_forms(request: PageRequest, book: PriceBook) -> tuple[Form, Form]:
     note = _RATES_NOTE
     if entry:
         values, note = _mending(request, gaps, entry, gap)
+    elif plan_id := request.get("plan_id"):
+        values = {"model": ANY_MODEL, "side": "sell", "plan_id": plan_id}
     elif model or request.get("side"):
         side = "sell" if request.get("side") == "sell" else "cost"
         values = {"model": model or (ANY_MODEL if side == "sell" else ""), "side": side}
@@ -55,10 +59,13 @@ def new_forms(request: PageRequest, book: PriceBook) -> tuple[Form, Form]:
 
 def _price_form(request: PageRequest, values: _Values, note: str) -> Form:
     customers = {"": "Everyone", **request.customer_choices}
+    plans = plan_choices(request)
+    plan = Field("plan_id", "Plan", choices={"": "Any or none", **plans}, hint="For a sell price with no customer.")
     fields = [
         Field("model", "Model", hint="Its whole name, or * for every model.", required=True),
         Field("side", "Side", choices={"cost": "Cost: what we pay", "sell": "Sell: what we charge"}),
         Field("customer_id", "Customer", choices=customers, hint="Sell prices only."),
+        *([plan] if plans else []),
         _start_field(values.get("effective_from", "")),
         *(Field(unit.name, unit.label, kind="decimal") for unit in UNITS.values()),
         Field("units", "Other units", kind="area", hint="One to a line, such as gpu_seconds=0.004."),
@@ -157,6 +164,7 @@ def _applying_to(request: PageRequest, book: PriceBook, entry: Entry, side: Side
     missing = MissingRates(side, units_without_rate(entry.usage, rates), rates.caveat if rates else None)
     if missing.units and missing.has_only_named_units:
         values = {"model": model, "side": side, "customer_id": (price and price.customer_id) or ""}
+        values["plan_id"] = (price and price.plan_id) or ""
         values["units"] = "\n".join(f"{name}=" for name in missing.units)
         return values, "Give only the missing rates. They are added to the rates that apply now."
     values, note = {}, "The rates that apply now are filled in, since one price wins whole. Add what is missing."

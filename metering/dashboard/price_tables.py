@@ -13,10 +13,12 @@ from metering.dashboard.page_request import BLANK, PageRequest, url
 from metering.ledger.unpriced import BY_MODEL, Group, flagged_groups, gap_of
 from metering.pricing import ExchangeRate, Price, PriceBook, wording
 from metering.pricing.gaps import Gaps
+from metering.pricing.plan_prices import is_for_subscribers, prices_of_plan
 from metering.pricing.status import Status, rate_status, status_of, superseded_prices, superseded_rates
 from metering.usage.units import TOTALS, UNITS
 
 MAIN_UNITS = [unit.name for unit in TOTALS.values()]
+_RATE_HEADINGS = [f"#{display.label(unit)}" for unit in MAIN_UNITS]
 _TONES: dict[Status, Tone] = {"in_force": "good", "scheduled": "info", "superseded": "quiet", "withdrawn": "quiet"}
 _MOST_UNPRICED_MODELS = 10
 
@@ -31,10 +33,42 @@ def price_table(request: PageRequest, book: PriceBook) -> Table:
 
     newest_first = sorted(book.prices, key=lambda price: -price.id)
     rows = Rows(newest_first, text_of, lambda shown: [_row(request, price, superseded, now) for price in shown])
-    headings = ["Model", "Id", "Side", "Applies to", *(f"#{display.label(unit)}" for unit in MAIN_UNITS)]
+    headings = ["Model", "Id", "Side", "Applies to", *_RATE_HEADINGS]
     note = "Token rates are per million. A model with no cost price here costs its provider's list price."
     headings += ["#Markup", "From", *(["Action"] if request.principal.is_admin else []), "Status"]
     return Table("prices", "Price book", headings, rows, "No prices yet.", note=note)
+
+
+def plan_price_table(request: PageRequest, plan_id: str) -> Table:
+    """Those that apply now or will. The plan's customers see no markups."""
+    with request.ledger.db.read() as connection:
+        every = prices_of_plan(connection, plan_id)
+    now, costs = now_ms(), request.principal.sees_costs
+    superseded = superseded_prices(every, now)
+    current = [price for price in every if status_of(price, superseded.get(price.id), now) in ("in_force", "scheduled")]
+    shown = [price for price in current if costs or is_for_subscribers(price)]
+
+    def row(price: Price) -> Row:
+        return [
+            _model(price),
+            Cell(", ".join(wording.conditions(price)) or "All requests"),
+            _start(request, price.effective_from_ms),
+            _status(request, price, None, now),
+            *([_markup(price)] if costs else []),
+            *_main_rates(request, price),
+        ]
+
+    rows = Rows(shown, wording.summary, lambda some: list(map(row, some)))
+    headings = ["Model", "Applies to", "From", "Status", *["#Markup"] * costs, *_RATE_HEADINGS]
+    if costs:
+        empty = "It has none of its own, so its customers pay the prices for everyone."
+        note = "They win over the prices for everyone, but not over a customer's own."
+    else:
+        empty = "It lists no rates of its own. Each request shows the rates that it was charged at."
+        note = "Prices that were agreed with you come first. Each request shows the rates that it was charged at."
+    links = [Link("Add a price", url("prices", plan_id=plan_id))] if request.principal.is_admin else []
+    note = f"Token rates are per million. {note}" if shown else ""
+    return Table("prices", "Prices", headings, rows, empty, note=note, links=links, most_rows=20)
 
 
 def exchange_rate_table(request: PageRequest, book: PriceBook) -> Table:
@@ -100,19 +134,32 @@ def other_rates(rates: Mapping[str, Decimal], currency: str) -> str:
 
 
 def _row(request: PageRequest, price: Price, superseded: Mapping[int, int], now: int) -> Row:
-    model, markup = "Every model" if price.model == "*" else price.model, price.markup_percent
     withdraw = Cell("Withdraw…", url("prices", withdraw=price.id)) if price.ever_in_force else BLANK
     return [
-        Cell(model, note=other_rates(price.rates | dict(sorted(price.units.items())), price.currency)),
+        _model(price),
         Cell(str(price.id)),
         Cell(display.label(price.side)),
         Cell(_scope(request, price)),
-        *(request.exact(price.rates.get(unit), price.currency) for unit in MAIN_UNITS),
-        BLANK if markup is None else Cell(f"{format_decimal(markup)}%", exact=markup),
+        *_main_rates(request, price),
+        _markup(price),
         _start(request, price.effective_from_ms),
         *([withdraw] if request.principal.is_admin else []),
         _status(request, price, superseded.get(price.id), now),
     ]
+
+
+def _model(price: Price) -> Cell:
+    name = "Every model" if price.model == "*" else price.model
+    return Cell(name, note=other_rates(price.rates | dict(sorted(price.units.items())), price.currency))
+
+
+def _main_rates(request: PageRequest, price: Price) -> list[Cell]:
+    return [request.exact(price.rates.get(unit), price.currency) for unit in MAIN_UNITS]
+
+
+def _markup(price: Price) -> Cell:
+    percent = price.markup_percent
+    return BLANK if percent is None else Cell(f"{format_decimal(percent)}%", exact=percent)
 
 
 def _start(request: PageRequest, at_ms: int) -> Cell:
@@ -136,4 +183,7 @@ def _status(request: PageRequest, price: Price, superseded_by: int | None, now: 
 
 def _scope(request: PageRequest, price: Price) -> str:
     customer = price.customer_id and request.name_of("customer_id", price.customer_id)
-    return ", ".join(filter(None, [customer, *wording.conditions(price)])) or "Everyone"
+    return (
+        ", ".join(filter(None, [customer, price.plan_id and f"Plan {price.plan_id}", *wording.conditions(price)]))
+        or "Everyone"
+    )

@@ -34,7 +34,8 @@ def service_items(request: PageRequest, selection: Selection) -> Iterator[Item]:
 def stale_item(request: PageRequest, stale: StalePrices, *, has_link: bool = True) -> Item:
     changes = map(request.money, (stale.change.amount_change_nanos, stale.change.cost_change_nanos))
     month = display.month(stale.period.start_ms, request.zone)
-    text = f"A backdated price, withdrawal or exchange rate changes {month} {stale.extent(*changes)}"
+    cause = "subscription or price" if stale.after_subscription else "price, withdrawal or exchange rate"
+    text = f"A backdated {cause} changes {month} {stale.extent(*changes)}"
     link = Link("Review it", url("periods", stale.period.month)) if has_link else None
     return Item(stale.summary, f"{text} {stale.consequence}", "warn", link)
 

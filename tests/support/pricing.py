@@ -9,6 +9,8 @@ from metering.core.times import parse_time
 from metering.ledger.entries import Entry, entry_of
 from metering.ledger.entry_pricing import priced
 from metering.ledger.tables import entries
+from metering.plans.schedule import Schedule
+from metering.plans.terms import Plan
 from metering.pricing import PriceBook, Subject, rate
 from metering.pricing.forms import PriceForm, price_from
 from metering.pricing.prices import add_price
@@ -32,9 +34,15 @@ def price(model="m", withdrawn=None, **fields):
     return replace(price_from(form(model, **fields), "USD", UTC), withdrawn_from_ms=withdrawn and at(withdrawn))
 
 
-def book(*prices, exchange_rates=()):
+def book(*prices, exchange_rates=(), schedules=None):
     """The prices get the ids 1, 2, 3 in order."""
-    return PriceBook([replace(each, id=number) for number, each in enumerate(prices, 1)], exchange_rates)
+    numbered = [replace(each, id=number) for number, each in enumerate(prices, 1)]
+    return PriceBook(numbered, exchange_rates, schedules=schedules)
+
+
+def schedule(plan_ids_by_day):
+    plans = (plan_id and Plan(id=plan_id, name=plan_id) for plan_id in plan_ids_by_day.values())
+    return Schedule(tuple(map(at, plan_ids_by_day)), tuple(plans))
 
 
 def subject(model="m", *, served=None, customer="acme", upstream="u", provider=None, tier=None, when=None, region=None):

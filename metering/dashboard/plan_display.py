@@ -1,0 +1,27 @@
+"""Plans as a person reads them."""
+
+from metering.core.money import format_decimal
+from metering.dashboard.blocks import Cell
+from metering.dashboard.page_request import PageRequest, url
+from metering.plans.store import list_plans
+from metering.plans.terms import Plan
+
+
+def visible_plans(request: PageRequest) -> list[Plan]:
+    """By name."""
+    with request.ledger.db.read() as connection:
+        return sorted(list_plans(connection, request.principal.customer_id), key=lambda plan: plan.name.casefold())
+
+
+def plan_choices(request: PageRequest) -> dict[str, str]:
+    """Each has its id too, since a plan never changes, and so its successor often has the same name."""
+    plans = visible_plans(request)
+    return {plan.id: plan.name if plan.name == plan.id else f"{plan.name} ({plan.id})" for plan in plans}
+
+
+def plan_cell(plan: Plan | None, note: str = "") -> Cell:
+    return Cell(plan.name, url("plans", plan.id), note=note) if plan else Cell("No plan", note=note)
+
+
+def discounts_text(request: PageRequest, plan: Plan) -> list[str]:
+    return [f"{format_decimal(each.percent)}% above {request.money(each.above_nanos)}" for each in plan.discounts]
