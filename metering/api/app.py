@@ -34,8 +34,8 @@ from metering.operations.runner import Actor, all_operations
 MODULES = (
     *("customers", "keys", "tokens", "prices", "catalogue"),
     *("entries", "usage", "exports", "openai_usage"),
-    *("budgets", "credits", "webhooks", "deferred"),
     *("periods", "seller", "invoices", "invoice_xml", "accounting"),
+    *("budgets", "credits", "plans", "webhooks", "deferred"),
     "mail",
 )
 SMALL_BODY_BYTES = 32 * 2**10

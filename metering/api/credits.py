@@ -8,6 +8,7 @@ from metering.accounts import Customer, get_customer
 from metering.api.routing import Call, Endpoints, Page, Paging
 from metering.core.search import Search
 from metering.credits import balances, credits
+from metering.credits.history import read_standing
 from metering.credits.views import BalanceView, CreditView, RollView, balance_view, credit_view, roll_view
 
 endpoints = Endpoints()
@@ -33,8 +34,9 @@ def list_credits(call: Call, id: str, query: CreditQuery) -> Page[CreditView]:
             limit=query.limit + 1,
             search=query.search,
         )
+        standing = read_standing(connection, id)
     page = query.page(found, lambda credit: credit.number)
-    return Page([credit_view(credit, call.ledger.currency) for credit in page.data], page.next_cursor)
+    return Page([credit_view(credit, standing, call.ledger.currency) for credit in page.data], page.next_cursor)
 
 
 @endpoints.get("/customers/{id}/balance", "token")

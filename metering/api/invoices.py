@@ -23,7 +23,7 @@ endpoints = Endpoints()
 class InvoiceQuery(Paging, frozen=True):
     period: str | None = None
     customer_id: str | None = None
-    kind: Literal["invoice", "credit_note", "all"] = "invoice"
+    kind: Literal["invoice", "credit_note", "credit_purchase", "all"] = "invoice"
     search: Annotated[str, Meta(description="Words in the number, the month, or the customer's id or name.")] | None = (
         None
     )
@@ -35,7 +35,7 @@ class DraftQuery(msgspec.Struct, frozen=True):
 
 @endpoints.get("/invoices", "token")
 def list_invoices(call: Call, query: InvoiceQuery) -> Page[InvoiceView]:
-    """List invoices or credit notes, in the order of issue."""
+    """List monthly invoices, credit notes or credit invoices, in the order of issue."""
     customer_id, _ = call.principal.narrow(query.customer_id)
     if query.period is not None:
         month_bounds(query.period, call.ledger.zone)

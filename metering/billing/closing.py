@@ -1,4 +1,4 @@
-"""Closes a month under the ledger's lock, which takes a moment, and then computes its digest with no lock held."""
+"""Books plans' terms and closes a month under the ledger's lock, and then computes its digest with no lock held."""
 
 import msgspec
 import sqlalchemy as sa
@@ -7,6 +7,7 @@ from metering.billing.digest import digest_of
 from metering.billing.periods import Period, closed_periods, get_period, months_between, open_since_ms
 from metering.billing.review import Blocker, blockers_of, unpriced_of
 from metering.billing.tables import period_digests, periods
+from metering.billing.terms import term_entries
 from metering.billing.unpriced import Unpriced, with_later
 from metering.core.errors import Conflict
 from metering.core.times import now_ms
@@ -63,6 +64,7 @@ def _close(ledger: Ledger, period: Period, unpriced: Unpriced, seen: int, force:
         close = _checked(ledger, connection, period, with_later(connection, unpriced, seen, period.end_ms), force)
         closed = {"closed_at_ms": now_ms(), "overridden": [blocker.problem for blocker in close.overridden]}
         connection.execute(periods.insert(), [{"period": month, **closed} for month in close.months])
+        txn.post([entry for own in term_entries(connection, close.months, ledger.zone).values() for entry in own])
         txn.close_until(period.end_ms)
 
 

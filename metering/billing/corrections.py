@@ -15,6 +15,7 @@ from metering.ledger.entries import Entry
 from metering.ledger.posting import Ledger
 from metering.ledger.rerate import Findings
 from metering.ledger.tables import entries
+from metering.plans.terms import TERMS
 
 _SAME_REQUEST = entries.alias("same_request")
 # "+ 0" keeps the subquery on the index of request ids.
@@ -79,14 +80,14 @@ class RerateCorrections(Findings):
 
 
 def corrections_of(connection: sa.Connection, customer_id: str, since: str, zone: tzinfo) -> Counter[Months]:
-    """The net change to a customer's requests of closed months, from the month of its first invoice on."""
+    """The net change to a customer's requests and terms of closed months, from the month of its first invoice on."""
     months = list(months_between(month_bounds(since, zone)[0], closed_until_ms(connection), zone))
     # A correction of an earlier month is booked at the very start of its own.
     is_correction = sa.and_(
         entries.c.customer_id == customer_id,
         entries.c.booked_at_ms.in_([month_bounds(month, zone)[1] for month in months]),
         entries.c.started_at_ms < entries.c.booked_at_ms,
-        entries.c.kind.in_(("reversal", "replacement")),
+        entries.c.kind.in_(("reversal", "replacement")) | entries.c.category.in_(TERMS),
     )
     earliest_ms = connection.scalar(sa.select(sa.func.min(entries.c.started_at_ms)).where(is_correction))
     if earliest_ms is None:

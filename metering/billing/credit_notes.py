@@ -5,18 +5,20 @@ import secrets
 import sqlalchemy as sa
 from msgspec.structs import replace
 
-from metering.billing.documents import Invoice, Line, Tax
+from metering.billing.credit_invoices import draft_lot_note, issue_lot_note
+from metering.billing.documents import Invoice, Line, Tax, check_document_amount
 from metering.billing.numbering import enter
 from metering.billing.periods import closed_until_ms
 from metering.billing.remainders import Remainder, remainder_of
 from metering.billing.store import get_invoice, position_of
 from metering.billing.taxes import shared, sums_by_rate, tax_after, within_tax_charged
-from metering.core.currency import format_minor, minor_digits, whole_minor
+from metering.core.currency import format_minor
 from metering.core.errors import Conflict, Invalid
 from metering.core.money import format_decimal
 from metering.core.text import MAX_REASON_CHARS, check_text
 from metering.core.times import month_bounds, month_of, now_ms
 from metering.credits.application import applied_to_credit_note
+from metering.ledger import owners
 from metering.ledger.entries import Entry
 from metering.ledger.posting import Ledger, LedgerTransaction
 
@@ -29,11 +31,12 @@ def draft_credit_note(
     currency = ledger.currency
     if amount_nanos <= 0:
         raise Invalid("amount must be above zero: it is what the customer gets back, before tax.")
-    if amount_nanos != whole_minor(amount_nanos, currency):
-        raise Invalid(f"amount: a document in {currency} has {minor_digits(currency)} decimal places. Round it first.")
+    check_document_amount(amount_nanos, currency)
     invoice = get_invoice(connection, number)
-    if invoice.kind != "invoice":
+    if invoice.kind == "credit_note":
         raise Conflict(f"{number} is a credit note. To charge its amount again, post an adjustment.")
+    if invoice.kind == "credit_purchase":
+        return draft_lot_note(ledger, connection, invoice, amount_nanos, reason)
     left = remainder_of(ledger, connection, invoice)
     if amount_nanos > left.nanos:
         raise Conflict(
@@ -49,19 +52,25 @@ def write_credit_note(
 ) -> Invoice:
     """Posts the note's entry, and issues the note."""
     note_id = f"cn_{secrets.token_hex(12)}" if note_id is None else check_text(note_id, "id")
-    note = draft_credit_note(txn.ledger, txn.connection, number, amount_nanos, reason)
+    if (invoice := get_invoice(txn.connection, number)).kind == "credit_purchase":
+        # No request may take a hold on the lot while we decide how much of it is left.
+        owners.lock(txn.connection, [("customer", invoice.customer_id)])
+    note = replace(draft_credit_note(txn.ledger, txn.connection, number, amount_nanos, reason), credit_note_id=note_id)
+    if note.credit_id:
+        return issue_lot_note(txn, note)
+    # A plan's fee has an entry of its own, since balances and budgets leave it out.
+    amounts = {None: note.subtotal_nanos - note.fee_nanos, "plan_fee": note.fee_nanos}
     entry = Entry(
         kind="credit_note",
         customer_id=note.customer_id,
         started_at_ms=note.issued_at_ms,
         settled_at_ms=note.issued_at_ms,
         cost_nanos=0,
-        amount_nanos=-amount_nanos,
         reason=f"Credit on {number}: {note.reason}",
     )
-    (entry,) = txn.post([entry])
-    lines = tuple(replace(line, entry_id=entry.id) for line in note.lines)
-    return enter(txn, replace(note, lines=lines, credit_note_id=note_id))
+    posted = txn.post([replace(entry, category=name, amount_nanos=nanos) for name, nanos in amounts.items() if nanos])
+    ids = {entry.category: entry.id for entry in posted}
+    return enter(txn, replace(note, lines=tuple(replace(line, entry_id=ids[line.category]) for line in note.lines)))
 
 
 def _why_less(left: Remainder, currency: str) -> str:
@@ -73,14 +82,22 @@ def _why_less(left: Remainder, currency: str) -> str:
 
 
 def _taxes(left: Remainder, amount_nanos: int, currency: str) -> tuple[Tax, ...]:
-    """Money goes back first and then credit, each in proportion to what is left of it at each rate."""
+    """Money goes back first and then credit, each in proportion to what is left of it at each rate.
+
+    Of the money, a plan's fee goes back last.
+    """
     paid_by_credit = sums_by_rate(left.documents, "credit_applied_nanos")
     billed, limits = sums_by_rate(left.history, "net_nanos"), left.nanos_by_rate
-    # Another document may already have paid back some of the money that this invoice billed.
-    in_money = [
-        max(min(limit, part.left_nanos - paid_by_credit[part.tax.percent], billed[part.tax.percent]), 0)
-        for part, limit in zip(left.parts, limits, strict=True)
-    ]
+    fees, billed_for_usage = (
+        sums_by_rate(left.documents, "fee_nanos"),
+        sums_by_rate(left.history, "net_without_fees_nanos"),
+    )
+    for_usage, in_money = {}, []
+    for part, limit in zip(left.parts, limits, strict=True):
+        at = part.tax.percent
+        # Another document may already have paid back some of the money that this invoice billed.
+        for_usage[at] = max(min(part.left_nanos - fees[at] - paid_by_credit[at], billed_for_usage[at]), 0)
+        in_money.append(max(min(limit, for_usage[at] + fees[at], billed[at]), 0))
     nets = shared(max(min(amount_nanos, sum(in_money), billed.total()), 0), in_money, currency)
     rests = [limit - net for limit, net in zip(limits, nets, strict=True)]
     credits = shared(amount_nanos - sum(nets), rests, currency)
@@ -89,6 +106,7 @@ def _taxes(left: Remainder, amount_nanos: int, currency: str) -> tuple[Tax, ...]
             rate,
             subtotal_nanos=-net - credit,
             credit_applied_nanos=-credit,
+            fee_nanos=-max(net - for_usage[rate.percent], 0),
             tax_nanos=within_tax_charged(
                 tax_after(left.documents[1:], -net, rate.percent, currency), rate.percent, left.history
             ),
@@ -119,11 +137,17 @@ def _compose(ledger: Ledger, connection: sa.Connection, left: Remainder, amount_
         lines=tuple(
             Line(
                 kind="credit_note",
-                description=description + f" (the part taxed at {format_decimal(each.percent)}%)" * (len(taxes) > 1),
-                amount_nanos=each.subtotal_nanos,
+                description=words + f" (the part taxed at {format_decimal(each.percent)}%)" * (len(taxes) > 1),
+                amount_nanos=nanos,
                 tax_percent=each.percent,
+                category=category,
             )
             for each in taxes
+            for category, words, nanos in (
+                (None, description, each.subtotal_nanos - each.fee_nanos),
+                ("plan_fee", f"{description} (plan fee)", each.fee_nanos),
+            )
+            if nanos
         ),
         exact_nanos=-amount_nanos,
         estimated_nanos=0,
@@ -138,4 +162,5 @@ def _compose(ledger: Ledger, connection: sa.Connection, left: Remainder, amount_
         total_nanos=net + tax,
         corrects=invoice.number,
         reason=reason,
+        fee_nanos=sum(each.fee_nanos for each in taxes),
     )

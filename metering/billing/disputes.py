@@ -96,7 +96,8 @@ def _of_line(connection: sa.Connection, line: Line, period: str, zone: ZoneInfo)
     """A line's entries, among those of its customer and month."""
     if line.entry_id is not None:
         return entries.c.id == line.entry_id
-    if line.kind == "rounding":
+    # Of the lines of these kinds, a draft's terms and a lot's documents have no entry.
+    if line.kind in ("rounding", "adjustment", "credit_note", "credit_purchase"):
         return sa.false()
     if line.kind == "no_charge":
         return IS_REQUEST & IS_FREE & (IS_WAIVED & (entries.c.model == line.model) if line.waived else ~IS_WAIVED)

@@ -1,6 +1,7 @@
 """Invoices and credit notes as values. Both are an `Invoice`, and a credit note's figures are negative."""
 
 import hashlib
+from datetime import timedelta, tzinfo
 from decimal import Decimal
 from typing import Literal
 
@@ -8,7 +9,10 @@ import msgspec
 
 from metering.accounts import Customer
 from metering.core.config import Seller
+from metering.core.currency import minor_digits, whole_minor
+from metering.core.errors import Invalid
 from metering.core.money import format_decimal
+from metering.core.times import to_datetime, to_ms
 
 DocumentKind = Literal["invoice", "credit_note", "credit_purchase"]
 LineKind = Literal[
@@ -199,6 +203,16 @@ def _credit_label(applied_nanos: int) -> str:
 
 def buyer_of(customer: Customer) -> Buyer:
     return msgspec.convert(customer, Buyer, from_attributes=True)
+
+
+def due_at_ms(issued_at_ms: int, customer: Customer, zone: tzinfo) -> int:
+    """Adds calendar days, so that daylight saving time does not move the date."""
+    return to_ms(to_datetime(issued_at_ms, zone) + timedelta(days=customer.payment_days))
+
+
+def check_document_amount(nanos: int, currency: str) -> None:
+    if nanos != whole_minor(nanos, currency):
+        raise Invalid(f"amount: a document in {currency} has {minor_digits(currency)} decimal places. Round it first.")
 
 
 def with_line_ids(lines: tuple[Line, ...], number: str) -> tuple[Line, ...]:

@@ -1,26 +1,26 @@
 """Drafts a customer's invoice for any month, and issues those of closed months."""
 
 from collections.abc import Callable, Iterable, Sequence
-from datetime import timedelta
 from decimal import Decimal
 
 import sqlalchemy as sa
 
 from metering.accounts import Customer, get_customer
 from metering.billing.closing import store_digests
-from metering.billing.documents import Invoice, Tax, buyer_of, with_draft_ids
+from metering.billing.documents import Invoice, Tax, buyer_of, due_at_ms, with_draft_ids
 from metering.billing.lines import Charges, charges_of, customers_of
 from metering.billing.numbering import enter
 from metering.billing.periods import Period, closed_periods, get_period, list_periods
 from metering.billing.remainders import account_of, has_credit_notes
 from metering.billing.seller import seller_of
-from metering.billing.store import find_invoice, invoices_of, list_invoices, position_of
+from metering.billing.store import find_invoice, invoices_of, position_of, usage_documents
 from metering.billing.tables import invoice_runs
 from metering.billing.taxes import at_their_rates, refundable, taxes_of_invoice
 from metering.core.currency import round_minor
 from metering.core.errors import Conflict
-from metering.core.times import month_bounds, month_of, now_ms, to_datetime, to_ms
-from metering.credits.application import applied_to_month
+from metering.core.times import month_of, now_ms
+from metering.credits.application import applied_from_lots, applied_to_month
+from metering.credits.history import has_lots_that_end, read_activity
 from metering.db import upsert
 from metering.ledger.posting import Ledger
 
@@ -40,7 +40,7 @@ def issue_invoices(ledger: Ledger, month: str, on_issue: Callable[[Invoice], Non
         if period.status == "invoiced":
             continue
         with ledger.db.read() as connection:
-            customer_ids = customers_of(connection, period.start_ms, period.end_ms)
+            customer_ids = customers_of(connection, period.month, ledger.zone)
         for customer_id in customer_ids:
             if (invoice := _issue(ledger, period, customer_id)) and on_issue:
                 on_issue(invoice)
@@ -64,9 +64,9 @@ def draft_invoice(ledger: Ledger, customer_id: str, month: str | None = None) ->
 
 
 def customers_to_invoice(ledger: Ledger, month: str) -> list[str]:
-    """The ids of those who get an invoice for a month. It is one query, while each draft takes several."""
+    """The ids of those who get an invoice for a month. It is far quicker than drafting them."""
     with ledger.db.read() as connection:
-        return customers_of(connection, *month_bounds(month, ledger.zone))
+        return customers_of(connection, month, ledger.zone)
 
 
 def draft_invoices(ledger: Ledger, month: str, customer_ids: Iterable[str] | None = None) -> list[Invoice]:
@@ -133,12 +133,17 @@ def _compose(
         position = position.after(draft)
     subtotal = round_minor(charges.exact_nanos, ledger.currency)
     looks_back = any(line.concerns or line.amount_nanos < 0 for line in charges.lines)
-    history = [*list_invoices(connection, customer_id=customer.id), *earlier] if looks_back else []
+    history = [*usage_documents(connection, customer.id), *earlier] if looks_back else []
     present = Tax(percent=Decimal(customer.tax_percent), note=customer.tax_note)
     lines, rates = at_their_rates(
         charges.lines, present, history, _charged_again(ledger, connection, customer, charges)
     )
-    applied = applied_to_month(position, subtotal, sum(refundable(rates, history)), ledger.currency)
+    fee, in_money = sum(rate.fee_nanos for rate in rates), sum(refundable(rates, history))
+    if (position.credit_nanos or position.applied_nanos) and has_lots_that_end(connection, customer.id):
+        activity = read_activity(connection, customer.id)
+        applied = applied_from_lots(activity, earlier, period.start_ms, position, subtotal - fee, in_money)
+    else:
+        applied = applied_to_month(position, subtotal - fee, in_money, ledger.currency)
     taxes = taxes_of_invoice(rates, applied.credit_nanos, history, ledger.currency)
     tax = sum(each.tax_nanos for each in taxes)
     issued_at_ms = now_ms()
@@ -146,8 +151,7 @@ def _compose(
         customer_id=customer.id,
         period=period.month,
         issued_at_ms=issued_at_ms,
-        # Adds calendar days, so that daylight saving time does not move the date.
-        due_at_ms=to_ms(to_datetime(issued_at_ms, ledger.zone) + timedelta(days=customer.payment_days)),
+        due_at_ms=due_at_ms(issued_at_ms, customer, ledger.zone),
         currency=ledger.currency,
         seller=seller_of(ledger, connection),
         buyer=buyer_of(customer),
@@ -163,4 +167,5 @@ def _compose(
         tax_note=taxes[0].note,
         taxes=taxes if len(taxes) > 1 else None,
         total_nanos=subtotal - applied.credit_nanos + tax,
+        fee_nanos=fee,
     )

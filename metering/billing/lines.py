@@ -15,21 +15,31 @@ from msgspec.structs import replace
 from metering import pricing
 from metering.billing.documents import Line, LineKind
 from metering.billing.periods import booked_between, months_between
+from metering.billing.terms import draft_terms
 from metering.core.currency import round_minor
 from metering.core.money import EXACT, NANOS, format_decimal
-from metering.core.times import month_bounds
-from metering.ledger.entries import IS_REQUEST, TOKEN_FIELDS, has_flag
+from metering.core.times import month_bounds, month_of
+from metering.ledger.entries import IS_REQUEST, TOKEN_FIELDS, Entry, entry_of, has_flag
 from metering.ledger.rollups.figures import SIGN, sums
 from metering.ledger.rollups.quantities import Quantities, sum_units
 from metering.ledger.tables import entries
+from metering.plans.terms import TERMS
 from metering.usage.named_units import unit_named
 from metering.usage.readings import Usage
 from metering.usage.units import DETAILS, UNITS
 
 _DIRECTIONS = ("input", "output", None)
-_CATEGORIES = {"fee": "Fee", "goodwill": "Goodwill", "true_up": "True-up"}
+_CATEGORIES = {
+    "fee": "Fee",
+    "goodwill": "Goodwill",
+    "true_up": "True-up",
+    "included_usage": "Included usage",
+    "volume_discount": "Volume discount",
+    "minimum": "Minimum charge",
+    "plan_fee": "Plan fee",
+}
 
-_IS_ADJUSTMENT = (entries.c.kind == "adjustment") & (entries.c.amount_nanos != 0)
+_IS_ADJUSTMENT = (entries.c.kind == "adjustment") & ((entries.c.amount_nanos != 0) | (entries.c.category == "plan_fee"))
 IS_INVOICED = IS_REQUEST | _IS_ADJUSTMENT
 """A credit note has its own document, and an adjustment of cost alone is not shown to the customer."""
 
@@ -54,10 +64,10 @@ class Charges(msgspec.Struct, frozen=True):
     unpriced_requests: int = 0
 
 
-def customers_of(connection: sa.Connection, start_ms: int, end_ms: int) -> list[str]:
+def customers_of(connection: sa.Connection, month: str, zone: tzinfo) -> list[str]:
     """The customers who get an invoice for a month, in the order in which the invoices are numbered."""
-    query = sa.select(entries.c.customer_id).where(booked_between(start_ms, end_ms), IS_INVOICED).distinct()
-    return sorted(connection.scalars(query))
+    query = sa.select(entries.c.customer_id).where(booked_between(*month_bounds(month, zone)), IS_INVOICED).distinct()
+    return sorted({*connection.scalars(query), *(each.customer_id for each in draft_terms(connection, month, zone))})
 
 
 def charges_of(connection: sa.Connection, customer_id: str, month: str, zone: tzinfo, currency: str) -> Charges:
@@ -66,15 +76,16 @@ def charges_of(connection: sa.Connection, customer_id: str, month: str, zone: tz
     found = _groups(connection, booked, _earlier_month(connection, customer_id, start_ms, zone), start_ms)
     groups = [group for group, _ in found]
     rates = pricing.load_rates(connection, (group.sell_rates_id for group in groups))
-    adjustments = connection.execute(entries.select().where(booked, _IS_ADJUSTMENT).order_by(entries.c.id)).all()
+    by_hand = entries.select().where(booked, _IS_ADJUSTMENT).order_by(entries.c.id)
+    adjustments = [*map(entry_of, connection.execute(by_hand)), *draft_terms(connection, month, zone, [customer_id])]
 
     lines = list(_usage_lines([(group, units) for group, units in found if not group.free], rates, currency))
     lines += _free_lines([group for group in groups if group.free])
-    lines += [_adjustment_line(row, currency) for row in adjustments]
+    lines += [_adjustment_line(entry, month, zone, currency) for entry in adjustments]
     if groups and not lines:
         lines.append(Line(kind="correction", description="Corrections that cancel out", amount_nanos=0))
 
-    exact_nanos = sum(row.amount_nanos for row in (*groups, *adjustments))
+    exact_nanos = sum(row.amount_nanos or 0 for row in (*groups, *adjustments))
     if rest := round_minor(exact_nanos, currency) - sum(line.amount_nanos for line in lines):
         lines.append(Line(kind="rounding", description="Rounding", amount_nanos=rest))
     return Charges(
@@ -225,10 +236,13 @@ def _describe(line: Line) -> str:
     return f"{when.get(line.kind, '')}{line.model or 'Unknown model'}, {what}"
 
 
-def _adjustment_line(row: sa.Row[*tuple[Any, ...]], currency: str) -> Line:
+def _adjustment_line(entry: Entry, month: str, zone: tzinfo, currency: str) -> Line:
+    started = month_of(entry.started_at_ms, zone)
     return Line(
         kind="adjustment",
-        description=": ".join(filter(None, (_CATEGORIES.get(row.category, "Adjustment"), row.reason))),
-        amount_nanos=round_minor(row.amount_nanos, currency),
-        entry_id=row.id,
+        description=": ".join(filter(None, (_CATEGORIES.get(entry.category or "", "Adjustment"), entry.reason))),
+        amount_nanos=round_minor(entry.amount_nanos or 0, currency),
+        concerns=started if entry.category in TERMS and started < month else None,
+        entry_id=entry.id or None,
+        category=entry.category,
     )

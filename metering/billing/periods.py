@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from metering.billing.tables import invoice_runs, period_digests, periods
 from metering.core.times import month_bounds, month_of, now_ms
 from metering.ledger.tables import books, entries
+from metering.plans.tables import subscriptions
 
 Status = Literal["open", "closing", "closed", "invoiced"]
 
@@ -65,11 +66,12 @@ def closed_until_ms(connection: sa.Connection) -> int:
 
 
 def open_since_ms(connection: sa.Connection, latest_ms: int) -> int:
-    """An instant in the first open month. Before any close, that is the first entry's, or else `latest_ms`."""
+    """An instant in the first open month. Before any close, it is the first with an entry or a plan."""
     if closed := closed_until_ms(connection):
         return closed
-    first: int | None = connection.scalar(sa.select(sa.func.min(entries.c.booked_at_ms)))
-    return latest_ms if first is None else min(first, latest_ms)
+    first_plan = sa.select(sa.func.min(subscriptions.c.starts_at_ms)).where(subscriptions.c.plan_id.is_not(None))
+    firsts = map(connection.scalar, (sa.select(sa.func.min(entries.c.booked_at_ms)), first_plan))
+    return min([latest_ms, *(at_ms for at_ms in firsts if at_ms is not None)])
 
 
 def months_between(from_ms: int, to_ms: int, zone: tzinfo) -> Iterator[str]:

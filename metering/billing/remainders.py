@@ -11,13 +11,16 @@ import sqlalchemy as sa
 
 from metering.billing.corrections import Months, Trace, corrections_of, traced
 from metering.billing.documents import Invoice, Tax
-from metering.billing.store import list_invoices
+from metering.billing.periods import closed_until_ms
+from metering.billing.store import list_invoices, usage_documents
 from metering.billing.taxes import sums_by_rate
+from metering.billing.terms import draft_terms
 from metering.core.currency import round_minor
 from metering.core.times import month_bounds, month_of
 from metering.ledger.entries import Entry, entry_of
 from metering.ledger.posting import Ledger
 from metering.ledger.tables import entries
+from metering.plans.terms import TERMS
 
 
 class Part(msgspec.Struct, kw_only=True, eq=False):
@@ -102,7 +105,7 @@ def account_of(
     ledger: Ledger, connection: sa.Connection, customer_id: str, unposted: Mapping[Months, int] | None = None
 ) -> Account:
     """`unposted` are corrections to count as if they were in the ledger."""
-    documents = list_invoices(connection, customer_id=customer_id)
+    documents = usage_documents(connection, customer_id)
     invoices = {document.period: document for document in documents if document.kind == "invoice"}
     if not invoices:
         return Account(documents, [], {})
@@ -113,6 +116,10 @@ def account_of(
     }
     corrections = corrections_of(connection, customer_id, min(invoices), ledger.zone)
     corrections.update(unposted or {})
+    first_open = month_of(closed_until_ms(connection), ledger.zone)
+    for entry in draft_terms(connection, first_open, ledger.zone, [customer_id]):
+        if (started := month_of(entry.started_at_ms, ledger.zone)) < first_open:
+            corrections[Months(started, started, first_open)] += entry.amount_nanos or 0
     for document in documents:
         for line in document.lines:
             percent = document.tax_percent_of(line)
@@ -126,7 +133,11 @@ def account_of(
         """The part of a month's invoice, if it is issued, that has the requests of the month `started`."""
         if not (invoice := invoices.get(month)):
             return None
-        lines = (line for line in invoice.lines if line.unit and (line.concerns or month) == started)
+        lines = (
+            line
+            for line in invoice.lines
+            if (line.unit or line.category in TERMS) and (line.concerns or month) == started
+        )
         return parts[invoice.number, next(map(invoice.tax_percent_of, lines), invoice.tax_percent)]
 
     traces = traced(corrections)
@@ -209,5 +220,5 @@ def _uninvoiced_adjustments(
     """In the order of their invoices. Months are invoiced in order, so these come after the last."""
     query = entries.select().filter_by(customer_id=customer_id, kind="adjustment")
     query = query.where(entries.c.booked_at_ms >= month_bounds(max(invoiced), ledger.zone)[1])
-    found = map(entry_of, connection.execute(query))
+    found = (entry for entry in map(entry_of, connection.execute(query)) if entry.category not in TERMS)
     return sorted(found, key=lambda entry: (month_of(entry.booked_at_ms, ledger.zone), entry.id))

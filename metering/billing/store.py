@@ -61,6 +61,11 @@ def list_invoices(
     return msgspec.convert(rows.all(), list[Invoice], from_attributes=True)
 
 
+def usage_documents(connection: sa.Connection, customer_id: str) -> list[Invoice]:
+    """A customer's monthly invoices and their credit notes, oldest first."""
+    return [each for each in list_invoices(connection, customer_id=customer_id) if not each.credit_id]
+
+
 def labels_of(connection: sa.Connection, **wanted: str | None) -> list[tuple[int, str]]:
     """Each document's position and the words that find it, newest first. No lines are read, so it is quick."""
     label = invoices.c.number + " " + invoices.c.period + " " + invoices.c.customer_id + " " + customers.c.name

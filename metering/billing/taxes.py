@@ -41,15 +41,19 @@ def at_their_rates(
             if tax.percent != present.percent:
                 rate = Tax(percent=tax.percent, note=tax.note)
         rate = rates.get(rate.percent, rate)
-        rates[rate.percent] = replace(rate, subtotal_nanos=rate.subtotal_nanos + line.amount_nanos)
+        fee = rate.fee_nanos + line.amount_nanos * (line.category == "plan_fee")
+        rates[rate.percent] = replace(rate, subtotal_nanos=rate.subtotal_nanos + line.amount_nanos, fee_nanos=fee)
         rated.append(replace(line, tax_percent=rate.percent))
     return rated, sorted(rates.values(), key=lambda rate: rate is not rates.get(present.percent)) or [present]
 
 
 def refundable(rates: Sequence[Tax], history: Sequence[Invoice]) -> list[int]:
-    """How much of each rate's negative subtotal can go back as money: no more than was billed in money at that rate."""
-    billed = sums_by_rate(history, "net_nanos")
-    return [max(min(-rate.subtotal_nanos, billed[rate.percent]), 0) for rate in rates]
+    """How much of each rate's negative subtotal can go back as money: no more than was billed in money at that rate.
+
+    Plans' fees count on neither side, or a correction would turn the credit that paid for usage into money.
+    """
+    billed = sums_by_rate(history, "net_without_fees_nanos")
+    return [max(min(rate.fee_nanos - rate.subtotal_nanos, billed[rate.percent]), 0) for rate in rates]
 
 
 def taxes_of_invoice(
@@ -61,16 +65,18 @@ def taxes_of_invoice(
     """
     # A customer who has never used credit was billed in money for everything, or will be.
     has_used_credit = credit_nanos or any(document.credit_applied_nanos for document in history)
-    nets = [min(rate.subtotal_nanos, 0) for rate in rates]
+    creditable = [rate.subtotal_nanos - rate.fee_nanos for rate in rates]
+    nets = [min(nanos, 0) for nanos in creditable]
     if has_used_credit:
         nets = [-nanos for nanos in refundable(rates, history)]
-    charges = [max(rate.subtotal_nanos, 0) for rate in rates]
-    rest = sum(rate.subtotal_nanos for rate in rates) - credit_nanos - sum(nets)
+    charges = [max(nanos, 0) for nanos in creditable]
+    rest = sum(creditable) - credit_nanos - sum(nets)
     charged = min(max(rest, 0), sum(charges))
     shares = shared(charged, charges, currency)
     nets = [net + share for net, share in zip(nets, shares, strict=True)]
     # What the charges cannot take up is credit or money that goes back, which the largest reduction caused.
-    nets[min(range(len(rates)), key=lambda place: rates[place].subtotal_nanos)] += rest - charged
+    nets[creditable.index(min(creditable))] += rest - charged
+    nets = [net + rate.fee_nanos for net, rate in zip(nets, rates, strict=True)]
     return tuple(
         replace(rate, credit_applied_nanos=rate.subtotal_nanos - net, tax_nanos=tax_on(net, rate.percent, currency))
         for rate, net in zip(rates, nets, strict=True)

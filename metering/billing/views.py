@@ -27,6 +27,7 @@ class LineView(msgspec.Struct, frozen=True, kw_only=True):
     amount: str
     concerns: str | None
     unpriced: bool
+    category: Annotated[str | None, msgspec.Meta(description="Of an adjustment, such as `plan_fee`.")]
     tax_percent: str
     corrects: Annotated[str | None, msgspec.Meta(description="The invoice that the line corrects.")]
 
@@ -71,6 +72,9 @@ class InvoiceView(msgspec.Struct, frozen=True, kw_only=True):
     amount: str | msgspec.UnsetType = msgspec.UNSET
     reason: str | msgspec.UnsetType = msgspec.UNSET
     corrects: str | msgspec.UnsetType = msgspec.UNSET
+    credit_id: Annotated[str, msgspec.Meta(description="The lot that it sells or lowers.")] | msgspec.UnsetType = (
+        msgspec.UNSET
+    )
 
 
 class ShareView(msgspec.Struct, frozen=True, kw_only=True):
@@ -127,6 +131,7 @@ def invoice_view(invoice: Invoice) -> InvoiceView:
         amount=money(-invoice.subtotal_nanos) if invoice.corrects else msgspec.UNSET,
         reason=invoice.reason or msgspec.UNSET,
         corrects=invoice.corrects or msgspec.UNSET,
+        credit_id=invoice.credit_id or msgspec.UNSET,
     )
 
 

@@ -21,6 +21,7 @@ from metering.ledger.owners import Owner, quarter_hour
 from metering.ledger.posting import Ledger
 from metering.ledger.rollups.calendar import cached_bounds
 from metering.ledger.tables import entries
+from metering.plans.terms import TERMS
 
 CACHE = "budgets"
 
@@ -131,6 +132,7 @@ def ledger_totals(
     quarter = quarter_hour(entries.c.started_at_ms)
     query = sa.select(quarter, exact_sum(entries.c.amount_nanos)).group_by(quarter)
     query = query.where(entries.c[f"{kind}_id"] == name, entries.c.started_at_ms >= budget.counts_from_ms)
+    query = query.where(sa.func.coalesce(entries.c.category, "").not_in(TERMS))
     # An entry is never booked before it started, so the first condition only points the database to an index.
     if after_entry_id is None:
         query = query.where(entries.c.booked_at_ms >= budget.counts_from_ms)

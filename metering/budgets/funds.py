@@ -10,7 +10,7 @@ from metering.budgets.budgets import PERIOD_ADJECTIVES, Budget, budgets_of, peri
 from metering.core.errors import OverBudget
 from metering.core.money import format_nanos
 from metering.core.times import format_time
-from metering.credits import balances
+from metering.credits.cache import spendable
 from metering.db import Cached, Database
 from metering.db.caches import read_versions
 from metering.ledger.holds import Held
@@ -98,6 +98,6 @@ def read_funds(
     totals = read_totals(connection, periods)
     for total_id, fund in periods.items():
         fund.unspent_nanos -= totals[total_id]
-    for customer_id, months in balances.read_months(connection, credit).items():
-        credit[customer_id].unspent_nanos = balances.left_nanos(months)
+    for customer_id, nanos in spendable(connection, ledger.db, versions, credit).items():
+        credit[customer_id].unspent_nanos = nanos
     return funds

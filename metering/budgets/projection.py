@@ -18,6 +18,7 @@ from metering.ledger.entries import Entry
 from metering.ledger.owners import owners_of
 from metering.ledger.posting import LedgerTransaction
 from metering.ledger.tables import entries, holds
+from metering.plans.terms import TERMS
 
 # A stream is cut a little short of the limit, since its prompt is held at the highest rate.
 _CUT_PERCENT = 90
@@ -54,7 +55,7 @@ def _by_budget(
     spending: defaultdict[tuple[Budget, int], int] = defaultdict(int)
     cut = set()
     for entry in posted if budgets.every else ():
-        for owner in owners_of(entry):
+        for owner in () if entry.category in TERMS else owners_of(entry):
             for budget in budgets.every.get(owner, ()):
                 if entry.amount_nanos and entry.started_at_ms >= budget.counts_from_ms:
                     total = budget, period_of(budget.period, entry.started_at_ms, zone)[0]

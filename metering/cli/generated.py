@@ -7,7 +7,7 @@ from functools import partial
 from typing import Annotated, Any, Literal
 
 import typer
-from msgspec.inspect import BoolType, IntType, LiteralType, StructType
+from msgspec.inspect import BoolType, IntType, LiteralType
 from msgspec.structs import replace
 
 from metering.accounts.access import OPERATOR
@@ -23,6 +23,8 @@ _OTHER_NAMES = {
     "key_id": "--key",
     "tags": "--tag",
     "units": "--unit",
+    "plan_id": "--plan",
+    "discounts": "--discount",
     "models": "--model",
     "upstreams": "--upstream",
     "events": "--event",
@@ -35,9 +37,9 @@ _SWITCHES = {"prepaid": "--prepaid/--postpaid", "hard": "--hard/--soft", "enable
 
 
 def can_be_typed(operation: Operation[..., Any]) -> bool:
-    """False if its body has a list of objects, which no option can hold."""
+    """False if its body has a list of objects other than pairs, which no option can hold."""
     fields = fields_of(body) if (body := operation.parameters.get("body")) else []
-    return not any(isinstance(getattr(field.kind, "item_type", None), StructType) for field in fields)
+    return all(len(field.item_fields) in (0, 2) for field in fields)
 
 
 def generate(operation: Operation[..., Any], *columns: str, **presentation: Any) -> None:

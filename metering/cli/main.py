@@ -37,6 +37,8 @@ COMMANDS = {
     "end-users": ("The names of end users.", "adjustments"),
     "budgets": ("Limits on spending.", "budgets"),
     "credits": ("Prepaid credit and balances.", "credits"),
+    "plans": ("Monthly fees, allowances, minimums and discounts.", "plans"),
+    "subscriptions": ("Who holds which plan.", "plans"),
     "webhooks": ("Where alerts are sent.", "webhooks"),
     "seller": ("Who issues the invoices.", "seller"),
     "periods": ("Months, and closing them.", "periods", "mail"),

@@ -165,7 +165,7 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
     database_url: str | None = None
     """Such as `postgresql://user@host/metering`, with the encoding UTF8. By default, SQLite in `data_dir`."""
     currency: str = "USD"
-    """An ISO 4217 code, fixed once the ledger has an entry or credit. Any but USD needs an exchange rate."""
+    """An ISO 4217 code, fixed once the ledger has an entry, credit or a plan. Any but USD needs an exchange rate."""
     timezone: str = "UTC"
     """Where days and months begin, for budgets, reports and invoices. It is fixed together with the currency."""
     shutdown_grace_s: Annotated[float, Meta(ge=0, le=7 * 86_400)] = 30

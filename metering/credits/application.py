@@ -1,24 +1,16 @@
 """How much of a document is settled in credit, and how much in money."""
 
 from collections.abc import Sequence
-from typing import Protocol
 
 import msgspec
 import sqlalchemy as sa
 
 from metering.core.currency import whole_minor
+from metering.credits.history import Document, settlement_of
+from metering.credits.lots import NEVER_MS
+from metering.credits.standing import Activity, Replay
 from metering.credits.tables import credits
 from metering.db import exact_sum
-
-
-class Document(Protocol):
-    """An invoice or a credit note."""
-
-    @property
-    def credit_applied_nanos(self) -> int: ...
-
-    @property
-    def grants_applied_nanos(self) -> int: ...
 
 
 class Position(msgspec.Struct, frozen=True):
@@ -68,6 +60,28 @@ def applied_to_month(position: Position, subtotal_nanos: int, refundable_nanos: 
         grants_left = whole_minor(position.grants_nanos - position.grants_applied_nanos, currency)
         return Applied(credit, min(credit, max(grants_left, 0)))
     return _given_back(-credit, position.applied_nanos, position.grants_applied_nanos)
+
+
+def applied_from_lots(
+    activity: Activity,
+    drafts: Sequence[Document],
+    month_ms: int,
+    position: Position,
+    subtotal_nanos: int,
+    refundable_nanos: int,
+) -> Applied:
+    """`applied_to_month` for a customer with lots that can end. `drafts` are the months that will be issued first."""
+    settlements = [*activity.settlements, *(settlement_of(draft, activity.zone) for draft in drafts)]
+    replay = Replay(msgspec.structs.replace(activity, settlements=settlements), NEVER_MS, rounded=True)
+    *earlier, month = replay.months_until(month_ms)
+    if earlier:
+        replay.run(earlier[-1][0])
+    replay.charge(*month)
+    lost = sum(sum(expired.values()) for expired in replay.expired.values()) + replay.lots.unusable_nanos()
+    usable = msgspec.structs.replace(position, credit_nanos=position.credit_nanos - lost)
+    credit = applied_to_month(usable, subtotal_nanos, refundable_nanos, activity.currency).credit_nanos
+    replay.lots.settle(credit)
+    return Applied(credit, whole_minor(replay.lots.grants_drawn_nanos, activity.currency))
 
 
 def applied_to_credit_note(position: Position, documents: Sequence[Document], credit_nanos: int) -> Applied:

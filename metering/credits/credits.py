@@ -7,11 +7,15 @@ import sqlalchemy as sa
 from msgspec.structs import replace
 
 from metering.accounts import get_customer
-from metering.core.errors import Conflict, Invalid
+from metering.core.errors import Conflict, Invalid, NotFound
 from metering.core.money import format_nanos
 from metering.core.search import matching
+from metering.core.text import check_text
 from metering.core.times import bounds, format_time, month_of, now_ms
-from metering.credits import balances, low_balance
+from metering.credits import balances, cache, low_balance, movements
+from metering.credits.history import read_standing
+from metering.credits.lots import InvoiceStatus, Lot
+from metering.credits.standing import Standing
 from metering.credits.tables import credits, lot_events
 from metering.db import changed
 from metering.ledger import owners
@@ -62,10 +66,15 @@ def add_credit(txn: LedgerTransaction, credit: Credit, booked_at_ms: int | None)
     credit = checked_credit(txn.connection, txn.ledger, txn.closed_until_ms, credit, booked_at_ms)
     if credit.kind != "refund":
         if credit.alert_below_nanos is None:
-            left = balances.left_nanos(balances.months_of(txn.connection, credit.customer_id)) + credit.amount_nanos
+            left = balances.balance_of(txn.connection, credit.customer_id).before_holds_nanos + credit.amount_nanos
             credit = replace(credit, alert_below_nanos=max(left, 0) * LOW_PERCENT // 100)
         changed(txn.connection, low_balance.LOW_MARKS)
-    return _append(txn, credit)
+    credit = _append(txn, credit)
+    if credit.expires_at_ms or credit.credit_on:
+        cache.track(txn, credit.customer_id)
+    else:
+        cache.refresh(txn, [credit.customer_id])
+    return credit
 
 
 def checked_credit(
@@ -74,8 +83,10 @@ def checked_credit(
     """The credit with its booking time, unless it must be refused. Nothing is stored."""
     get_customer(connection, credit.customer_id)
     credit = replace(credit, booked_at_ms=_booking_time(ledger, closed_until_ms, booked_at_ms))
-    if credit.kind == "refund":
+    if credit.kind == "refund" and not credit.lot_id:
         _check_refund(connection, ledger, closed_until_ms, credit)
+    if credit.expires_at_ms is not None:
+        _check_expiry(ledger, closed_until_ms, credit.expires_at_ms, credit.booked_at_ms)
     return credit
 
 
@@ -96,17 +107,39 @@ def record_billed(txn: LedgerTransaction, credit_id: str, customer_id: str, amou
             from_invoice=True,
         )
         _append(txn, credit)
+    cache.refresh(txn, [customer_id])
 
 
-def set_lot_status(
-    txn: LedgerTransaction, customer_id: str, credit_id: str, status: Literal["paid", "unpaid", "written_off"]
-) -> None:
+def voidable_lot(standing: Standing, customer_id: str, credit_id: str) -> Lot:
+    lot = standing.lots_by_id.get(check_text(credit_id, "credit_id"))
+    if lot is None:
+        raise NotFound(f'The customer "{customer_id}" has no purchase or grant "{credit_id}".')
+    if not lot.is_grant:
+        way_out = "Write a credit note on its credit invoice" if lot.credit_on else "Book a refund"
+        raise Conflict(f'"{credit_id}" was bought, and only a grant can be voided. {way_out} instead.')
+    return lot
+
+
+def void_grant(txn: LedgerTransaction, customer_id: str, credit_id: str) -> None:
+    """Lets what is left of a grant expire now. It is idempotent."""
+    owners.lock(txn.connection, [("customer", customer_id)])
+    standing = read_standing(txn.connection, customer_id)
+    if voidable_lot(standing, customer_id, credit_id).ends_at_ms > max(standing.at_ms, txn.closed_until_ms):
+        _add_event(txn, customer_id, credit_id, "void")
+
+
+def set_lot_status(txn: LedgerTransaction, customer_id: str, credit_id: str, status: InvoiceStatus) -> None:
     """Records how a lot's credit invoice stands. It is idempotent."""
     own = sa.select(lot_events.c.kind).filter_by(customer_id=customer_id, credit_id=credit_id)
     latest = own.where(lot_events.c.kind != "expiry_announced").order_by(lot_events.c.number.desc()).limit(1)
     if status != (txn.connection.scalar(latest) or "unpaid"):
-        event = {"customer_id": customer_id, "credit_id": credit_id, "kind": status}
-        txn.connection.execute(lot_events.insert(), event | {"at_ms": max(now_ms(), txn.closed_until_ms)})
+        _add_event(txn, customer_id, credit_id, status)
+
+
+def _add_event(txn: LedgerTransaction, customer_id: str, credit_id: str, kind: str) -> None:
+    event = {"customer_id": customer_id, "credit_id": credit_id, "kind": kind}
+    txn.connection.execute(lot_events.insert(), event | {"at_ms": max(now_ms(), txn.closed_until_ms)})
+    cache.track(txn, customer_id)
 
 
 def list_credits(
@@ -146,10 +179,28 @@ def _booking_time(ledger: Ledger, closed_until_ms: int, wanted_ms: int | None) -
     return wanted_ms
 
 
+def _check_expiry(ledger: Ledger, closed_until_ms: int, expires_at_ms: int, booked_at_ms: int) -> None:
+    if expires_at_ms < closed_until_ms:
+        raise Conflict(
+            f"expires_at: {month_of(expires_at_ms, ledger.zone)} is closed. Choose a later time.", "period_closed"
+        )
+    if expires_at_ms <= booked_at_ms:
+        raise Invalid(
+            f"expires_at must be after {format_time(booked_at_ms)}, when the credit is booked. "
+            "A date means the start of that day."
+        )
+
+
 def _check_refund(connection: sa.Connection, ledger: Ledger, closed_until_ms: int, refund: Credit) -> None:
     customer_id = refund.customer_id
-    most = balances.balance_of(connection, customer_id).refundable_nanos
-    months = balances.months_of(connection, customer_id)
+    balance = balances.balance_of(connection, customer_id)
+    most, months = balance.refundable_nanos, balance.months
+    if cache.cached_customers(connection, [customer_id]):
+        end_ms = bounds("month", refund.booked_at_ms, ledger.zone)[1]
+        standing = read_standing(connection, customer_id)
+        most = standing.refundable_nanos(
+            balance.held_nanos, lambda lot: lot.is_refundable and lot.booked_at_ms < end_ms
+        )
     # A refund that is booked in the past must also be covered, in each month since, by what had been bought and what
     # the closed months had left of it. Otherwise the next invoice would bill the shortfall, with tax.
     paid_in, left = 0, sum(month.billed_nanos for month in months)
@@ -162,7 +213,8 @@ def _check_refund(connection: sa.Connection, ledger: Ledger, closed_until_ms: in
     if refund.amount_nanos > most:
         raise Conflict(
             f"At most {format_nanos(most)} {ledger.currency} can be refunded: that is what is left of the credit "
-            f'that "{customer_id}" had bought by then. Grants, and money held for open requests, cannot be refunded.',
+            f'that "{customer_id}" had bought by then. Grants, and money held for open requests, cannot be refunded, '
+            "and the lot of a credit invoice only by a credit note.",
             "refund_too_large",
         )
 
@@ -172,5 +224,5 @@ def _append(txn: LedgerTransaction, credit: Credit) -> Credit:
     del row["number"]
     number = txn.connection.execute(credits.insert().returning(credits.c.number), row).scalar_one()
     month_ms = bounds("month", credit.booked_at_ms, txn.ledger.zone)[0]
-    balances.move(txn.connection, MOVEMENT_BY_KIND[credit.kind], {(credit.customer_id, month_ms): credit.amount_nanos})
+    movements.move(txn.connection, MOVEMENT_BY_KIND[credit.kind], {(credit.customer_id, month_ms): credit.amount_nanos})
     return replace(credit, number=number)

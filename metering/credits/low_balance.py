@@ -1,12 +1,12 @@
 """The webhook `balance.low`, which is sent at most once after each purchase or grant."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import msgspec
 import sqlalchemy as sa
 
 from metering.core.money import format_nanos
-from metering.credits import balances
+from metering.credits import cache, movements
 from metering.credits.tables import credits
 from metering.db import Cached, Database
 from metering.ledger.entries import Entry
@@ -36,18 +36,23 @@ def _load_low_marks(connection: sa.Connection) -> Mapping[str, LowMark]:
 
 def watched(txn: LedgerTransaction, posted: Sequence[Entry]) -> dict[str, LowMark]:
     """The low marks of the customers whose balances these entries lower. Empty if no webhook wants the event."""
-    connection, db = txn.connection, txn.ledger.db
-    if "balance.low" not in wanted_types_of(db).current(connection, txn.versions):
-        return {}
-    marks = low_marks_of(db).current(connection, txn.versions)
-    used = balances.used_by_month(posted, txn.ledger.zone)
-    return {name: marks[name] for (name, _), nanos in used.items() if nanos > 0 and name in marks}
+    used = movements.used_by_month(posted, txn.ledger.zone) if _is_wanted(txn) else {}
+    return marks_of(txn, (name for (name, _), nanos in used.items() if nanos > 0))
+
+
+def marks_of(txn: LedgerTransaction, customer_ids: Iterable[str]) -> dict[str, LowMark]:
+    marks = low_marks_of(txn.ledger.db).current(txn.connection, txn.versions) if _is_wanted(txn) else {}
+    return {name: marks[name] for name in customer_ids if name in marks}
+
+
+def _is_wanted(txn: LedgerTransaction) -> bool:
+    return "balance.low" in wanted_types_of(txn.ledger.db).current(txn.connection, txn.versions)
 
 
 def announce_reached(txn: LedgerTransaction, marks: Mapping[str, LowMark]) -> None:
-    for customer_id, months in balances.read_months(txn.connection, marks).items():
+    for customer_id, left_nanos in cache.spendable(txn.connection, txn.ledger.db, txn.versions, marks).items():
         mark = marks[customer_id]
-        if (left_nanos := balances.left_nanos(months)) <= mark.nanos:
+        if left_nanos <= mark.nanos:
             data = {
                 "customer_id": customer_id,
                 "currency": txn.ledger.currency,

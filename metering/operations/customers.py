@@ -8,7 +8,8 @@ from metering.billing.tables import invoices
 from metering.budgets.warnings import credit_warnings
 from metering.core.phrases import money
 from metering.core.times import bounds, month_of, now_ms
-from metering.credits.balances import left_nanos, months_of
+from metering.credits.balances import balance_of
+from metering.credits.movements import months_of
 from metering.ledger.posting import Ledger
 from metering.operations.runner import Context, Preview, operation
 from metering.reports.key_warnings import recently_unpriced_warnings
@@ -36,9 +37,10 @@ def _preview_update(ledger: Ledger, id: str, body: CustomerChange) -> Preview:
     effects, warnings = [], []
     with ledger.db.read() as connection:
         before = customers.get_customer(connection, id)
-        after, months = customers.changed_customer(before, body), months_of(connection, id)
+        after = customers.changed_customer(before, body)
         if after.prepaid and not before.prepaid:
-            left, used = left_nanos(months), sum(month.used_nanos - month.billed_nanos for month in months)
+            balance = balance_of(connection, id)
+            left, used = balance.before_holds_nanos, balance.spent_nanos
             if used > 0:
                 effects.append(
                     f'The balance of "{after.name}" is {money(left, ledger.currency)}: its credit, less '
@@ -63,5 +65,5 @@ def _months_to_invoice(connection: sa.Connection, ledger: Ledger, customer_id: s
     """Those that have ended."""
     this_month_ms = bounds("month", now_ms(), ledger.zone)[0]
     used = (each for each in months_of(connection, customer_id) if each.used_nanos and each.start_ms < this_month_ms)
-    issued = sa.select(invoices.c.period).filter_by(customer_id=customer_id, corrects=None)
+    issued = sa.select(invoices.c.period).filter_by(customer_id=customer_id, kind="invoice")
     return sorted({month_of(each.start_ms, ledger.zone) for each in used} - set(connection.scalars(issued)))

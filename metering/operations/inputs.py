@@ -33,6 +33,12 @@ class BodyField(msgspec.Struct, frozen=True):
     def is_list(self) -> bool:
         return isinstance(self.kind, inspect.CollectionType | inspect.DictType)
 
+    @property
+    def item_fields(self) -> list[str]:
+        """The names of each item's fields, if it is a list of objects."""
+        item = getattr(self.kind, "item_type", None)
+        return [field.encode_name for field in item.fields] if isinstance(item, inspect.StructType) else []
+
 
 @cache
 def fields_of(body: type[msgspec.Struct]) -> list[BodyField]:
@@ -56,6 +62,8 @@ def read_typed(body: type[Body], typed: Mapping[str, Any]) -> Body:
             continue
         if isinstance(field.kind, inspect.DictType):
             values[field.name] = (split_pairs if field.name == "units" else parse_tag_list)(text, field.name)
+        elif field.item_fields:
+            values[field.name] = [_pair(field, item) for item in parse_list(text, field.name)]
         elif isinstance(field.kind, inspect.CollectionType):
             items = parse_list(text, field.name)
             are_numbers = isinstance(field.kind.item_type, inspect.IntType)
@@ -68,6 +76,14 @@ def read_typed(body: type[Body], typed: Mapping[str, Any]) -> Body:
         return msgspec.convert(values, body, strict=False)
     except msgspec.ValidationError as error:
         raise invalid_field(error) from None
+
+
+def _pair(field: BodyField, text: str) -> dict[str, str]:
+    first, equals, second = text.partition("=")
+    if not equals:
+        form = "=".join(name.upper() for name in field.item_fields)
+        raise Invalid(f'{field.name}: "{text[:40]}" is not {form}. Commas separate items, so a number cannot have one.')
+    return dict(zip(field.item_fields, (first.strip(), second.strip("% ")), strict=True))
 
 
 def invalid_field(error: msgspec.ValidationError) -> Invalid:

@@ -41,6 +41,7 @@ def _(ledger: Ledger, number: str, body: NewCreditNote) -> Preview:
         [
             f"A credit note to {note.buyer.name} takes back {money(-note.subtotal_nanos, note.currency)} of {number}, "
             f'before tax, for the reason "{note.reason}".',
+            *["The customer's credit falls by that amount."] * bool(note.credit_id),
             what_goes_back(note),
             f"It is numbered and booked in {note.period}, and can never be changed or withdrawn.",
         ]

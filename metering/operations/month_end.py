@@ -1,16 +1,14 @@
 """What a controller is told at the month end: the whole review, and what closing and issuing would do."""
 
-import sqlalchemy as sa
-
 from metering.billing import closing
-from metering.billing.numbering import number_of
+from metering.billing.numbering import next_in_series, number_of
 from metering.billing.omissions import omissions_of_months
 from metering.billing.period_views import OvertakenView, ReviewView, review_view
 from metering.billing.periods import Period, closed_periods, get_period, list_periods
 from metering.billing.review import month_totals, review, unpriced_of
 from metering.billing.seller import seller_of
 from metering.billing.stale_prices import stale_prices
-from metering.billing.tables import invoices
+from metering.billing.terms import term_entries
 from metering.billing.totals import Totals, totals_to_issue
 from metering.core.currency import format_minor
 from metering.core.errors import Conflict
@@ -61,6 +59,11 @@ def close_preview(ledger: Ledger, month: str, force: bool) -> Preview:
     warnings = [f"{blocker.problem} {_IF_OVERRIDDEN[blocker.code]}" for blocker in close.overridden]
     with ledger.db.read() as connection:
         periods = [get_period(connection, each, ledger.zone) for each in close.months]
+        terms = [entry for own in term_entries(connection, close.months, ledger.zone).values() for entry in own]
+    if terms:
+        holders = counted(len({entry.customer_id for entry in terms}), "customer")
+        total = _money(ledger, sum(entry.amount_nanos or 0 for entry in terms))
+        effects.append(f"It books plans' fees, allowances, discounts and minimums for {holders}: {total} in all.")
     warnings += _stale_warnings(ledger, periods)
     return Preview(effects, warnings + [f"{each.problem} {each.remedy}" for each in overtaken_up_to(ledger, month)])
 
@@ -69,11 +72,10 @@ def issue_preview(ledger: Ledger, month: str) -> Preview:
     by_month = {period.month: totals_to_issue(ledger, period) for period in _awaiting_issue(ledger, month)}
     if not (count := sum(totals.documents for totals in by_month.values())):
         return Preview()
-    series = ledger.config.invoices.prefix
     with ledger.db.read() as connection:
-        last = connection.scalar(sa.select(sa.func.max(invoices.c.sequence)).filter_by(series=series)) or 0
+        series, first = next_in_series(ledger, connection, "invoice")
         noun = "invoice" if seller_of(ledger, connection) else "statement"
-    numbers = " to ".join(dict.fromkeys(number_of(series, last + place) for place in (1, count)))
+    numbers = " to ".join(dict.fromkeys(number_of(series, first + place) for place in (0, count - 1)))
     effects = [
         f"This issues {counted(count, noun)}, {numbers}.",
         *(f"{each}: {_sums(ledger, totals)}." for each, totals in by_month.items() if totals.documents),

@@ -16,7 +16,7 @@ from metering.core.config import Upstream
 from metering.core.patterns import is_exact, overlap
 from metering.core.text import quoted_names
 from metering.core.times import DAY_MS, now_ms, to_datetime
-from metering.credits.balances import left_nanos, months_of
+from metering.credits.balances import balance_of
 from metering.ledger.owners import Owner
 from metering.ledger.posting import Ledger
 from metering.pricing.book import ANY_MODEL
@@ -44,7 +44,7 @@ def key_warnings(connection: sa.Connection, ledger: Ledger, key: Key) -> list[st
         *_expiry_warnings(ledger, key),
         *unknown_upstreams(key.upstreams, ledger.config, "the key cannot reach it"),
         *_Reach(connection, ledger, key).warnings(has_hard_limit),
-        *credit_warnings(customer, left_nanos(months_of(connection, customer.id)), ledger.currency),
+        *credit_warnings(customer, balance_of(connection, customer.id).before_holds_nanos, ledger.currency),
         *(text for each in found for text in spent_warnings(ledger, each.budget, each.spent_nanos)),
     ]
 

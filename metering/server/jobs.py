@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 
+from metering.credits import expiry
 from metering.db import DatabaseUnavailable
 from metering.ledger.posting import Ledger
 
@@ -11,7 +12,10 @@ log = logging.getLogger(__name__)
 
 Job = Callable[[Ledger], object]
 
-JOBS: list[tuple[Job, float]] = []
+JOBS: list[tuple[Job, float]] = [
+    (expiry.refresh_balances, 1),
+    (expiry.announce_expiring, 5),
+]
 """Each job, and the seconds between its runs."""
 
 

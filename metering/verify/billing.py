@@ -10,7 +10,7 @@ from metering.billing.documents import Invoice
 from metering.billing.lines import IS_INVOICED
 from metering.billing.numbering import number_of
 from metering.billing.periods import booked_between, closed_periods, closed_until_ms
-from metering.billing.store import list_invoices, position_of
+from metering.billing.store import list_invoices, position_of, usage_documents
 from metering.billing.tables import invoices
 from metering.billing.taxes import tax_after, within_tax_charged
 from metering.core.currency import format_minor, round_minor
@@ -60,9 +60,10 @@ def invoiced_entries(ledger: Ledger, connection: sa.Connection) -> Iterator[str]
             yield f'The entries of "{customer_id}" in {period.month} are on no invoice.'
 
     notes = {
-        note.lines[0].entry_id: (note.number, note.customer_id, note.period, note.exact_nanos)
+        line.entry_id: (note.number, note.customer_id, note.period, _amount_of_entry(note, line.category))
         for note in _documents(connection)
-        if note.kind == "credit_note"
+        if note.kind == "credit_note" and not note.credit_id
+        for line in note.lines
     }
     for batch in entry_batches(connection, entries.c.kind == "credit_note"):
         for entry in batch:
@@ -73,6 +74,10 @@ def invoiced_entries(ledger: Ledger, connection: sa.Connection) -> Iterator[str]
                 yield f"{number} differs from its entry, {entry.id}, in customer, month or amount."
     for number, *_ in notes.values():
         yield f"{number} has no entry."
+
+
+def _amount_of_entry(note: Invoice, category: str | None) -> int:
+    return note.fee_nanos if category == "plan_fee" else note.exact_nanos - note.fee_nanos
 
 
 def invoice_totals(ledger: Ledger, connection: sa.Connection) -> Iterator[str]:
@@ -100,11 +105,13 @@ def _figures(connection: sa.Connection, document: Invoice) -> Iterator[tuple[str
     due = [tax_after(earlier, tax.net_nanos, tax.percent, currency) for tax in taxes]
     # Earlier releases did not hold a note within the tax that was charged, so either figure is right.
     if document.corrects and sum(due) != document.tax_nanos:
-        documents = list_invoices(connection, customer_id=document.customer_id)
+        documents = usage_documents(connection, document.customer_id)
         history = [each for each in documents if each.position < document.position]
         due = [within_tax_charged(nanos, tax.percent, history) for tax, nanos in zip(taxes, due, strict=True)]
     yield "lines", sum(line.amount_nanos for line in document.lines), document.subtotal_nanos
     yield "subtotal", document.subtotal_nanos, round_minor(document.exact_nanos, currency)
+    fees = (line.amount_nanos for line in document.lines if line.category == "plan_fee")
+    yield "plan fee", document.fee_nanos, sum(fees)
     yield "tax", document.tax_nanos, sum(due)
     yield "total", document.total_nanos, document.net_nanos + document.tax_nanos
     if document.taxes:

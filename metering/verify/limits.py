@@ -10,8 +10,8 @@ from metering.budgets.budgets import ledger_totals, read_budgets
 from metering.budgets.tables import budget_totals
 from metering.core.money import format_nanos
 from metering.core.times import bounds, format_time, month_of
-from metering.credits.balances import MOVEMENTS
 from metering.credits.credits import MOVEMENT_BY_KIND
+from metering.credits.movements import MOVEMENTS
 from metering.credits.tables import balance_months, credits
 from metering.db import exact_sum
 from metering.ledger.owners import quarter_hour
@@ -41,7 +41,8 @@ def balances(ledger: Ledger, connection: sa.Connection) -> Iterator[str]:
     while (booked_ms := connection.scalar(earliest.where(entries.c.booked_at_ms >= end_ms))) is not None:
         start_ms, end_ms = bounds("month", booked_ms, ledger.zone)
         used = sa.select(entries.c.customer_id, exact_sum(entries.c.amount_nanos)).group_by(entries.c.customer_id)
-        for customer_id, nanos in connection.execute(used.where(booked_between(start_ms, end_ms))):
+        used = used.where(booked_between(start_ms, end_ms), entries.c.category.is_distinct_from("plan_fee"))
+        for customer_id, nanos in connection.execute(used):
             summed[customer_id, start_ms, "used_nanos"] = nanos
     groups = credits.c.customer_id, credits.c.kind, quarter_hour(credits.c.booked_at_ms)
     moved = sa.select(*groups, exact_sum(credits.c.amount_nanos)).group_by(*groups)

@@ -18,6 +18,7 @@ EventType = Literal[
     "budget.threshold_reached",
     "budget.exhausted",
     "balance.low",
+    "credit.expiring",
     "model.unpriced",
     "invoice.issued",
     "credit_note.issued",

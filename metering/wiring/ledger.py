@@ -8,16 +8,23 @@ import sqlalchemy as sa
 from metering.budgets import alerts, projection
 from metering.core.config import Config
 from metering.core.errors import Invalid
-from metering.credits import balances
+from metering.credits import cache, movements
 from metering.credits.tables import credits
 from metering.db import Database, upsert
 from metering.db.migrate import migrate
 from metering.ledger import rollups, tables
 from metering.ledger.posting import Ledger
+from metering.plans.tables import plans
 from metering.pricing.book import catalogue_of
 
 # The budgets' projection locks keys and customers, and admission waits from then on. So it comes as late as it can.
-PROJECTIONS = (rollups.add, balances.add_usage, projection.add_spending, alerts.announce_unpriced_entries)
+PROJECTIONS = (
+    rollups.add,
+    movements.add_usage,
+    cache.follow_entries,
+    projection.add_spending,
+    alerts.announce_unpriced_entries,
+)
 
 
 def open_ledger(config: Config) -> Ledger:
@@ -40,14 +47,14 @@ def open_ledger(config: Config) -> Ledger:
         )
         connection.execute(first.on_conflict_do_nothing())
         kept = connection.execute(sa.select(tables.books).with_for_update()).mappings().one()
-        in_use = (
-            kept["last_entry_id"] or kept["closed_until_ms"] or connection.execute(credits.select().limit(1)).first()
-        )
+        has_amounts = any(connection.execute(table.select().limit(1)).first() for table in (credits, plans))
+        in_use = kept["last_entry_id"] or kept["closed_until_ms"] or has_amounts
         for setting, wanted in units.items():
             if kept[setting] != wanted and in_use:
                 raise Invalid(
                     f'{setting} is set to "{wanted}", but this ledger is kept in "{kept[setting]}", which is fixed '
-                    f'once it has an entry or credit. Set {setting} = "{kept[setting]}", or pass the right --config.'
+                    f'once it has an entry, credit or a plan. Set {setting} = "{kept[setting]}", or pass the right '
+                    "--config."
                 )
         connection.execute(tables.books.update().values(**units))
     return ledger

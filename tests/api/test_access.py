@@ -25,7 +25,7 @@ GROUPINGS = {
 
 # Whoever opens one more route to customers has to say so here.
 OPEN_TO_KEYS = "keys entries usage refusals exports/entries budgets allowance deferred /v1/organization"
-OPEN_TO_BOUND_READERS = f"{OPEN_TO_KEYS} customers invoices invoice-lines periods/{{period}}/invoices.zip exports"
+OPEN_TO_BOUND_READERS = f"{OPEN_TO_KEYS} plans customers invoices invoice-lines periods/{{period}}/invoices.zip exports"
 
 
 @pytest.fixture
@@ -46,6 +46,7 @@ def names_of(customer):
         "invoice_line invoice-lines": (customer.line, "INV-999999.1"),
         "invoices": (customer.invoice, "INV-999999"),
         "periods": (MONTH, MONTH),
+        "plans": (f"{customer.id}-plan", "nobody-plan"),
         "entries": (str(customer.entry), "999999"),
         "budgets": (str(customer.budget), "999999"),
     }

@@ -51,6 +51,13 @@ def tour(api):
     activity = f"generation_id,created_at,cost_total,tokens_prompt,tokens_completion\ngen-1,{MONTH}-10,0.1,10,10"
     api.made("/reconciliations/correct", upstream="acme-host", files=[{"name": "activity.csv", "text": activity}])
     api.made("/reconciliations/take-back", period=MONTH)
+    api.made("/customers/acme/credits", id="trial", kind="grant", amount="1", expires_at="2999-01-01")
+    api.made("/customers/acme/credits/trial/void")
+    api.made("/customers/acme/credit-invoices", amount="100")
+    api.made("/plans", id="pro", fee="99", discounts=[{"above": "1000", "percent": "10"}])
+    api.made("/customers/acme/subscriptions", plan_id="pro")
+    for path in ["/plans", "/plans/pro", "/customers/acme/subscriptions"]:
+        api.get(path)
     api.made("/payments", id="pay-1", customer_id="acme", amount="0.01", invoice=acme.invoice)
     for path in [f"/keys/{acme.key}/rotate", "/prices/1/withdraw", f"{webhook}/rotate"]:
         api.made(path)

@@ -5,7 +5,10 @@ from decimal import Decimal
 
 import msgspec
 
+from metering.accounts.access import OPERATOR
 from metering.accounts.customers import Customer, create_customer
+from metering.api.credits import CreditQuery, get_balance, list_credits
+from metering.api.routing import Call
 from metering.billing.closing import close_period
 from metering.billing.issuing import issue_invoices
 from metering.billing.store import get_invoice
@@ -17,12 +20,15 @@ from metering.ledger.adjustments import Adjustment, post_adjustments
 from metering.ledger.entries import Entry, entry_of
 from metering.ledger.entry_pricing import priced
 from metering.ledger.tables import entries
+from metering.operations.credit_invoices import NewCreditInvoice, create_credit_invoice
 from metering.operations.credits import NewCredit, add_credit
 from metering.operations.invoices import NewCreditNote, create_credit_note
+from metering.operations.plans import NewPlan, create_plan
+from metering.operations.subscriptions import NewSubscription, create_subscription
 from metering.pricing import book_of
 from metering.pricing.forms import PriceForm
 from metering.pricing.prices import add_price
-from metering.verify.billing import checks
+from metering.verify import billing, limits, plans
 from tests.support.changes import run, write
 
 SELLER = {
@@ -71,8 +77,32 @@ class Office:
         with self.ledger.transaction() as txn:
             return post_adjustments(txn, [Adjustment(customer_id=customer_id, reason=reason, **figures, **fields)])[0]
 
-    def credit(self, at, amount, kind="purchase", customer_id="acme"):
-        run(self.ledger, add_credit, customer_id, NewCredit(kind=kind, amount=amount, booked_at=at))
+    def credit(self, at, amount, kind="purchase", customer_id="acme", **fields):
+        new = NewCredit(kind=kind, amount=amount, booked_at=at, **fields)
+        return run(self.ledger, add_credit, customer_id, new).result
+
+    def sell(self, amount, customer_id="acme", **fields):
+        """Issues a credit invoice."""
+        sold = run(self.ledger, create_credit_invoice, customer_id, NewCreditInvoice(amount=amount, **fields)).result
+        with self.ledger.db.read() as connection:
+            return get_invoice(connection, sold.number)
+
+    def plan(self, plan_id="pro", **terms):
+        return run(self.ledger, create_plan, msgspec.convert({"id": plan_id, **terms}, NewPlan)).result
+
+    def subscribe(self, starts_on, plan_id="pro", customer_id="acme", **fields):
+        new = NewSubscription(plan_id=plan_id, starts_on=starts_on, **fields)
+        return run(self.ledger, create_subscription, customer_id, new)
+
+    def balance(self, *names, customer_id="acme"):
+        """These figures of the balance, as decimals."""
+        view = get_balance(Call(self.ledger, OPERATOR), customer_id)
+        return tuple(Decimal(getattr(view, name)) for name in names)
+
+    def remaining(self, customer_id="acme"):
+        """What is left of each lot, oldest first."""
+        found = list_credits(Call(self.ledger, OPERATOR), customer_id, CreditQuery()).data
+        return [Decimal(credit.remaining) for credit in found if credit.remaining]
 
     def invoice(self, month, **closing):
         """Closes the month, issues it, and gives its one invoice."""
@@ -94,6 +124,7 @@ class Office:
             return [entry_of(row) for row in connection.execute(entries.select().where(*where).order_by(entries.c.id))]
 
     def differences(self):
+        checks = [*billing.checks, *plans.checks, limits.balances]
         with self.ledger.db.read() as connection:
             return [difference for check in checks for difference in check(self.ledger, connection)]
 

@@ -46,6 +46,8 @@ def _customer(api, name):
     api.made("/budgets", customer_id=name, limit="1000", period="total")
     budget = api.made("/budgets", key_id=key["id"], limit="500", period="total")
     api.made(f"/customers/{name}/credits", id=f"{name}-grant", kind="grant", amount="2", reason=f"{name} trial")
+    api.made("/plans", id=f"{name}-plan", fee="20")
+    api.made(f"/customers/{name}/subscriptions", plan_id=f"{name}-plan", starts_on="2999-01-01")
     use(api, name, key["id"], "reads", f"{MONTH}-10T12:00:00Z", uncached_input_tokens=1_000_000)
     use(api, name, key["id"], "writes", f"{MONTH}-11T12:00:00Z", output_tokens=1_000)
     api.made("/adjustments", customer_id=name, amount="5", cost="3.1313", reason=f"{name} fee", booked_at=f"{MONTH}-20")

@@ -1,0 +1,51 @@
+"""A plan's terms as entries: booked by a month's close, and shown on its drafts until then."""
+
+from collections.abc import Collection, Sequence
+from datetime import tzinfo
+
+import sqlalchemy as sa
+
+from metering.billing.periods import closed_until_ms
+from metering.core.times import month_bounds, month_of, now_ms
+from metering.credits.history import read_terms
+from metering.ledger.entries import Entry
+from metering.plans.due import Due
+
+
+def term_entries(
+    connection: sa.Connection, months: Sequence[str], zone: tzinfo, customer_ids: Collection[str] | None = None
+) -> dict[str, list[Entry]]:
+    """What the close of each of these months books, by default for all customers."""
+    found: dict[str, list[Entry]] = {month: [] for month in months}
+    starts_ms = [month_bounds(month, zone)[0] for month in months]
+    for customer_id, by_month in read_terms(connection, starts_ms, customer_ids).items():
+        for month, dues in zip(months, by_month, strict=True):
+            found[month] += [_entry(customer_id, month, due, zone) for due in dues]
+    return found
+
+
+def draft_terms(
+    connection: sa.Connection, month: str, zone: tzinfo, customer_ids: Collection[str] | None = None
+) -> list[Entry]:
+    """What closing the month would book now. It is nothing once the month is closed."""
+    if month_bounds(month, zone)[0] < closed_until_ms(connection):
+        return []
+    return term_entries(connection, [month], zone, customer_ids)[month]
+
+
+def _entry(customer_id: str, booked_in: str, due: Due, zone: tzinfo) -> Entry:
+    """It starts in its month's last instant. So a difference for a closed month is booked as late usage is."""
+    month, held = month_of(due.start_ms, zone), due.holding
+    days = f", {held.days} of {held.days_in_month} days" if held.days < held.days_in_month else ""
+    again = ", recalculated for late usage or a correction" if month != booked_in else ""
+    return Entry(
+        kind="adjustment",
+        record_id=f"terms:{booked_in}/{month}/{customer_id}/{held.plan.id}/{due.term}",
+        customer_id=customer_id,
+        started_at_ms=due.end_ms - 1,
+        settled_at_ms=now_ms(),
+        cost_nanos=0,
+        amount_nanos=due.nanos,
+        reason=f"{held.plan.name}, {month}{days}{again}",
+        category=due.term,
+    )
