@@ -43,7 +43,7 @@ COMMANDS = {
     "seller": ("Who issues the invoices.", "seller"),
     "periods": ("Months, and closing them.", "periods", "mail"),
     "invoices": ("Invoices and credit notes.", "invoices", "invoice_xml", "mail"),
-    "payments": ("What customers have paid.",),
+    "payments": ("What customers have paid.", "bank_import"),
     "export": ("Files for other systems.", "exports", "accounting"),
     "reconcile": ("Compare the ledger with a provider's bill.", "reconcile"),
     "stripe": ("Hand invoices to Stripe.", "stripe"),

@@ -34,6 +34,7 @@ _MENU = {
         "/prices": "Prices",
         "/catalogue": "List prices",
         "/events": "Import events",
+        "/bank-import": "Import payments",
     },
     "Accounts": {"/customers": "Customers", "/keys": "Keys", "/budgets": "Budgets", "/tokens": "Tokens"},
     "Settings": {"/seller": "Seller", "/webhooks": "Webhooks"},

@@ -10,7 +10,7 @@ from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
 from decimal import Decimal
 
 from metering.core.errors import Invalid
-from metering.core.times import to_ms
+from metering.core.times import to_datetime, to_ms
 
 _MAX_CHARS = 80
 
@@ -44,13 +44,27 @@ _WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ")
 _NOT_A_TIME = "is not a date such as 2026-11-30 or a time such as 2026-11-30T09:00:00Z."
 
 
-def decimal_mark(cells: Iterable[str], separator: str) -> str | None:
-    """The decimal mark that a file's numbers use. None if they disagree, or if it cannot be told."""
+class Ambiguous(Invalid):
+    """A value that can be read in two ways."""
+
+    def __init__(self, readings: str, advice: str) -> None:
+        super().__init__(f"could be {readings}. {advice}")
+        self.readings = readings
+
+
+def decimal_marks(cells: Iterable[str]) -> set[str]:
+    """The decimal marks of those numbers that show theirs."""
     marks = set()
     for cell in cells:
         match = _NUMBER.fullmatch(_normalize(cell)) if len(cell) <= _MAX_CHARS else None
         if match and not _AMBIGUOUS.fullmatch(match["digits"]) and (parts := _split(match["digits"])) and parts[1]:
             marks.add(parts[1])
+    return marks
+
+
+def decimal_mark(cells: Iterable[str], separator: str) -> str | None:
+    """The decimal mark that a file's numbers use. None if they disagree, or if it cannot be told."""
+    marks = decimal_marks(cells)
     if not marks:
         # Spreadsheets separate with semicolons where the comma is the decimal mark, but so do some programs elsewhere.
         return None if separator == ";" else "."
@@ -77,7 +91,16 @@ def needs_order(cell: str) -> bool:
 
 def currencies_in(heading: str) -> tuple[str, ...]:
     """The currencies that the sign in a heading such as `Cost (€)` can mean."""
-    return next((_SIGNS[sign] for sign in sorted(_SIGNS, key=len, reverse=True) if sign in heading), ())
+    return _SIGNS.get(sign_in(heading) or "", ())
+
+
+def sign_in(text: str) -> str | None:
+    return next((sign for sign in sorted(_SIGNS, key=len, reverse=True) if sign in text), None)
+
+
+def can_mean(sign: str, currency: str) -> bool:
+    """Whether a sign such as `$`, or a code, may stand for the currency."""
+    return currency in _SIGNS.get(sign, (sign,))
 
 
 def parse_number(text: str, mark: str | None, currency: str | None = None, percent: bool = False) -> Decimal:
@@ -85,12 +108,29 @@ def parse_number(text: str, mark: str | None, currency: str | None = None, perce
     for sign in filter(None, (match["prefix"], match["suffix"])):
         if (sign == "%") != percent:
             raise Invalid(f"is {'not ' if percent else ''}a percentage. Write it without the {sign}.")
-        if currency and sign != "%" and currency not in _SIGNS.get(sign, (sign,)):
+        if currency and sign != "%" and not can_mean(sign, currency):
             raise Invalid(f"is not in {currency}. Name its currency in a column, or convert it.")
     digits = match["digits"]
     if _AMBIGUOUS.fullmatch(digits) and digits[-4] != mark and not match["exponent"]:
         raise _ambiguous(digits)
     return _value(match, digits)
+
+
+def parse_money(text: str, mark: str | None) -> tuple[Decimal, str | None]:
+    """An amount, and the sign or code of a currency beside it. `mark` is certain, so `1,250` is read by it."""
+    match = _match(text)
+    digits = match["digits"]
+    if match["suffix"] == "%":
+        raise Invalid("is a percentage, and not an amount.")
+    if _AMBIGUOUS.fullmatch(digits) and not match["exponent"] and digits[-4] != mark:
+        if mark is None:
+            raise _ambiguous(digits)
+        digits = digits[:-4] + digits[-3:]
+    if mark and (parts := _split(digits)) and parts[1] not in ("", mark):
+        raise Invalid(f'does not have the decimal mark "{mark}".')
+    number = _value(match, digits)
+    _check_not_rounded(match, number)
+    return number, match["prefix"] or match["suffix"]
 
 
 def parse_count(text: str, mark: str | None) -> int:
@@ -145,6 +185,12 @@ def parse_moment(text: str, zone: tzinfo, day_first: bool | None = None) -> int:
     return to_ms(moment)
 
 
+def parse_day(text: str, day_first: bool | None) -> date:
+    """The day as it is written, whatever time and offset follow it."""
+    text = _CLOCK.sub("", _normalize(text).lower()) if len(text) <= _MAX_CHARS else ""
+    return to_datetime(parse_moment(text, UTC, day_first)).date()
+
+
 def _normalize(text: str) -> str:
     # NFC would keep no-break spaces and full-width digits; NFKC would read "10²" as 102, so powers become ^ first.
     text = unicodedata.normalize("NFKC", re.sub("[²³¹⁰-₉]", "^", text))
@@ -189,7 +235,7 @@ def _value(match: re.Match[str], digits: str) -> Decimal:
 def _ambiguous(digits: str) -> Invalid:
     small, large = Decimal(digits.replace(",", ".")).normalize(), digits[:-4] + digits[-3:]
     advice = "without the comma" if "," in digits else f"as {large} or as {digits}0"
-    return Invalid(f"could be {small:f} or {large}. Write it {advice}.")
+    return Ambiguous(f"{small:f} or {large}", f"Write it {advice}.")
 
 
 def _day(text: str, day_first: bool | None) -> date:
@@ -213,7 +259,7 @@ def _day(text: str, day_first: bool | None) -> date:
     if len(third) == 2 and a >= 20 and int(third) <= 28:
         readings.add(date(2000 + a, b, int(third)))
     if len(readings) > 1:
-        raise Invalid(f"could be {' or '.join(map(str, sorted(readings)))}. Write it in that form.")
+        raise Ambiguous(" or ".join(map(str, sorted(readings))), "Write it in that form.")
     (day,) = readings
     return day
 

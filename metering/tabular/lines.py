@@ -27,18 +27,19 @@ class _BorrowedText(io.TextIOWrapper):
         """The stream stays open, for its owner to read again."""
 
 
-def text_lines(stream: IO[bytes], name: str, advice: str = _SAVE) -> Iterator[str]:
-    """Each line with its ending. `advice` says what to do about another encoding than UTF-8."""
-    # Bytes that are not UTF-8 are let through the decoder, so that the refusal can name their line.
-    text = _BorrowedText(stream, encoding="utf-8-sig", errors="surrogateescape", newline="")
+def text_lines(stream: IO[bytes], name: str, advice: str = _SAVE, encoding: str = "UTF-8") -> Iterator[str]:
+    """Each line with its ending. `advice` says what to do about a file in another encoding."""
+    codec = "utf-8-sig" if encoding == "UTF-8" else encoding
+    # Bad bytes are let through the decoder, so that the refusal can name their line.
+    text = _BorrowedText(stream, encoding=codec, errors="surrogateescape", newline="")
     for number in count(1):
         if not (line := text.readline(MAX_LINE_CHARS + 1)):
             return
         if number == 1:
-            _refuse_other_formats(line[:8].encode(errors="surrogateescape"), name)
+            _refuse_other_formats(line[:8].encode(encoding, "surrogateescape"), name)
         if ("\0" in line or not line.isascii()) and (bad := _BAD_BYTE.search(line)):
             cause = ": it holds a NUL" if bad[0] == "\0" else ""
-            raise Invalid(f"{name} is not UTF-8 text, at line {number}{cause}. {advice}")
+            raise Invalid(f"{name} is not {encoding} text, at line {number}{cause}. {advice}")
         if len(line) > MAX_LINE_CHARS:
             raise Invalid(f"{name} has a line of more than {MAX_LINE_CHARS:,} characters: line {number}.")
         yield line

@@ -1,7 +1,6 @@
-"""The one reader of CSV files that users hand us. It streams, and every refusal names the file, row and column.
+"""Reads a CSV file by the names of its columns. It streams, and every refusal names the file, row and column.
 
-The separator is the one that splits a line into the most known headings. `csv.Sniffer` is not used, because it fails
-on files that have a title, notes or a `sep=` line above the header. The reader takes a binary stream:
+It takes a binary stream:
 
     for row in Table(stream, "costs.csv", required=["model"], optional=["cost", "day"]):
         row.text("model"), row.number("cost", currency="USD"), row.time("day", zone)
@@ -9,7 +8,6 @@ on files that have a title, notes or a `sep=` line above the header. The reader 
 Afterwards `Table.skipped` names each row that had text and was left out. Every caller shows that to its user.
 """
 
-import csv
 import difflib
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -19,15 +17,13 @@ from functools import cached_property
 from itertools import chain, islice
 from typing import IO, TypeVar
 
-from metering.core.cancellation import stop_if_cancelled
 from metering.core.errors import Invalid
 from metering.tabular.cells import day_comes_first, decimal_mark, needs_order, parse_count, parse_moment, parse_number
 from metering.tabular.lines import text_lines
+from metering.tabular.records import HEADER_WITHIN_LINES, find_header, plain_text, records
 
 T = TypeVar("T")
 
-_SEPARATORS = ",;\t|"
-_HEADER_WITHIN_LINES = 50
 _SAMPLE_ROWS = 200
 _MOST_NAMED_ROWS = 20
 TOTALS = ("total", "totals", "total:", "grand total", "subtotal", "sum")
@@ -78,20 +74,20 @@ class Table:
         self._known = {heading_key(other): column for other, column in (aliases or {}).items()}
         self._known |= {heading_key(column): column for column in (*required, *optional)}
         lines = text_lines(stream, name)
-        top = list(islice(lines, _HEADER_WITHIN_LINES))
+        top = list(islice(lines, HEADER_WITHIN_LINES))
         self._above, self.separator = self._find_header(top)
         for position, line in enumerate(top[: self._above], 1):
             if (text := line.strip(f'{self.separator}" \t\r\n')) and not text.lower().startswith("sep="):
                 self._skip(position, text, "is above the header")
-        records = self._records(chain(top[self._above :], lines), self._above)
-        position, self._header = next(records)
+        rows = records(chain(top[self._above :], lines), name, self.separator, self._above)
+        position, self._header = next(rows)
         self.columns = self._read_header(position, column_for, ignore_others)
         used = set(self.columns.values())
         self._others = {index: heading for index, heading in enumerate(self._header) if heading and index not in used}
         self.ignored = list(self._others.values())
         self._unnamed = [index for index, heading in enumerate(self._header) if not heading]
-        sample = list(islice(records, _SAMPLE_ROWS))
-        self._rows = chain(sample, records)
+        sample = list(islice(rows, _SAMPLE_ROWS))
+        self._rows = chain(sample, rows)
         self.decimal_mark = decimal_mark((cell for _, cells in sample for cell in cells), self.separator)
 
     def __iter__(self) -> Iterator["Row"]:
@@ -130,8 +126,9 @@ class Table:
             return None
         place = self._stream.tell()
         self._stream.seek(0)
-        records = self._records(islice(text_lines(self._stream, self.name), self._above, None), self._above)
-        order = day_comes_first(cell for _, cells in records for cell in self._filled(cells, self._dates))
+        lines = islice(text_lines(self._stream, self.name), self._above, None)
+        rows = records(lines, self.name, self.separator, self._above)
+        order = day_comes_first(cell for _, cells in rows for cell in self._filled(cells, self._dates))
         self._stream.seek(place)
         return order
 
@@ -149,30 +146,12 @@ class Table:
         else:
             self._skipped_unnamed += 1
 
-    def _records(self, lines: Iterator[str], position: int) -> Iterator[tuple[int, list[str]]]:
-        try:
-            for cells in csv.reader(lines, delimiter=self.separator, skipinitialspace=True, strict=True):
-                stop_if_cancelled()
-                position += 1
-                yield position, [cell.strip() for cell in cells]
-        except csv.Error as error:
-            raise Invalid(f"{self.name}, row {position + 1} is not CSV ({error}). Check its quotes.") from None
-
     def _find_header(self, top: list[str]) -> tuple[int, str]:
-        """The line, and the separator, that give the most known headings. Titles and a `sep=` line lie above it."""
-        if not "".join(top).strip():
-            raise Invalid(f"{self.name} is empty.")
-        stated = re.fullmatch(r'"?sep=([^"\r\n])"?\W*', top[0], re.IGNORECASE)
-        best = 0, 0, ","
-        for index, line in enumerate(top):
-            for separator in stated[1] if stated else _SEPARATORS:
-                known = len({heading_key(cell) for cell in line.split(separator, 1000)} & self._known.keys())
-                if known > best[0]:
-                    best = known, index, separator
-        if not best[0]:
+        found = find_header(top, self.name, lambda cells: len(set(map(heading_key, cells)) & self._known.keys()))
+        if found is None:
             wanted = ", ".join(list(dict.fromkeys((*self._required, *self._known.values())))[:8])
             raise Invalid(f"{self.name} has no header. One of its first rows must name the columns, such as: {wanted}.")
-        return best[1:]
+        return found
 
     def _read_header(
         self, position: int, column_for: Callable[[str], str | None], ignore_others: bool
@@ -220,9 +199,7 @@ class Row:
 
     def text(self, column: str) -> str | None:
         index = self.table.columns.get(column)
-        cell = "" if index is None else self._cells[index]
-        # Some exports write ="123", to keep a spreadsheet from turning an id into a number.
-        return (cell[2:-1] if cell.startswith('="') and cell.endswith('"') else cell) or None
+        return None if index is None else plain_text(self._cells[index]) or None
 
     def number(self, column: str, *, currency: str | None = None, percent: bool = False) -> Decimal | None:
         """With a `currency`, the sign of another one is refused. `percent` allows a `%`, and `20%` gives 20."""

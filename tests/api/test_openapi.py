@@ -58,6 +58,7 @@ def tour(api):
     api.made("/customers/acme/subscriptions", plan_id="pro")
     for path in ["/plans", "/plans/pro", "/customers/acme/subscriptions"]:
         api.get(path)
+    api.made("/payments/import", text=f"date,amount,reference\n{MONTH}-28,0.01,{acme.invoice}\n{MONTH}-28,5,Interest")
     api.made("/payments", id="pay-1", customer_id="acme", amount="0.01", invoice=acme.invoice)
     for path in [f"/keys/{acme.key}/rotate", "/prices/1/withdraw", f"{webhook}/rotate"]:
         api.made(path)

@@ -33,6 +33,7 @@ PAGES = {
         "/seller",
         "/tokens",
         "/events",
+        "/bank-import",
         "/budgets/{id}",
         "/webhooks",
         "/webhooks/{id}",
