@@ -3,6 +3,7 @@
 from functools import cache
 
 from metering.core.errors import Invalid
+from metering.core.text import check_text
 
 
 @cache
@@ -15,7 +16,7 @@ def country_names() -> dict[str, str]:
 
 def parse_country(text: str | None, field: str = "country") -> str | None:
     """The code in capitals, or None for an empty text."""
-    given = (text or "").strip()
+    given = check_text(text or "", field, may_be_empty=True).strip()
     if not given:
         return None
     if given.isascii() and given.upper() in country_names():
@@ -23,4 +24,4 @@ def parse_country(text: str | None, field: str = "country") -> str | None:
     by_name = {name.casefold(): code for code, name in country_names().items()} | {"uk": "GB", "el": "GR"}
     meant = by_name.get(given.casefold())
     way_out = f"Write {meant}." if meant else "Write two letters, such as DE or US."
-    raise Invalid(f"{field}: {given[:40]!r} is not a country code of ISO 3166-1. {way_out}")
+    raise Invalid(f'{field}: "{given[:40]}" is not a country code of ISO 3166-1. {way_out}')

@@ -77,7 +77,9 @@ def test_a_draft_warns_only_once_a_country_is_set(office, api, admin):
     assert "XML" not in admin.words("/customers/acme/drafts/2025-11")
     api.patch("/customers/acme", json={"country": None})
     assert lacking() == ["xml_buyer"]
-    assert 'The XML for "acme" will be refused' in admin.words("/periods/2025-11")
+    for page in "/periods/2025-11", "/customers/acme/drafts/2025-11":
+        words = admin.words(page)
+        assert 'The XML for "acme" will be refused' in words and words.count("The buyer has no country") == 1
 
 
 @on_sqlite

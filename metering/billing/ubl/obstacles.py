@@ -37,11 +37,11 @@ def in_details(seller: Seller | None, buyer: Buyer, taxes: Sequence[Tax]) -> Ite
     """Those that are known before there are any amounts: at most one for each party."""
     codes = {category_of(tax, taxes, seller).code for tax in taxes}
     if fields := _missing(seller, needs_tax_id=codes != {"O"}):
-        remedy = "Set that on the Seller page, with `metering seller set`, or under [seller] in the settings."
+        remedy = 'Set that on the Seller page, with "metering seller set", or under [seller] in the settings.'
         yield Obstacle("seller", f"The seller has no {fields}.", remedy)
     if fields := _missing(buyer, needs_tax_id="AE" in codes):
         why = " A reverse charge needs both parties' tax ids." if "tax_id" in fields else ""
-        remedy = "Set that on the customer's page, or with `metering customers update`."
+        remedy = 'Set that on the customer\'s page, or with "metering customers update".'
         yield Obstacle("buyer", f"The buyer has no {fields}.{why}", remedy)
 
 

@@ -22,7 +22,11 @@ def xml_links(document: Invoice) -> list[Link]:
 def why_no_xml(request: PageRequest, document: Invoice) -> Facts | None:
     """No warning, since many never use XML. A customer is not told of settings that only the operator has."""
     obstacles, is_operator = obstacles_to(document), request.principal.customer_id is None
-    if not obstacles or not (is_operator or (expects_xml(document.seller, document.buyer) and not document.is_draft)):
+    is_expected = expects_xml(document.seller, document.buyer)
+    if document.is_draft and is_expected:
+        # The others are on the draft's list of what it will lack.
+        obstacles = [each for each in obstacles if each.about == "figures"]
+    if not obstacles or not (is_operator or (is_expected and not document.is_draft)):
         return None
     remedies = " ".join(each.remedy for each in obstacles)
     rows = {"Why": " ".join(each.problem for each in obstacles)}
