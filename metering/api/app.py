@@ -37,6 +37,7 @@ MODULES = (
     *("periods", "seller", "invoices", "invoice_xml", "accounting"),
     *("budgets", "credits", "plans", "webhooks", "deferred"),
     "mail",
+    "receivables",
 )
 SMALL_BODY_BYTES = 32 * 2**10
 

@@ -16,6 +16,7 @@ import sqlalchemy as sa
 
 from metering.accounts import get_customer
 from metering.billing.documents import Invoice
+from metering.billing.receivables import receivables_of
 from metering.billing.store import get_invoice, list_invoices
 from metering.core.currency import minor_digits, whole_minor
 from metering.core.errors import Conflict, Invalid
@@ -73,6 +74,39 @@ def payment_events(ledger: Ledger, connection: sa.Connection, account: Account, 
         reference=payment.reference,
     )
     return [*(_document_event("tracking", document) for document in untracked), own]
+
+
+def reversal_event(payment: Payment, reason: str) -> Event | None:
+    """None if it is reversed already."""
+    reason = check_text(reason.strip(), "reason", max_chars=MAX_REASON_CHARS)
+    if payment.reversed_at_ms is not None:
+        return None
+    return Event(
+        customer_id=payment.customer_id,
+        kind="reversal",
+        amount_nanos=payment.amount_nanos,
+        reverses=payment.id,
+        reason=reason,
+    )
+
+
+def write_off_event(connection: sa.Connection, number: str, reason: str) -> Event | None:
+    """None if it is written off already."""
+    reason = check_text(reason.strip(), "reason", max_chars=MAX_REASON_CHARS)
+    invoice = get_invoice(connection, number)
+    if invoice.corrects:
+        raise Conflict(f"{number} is a credit note, on which nothing is due. Its invoice is {invoice.corrects}.")
+    receivable = receivables_of(connection, [number])[number]
+    if receivable.due_nanos is None:
+        raise Conflict(f"{number} is untracked, so what is due on it is not known. Write it off where it is collected.")
+    if receivable.standing == "paid":
+        raise Conflict(f"Nothing is due on {number}. If its payment did not stand, reverse that first.")
+    if receivable.standing == "written_off":
+        return None
+    due_nanos = receivable.due_nanos
+    return Event(
+        customer_id=invoice.customer_id, kind="write_off", amount_nanos=due_nanos, number=number, reason=reason
+    )
 
 
 def _check_fields(ledger: Ledger, payment: Payment) -> None:

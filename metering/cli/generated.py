@@ -33,7 +33,12 @@ _OTHER_NAMES = {
     "markup_percent": "--markup",
     "effective_from": "--from",
 }
-_SWITCHES = {"prepaid": "--prepaid/--postpaid", "hard": "--hard/--soft", "enabled": "--enable/--disable"}
+_SWITCHES = {
+    "prepaid": "--prepaid/--postpaid",
+    "hard": "--hard/--soft",
+    "enabled": "--enable/--disable",
+    "suspended": "--suspended/--not-suspended",
+}
 
 
 def can_be_typed(operation: Operation[..., Any]) -> bool:
@@ -127,14 +132,20 @@ def _option(field: BodyField, default: Any) -> inspect.Parameter:
         kind = list[str]
     elif isinstance(field.kind, LiteralType):
         kind = Literal[field.kind.values]
-    elif isinstance(field.kind, BoolType | IntType):
+    elif isinstance(field.kind, BoolType | IntType) and not _may_be_zero_or_null(field):
         kind = bool if isinstance(field.kind, BoolType) else int
     names = [_OTHER_NAMES.get(field.name), _SWITCHES.get(field.name, f"--{field.name.replace('_', '-')}")]
     remark = " May be repeated." if field.is_list else " `-` reads it from stdin." if field.name == "secret" else ""
+    if _may_be_zero_or_null(field):
+        remark += " 0 is a value here, and an empty one clears it."
     if field.default and kind is not bool:
         remark += f" By default {field.default}."
     option = typer.Option(*filter(None, names), help=(field.description + remark).strip())
     return _parameter(f"option_{field.name}", Annotated[kind | None, option], default)
+
+
+def _may_be_zero_or_null(field: BodyField) -> bool:
+    return field.can_be_cleared and isinstance(field.kind, IntType) and field.kind.ge == 0
 
 
 def _parameter(name: str, annotation: Any, default: Any = inspect.Parameter.empty) -> inspect.Parameter:

@@ -12,6 +12,7 @@ from metering.dashboard import display
 from metering.dashboard.blocks import Item, Link, Tone
 from metering.dashboard.mail_blocks import mail_items
 from metering.dashboard.page_request import PageRequest, Parameter, url
+from metering.dashboard.receivable_attention import receivable_items
 from metering.dashboard.selection import Selection
 from metering.dashboard.service_attention import MOST_OF_A_KIND, service_items
 from metering.ledger.rollups.figures import ESTIMATED_SOURCES, Figures
@@ -37,6 +38,7 @@ def needs_attention(request: PageRequest, selection: Selection) -> list[Item]:
     """First what loses money or stops traffic, then what is only worth knowing."""
     found = [*_usage(request, selection), *_budgets(request), *service_items(request, selection)]
     found += mail_items(request, selection)
+    found += receivable_items(request)
     return sorted(found, key=lambda item: ("bad", "warn", "info").index(item.tone))
 
 

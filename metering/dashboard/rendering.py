@@ -31,6 +31,8 @@ _MENU = {
     "Billing": {
         "/periods": "Month end",
         "/invoices": "Invoices",
+        "/receivables": "Receivables",
+        "/payments": "Payments",
         "/prices": "Prices",
         "/catalogue": "List prices",
         "/events": "Import events",

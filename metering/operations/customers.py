@@ -11,6 +11,7 @@ from metering.core.times import bounds, month_of, now_ms
 from metering.credits.balances import balance_of
 from metering.credits.movements import months_of
 from metering.ledger.posting import Ledger
+from metering.operations.receivable_previews import preview_suspension
 from metering.operations.runner import Context, Preview, operation
 from metering.reports.key_warnings import recently_unpriced_warnings
 
@@ -55,7 +56,8 @@ def _preview_update(ledger: Ledger, id: str, body: CustomerChange) -> Preview:
                 f"Its usage of {', '.join(waiting)} is not invoiced yet, and so is taxed at {after.tax_percent}% too, "
                 f"not at {before.tax_percent}%."
             )
-    return Preview(effects, warnings)
+        service = preview_suspension(ledger, connection, before, after)
+    return Preview(effects + service.effects, warnings + service.warnings)
 
 
 update_customer.on_preview(_preview_update)

@@ -1,4 +1,4 @@
-"""Payments and refunds. To record many in one transaction, see `metering.billing.payments`."""
+"""Payments, refunds and their reversals. To record many in one transaction, see `metering.billing.payments`."""
 
 import secrets
 from datetime import date
@@ -8,18 +8,21 @@ import msgspec
 import sqlalchemy as sa
 from msgspec import Meta
 
+from metering.accounts import get_customer
 from metering.accounts.customers import check_id
 from metering.billing import payments
 from metering.core.errors import Conflict, Invalid
 from metering.core.money import parse_amount
+from metering.core.phrases import money
 from metering.core.text import check_text
 from metering.core.times import now_ms, to_datetime
 from metering.ledger.posting import Ledger
 from metering.operations.inputs import IdempotencyKey
-from metering.operations.runner import Context, operation
+from metering.operations.receivable_previews import note_preview, preview_events
+from metering.operations.runner import Context, Preview, operation
 from metering.receivables.book import Book
 from metering.receivables.events import PaymentKind
-from metering.receivables.store import Payment, find_payment
+from metering.receivables.store import Payment, account_of, find_payment, find_twin, get_payment
 from metering.receivables.views import PaymentView, payment_view
 
 
@@ -35,11 +38,36 @@ class NewPayment(msgspec.Struct, frozen=True, kw_only=True):
     kind: Annotated[PaymentKind, Meta(description="A refund gives back money that is unapplied.")] = "payment"
 
 
+class Reversal(msgspec.Struct, frozen=True):
+    reason: Annotated[str, Meta(description="Such as a chargeback or a mistake. The customer sees it.")]
+
+
 @operation("payments add", "POST /payments", creates=True)
 def add_payment(context: Context, body: NewPayment) -> PaymentView:
     """Record a customer's payment, or a refund of unapplied money."""
-    payment = _parsed(context.ledger, body)
-    return payment_view(payments.record_payment(Book(context.txn), payment), context.ledger.currency)
+    payment, book = _parsed(context.ledger, body), Book(context.txn)
+    note_preview(context, _foresee(context.ledger, context.connection, payment))
+    return payment_view(payments.record_payment(book, payment), context.ledger.currency)
+
+
+@add_payment.on_preview
+def _(ledger: Ledger, body: NewPayment) -> Preview:
+    with ledger.db.read() as connection:
+        if _earlier_payment(ledger, connection, body):
+            return Preview()
+        payment = _parsed(ledger, body)
+        foreseen = _foresee(ledger, connection, payment)
+        return Preview([f"Records {_described(ledger, connection, payment)}.", *foreseen.effects], foreseen.warnings)
+
+
+def _foresee(ledger: Ledger, connection: sa.Connection, payment: Payment) -> Preview:
+    events = payments.payment_events(ledger, connection, account_of(connection, payment.customer_id), payment)
+    foreseen = preview_events(ledger, connection, events)
+    if twin := find_twin(connection, payment):
+        foreseen.warnings.append(
+            f'"{twin}" has the same date and amount. If it is the same money, record it only once.'
+        )
+    return foreseen
 
 
 def _earlier_payment(ledger: Ledger, connection: sa.Connection, body: NewPayment) -> PaymentView | None:
@@ -54,6 +82,34 @@ def _earlier_payment(ledger: Ledger, connection: sa.Connection, body: NewPayment
 
 
 add_payment.on_replay(_earlier_payment)
+
+
+@operation("payments reverse", "POST /payments/{id}/reverse")
+def reverse_payment(context: Context, id: str, body: Reversal) -> PaymentView:
+    """Reverse a payment or a refund, after a chargeback or a mistake. It is idempotent."""
+    connection = context.txn.connection
+    if event := payments.reversal_event(get_payment(connection, id), body.reason):
+        note_preview(context, preview_events(context.ledger, connection, [event]))
+        Book(context.txn).append(event)
+    else:
+        context.notes.append("It was reversed already, so nothing has changed.")
+    return payment_view(get_payment(connection, id), context.ledger.currency)
+
+
+@reverse_payment.on_preview
+def _(ledger: Ledger, id: str, body: Reversal) -> Preview:
+    with ledger.db.read() as connection:
+        payment = get_payment(connection, id)
+        if (event := payments.reversal_event(payment, body.reason)) is None:
+            return Preview()
+        foreseen = preview_events(ledger, connection, [event])
+        first = f"Reverses {_described(ledger, connection, payment)}. A reversal cannot be withdrawn."
+    return Preview([first, *foreseen.effects], foreseen.warnings)
+
+
+def _described(ledger: Ledger, connection: sa.Connection, payment: Payment) -> str:
+    way, name = "from" if payment.kind == "payment" else "to", get_customer(connection, payment.customer_id).name
+    return f'a {payment.kind} of {money(payment.amount_nanos, ledger.currency)} {way} "{name}" on {payment.received_on}'
 
 
 def _parsed(ledger: Ledger, new: NewPayment) -> Payment:

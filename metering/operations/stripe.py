@@ -17,7 +17,8 @@ from metering.operations.runner import Context, Preview, operation
 _MOST_NAMES = 5
 _MODES = {
     "test": "This is Stripe's test mode. Nobody is billed, and a later push with a live key sends them again.",
-    "live": "This is Stripe's live mode. Its invoices become final, and can then only be voided or credited.",
+    "live": "This is Stripe's live mode. Its invoices become final, and can then only be voided or credited. "
+    "Here they become untracked.",
 }
 
 
@@ -72,7 +73,7 @@ def push_invoices(context: Context, body: StripePush) -> PushReport:
     from metering.integrations.stripe.push import push
 
     account, done = Account(), []
-    context.warnings += _warnings(outlook(ledger, account.mode, _waiting(planned)))
+    context.warnings += _warnings(outlook(ledger, account.mode, _waiting(planned))) + _staying(planned)
     try:
         for each in push(ledger, account, body.period):
             done.append(sent_view(each))
@@ -101,7 +102,7 @@ def _foresee_push(ledger: Ledger, body: StripePush) -> Preview:
         effects.append(
             f"Creates a customer in Stripe for {_some(ahead.new_customers)}. If Stripe has one already, link it first."
         )
-    warnings = _warnings(ahead)
+    warnings = _warnings(ahead) + _staying(planned)
     if failed := [each.document.number for each in planned if each.problem]:
         warnings.append(f"Failed in the last push, and will again unless the cause is fixed: {_some(failed)}.")
     return Preview([*effects, "The push emails nobody, and charges no card."], warnings)
@@ -142,6 +143,11 @@ def _checked_plan(ledger: Ledger, body: StripePush) -> list[Pushed]:
 
 def _waiting(planned: list[Pushed]) -> list[Document]:
     return [each.document for each in planned if each.result == "would send"]
+
+
+def _staying(planned: list[Pushed]) -> list[str]:
+    numbers = [each.document.number for each in planned if each.stays_here]
+    return [f"Not sent, since a payment or a write-off is recorded here: {_some(numbers)}."] if numbers else []
 
 
 def _warnings(ahead: Outlook) -> list[str]:

@@ -1,4 +1,4 @@
-"""Authenticates callers against a cache of the API keys, and keeps that cache up to date."""
+"""Authenticates callers against caches of the API keys and of suspensions, and keeps the caches up to date."""
 
 import asyncio
 import logging
@@ -9,7 +9,9 @@ from metering.accounts.cache_miss import refresh_after_miss
 from metering.accounts.keys import Key, keyring_of
 from metering.core.errors import Unauthorized
 from metering.core.times import now_ms
-from metering.db import Database, DatabaseUnavailable
+from metering.db import DatabaseUnavailable
+from metering.ledger.posting import Ledger
+from metering.receivables.suspension import suspensions_of
 from metering.upstreams.headers import Incoming
 
 log = logging.getLogger(__name__)
@@ -18,9 +20,10 @@ REFRESH_EVERY_S = 0.25
 
 
 class Keys:
-    def __init__(self, db: Database) -> None:
-        self._db = db
-        self._keyring = keyring_of(db)
+    def __init__(self, ledger: Ledger) -> None:
+        self._db = ledger.db
+        self._keyring = keyring_of(ledger.db)
+        self._suspensions = suspensions_of(ledger)
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="refresh")
 
     async def keep_fresh(self) -> None:
@@ -38,8 +41,7 @@ class Keys:
         """None if the cache has no such key. Each secret is tried, as some clients also send a placeholder."""
         for secret in incoming.secrets:
             if key := self._keyring.value.find(secret):
-                if (status := key.status(now_ms())) != "active":
-                    raise Unauthorized(f"This API key is {status}.")
+                self._check(key)
                 incoming.adopted_secret = secret if key.adopted else None
                 return key
         return None
@@ -62,11 +64,17 @@ class Keys:
         return self.current(self._keyring.value.by_id[key_id])
 
     def current(self, key: Key) -> Key:
-        """The key as it is now, for a caller that stays connected. Raises if it is no longer active."""
+        """The key as it is now, for a caller that stays connected. Raises if it may no longer be used."""
         key = self._keyring.value.by_id.get(key.id, key)
-        if (status := key.status(now_ms())) != "active":
-            raise Unauthorized(f"This API key is {status}.")
+        self._check(key)
         return key
+
+    def _check(self, key: Key) -> None:
+        at_ms = now_ms()
+        if (status := key.status(at_ms)) != "active":
+            raise Unauthorized(f"This API key is {status}.")
+        if (suspension := self._suspensions.value.get(key.customer_id)) and suspension.from_ms <= at_ms:
+            raise suspension.refusal()
 
     def is_revoked(self, key_id: str) -> bool:
         key = self._keyring.value.by_id.get(key_id)

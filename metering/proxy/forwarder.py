@@ -69,7 +69,7 @@ class Forwarder:
         self.open_streams = 0
         self.unsettled = 0
         self.targets = targets
-        self.keys = Keys(ledger.db)
+        self.keys = Keys(ledger)
         self.offloader = Offloader()
         self.limiter = Limiter(ledger, journal.worker_id, self.flush, self.offloader)
         self.objects = Owners(ledger.db, journal, self.offloader)

@@ -1,17 +1,83 @@
 """How late a debt is. Days are calendar days in the ledger's time zone, and the due date itself is not late."""
 
-from datetime import tzinfo
+from datetime import timedelta, tzinfo
 from typing import Literal
 
-from metering.core.times import to_datetime
+import msgspec
+import sqlalchemy as sa
+
+from metering.core.times import start_of_day, to_datetime
+from metering.db import exact_sum
 from metering.receivables.allocation import Standing
+from metering.receivables.tables import debtors, receivables
 
 Status = Literal["open", "overdue", "paid", "written_off", "untracked"]
+
+_LEAST_DAYS = {"over_90_nanos": 91, "days_61_90_nanos": 61, "days_31_60_nanos": 31, "days_1_30_nanos": 1}
+
+
+class Aging(msgspec.Struct, frozen=True):
+    """What is due on a customer's invoices, by days overdue."""
+
+    current_nanos: int = 0
+    days_1_30_nanos: int = 0
+    days_31_60_nanos: int = 0
+    days_61_90_nanos: int = 0
+    over_90_nanos: int = 0
+    unapplied_nanos: int = 0
+    """If it is negative it is owed too, and is in none of the figures above."""
+    unapplied_due_at_ms: int | None = None
+
+    @property
+    def late_nanos(self) -> tuple[int, int, int, int]:
+        return self.days_1_30_nanos, self.days_31_60_nanos, self.days_61_90_nanos, self.over_90_nanos
+
+    @property
+    def owed_nanos(self) -> int:
+        """Negative if the customer has paid more than it owes."""
+        return self.current_nanos + sum(self.late_nanos) - self.unapplied_nanos
 
 
 def days_overdue(due_at_ms: int, at_ms: int, zone: tzinfo) -> int:
     return max((to_datetime(at_ms, zone).date() - to_datetime(due_at_ms, zone).date()).days, 0)
 
 
+def overdue_from_ms(due_at_ms: int, days: int, zone: tzinfo) -> int:
+    """When a debt is this many days overdue. With 0 days, that is the instant at which it falls due."""
+    return max(due_at_ms, start_of_day(to_datetime(due_at_ms, zone).date() + timedelta(days=days), zone))
+
+
+def is_overdue(at_ms: int, zone: tzinfo, days: int = 1) -> sa.ColumnElement[bool]:
+    """The rows of `receivables` that are at least this many days overdue."""
+    due_before_ms = start_of_day(to_datetime(at_ms, zone).date() - timedelta(days=days - 1), zone)
+    return sa.and_(receivables.c.standing == "open", receivables.c.due_at_ms < due_before_ms)
+
+
 def status_of(standing: Standing | None, days: int) -> Status:
     return "overdue" if standing == "open" and days else standing or "untracked"
+
+
+def aging_of(
+    connection: sa.Connection, at_ms: int, zone: tzinfo, customer_ids: list[str] | None = None
+) -> dict[str, Aging]:
+    """By customer. One that owes nothing and has nothing unapplied is left out."""
+    bucket = sa.case(
+        *((is_overdue(at_ms, zone, days), name) for name, days in _LEAST_DAYS.items()), else_="current_nanos"
+    )
+    due = (
+        sa.select(receivables.c.customer_id, bucket.label("bucket"), exact_sum(receivables.c.due_nanos))
+        .filter_by(standing="open")
+        .group_by(receivables.c.customer_id, "bucket")
+    )
+    unapplied = sa.select(*debtors.c["customer_id", "unapplied_nanos", "unapplied_due_at_ms"])
+    if customer_ids is not None:
+        due = due.where(receivables.c.customer_id.in_(customer_ids))
+        unapplied = unapplied.where(debtors.c.customer_id.in_(customer_ids))
+    figures: dict[str, dict[str, int]] = {
+        customer_id: {"unapplied_nanos": nanos, "unapplied_due_at_ms": due_at_ms}
+        for customer_id, nanos, due_at_ms in connection.execute(unapplied)
+        if nanos
+    }
+    for customer_id, name, nanos in connection.execute(due):
+        figures.setdefault(customer_id, {})[name] = nanos
+    return {customer_id: Aging(**own) for customer_id, own in figures.items()}

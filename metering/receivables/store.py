@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import msgspec
 import sqlalchemy as sa
 
+from metering.accounts.tables import customers
 from metering.core.errors import NotFound
 from metering.core.search import matching
 from metering.core.text import check_text
@@ -110,6 +111,16 @@ def get_payment(connection: sa.Connection, payment_id: str, customer_id: str | N
     return found
 
 
+def find_twin(connection: sa.Connection, payment: Payment) -> str | None:
+    """The id of a payment that stands, and has the same customer, kind, date, amount and invoice."""
+    same = (events.c[name] == getattr(payment, name) for name in ("customer_id", "kind", "received_on"))
+    rows = connection.execute(_PAYMENTS.where(*same, _reversals.c.position.is_(None)).order_by(events.c.position))
+    return next(
+        (row.id for row in rows.all() if (row.amount_nanos, row.invoice) == (payment.amount_nanos, payment.invoice)),
+        None,
+    )
+
+
 def list_payments(
     connection: sa.Connection,
     customer_id: str | None = None,
@@ -124,6 +135,21 @@ def list_payments(
         query = query.where(events.c.customer_id == check_text(customer_id, "customer_id"))
     with connection.execute(query) as rows:
         return matching((Payment(**row) for row in rows.mappings()), Payment.searched_text, search, limit)
+
+
+def payment_labels(connection: sa.Connection, customer_id: str | None = None) -> list[tuple[str, str]]:
+    """Each payment's id and the words that find it, the last recorded first."""
+    label = events.c.payment_id + " " + events.c.customer_id + " " + customers.c.name + " " + events.c.received_on
+    label += " " + sa.func.coalesce(events.c.reference, "") + " " + sa.func.coalesce(events.c.number, "")
+    query = sa.select(events.c.payment_id, label).join(customers, customers.c.id == events.c.customer_id)
+    if customer_id is not None:
+        query = query.where(events.c.customer_id == customer_id)
+    return list(connection.execute(query.where(events.c.payment_id.is_not(None)).order_by(events.c.position.desc())))
+
+
+def write_off_reasons(connection: sa.Connection, customer_id: str, number: str) -> list[str]:
+    query = sa.select(events.c.reason).filter_by(customer_id=customer_id, number=number, kind="write_off")
+    return list(connection.scalars(query.order_by(events.c.position)))
 
 
 def cash_movements(connection: sa.Connection, start_ms: int, end_ms: int) -> list[CashMovement]:

@@ -9,7 +9,7 @@ from metering.core.currency import format_minor
 from metering.core.times import now_ms
 from metering.core.views import view_from
 from metering.ledger.posting import Ledger
-from metering.receivables.aging import Status, days_overdue, status_of
+from metering.receivables.aging import Aging, Status, days_overdue, status_of
 from metering.receivables.allocation import Standing
 from metering.receivables.events import PaymentKind
 from metering.receivables.store import Payment
@@ -59,6 +59,29 @@ class ReceivableView(msgspec.Struct, frozen=True, kw_only=True):
     due_at: str
     days_overdue: int
     status: Status
+
+
+class AgingView(msgspec.Struct, frozen=True, kw_only=True):
+    """The first five figures are what is due on invoices. The customer owes their sum, less `unapplied`."""
+
+    customer_id: str
+    currency: str
+    current: str
+    days_1_30: str
+    days_31_60: str
+    days_61_90: str
+    over_90: str
+    unapplied: Annotated[str, Meta(description="Negative if money was refunded from a payment that was reversed.")]
+    unapplied_due_at: Annotated[str, Meta(description="Since when a negative `unapplied` has been due.")] | None
+
+
+def aging_view(customer_id: str, aging: Aging, currency: str) -> AgingView:
+    amounts = {
+        name.removesuffix("_nanos"): format_minor(nanos, currency)
+        for name, nanos in msgspec.structs.asdict(aging).items()
+        if name.endswith("_nanos")
+    }
+    return view_from(AgingView, aging, customer_id=customer_id, currency=currency, **amounts)
 
 
 def payment_view(payment: Payment, currency: str) -> PaymentView:

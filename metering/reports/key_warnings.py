@@ -22,6 +22,7 @@ from metering.ledger.posting import Ledger
 from metering.pricing.book import ANY_MODEL
 from metering.pricing.catalogue import AGGREGATORS
 from metering.pricing.tables import prices
+from metering.receivables.suspension import Suspension, suspension_of
 from metering.reports.filters import Filters
 from metering.reports.key_activity import RECENT_DAYS
 from metering.reports.usage import usage_report
@@ -42,6 +43,7 @@ def key_warnings(connection: sa.Connection, ledger: Ledger, key: Key) -> list[st
     has_hard_limit = customer.prepaid or any(each.budget.hard for each in found)
     return [
         *_expiry_warnings(ledger, key),
+        *_suspension_warnings(suspension_of(connection, ledger.zone, customer.id)),
         *unknown_upstreams(key.upstreams, ledger.config, "the key cannot reach it"),
         *_Reach(connection, ledger, key).warnings(has_hard_limit),
         *credit_warnings(customer, balance_of(connection, customer.id).before_holds_nanos, ledger.currency),
@@ -66,6 +68,13 @@ def _expiry_warnings(ledger: Ledger, key: Key) -> Iterator[str]:
     if key.expires_at_ms is not None and key.expires_at_ms <= now_ms():
         expired = to_datetime(key.expires_at_ms, ledger.zone)
         yield f"{_NO_MODEL}: it expired at {expired:%Y-%m-%d %H:%M %Z}. Give it a later expiry, or none."
+
+
+def _suspension_warnings(suspension: Suspension | None) -> Iterator[str]:
+    if suspension and suspension.code == "customer_suspended":
+        yield f"{_NO_MODEL}: its customer is suspended. Lift that in the customer's details."
+    elif suspension:
+        yield f"{_NO_MODEL} until its customer pays what is overdue. {suspension.cause}"
 
 
 class _Reach:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from metering.credits import expiry
 from metering.db import DatabaseUnavailable
 from metering.ledger.posting import Ledger
+from metering.receivables.overdue import announce_overdue
 
 log = logging.getLogger(__name__)
 
@@ -15,6 +16,7 @@ Job = Callable[[Ledger], object]
 JOBS: list[tuple[Job, float]] = [
     (expiry.refresh_balances, 1),
     (expiry.announce_expiring, 5),
+    (announce_overdue, 60),
 ]
 """Each job, and the seconds between its runs."""
 

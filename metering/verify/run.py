@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from metering.db import DatabaseUnavailable
 from metering.ledger.posting import Ledger
 from metering.ledger.tables import books
-from metering.verify import billing, entries, limits, mail, plans, rates, rollups
+from metering.verify import billing, entries, limits, mail, plans, rates, receivables, rollups
 
 Check = Callable[[Ledger, sa.Connection], Iterator[str]]
 """A check yields one sentence for each difference. The first line of its docstring tells the user what it proves."""
@@ -22,6 +22,7 @@ ALL_CHECKS: list[Check] = [
     *billing.checks,
     *mail.checks,
     *plans.checks,
+    *receivables.checks,
 ]
 EXAMPLES_KEPT = 20
 

@@ -26,6 +26,7 @@ GROUPINGS = {
 # Whoever opens one more route to customers has to say so here.
 OPEN_TO_KEYS = "keys entries usage refusals exports/entries budgets allowance deferred /v1/organization"
 OPEN_TO_BOUND_READERS = f"{OPEN_TO_KEYS} plans customers invoices invoice-lines periods/{{period}}/invoices.zip exports"
+OPEN_TO_BOUND_READERS += " payments receivables"
 
 
 @pytest.fixture
@@ -45,6 +46,7 @@ def names_of(customer):
         "tag": (f"team:{customer.id}-team", "team:nobody-team"),
         "invoice_line invoice-lines": (customer.line, "INV-999999.1"),
         "invoices": (customer.invoice, "INV-999999"),
+        "payments": (customer.payment, "nobody-payment"),
         "periods": (MONTH, MONTH),
         "plans": (f"{customer.id}-plan", "nobody-plan"),
         "entries": (str(customer.entry), "999999"),

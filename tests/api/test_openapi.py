@@ -60,6 +60,10 @@ def tour(api):
         api.get(path)
     api.made("/payments/import", text=f"date,amount,reference\n{MONTH}-28,0.01,{acme.invoice}\n{MONTH}-28,5,Interest")
     api.made("/payments", id="pay-1", customer_id="acme", amount="0.01", invoice=acme.invoice)
+    api.made("/payments/pay-1/reverse", reason="Chargeback")
+    api.made(f"/invoices/{acme.invoice}/write-off", reason="Insolvent")
+    for path in ["/payments", "/payments/pay-1", "/receivables", "/receivables/aging"]:
+        api.get(path)
     for path in [f"/keys/{acme.key}/rotate", "/prices/1/withdraw", f"{webhook}/rotate"]:
         api.made(path)
     api.made(f"{webhook}/deliveries/{delivery}/retry")

@@ -19,6 +19,7 @@ PAGES = {
         "/invoices/{number}/xml",
         *("/invoice-lines/{id}", "/periods/{month}/invoices.zip"),
         *("/exports/{month}", "/exports/{month}/{name}"),
+        *("/receivables", "/payments", "/payments/{id}"),
     ],
     "reader": [
         "/prices",
@@ -51,6 +52,7 @@ def filled(path, own):
         "budgets": own.budget,
         "invoice-lines": own.line,
         "webhooks": own.webhook,
+        "payments": own.payment,
     }
     return path.format(
         id=ids.get(f"{path}/".split("/")[1]), delivery_id=own.delivery, number=own.invoice, month=MONTH, name="xero.csv"

@@ -20,6 +20,8 @@ def seed(api):
         own = customers[invoice["customer_id"]]
         own.invoice, own.line = invoice["number"], invoice["lines"][0]["id"]
         api.made(f"/invoices/{own.invoice}/credit-notes", id=f"{own.id}-note", amount="1", reason=f"{own.id} outage")
+        paid = {"amount": "2", "reference": f"{own.id} transfer", "invoice": own.invoice}
+        own.payment = api.made("/payments", id=f"{own.id}-payment", customer_id=own.id, **paid)["id"]
     api.made("/prices", model="*", input="3.1313", output="8", effective_from="2025-01-02")
     assert api.made("/rerate", **{"from": "2025-01-01", "to": "2025-02-01"})["entries"]
     return customers

@@ -17,12 +17,20 @@ from metering.dashboard.page_request import BLANK, PageRequest, idempotency_key,
 from metering.dashboard.pages.budgets import budget_table
 from metering.dashboard.pages.invoices import invoice_table
 from metering.dashboard.pages.keys import key_table
+from metering.dashboard.payment_blocks import pay_customer
+from metering.dashboard.receivable_blocks import (
+    customer_receivables,
+    suspension_fields,
+    suspension_notice,
+    suspension_terms,
+)
 from metering.dashboard.routing import Done, screen
 from metering.dashboard.row_figures import figures_by
 from metering.ledger.rollups.figures import Figures
 from metering.operations.credits import NewCredit, add_credit
 from metering.operations.customers import create_customer, update_customer
 from metering.operations.entries import NewAdjustment, create_adjustment
+from metering.receivables.suspension import in_force, read_suspensions
 from metering.reports.filters import Filters
 from metering.reports.usage import usage_report
 
@@ -43,12 +51,15 @@ def _customer_rows(request: PageRequest, shown: Sequence[Customer]) -> list[Row]
     spent = figures_by(request, "customer_id", [each.id for each in shown], bounds("month", now_ms(), request.zone))
     with request.ledger.db.read() as connection:
         credit = balances_of(connection, [each.id for each in shown if each.prepaid])
+        suspensions = read_suspensions(connection, request.zone)
     rows: list[Row] = []
     for each in shown:
         figures, href = spent[each.id], url("requests", customer_id=each.id, period=request.this_month)
         rows.append(
             [
-                Cell(each.name, url("customers", each.id)),
+                Cell(
+                    each.name, url("customers", each.id), note="Suspended" if in_force(suspensions.get(each.id)) else ""
+                ),
                 Cell(each.id, code=True),
                 Cell("Prepaid", tone="info") if each.prepaid else Cell("By invoice", tone="quiet"),
                 request.amount(credit[each.id].available_nanos) if each.prepaid else BLANK,
@@ -82,9 +93,11 @@ def customer(request: PageRequest, id: str) -> Page:
         "Tax id": found.tax_id,
         "Tax": " · ".join(filter(None, (f"{found.tax_percent}%", found.tax_note))),
         "Payment due": f"In {display.counted(found.payment_days, 'day')}",
+        "Requests stop": suspension_terms(found),
     }
     credit_rows = Rows(credits[::-1], Credit.searched_text, partial(_credit_rows, request))
     blocks = [
+        suspension_notice(request, found),
         _no_credit_notice(request, found, balance),
         Stats(stats),
         Facts("Your billing details" if is_own else "Details", details, span="half"),
@@ -102,6 +115,7 @@ def customer(request: PageRequest, id: str) -> Page:
         _adjustment_form(request),
         _months(request, id),
         invoice_table(request, "Your invoices" if is_own else "Invoices", customer_id=id),
+        *customer_receivables(request, found),
         key_table(request, "Your keys" if is_own else "Keys", id),
         budget_table(request, "Your budgets" if is_own else "Budgets", customer_id=id),
     ]
@@ -115,6 +129,7 @@ def customer(request: PageRequest, id: str) -> Page:
 
 customers.runs("create", create_customer, "Created {name}.", "customers/{id}")
 customer.runs("update", update_customer, "Saved. Invoices that are issued already stay as they are.")
+customer.action("pay")(pay_customer)
 
 
 @customer.action("credit")
@@ -164,6 +179,7 @@ def _fields(customer: Customer) -> list[Field]:
         Field("tax_note", "Tax note", customer.tax_note or "", hint="Such as “Reverse charge”."),
         Field("payment_days", "Days to pay", str(customer.payment_days), "decimal", required=True),
         Field("prepaid", "Prepaid", "true" * customer.prepaid, "check", hint="Requests are refused without credit."),
+        *suspension_fields(customer),
     ]
 
 

@@ -12,6 +12,7 @@ from metering.billing.documents import Buyer, Invoice, Line
 from metering.billing.issuing import customers_to_invoice, draft_invoice, draft_invoices
 from metering.billing.omissions import Omission, omissions
 from metering.billing.pdf import archive, render_pdf
+from metering.billing.receivables import receivables_of
 from metering.billing.remainders import Remainder, remainder_of
 from metering.billing.store import documents_at, get_invoice, labels_of
 from metering.core.config import Seller
@@ -37,8 +38,11 @@ from metering.dashboard.blocks import (
 from metering.dashboard.mail_blocks import document_mail
 from metering.dashboard.page_request import BLANK, PageRequest, idempotency_key, number, url
 from metering.dashboard.pages.invoice_xml import why_no_xml, xml_links
+from metering.dashboard.payment_blocks import pay_invoice
+from metering.dashboard.receivable_blocks import STATUS_HEADINGS, invoice_payments, invoice_standing, status_cells
 from metering.dashboard.routing import screen
 from metering.operations.invoices import create_credit_note
+from metering.operations.receivables import write_off
 from metering.tabular.writer import Verbatim
 
 _NONE_YET = "None yet. Invoices are issued once a month is closed."
@@ -71,7 +75,8 @@ def invoices(request: PageRequest) -> Page:
 @screen("/invoices/{number}", "token")
 def invoice(request: PageRequest, number: str) -> Page:
     found = _issued(request, number)
-    blocks: list[Block | None] = [*_document(request, found)]
+    blocks: list[Block | None] = [*invoice_standing(request, found), *_document(request, found)]
+    blocks += invoice_payments(request, found)
     if request.principal.customer_id is None:
         misprinted = [each for each in omissions(request.ledger, [found]) if each.is_of_fonts]
         blocks.insert(0, omission_items(request, "What its PDF lacks", misprinted))
@@ -89,6 +94,8 @@ def invoice(request: PageRequest, number: str) -> Page:
 
 
 invoice.runs("credit", create_credit_note, "Issued {number}.", "invoices/{number}")
+invoice.runs("write_off", write_off, "Wrote off what was due on {number}.")
+invoice.action("pay")(pay_invoice)
 
 
 @screen("/invoices/{number}/pdf", "token")
@@ -133,14 +140,18 @@ def invoice_table(
 
     def make(shown: Sequence[tuple[int, str]]) -> list[list[Cell]]:
         with request.ledger.db.read() as connection:
-            return [_row(request, each) for each in documents_at(connection, [position for position, _ in shown])]
+            documents = documents_at(connection, [position for position, _ in shown])
+            due = receivables_of(connection, [each.number for each in documents])
+        return [_row(request, each) + status_cells(request, due.get(each.number)) for each in documents]
 
     with request.ledger.db.read() as connection:
         labels = labels_of(connection, customer_id=customer_id, period=period)
     # The archive has all of the month that the visitor may see, so it is not offered beside a narrower list.
     is_whole_month = period and labels and customer_id == request.principal.customer_id
     links = [Link("All PDFs (zip)", url("periods", period, "invoices.zip"))] if period and is_whole_month else []
-    return Table("invoices", title, _HEADINGS, Rows(labels, itemgetter(1), make), _NONE_YET, links=links)
+    return Table(
+        "invoices", title, _HEADINGS + STATUS_HEADINGS, Rows(labels, itemgetter(1), make), _NONE_YET, links=links
+    )
 
 
 def draft_table(request: PageRequest, month: str) -> Table:

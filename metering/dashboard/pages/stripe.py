@@ -85,6 +85,8 @@ def _row(request: PageRequest, pushed: Pushed) -> Row:
     document = pushed.document
     if pushed.stripe_id:
         detail = Cell(pushed.stripe_id, code=True)
+    elif pushed.stays_here:
+        detail = Cell("It is collected here, where a payment or a write-off is recorded.")
     elif pushed.result == "nothing to send":
         detail = Cell("It returned only prepaid credit.")
     else:

@@ -1,6 +1,6 @@
 """Where each invoice and credit note stands with Stripe, from what is stored here. It needs no SDK and no key."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Literal
 
 import msgspec
@@ -13,6 +13,7 @@ from metering.core.times import month_bounds, now_ms
 from metering.integrations.stripe.links import failures_of, links_of
 from metering.integrations.stripe.setup import Mode
 from metering.ledger.posting import Ledger
+from metering.receivables.handover import collected_here
 
 _SOON_MS = 3_600_000
 
@@ -39,6 +40,8 @@ class Pushed(msgspec.Struct, frozen=True):
     stripe_id: str | None = None
     problem: str | None = None
     """Why it failed. On one that would be sent, why it failed the last time."""
+    stays_here: bool = False
+    """Whether it is not sent because money on its invoice has been recorded here."""
 
     @property
     def text(self) -> str:
@@ -67,15 +70,26 @@ def plan(ledger: Ledger, mode: Mode, period: str | None = None) -> list[Pushed]:
     with ledger.db.read() as connection:
         documents = msgspec.convert(connection.execute(query).all(), list[Document], from_attributes=True)
     sent, failures = links_of(ledger.db, mode, "document"), failures_of(ledger.db, mode)
+    with ledger.db.read() as connection:
+        staying = staying_here(connection, documents, sent)
 
     def planned(document: Document) -> Pushed:
         if document.number in sent:
             return Pushed(document, "already sent", sent[document.number])
+        if document.number in staying:
+            return Pushed(document, "nothing to send", stays_here=True)
         if document.corrects and not document.total_nanos:  # It returned only credit, which Stripe never saw.
             return Pushed(document, "nothing to send")
         return Pushed(document, "would send", problem=failures.get(document.number))
 
     return list(map(planned, documents))
+
+
+def staying_here(connection: sa.Connection, documents: Sequence[Document], sent: Container[str]) -> set[str]:
+    """The numbers of the invoices for which Stripe would ask a second time, and of their credit notes."""
+    unsent = [(each, number) for each in documents if (number := each.corrects or each.number) not in sent]
+    collected = collected_here(connection, ((each.customer_id, number) for each, number in unsent))
+    return {each.number for each, number in unsent if number in collected}
 
 
 def outlook(ledger: Ledger, mode: Mode, documents: Sequence[Document]) -> Outlook:

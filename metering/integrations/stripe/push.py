@@ -16,8 +16,9 @@ from metering.integrations.stripe.account import Account
 from metering.integrations.stripe.amounts import stripe_amount
 from metering.integrations.stripe.customers import NUMBER_MARK, Customers, mark_of
 from metering.integrations.stripe.links import link, links_of, record_failure
-from metering.integrations.stripe.plan import Pushed, is_overdue, plan
+from metering.integrations.stripe.plan import Pushed, is_overdue, plan, staying_here
 from metering.ledger.posting import Ledger
+from metering.receivables.handover import hand_over
 
 MAX_ITEMS = 250
 _ITEM_MARK = "metering_item"
@@ -32,6 +33,11 @@ def push(ledger: Ledger, account: Account, period: str | None = None) -> Iterato
             continue
         with ledger.db.read() as connection:
             document = get_invoice(connection, planned.document.number)
+            # A long push leaves time for a payment to arrive since the plan was made.
+            stays = staying_here(connection, [planned.document], sent)
+        if stays:
+            yield Pushed(planned.document, "nothing to send", stays_here=True)
+            continue
         try:
             if document.corrects:
                 stripe_id = _credit_note(account, document, _corrected(ledger, sent, document.corrects))
@@ -42,6 +48,9 @@ def push(ledger: Ledger, account: Account, period: str | None = None) -> Iterato
             record_failure(ledger.db, account.mode, document.number, problem)
             yield Pushed(planned.document, "failed", problem=problem)
         else:
+            # Nobody is billed in test mode. This comes before the link, so that a run that stops here does it again.
+            if account.mode == "live" and not document.corrects:
+                hand_over(ledger, document.customer_id, document.number)
             link(ledger.db, account.mode, "document", document.number, stripe_id)
             sent[document.number] = stripe_id
             yield Pushed(planned.document, "sent", stripe_id)
