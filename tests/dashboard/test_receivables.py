@@ -28,7 +28,10 @@ def test_an_operator_sees_what_is_late_and_records_reverses_and_writes_off(offic
     assert (form["amount"], form["received_on"]) == ("100.00", "2026-03-20")
     assert "are served again" in admin.done(page, "pay", id="p", amount="120", reference="<b>Transfer</b>")
     paid = admin.table("/payments/p", "allocations")
-    assert [(row["Document or payment"], float(row["Amount"])) for row in paid] == [("INV-000001", 100), ("INV-000002", 20)]
+    assert [(row["Document or payment"], float(row["Amount"])) for row in paid] == [
+        ("INV-000001", 100),
+        ("INV-000002", 20),
+    ]
     listed = admin.table("/invoices", "invoices")
     assert [(row["Status"], float(row["Amount due"])) for row in listed] == [("open", 30), ("paid", 0)]
     assert "<b>Transfer</b>" in admin.words("/payments?payments_search=transfer")

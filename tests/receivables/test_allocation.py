@@ -83,13 +83,28 @@ def test_a_reversed_refund_is_unapplied_again_and_pays_what_is_due():
 def test_money_that_names_a_written_off_invoice_undoes_the_write_off_as_far_as_it_reaches():
     account = Account([invoice("A", 100), pay("p", 10)])
     steps = [write_off("A"), pay("q", 30, "A"), note("N", 20, "A"), reverse("q"), pay("r", 5), pay("s", 80, "A")]
-    assert [sum(change.written_off_nanos for change in account.apply(step)) for step in steps] == [90, -30, -20, 30, 0, -70]
+    assert [sum(change.written_off_nanos for change in account.apply(step)) for step in steps] == [
+        90,
+        -30,
+        -20,
+        30,
+        0,
+        -70,
+    ]
     assert (account.invoice("A").standing, account.unapplied_nanos) == ("paid", 15)
 
 
 def test_a_lot_is_written_off_while_any_of_its_invoice_is_and_paid_only_when_nothing_is_due():
     account = Account()
-    steps = [invoice("A", 100), pay("p", 99), pay("q", 1), reverse("q"), write_off("A"), reverse("p"), pay("r", 100, "A")]
+    steps = [
+        invoice("A", 100),
+        pay("p", 99),
+        pay("q", 1),
+        reverse("q"),
+        write_off("A"),
+        reverse("p"),
+        pay("r", 100, "A"),
+    ]
     statuses = [lot_status(account.apply(step)[0].after) for step in steps]
     assert statuses == ["unpaid", "unpaid", "paid", "unpaid", "written_off", "written_off", "paid"]
 

@@ -25,6 +25,9 @@ _WHEN: dict[EventType, str] = {
     "model.unpriced": "A model with no price is used",
     "invoice.issued": "An invoice is issued",
     "credit_note.issued": "A credit note is issued",
+    "payment.received": "A payment is recorded",
+    "invoice.paid": "An invoice is paid in full",
+    "invoice.overdue": "An invoice becomes overdue",
 }
 _TONES: dict[State, Tone] = {"pending": "warn", "delivered": "good", "failed": "bad"}
 _NONE_MEANS_ALL = "Tick the events that it should get. With none ticked it gets all."
