@@ -22,6 +22,7 @@ _WHEN: dict[EventType, str] = {
     "budget.threshold_reached": "Spending reaches one of a budget's alerts",
     "budget.exhausted": "A budget is used up",
     "balance.low": "A customer's credit runs low",
+    "credit.expiring": "A customer's credit is about to expire",
     "model.unpriced": "A model with no price is used",
     "invoice.issued": "An invoice is issued",
     "credit_note.issued": "A credit note is issued",
