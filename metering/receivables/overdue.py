@@ -23,7 +23,7 @@ def announce_overdue(ledger: Ledger) -> None:
                 return
         # The lock keeps a payment from falling between the reading and the announcement.
         with ledger.transaction() as txn:
-            found = msgspec.convert(txn.connection.execute(waiting).all(), list[Receivable], from_attributes=True)
+            found = msgspec.convert(txn.connection.execute(waiting).mappings().all(), list[Receivable])
             for each in found:
                 data = msgspec.structs.asdict(receivable_view(each, ledger))
                 announce(txn.connection, "invoice.overdue", each.number, data)

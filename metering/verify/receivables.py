@@ -44,24 +44,24 @@ def amounts_due(ledger: Ledger, connection: sa.Connection) -> Iterator[str]:
 
 
 def _differences(connection: sa.Connection, customer_id: str) -> Iterator[str]:
-    def rows(table: sa.Table) -> Sequence[sa.Row[*tuple[object, ...]]]:
-        return connection.execute(table.select().filter_by(customer_id=customer_id)).all()
+    def rows(table: sa.Table) -> Sequence[sa.RowMapping]:
+        return connection.execute(table.select().filter_by(customer_id=customer_id)).mappings().all()
 
     account, events = Account(), events_of(connection, customer_id)
     changes = {
         (event.position, each.number): each.written_off_nanos for event in events for each in account.apply(event)
     }
-    booked = {(row.event_position, row.number): row.amount_nanos for row in rows(write_offs)}
+    booked = {(row["event_position"], row["number"]): row["amount_nanos"] for row in rows(write_offs)}
     for number in sorted({key[1] for key in {*changes, *booked} if changes.get(key, 0) != booked.get(key, 0)}):
         yield f"The write-offs that are booked for {number} do not follow from its events."
 
-    stored = {each.number: each for each in msgspec.convert(rows(receivables), list[Receivable], from_attributes=True)}
+    stored = {each.number: each for each in msgspec.convert(rows(receivables), list[Receivable])}
     for number in sorted({*stored, *account.documents}):
         debt = account.invoice(number)
         replayed = receivable_of(customer_id, number, debt) if debt else None
         if replayed != stored.get(number):
             yield f"{number} is shown as {_described(stored.get(number))}, but its events give {_described(replayed)}."
-    (debtor,) = msgspec.convert(rows(debtors), list[Debtor], from_attributes=True) or [Debtor()]
+    (debtor,) = msgspec.convert(rows(debtors), list[Debtor]) or [Debtor()]
     if debtor != debtor_of(account):
         yield f'What "{customer_id}" has unapplied, or its oldest debt, does not follow from its events.'
 

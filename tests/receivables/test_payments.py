@@ -143,6 +143,28 @@ def test_money_is_booked_when_it_moved_or_on_the_first_open_day(office, api, clo
     assert booked("2026-03") == ([("03-01", -4)], [117, -4, 4])
 
 
+@sqlite_only
+def test_a_credit_invoices_lot_follows_its_payment_by_every_path(office, api):
+    def sell(id):
+        return api.made("/customers/acme/credit-invoices", id=id, amount="100")["number"]
+
+    office.pay("120", id="ahead")
+    number = sell("first")
+    assert office.available() == 100
+    assert "cannot be used" in " ".join(office.reverse("ahead").notes)
+    assert office.available() == 0
+    office.pay("108", id="most")
+    assert office.available() == 0
+    api.made(f"/invoices/{number}/credit-notes", amount="10", reason="Less")
+    assert office.available() == 90
+    office.reverse("most")
+    api.made(f"/invoices/{number}/write-off", reason="Insolvent")
+    api.made("/payments", customer_id="acme", amount="100", invoice=number)
+    assert (office.available(), office.due()) == (0, [("written_off", "0.00")])
+    api.made("/payments", customer_id="acme", amount="8", invoice=number)
+    assert (office.available(), office.differences()) == (90, [])
+
+
 def test_racing_refunds_and_repeats_give_back_no_more_than_is_unapplied(office):
     def refund(id):
         try:
