@@ -7,10 +7,12 @@ from metering.api.routing import Call, Endpoints, Only, Page, Paging
 from metering.core.search import Search, matching
 from metering.core.times import now_ms
 from metering.ledger.posting import Ledger
+from metering.plans.store import get_plan
 from metering.pricing import exchange, prices, wording
 from metering.pricing.book import Side
 from metering.pricing.exchange import ExchangeRateView, exchange_rate_views
 from metering.pricing.forms import PriceView, price_view
+from metering.pricing.plan_prices import is_for_subscribers, prices_of_plan
 from metering.pricing.price_file import price_book_csv
 from metering.pricing.status import Status, status_of, superseded_prices
 from metering.tabular import writer
@@ -50,6 +52,17 @@ def list_prices(call: Call, query: PriceQuery) -> Page[PriceView]:
     found = matching(found, lambda price: wording.searchable(price, statuses[price.id]), query.search, query.limit + 1)
     views = [price_view(price, superseded.get(price.id)) for price in found]
     return query.page(views, lambda price: price.id)
+
+
+@endpoints.get("/plans/{id}/prices", "token")
+def list_plan_prices(call: Call, id: str, query: Paging) -> Page[PriceView]:
+    """List a plan's sell prices. A bound reader gets only those of plans that it has held, and no markups."""
+    bound_to = call.principal.customer_id
+    with call.ledger.db.read() as connection:
+        found = prices_of_plan(connection, get_plan(connection, id, bound_to).id)
+    superseded, after = superseded_prices(found, now_ms()), query.after_number or 0
+    shown = (price for price in found if price.id > after and (bound_to is None or is_for_subscribers(price)))
+    return query.page([price_view(price, superseded.get(price.id)) for price in shown], lambda price: price.id)
 
 
 @endpoints.get("/exports/prices.csv", "unbound", media=["text/csv"])

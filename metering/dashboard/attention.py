@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from metering.budgets.budgets import list_budgets
 from metering.dashboard import display
 from metering.dashboard.blocks import Item, Link, Tone
+from metering.dashboard.credit_attention import expiring_items
 from metering.dashboard.mail_blocks import mail_items
 from metering.dashboard.page_request import PageRequest, Parameter, url
 from metering.dashboard.receivable_attention import receivable_items
@@ -39,6 +40,7 @@ def needs_attention(request: PageRequest, selection: Selection) -> list[Item]:
     found = [*_usage(request, selection), *_budgets(request), *service_items(request, selection)]
     found += mail_items(request, selection)
     found += receivable_items(request)
+    found += expiring_items(request)
     return sorted(found, key=lambda item: ("bad", "warn", "info").index(item.tone))
 
 

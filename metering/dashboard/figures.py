@@ -5,6 +5,7 @@ Each says how many requests it leaves out, and is "Unknown" where it would be ze
 
 from msgspec.structs import replace
 
+from metering.credits.balances import Balance
 from metering.dashboard import display
 from metering.dashboard.blocks import Cell, Stat
 from metering.dashboard.page_request import PageRequest
@@ -46,14 +47,19 @@ def revenue_label(request: PageRequest) -> str:
     return "Revenue" if request.principal.sees_costs else "Spending"
 
 
-def balance_stat(request: PageRequest, customer_id: str, available_nanos: int) -> Stat:
+def balance_stat(request: PageRequest, balance: Balance, *, has_plan: bool) -> Stat:
     """A customer who pays in arrears has usage to be invoiced, not a negative balance."""
-    lacking = left_out(usage_report(request.ledger, Filters(customer_id=customer_id)).total, "amount")
-    if request.customers[customer_id].prepaid:
-        return Stat("Credit available", request.money(available_nanos), lacking or "Requests are refused at zero")
-    if available_nanos > 0:
-        return Stat("Credit available", request.money(available_nanos), lacking or "After usage not yet invoiced")
-    return Stat("Not yet invoiced", request.money(-available_nanos), lacking or "Before tax, after any credit")
+    lacking = left_out(usage_report(request.ledger, Filters(customer_id=balance.customer_id)).total, "amount")
+    if request.customers[balance.customer_id].prepaid:
+        label = "Credit and allowance" if balance.allowance_nanos else "Credit available"
+        return Stat(label, request.money(balance.available_nanos), lacking or "Requests are refused at zero")
+    credit_nanos = balance.available_nanos - max(balance.allowance_nanos - balance.held_nanos, 0)
+    if credit_nanos > 0:
+        return Stat("Credit available", request.money(credit_nanos), lacking or "After usage not yet invoiced")
+    if has_plan:
+        note = "After allowance and credit. The draft has the plan's other terms"
+        return Stat("Usage not yet invoiced", request.money(-credit_nanos), lacking or note)
+    return Stat("Not yet invoiced", request.money(-credit_nanos), lacking or "Before tax, after any credit")
 
 
 def margin_share(figures: Figures) -> str:

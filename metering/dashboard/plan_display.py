@@ -1,6 +1,5 @@
 """Plans as a person reads them."""
 
-from metering.core.money import format_decimal
 from metering.dashboard.blocks import Cell
 from metering.dashboard.page_request import PageRequest, url
 from metering.plans.store import list_plans
@@ -19,9 +18,5 @@ def plan_choices(request: PageRequest) -> dict[str, str]:
     return {plan.id: plan.name if plan.name == plan.id else f"{plan.name} ({plan.id})" for plan in plans}
 
 
-def plan_cell(plan: Plan | None, note: str = "") -> Cell:
-    return Cell(plan.name, url("plans", plan.id), note=note) if plan else Cell("No plan", note=note)
-
-
-def discounts_text(request: PageRequest, plan: Plan) -> list[str]:
-    return [f"{format_decimal(each.percent)}% above {request.money(each.above_nanos)}" for each in plan.discounts]
+def plan_cell(plan: Plan | None) -> Cell:
+    return Cell(plan.name, url("plans", plan.id)) if plan else Cell("No plan")

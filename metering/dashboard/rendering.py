@@ -33,6 +33,7 @@ _MENU = {
         "/invoices": "Invoices",
         "/receivables": "Receivables",
         "/payments": "Payments",
+        "/plans": "Plans",
         "/prices": "Prices",
         "/catalogue": "List prices",
         "/events": "Import events",

@@ -56,7 +56,7 @@ def tour(api):
     api.made("/customers/acme/credit-invoices", amount="100")
     api.made("/plans", id="pro", fee="99", discounts=[{"above": "1000", "percent": "10"}])
     api.made("/customers/acme/subscriptions", plan_id="pro")
-    for path in ["/plans", "/plans/pro", "/customers/acme/subscriptions"]:
+    for path in ["/plans", "/plans/pro", "/plans/pro/prices", "/customers/acme/subscriptions"]:
         api.get(path)
     api.made("/payments/import", text=f"date,amount,reference\n{MONTH}-28,0.01,{acme.invoice}\n{MONTH}-28,5,Interest")
     api.made("/payments", id="pay-1", customer_id="acme", amount="0.01", invoice=acme.invoice)

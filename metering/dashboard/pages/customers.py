@@ -1,16 +1,26 @@
-"""Customers, with their balance and credit."""
+"""The list of customers, and a customer's page: first its balance, plan and what it owes, and last its details."""
 
 from collections.abc import Sequence
 from functools import partial
+
+from msgspec.structs import replace
 
 from metering.accounts.customers import Customer, get_customer
 from metering.budgets.warnings import credit_warnings
 from metering.core.errors import Invalid
 from metering.core.times import bounds, now_ms
-from metering.credits.balances import Balance, balance_of, balances_of, roll_forward
-from metering.credits.credits import Credit, list_credits
+from metering.credits.balances import Balance, balance_of, balances_of
 from metering.dashboard import display
-from metering.dashboard.blocks import Cell, Facts, Field, Form, Link, Notice, Page, Row, Rows, Stat, Stats, Table
+from metering.dashboard.blocks import Cell, Facts, Field, Form, Link, Notice, Page, Row, Rows, Stats, Table
+from metering.dashboard.credit_blocks import (
+    awaiting_stats,
+    balance_facts,
+    book_credit,
+    credit_blocks,
+    roll_forward_table,
+    sell_credit,
+    void_grant,
+)
 from metering.dashboard.figures import amount_cell, amount_stat, balance_stat, margin_cell
 from metering.dashboard.form_data import FORM_ID, FormData
 from metering.dashboard.page_request import BLANK, PageRequest, idempotency_key, number, url
@@ -18,6 +28,15 @@ from metering.dashboard.pages.budgets import budget_table
 from metering.dashboard.pages.invoices import invoice_table
 from metering.dashboard.pages.keys import key_table
 from metering.dashboard.payment_blocks import pay_customer
+from metering.dashboard.plan_blocks import (
+    end_plan,
+    plan_facts,
+    plan_forms,
+    plan_stats,
+    schedule_for,
+    subscribe,
+    subscription_table,
+)
 from metering.dashboard.receivable_blocks import (
     customer_receivables,
     suspension_fields,
@@ -26,13 +45,10 @@ from metering.dashboard.receivable_blocks import (
 )
 from metering.dashboard.routing import Done, screen
 from metering.dashboard.row_figures import figures_by
-from metering.ledger.rollups.figures import Figures
-from metering.operations.credits import NewCredit, add_credit
 from metering.operations.customers import create_customer, update_customer
 from metering.operations.entries import NewAdjustment, create_adjustment
+from metering.plans.store import read_schedules
 from metering.receivables.suspension import in_force, read_suspensions
-from metering.reports.filters import Filters
-from metering.reports.usage import usage_report
 
 
 @screen("/customers", "token")
@@ -51,18 +67,21 @@ def _customer_rows(request: PageRequest, shown: Sequence[Customer]) -> list[Row]
     spent = figures_by(request, "customer_id", [each.id for each in shown], bounds("month", now_ms(), request.zone))
     with request.ledger.db.read() as connection:
         credit = balances_of(connection, [each.id for each in shown if each.prepaid])
+        schedules = read_schedules(connection, [each.id for each in shown])
         suspensions = read_suspensions(connection, request.zone)
     rows: list[Row] = []
     for each in shown:
         figures, href = spent[each.id], url("requests", customer_id=each.id, period=request.this_month)
+        plan = schedules[each.id].plan_at(now_ms()) if each.id in schedules else None
+        billing = Cell("Prepaid", tone="info") if each.prepaid else Cell("By invoice", tone="quiet")
         rows.append(
             [
                 Cell(
                     each.name, url("customers", each.id), note="Suspended" if in_force(suspensions.get(each.id)) else ""
                 ),
                 Cell(each.id, code=True),
-                Cell("Prepaid", tone="info") if each.prepaid else Cell("By invoice", tone="quiet"),
-                request.amount(credit[each.id].available_nanos) if each.prepaid else BLANK,
+                replace(billing, note=plan.name if plan else ""),
+                _credit_cell(request, credit[each.id]) if each.prepaid else BLANK,
                 number(figures.requests, href),
                 *([margin_cell(request, figures, href)] if request.principal.sees_costs else []),
                 amount_cell(request, figures, href),
@@ -71,20 +90,27 @@ def _customer_rows(request: PageRequest, shown: Sequence[Customer]) -> list[Row]
     return rows
 
 
+def _credit_cell(request: PageRequest, balance: Balance) -> Cell:
+    return replace(
+        request.amount(balance.available_nanos), note="with the allowance" if balance.allowance_nanos else ""
+    )
+
+
 @screen("/customers/{id}", "token")
 def customer(request: PageRequest, id: str) -> Page:
     request.principal.narrow(id)
     is_own = request.principal.customer_id is not None
     with request.ledger.db.read() as connection:
         found = get_customer(connection, id)
-        balance, credits = balance_of(connection, id), list_credits(connection, id)
+        balance = balance_of(connection, id)
+    schedule = schedule_for(request, id)
     figures = figures_by(request, "customer_id", [id], bounds("month", now_ms(), request.zone))[id]
     requests = url("requests", customer_id=id, period=request.this_month)
     stats = [
+        balance_stat(request, balance, has_plan=bool(schedule.plans)),
+        *plan_stats(request, schedule, balance),
         amount_stat(request, "This month", figures, display.counted(figures.requests, "request"), requests),
-        balance_stat(request, id, balance.available_nanos),
-        Stat("Credit added", request.money(balance.credited_nanos), "Bought and granted, less refunds"),
-        Stat("Held", request.money(balance.held_nanos), "For requests under way"),
+        *awaiting_stats(request, balance),
     ]
     details = {
         "Address": found.address,
@@ -95,29 +121,26 @@ def customer(request: PageRequest, id: str) -> Page:
         "Payment due": f"In {display.counted(found.payment_days, 'day')}",
         "Requests stop": suspension_terms(found),
     }
-    credit_rows = Rows(credits[::-1], Credit.searched_text, partial(_credit_rows, request))
+    plan = plan_facts(request, schedule)
+    owed, *payments = customer_receivables(request, found)
     blocks = [
         suspension_notice(request, found),
         _no_credit_notice(request, found, balance),
         Stats(stats),
-        Facts("Your billing details" if is_own else "Details", details, span="half"),
-        Table(
-            "credit",
-            "Credit",
-            ["Booked", "Kind", "Reason", "#Amount"],
-            credit_rows,
-            "No credit yet.",
-            most_rows=20,
-            span="half",
-        ),
-        Form("Edit details", _fields(found), {"update": "Save"}, edits=True),
-        _credit_form(request),
+        owed,
+        plan,
+        replace(balance_facts(request, balance), span="half" if plan else "full"),
+        *plan_forms(request, schedule),
+        invoice_table(request, "Your invoices" if is_own else "Invoices", customer_id=id, most_rows=12),
+        *payments,
+        *credit_blocks(request, id),
         _adjustment_form(request),
-        _months(request, id),
-        invoice_table(request, "Your invoices" if is_own else "Invoices", customer_id=id),
-        *customer_receivables(request, found),
+        roll_forward_table(request, id, has_plans=bool(schedule.plans)),
+        subscription_table(request, id),
         key_table(request, "Your keys" if is_own else "Keys", id),
         budget_table(request, "Your budgets" if is_own else "Budgets", customer_id=id),
+        Facts("Your billing details" if is_own else "Details", details),
+        Form("Edit details", _fields(found), {"update": "Save"}, edits=True),
     ]
     links = [
         Link("Usage", url(customer_id=id)),
@@ -129,13 +152,12 @@ def customer(request: PageRequest, id: str) -> Page:
 
 customers.runs("create", create_customer, "Created {name}.", "customers/{id}")
 customer.runs("update", update_customer, "Saved. Invoices that are issued already stay as they are.")
+customer.action("subscribe")(subscribe)
+customer.action("end_plan")(end_plan)
+customer.action("credit")(book_credit)
+customer.action("sell")(sell_credit)
+customer.action("void")(void_grant)
 customer.action("pay")(pay_customer)
-
-
-@customer.action("credit")
-def credit(request: PageRequest, form: FormData, id: str) -> Done:
-    added = request.run(add_credit, id, form.read(NewCredit)).result
-    return Done(f"Booked a {added.kind} of {request.money(added.amount)}.")
 
 
 @customer.action("adjust")
@@ -156,18 +178,6 @@ def _no_credit_notice(request: PageRequest, customer: Customer, balance: Balance
     return None
 
 
-def _credit_rows(request: PageRequest, shown: Sequence[Credit]) -> list[Row]:
-    return [
-        [
-            request.day(each.booked_at_ms),
-            Cell(display.label(each.kind)),
-            Cell(each.reason or ""),
-            request.amount(each.amount_nanos),
-        ]
-        for each in shown
-    ]
-
-
 def _fields(customer: Customer) -> list[Field]:
     return [
         Field("name", "Name", customer.name),
@@ -183,22 +193,6 @@ def _fields(customer: Customer) -> list[Field]:
     ]
 
 
-def _credit_form(request: PageRequest) -> Form:
-    kinds = {
-        "purchase": "Purchase: the customer has paid",
-        "grant": "Grant: free credit",
-        "refund": "Refund: you pay credit back",
-    }
-    fields = [
-        idempotency_key(),
-        Field("kind", "Kind", choices=kinds),
-        Field("amount", "Amount", kind="decimal", hint=f"In {request.currency}, before tax.", required=True),
-        Field("reason", "Reason", hint="The customer sees it."),
-        Field("booked_at", "Booked on", kind="date", hint="Empty means now."),
-    ]
-    return Form("Add or refund credit", fields, {"credit": "Book credit"}, span="half")
-
-
 def _adjustment_form(request: PageRequest) -> Form:
     directions = {"": "Choose one", "charge": "Charge the customer", "credit": "Credit the customer"}
     categories = {"": "Choose one", "fee": "Fee", "goodwill": "Goodwill", "true_up": "True-up"}
@@ -211,23 +205,3 @@ def _adjustment_form(request: PageRequest) -> Form:
         Field("booked_at", "Booked on", kind="date", hint="Empty means now."),
     ]
     return Form("Book a fee or goodwill", fields, {"adjust": "Book adjustment"}, span="half")
-
-
-def _months(request: PageRequest, customer_id: str) -> Table:
-    report = usage_report(request.ledger, Filters(customer_id=customer_id), bucket="month")
-    used, rows = {row.bucket_ms: row.figures for row in report.rows}, []
-    for roll in reversed(roll_forward(request.ledger, customer_id)):
-        month, href = roll.month, url("requests", customer_id=customer_id, period=roll.period)
-        rows.append(
-            [
-                Cell(display.month(month.start_ms, request.zone), exact=roll.period),
-                *map(
-                    request.amount, (roll.opening_nanos, month.bought_nanos, month.granted_nanos, month.refunded_nanos)
-                ),
-                amount_cell(request, used.get(month.start_ms, Figures()), href),
-                *map(request.amount, (month.billed_nanos, roll.closing_nanos)),
-            ]
-        )
-    headings = ["Month", "#Opening", "#Bought", "#Granted", "#Refunded", "#Used", "#Invoiced", "#Closing"]
-    note = "Refunds and usage lower the balance, and the rest raises it. Below zero, it is usage not yet invoiced."
-    return Table("balance", "Balance by month", headings, rows, note=note, most_rows=12)

@@ -35,9 +35,8 @@ def invoice_line(request: PageRequest, id: str) -> Page | Response:
         price = display.exact_money(line.unit_price, request.currency)
         stats.append(Stat("Unit price", price, f"For {line.per:,}" if line.per > 1 else "Each"))
     amount = "Unpriced" if line.unpriced else request.money(line.amount_nanos)
-    stats.append(
-        Stat("Amount", amount, "Not charged here" if line.unpriced else "The sum of the entries, rounded once")
-    )
+    note = "The sum of the entries, rounded once" if page.entries else ""
+    stats.append(Stat("Amount", amount, "Not charged here" if line.unpriced else note))
     links = [Link("First", request.here(cursor=None))] if cursor else []
     links += [Link("Next", request.here(cursor=page.next_cursor))] if page.next_cursor else []
     table = Table(

@@ -8,13 +8,14 @@ from starlette.responses import Response
 
 from metering.api.downloads import download
 from metering.billing import wording
+from metering.billing.credit_invoices import creditable_nanos
 from metering.billing.documents import Buyer, Invoice, Line
 from metering.billing.issuing import customers_to_invoice, draft_invoice, draft_invoices
 from metering.billing.omissions import Omission, omissions
 from metering.billing.pdf import archive, render_pdf
 from metering.billing.receivables import receivables_of
 from metering.billing.remainders import Remainder, remainder_of
-from metering.billing.store import documents_at, get_invoice, labels_of
+from metering.billing.store import documents_at, get_invoice, labels_of, list_invoices
 from metering.core.config import Seller
 from metering.core.currency import format_minor
 from metering.core.money import format_decimal
@@ -35,17 +36,21 @@ from metering.dashboard.blocks import (
     Search,
     Table,
 )
+from metering.dashboard.credit_blocks import lot_facts
 from metering.dashboard.mail_blocks import document_mail
 from metering.dashboard.page_request import BLANK, PageRequest, idempotency_key, number, url
 from metering.dashboard.pages.invoice_xml import why_no_xml, xml_links
 from metering.dashboard.payment_blocks import pay_invoice
+from metering.dashboard.plan_blocks import document_plans
 from metering.dashboard.receivable_blocks import STATUS_HEADINGS, invoice_payments, invoice_standing, status_cells
 from metering.dashboard.routing import screen
 from metering.operations.invoices import create_credit_note
 from metering.operations.receivables import write_off
+from metering.plans.terms import TERMS
 from metering.tabular.writer import Verbatim
 
 _NONE_YET = "None yet. Invoices are issued once a month is closed."
+_FOR_CREDIT = "Prepaid credit"
 _HEADINGS = ["Number", "Customer", "Month", "Due", "#Subtotal", "#Credit", "#Tax", "#Total"]
 
 
@@ -88,9 +93,12 @@ def invoice(request: PageRequest, number: str) -> Page:
         notes = left.documents[1:]
         blocks.append(document_table(request, "credit-notes", "Credit notes", notes) if notes else None)
         blocks.append(_credit_form(request, left))
+    elif found.kind == "credit_purchase":
+        blocks += _lot_notes(request, found)
     links, parent = [Link("Download PDF", url("invoices", number, "pdf"))], Link("Invoices", url("invoices"))
     links += xml_links(found)
-    return Page(f"{found.title} {number}", blocks, _subtitle(request, found), links, parent)
+    badge = Cell(_FOR_CREDIT, tone="info") if found.credit_id else None
+    return Page(f"{found.title} {number}", blocks, _subtitle(request, found), links, parent, badge)
 
 
 invoice.runs("credit", create_credit_note, "Issued {number}.", "invoices/{number}")
@@ -134,7 +142,7 @@ def draft_pdf(request: PageRequest, id: str, month: str) -> Response:
 
 
 def invoice_table(
-    request: PageRequest, title: str, *, customer_id: str | None = None, period: str | None = None
+    request: PageRequest, title: str, *, customer_id: str | None = None, period: str | None = None, most_rows: int = 100
 ) -> Table:
     """Newest first. Only the documents that are shown are read."""
 
@@ -150,7 +158,13 @@ def invoice_table(
     is_whole_month = period and labels and customer_id == request.principal.customer_id
     links = [Link("All PDFs (zip)", url("periods", period, "invoices.zip"))] if period and is_whole_month else []
     return Table(
-        "invoices", title, _HEADINGS + STATUS_HEADINGS, Rows(labels, itemgetter(1), make), _NONE_YET, links=links
+        "invoices",
+        title,
+        _HEADINGS + STATUS_HEADINGS,
+        Rows(labels, itemgetter(1), make),
+        _NONE_YET,
+        links=links,
+        most_rows=most_rows,
     )
 
 
@@ -187,7 +201,7 @@ def omission_items(request: PageRequest, title: str, found: Sequence[Omission]) 
 def _row(request: PageRequest, it: Invoice) -> list[Cell]:
     sums = it.subtotal_nanos, -it.credit_applied_nanos, it.tax_nanos, it.total_nanos
     return [
-        Cell(it.number or "Draft", _address(it)),
+        Cell(it.number or "Draft", _address(it), note=_FOR_CREDIT if it.credit_id else ""),
         Cell(it.buyer.name),
         Cell(_month(request, it), exact=it.period),
         request.day(None if it.is_draft or it.total_nanos <= 0 else it.due_at_ms),
@@ -235,6 +249,22 @@ def _credit_form(request: PageRequest, left: Remainder) -> Block | None:
         is_used_up = left.documents[0].subtotal_nanos > 0 and request.principal.is_admin
         return Notice(f"Nothing is left to credit. {corrected.strip()}") if is_used_up else None
     hint = f"Before tax, and at most {request.money(left.nanos)}. {corrected.strip()}".strip()
+    return _note_form(hint)
+
+
+def _lot_notes(request: PageRequest, sale: Invoice) -> Iterator[Block]:
+    """A credit invoice's credit notes, and the form for another."""
+    with request.ledger.db.read() as connection:
+        notes, left = list_invoices(connection, corrects=sale.number), creditable_nanos(connection, sale)
+    if notes:
+        yield document_table(request, "credit-notes", "Credit notes", notes)
+    if left:
+        yield _note_form(f"Before tax, and at most {request.money(left)}. The customer's credit falls by as much.")
+    elif request.principal.is_admin:
+        yield Notice("Nothing is left to credit, since a credit note takes back only what remains of this credit.")
+
+
+def _note_form(hint: str) -> Form:
     fields = [
         idempotency_key(),
         Field("amount", "Amount", kind="decimal", hint=hint, required=True),
@@ -268,15 +298,25 @@ def _document(request: PageRequest, it: Invoice) -> Iterator[Block]:
     ]
     rows = [_line(request, it, line) for line in it.lines]
     note = "Token prices are per million. " * any(line.per > 1 for line in it.lines)
-    note += "Each line leads to the entries that add up to it." * bool(rows)
+    if any(line.category in TERMS and not _has_entries(line) for line in it.lines):
+        note += "The plan's terms are those of the usage so far, and get their entries when the month is closed."
+    elif any(map(_has_entries, it.lines)):
+        note += "Each line leads to the entries that add up to it."
     yield Table("lines", "Lines", headings, rows, "Nothing to charge yet.", totals, note)
+    yield from document_plans(request, it)
+    if lot := lot_facts(request, it):
+        yield lot
+
+
+def _has_entries(line: Line) -> bool:
+    return bool(line.entry_id) or line.kind in ("usage", "late_usage", "correction", "no_charge")
 
 
 def _line(request: PageRequest, document: Invoice, line: Line) -> list[Cell]:
     is_rounding, percent = line.kind == "rounding", document.tax_percent_of(line)
     amount = _rounded(request, line.amount_nanos)
     return [
-        Cell(line.description, None if is_rounding else url("invoice-lines", line.id)),
+        Cell(line.description, url("invoice-lines", line.id) if _has_entries(line) else None),
         BLANK if is_rounding else number(line.quantity),
         request.exact(line.unit_price),
         *[Cell(f"{format_decimal(percent)}%", exact=percent)] * (len(document.tax_breakdown) > 1),

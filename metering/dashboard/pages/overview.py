@@ -26,10 +26,12 @@ from metering.dashboard.figures import (
 from metering.dashboard.filter_bar import filter_bar, report_screen
 from metering.dashboard.first_run import first_run
 from metering.dashboard.page_request import PageRequest, number
+from metering.dashboard.plan_blocks import plan_stats, schedule_for
 from metering.dashboard.selection import Selection, group_name
 from metering.ledger.entries import REQUESTS_BY_KIND
 from metering.ledger.rollups.figures import Figures, Money
 from metering.ledger.tables import entries
+from metering.plans.tables import subscriptions
 from metering.reports.corrections import with_every_unknown
 from metering.reports.filters import Filters
 from metering.reports.listing import last_entry_id
@@ -124,8 +126,10 @@ def _outlook(request: PageRequest, selection: Selection, total: Figures) -> Iter
             yield Stat("Left to spend", request.money(parse_amount(left, "")), "Under the tightest limit")
     elif principal.customer_id is not None:
         with request.ledger.db.read() as connection:
-            available = balance_of(connection, principal.customer_id).available_nanos
-        yield balance_stat(request, principal.customer_id, available)
+            balance = balance_of(connection, principal.customer_id)
+        schedule = schedule_for(request, principal.customer_id)
+        yield balance_stat(request, balance, has_plan=bool(schedule.plans))
+        yield from plan_stats(request, schedule, balance)
 
 
 def _run_rate(request: PageRequest, selection: Selection) -> Stat:
@@ -147,7 +151,16 @@ def _run_rate(request: PageRequest, selection: Selection) -> Stat:
     used -= usage_report(request.ledger, late).total.amount_nanos
     expected = total.amount_nanos + used * (end_ms - now) // (now - start_ms)
     note = left_out(total, "amount") or f"By {display.day(end_ms - 1, request.zone, year=False)}, at this pace"
-    return Stat(label, request.money(expected), note)
+    return Stat(label, request.money(expected), note + ", before any plan's terms" * _has_plans(request, selection))
+
+
+def _has_plans(request: PageRequest, selection: Selection) -> bool:
+    """Their terms are booked only by the month's close, so its entries so far lack them."""
+    wanted = subscriptions.select().limit(1)
+    if customer_id := selection.filters.customer_id:
+        wanted = wanted.filter_by(customer_id=customer_id)
+    with request.ledger.db.read() as connection:
+        return connection.execute(wanted).first() is not None
 
 
 def _leaders(request: PageRequest, selection: Selection, field: str) -> Table:
