@@ -25,11 +25,13 @@ from metering.db import upsert
 from metering.ledger.posting import Ledger
 
 
-def issue_invoices(ledger: Ledger, month: str, on_issue: Callable[[Invoice], None] | None = None) -> list[Invoice]:
+def issue_invoices(
+    ledger: Ledger, month: str, on_issue: Callable[[Invoice], None] | None = None, *, at_ms: int | None = None
+) -> list[Invoice]:
     """Issues a closed month's missing invoices, and returns them all. It is idempotent, also after a race or a crash.
 
     Earlier months are issued first, since what they take of a customer's credit decides what is left for this one.
-    `on_issue` is told of each invoice that this call issued.
+    `on_issue` is told of each invoice that this call issued. They are dated `at_ms`, by default now.
     """
     with ledger.db.read() as connection:
         if not get_period(connection, month, ledger.zone).is_closed:
@@ -42,7 +44,7 @@ def issue_invoices(ledger: Ledger, month: str, on_issue: Callable[[Invoice], Non
         with ledger.db.read() as connection:
             customer_ids = customers_of(connection, period.month, ledger.zone)
         for customer_id in customer_ids:
-            if (invoice := _issue(ledger, period, customer_id)) and on_issue:
+            if (invoice := _issue(ledger, period, customer_id, at_ms)) and on_issue:
                 on_issue(invoice)
         with ledger.db.write() as connection:
             finished = upsert(connection, invoice_runs).values(period=period.month, finished_at_ms=now_ms())
@@ -75,7 +77,7 @@ def draft_invoices(ledger: Ledger, month: str, customer_ids: Iterable[str] | Non
     return [draft_invoice(ledger, customer_id, month) for customer_id in customer_ids]
 
 
-def _issue(ledger: Ledger, period: Period, customer_id: str) -> Invoice | None:
+def _issue(ledger: Ledger, period: Period, customer_id: str, at_ms: int | None) -> Invoice | None:
     which = {"kind": "invoice", "customer_id": customer_id, "period": period.month}
     # A closed month cannot change, so its entries are summed before the ledger is locked.
     with ledger.db.read() as connection:
@@ -86,7 +88,7 @@ def _issue(ledger: Ledger, period: Period, customer_id: str) -> Invoice | None:
         if find_invoice(txn.connection, **which):
             return None
         customer = get_customer(txn.connection, customer_id)
-        return enter(txn, _compose(ledger, txn.connection, customer, period, charges))
+        return enter(txn, _compose(ledger, txn.connection, customer, period, charges, at_ms=at_ms))
 
 
 def _awaiting_credit(ledger: Ledger, connection: sa.Connection, customer_id: str, period: Period) -> list[Period]:
@@ -126,6 +128,7 @@ def _compose(
     period: Period,
     charges: Charges,
     earlier: Sequence[Invoice] = (),
+    at_ms: int | None = None,
 ) -> Invoice:
     """`earlier` are the drafts of the months that will be issued first."""
     position = position_of(connection, customer.id, period.month, period.end_ms)
@@ -146,7 +149,7 @@ def _compose(
         applied = applied_to_month(position, subtotal - fee, in_money, ledger.currency)
     taxes = taxes_of_invoice(rates, applied.credit_nanos, history, ledger.currency)
     tax = sum(each.tax_nanos for each in taxes)
-    issued_at_ms = now_ms()
+    issued_at_ms = at_ms or now_ms()
     return Invoice(
         customer_id=customer.id,
         period=period.month,
