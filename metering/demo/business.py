@@ -1,4 +1,4 @@
-"""The made-up customers, with their keys, prices, credit and budgets."""
+"""The made-up customers, with their keys, prices, plans, credit, payments and budgets."""
 
 import math
 
@@ -11,14 +11,18 @@ from metering.billing.closing import close_period
 from metering.billing.issuing import issue_invoices
 from metering.billing.seller import SellerChange
 from metering.budgets.budgets import Period
-from metering.core.money import NANOS
-from metering.core.times import format_time, month_of
+from metering.core.money import NANOS, format_nanos
+from metering.core.times import DAY_MS, format_time, month_of, now_ms, to_datetime
 from metering.ledger.adjustments import Adjustment, post_adjustments
 from metering.ledger.posting import Ledger
 from metering.operations.budgets import BudgetChange, NewBudget, create_budget, update_budget
 from metering.operations.credits import NewCredit, add_credit
 from metering.operations.invoices import NewCreditNote, create_credit_note
+from metering.operations.payments import NewPayment, add_payment
+from metering.operations.plans import NewPlan, create_plan
 from metering.operations.runner import Actor
+from metering.operations.subscriptions import NewSubscription, create_subscription
+from metering.plans.views import Tier
 from metering.pricing.forms import PriceForm
 from metering.pricing.prices import add_price
 
@@ -97,6 +101,7 @@ _CUSTOMERS = (
         country="GB",
         email="accounts@law.example",
         tax_percent="20",
+        payment_days=14,
     ),
     Customer(
         id=PREPAID,
@@ -117,6 +122,15 @@ _PRICES = (
 )
 
 
+_PLAN = NewPlan(
+    id="growth", name="Growth", fee="99", included="50", minimum="100", discounts=(Tier("100", "5"), Tier("500", "10"))
+)
+
+
+def _days_after(at_ms: int, days: int) -> str:
+    return to_datetime(at_ms + days * DAY_MS).date().isoformat()
+
+
 def open_accounts(ledger: Ledger, at_ms: int) -> list[tuple[Workload, Key, str]]:
     """Each workload with its key and the key's secret."""
     since = format_time(at_ms)
@@ -127,10 +141,15 @@ def open_accounts(ledger: Ledger, at_ms: int) -> list[tuple[Workload, Key, str]]
             create_customer(connection, customer)
         for price in _PRICES:
             add_price(connection, ledger.currency, ledger.zone, msgspec.structs.replace(price, effective_from=since))
-    add_credit.run(ledger, ACTOR, PREPAID, NewCredit(kind="grant", amount="25", reason="Trial credit", booked_at=since))
-    add_credit.run(
-        ledger, ACTOR, PREPAID, NewCredit(kind="purchase", amount="300", reason="Order 1001", booked_at=since)
-    )
+    create_plan.run(ledger, ACTOR, _PLAN)
+    starts_on = to_datetime(at_ms, ledger.zone).date().isoformat()
+    create_subscription.run(ledger, ACTOR, "example-corp", NewSubscription(plan_id=_PLAN.id, starts_on=starts_on))
+    for credit in (
+        NewCredit(kind="grant", amount="25", reason="Trial credit", booked_at=since, expires_at=_days_after(at_ms, 7)),
+        NewCredit(kind="purchase", amount="300", reason="Order 1001", booked_at=since),
+        NewCredit(kind="grant", amount="100", reason="Conference voucher", expires_at=_days_after(now_ms(), 5)),
+    ):
+        add_credit.run(ledger, ACTOR, PREPAID, credit)
     with ledger.db.write() as connection:
         return [
             (
@@ -142,12 +161,25 @@ def open_accounts(ledger: Ledger, at_ms: int) -> list[tuple[Workload, Key, str]]
 
 
 def end_first_month(ledger: Ledger, first_ms: int, second_ms: int) -> None:
-    """Invoices the first month, and leaves the second, with a fee and some goodwill in it, for the user to close."""
-    month, at_ms = month_of(first_ms, ledger.zone), second_ms + 10 * 86_400_000
+    """Invoices the first month, and leaves the second, with a fee and some goodwill in it, for the user to close.
+
+    Every invoice is paid but one, which is overdue by now.
+    """
+    month, at_ms = month_of(first_ms, ledger.zone), second_ms + 10 * DAY_MS
     close_period(ledger, month)
-    invoices = {invoice.customer_id: invoice for invoice in issue_invoices(ledger, month)}
-    note = NewCreditNote("2", "Answers cut short during an outage")
-    create_credit_note.run(ledger, ACTOR, invoices["placeholder-law"].number, note)
+    for invoice in issue_invoices(ledger, month, at_ms=second_ms + DAY_MS):
+        if invoice.customer_id == "placeholder-law":
+            note = NewCreditNote("2", "Answers cut short during an outage")
+            create_credit_note.run(ledger, ACTOR, invoice.number, note)
+        elif invoice.total_nanos:
+            payment = NewPayment(
+                customer_id=invoice.customer_id,
+                amount=format_nanos(invoice.total_nanos),
+                received_on=_days_after(at_ms, 0),
+                reference=f"Transfer for {invoice.number}",
+                invoice=invoice.number,
+            )
+            add_payment.run(ledger, ACTOR, payment)
     fee = Adjustment(customer_id="example-corp", amount_nanos=10 * NANOS, reason="Priority support", category="fee")
     gift = Adjustment(customer_id="sample-retail", amount_nanos=-2 * NANOS, reason="Slow answers", category="goodwill")
     with ledger.transaction() as txn:
@@ -158,7 +190,7 @@ def set_budgets(ledger: Ledger, keys: dict[str, Key]) -> None:
     """Each limit is fitted to what has been spent, so that one is nearly reached on whichever day the demo runs."""
     wanted: list[tuple[str, str | None, str | None, Period, bool, int]] = [
         ("Agent pilot", keys["Coding agent"].id, None, "total", True, 92),
-        ("Monthly plan", None, "sample-retail", "month", False, 61),
+        ("Monthly forecast", None, "sample-retail", "month", False, 61),
         ("Evaluation runs", keys["Evaluations"].id, None, "month", True, 35),
     ]
     for name, key_id, customer_id, period, hard, percent in wanted:
