@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from metering.core.times import month_bounds
 from metering.dashboard import display
 from metering.dashboard.blocks import Block, Cell, Form, Item, Link, Notice, Table
 from metering.dashboard.page_request import BLANK, PageRequest, idempotency_key, url
@@ -32,7 +33,7 @@ def document_mail(request: PageRequest, number: str) -> Iterator[Block]:
         standing = standing_of(connection, number, request.principal.customer_id)
     if standing.attempts:
         rows = [_attempt_row(request, each) for each in reversed(standing.attempts)]
-        yield Table("mail", "Mail", ["When", "To", "Result", "Detail"], rows)
+        yield Table("mail", "Mail", ["When", "To", "Detail", "Result"], rows)
     if not request.principal.is_admin or request.ledger.config.email is None or standing.status == "sending":
         return
     if missing := what_is_missing(request.ledger.config):
@@ -67,7 +68,7 @@ def mail_items(request: PageRequest, selection: Selection) -> Iterator[Item]:
             if selection.among("customer_id", [each.customer_id]):
                 by_month.setdefault(each.period, []).append(each)
     for month in sorted(by_month, reverse=True)[:MOST_OF_A_KIND]:
-        yield _item(month, by_month[month])
+        yield _item(request, month, by_month[month])
 
 
 def detail_of(attempt: Attempt) -> Cell:
@@ -78,11 +79,12 @@ def detail_of(attempt: Attempt) -> Cell:
 
 def _attempt_row(request: PageRequest, attempt: Attempt) -> list[Cell]:
     when = Cell(display.moment(attempt.started_at_ms, request.zone))
-    return [when, Cell(attempt.recipient) if attempt.recipient else BLANK, STATES[attempt.status], detail_of(attempt)]
+    return [when, Cell(attempt.recipient) if attempt.recipient else BLANK, detail_of(attempt), STATES[attempt.status]]
 
 
-def _item(month: str, failures: Sequence[Standing]) -> Item:
+def _item(request: PageRequest, month: str, failures: Sequence[Standing]) -> Item:
     latest = max(failures, key=lambda each: each.attempts[-1].started_at_ms)
     has_unknown = any(each.status == "unknown" for each in failures)
-    title = f"{display.counted(len(failures), 'document')} of {month} not {'known to be ' * has_unknown}mailed"
+    name = display.month(month_bounds(month, request.zone)[0], request.zone)
+    title = f"{display.counted(len(failures), 'document')} of {name} not {'known to be ' * has_unknown}mailed"
     return Item(title, f"{latest.number}: {latest.problem}", "bad", Link("See them", url("periods", month, "mail")))

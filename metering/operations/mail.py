@@ -29,6 +29,12 @@ from metering.operations.runner import Context, Preview, operation
 _FINAL = "A mail cannot be called back."
 
 
+class ResultUnknown(Conflict):
+    """It is no 503, which programs retry by themselves."""
+
+    code = "mail_result_unknown"
+
+
 class InvoiceSend(msgspec.Struct, frozen=True):
     id: Annotated[str, Meta(description="An id of your own. With it, a repeat sends only after a failure.")] | None = (
         None
@@ -189,11 +195,10 @@ def _in_progress(number: str) -> Conflict:
 
 
 def _refusal(attempt: Attempt, *, is_outage: bool) -> Refusal:
-    if attempt.status == "unknown":  # Not a 503, which programs retry by themselves.
-        return Conflict(
+    if attempt.status == "unknown":
+        return ResultUnknown(
             f"It is unknown whether {attempt.number} was sent. {attempt.problem} Look for {attempt.message_id} "
-            "in the server's log before you send it again.",
-            "mail_result_unknown",
+            "in the server's log before you send it again."
         )
     text = f"{attempt.number} was not sent. {attempt.problem}"
     return Unavailable(text, "mail_unavailable") if is_outage else Conflict(text, "mail_not_sent")
@@ -226,4 +231,6 @@ def _stripe_warnings(ledger: Ledger, standings: Sequence[Standing]) -> list[str]
 
 
 def _remark(numbers: Sequence[str], first: str) -> str:
-    return f"{numbers[0]}: {first}" + f" Others with a remark: {len(numbers) - 1:,}." * (len(numbers) > 1)
+    if len(numbers) == 1:
+        return f"{numbers[0]}: {first}"
+    return f"{len(numbers):,} mails lack something. The first is {numbers[0]}: {first}"

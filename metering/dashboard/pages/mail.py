@@ -13,9 +13,17 @@ from metering.dashboard.pages.invoices import invoice
 from metering.dashboard.routing import Done, screen
 from metering.integrations.mail.setup import what_is_missing
 from metering.integrations.mail.standing import Standing, month_standings
-from metering.operations.mail import PeriodSend, send_invoice, send_period
+from metering.operations.mail import InvoiceSend, PeriodSend, ResultUnknown, send_invoice, send_period
 
-invoice.runs("send", send_invoice, "Sent {number} to {recipient}.")
+
+@invoice.action("send")
+def send_one(request: PageRequest, form: FormData, number: str) -> Done:
+    try:
+        return Done(f"Sent {number} to {request.run(send_invoice, number, form.read(InvoiceSend)).result.recipient}.")
+    except ResultUnknown as unknown:
+        # A refused form would come back with its id, under which nothing is sent again.
+        request.warnings.append(unknown.message)
+        return Done("")
 
 
 @screen("/periods/{month}/mail", "unbound")

@@ -11,8 +11,8 @@ from metering.core.times import now_ms
 from metering.db import Database, upsert
 from metering.integrations.mail.tables import mail_attempts, mail_results
 
-AttemptStatus = Literal["sending", "sent", "failed", "unknown"]
-Status = Literal["unsent", "sending", "sent", "failed", "unknown"]
+AttemptStatus = Literal["failed", "sending", "sent", "unknown"]
+Status = Literal["failed", "sending", "sent", "unknown", "unsent"]
 
 INTERRUPTED = "The sending was interrupted before its result was recorded, so the mail may have been delivered."
 
