@@ -16,7 +16,6 @@ import socket
 import struct
 import subprocess
 import sys
-import threading
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -27,7 +26,7 @@ import pytest
 
 from tests.support.changes import write
 from tests.support.shells import Api, _toml_pairs
-from tests.support.sockets import free_port, wait_for
+from tests.support.sockets import free_port, in_thread, wait_for
 from tests.support.upstream import Upstream
 from tests.support.wire import WIRES
 
@@ -203,24 +202,12 @@ def _settings(upstream, settings, options):
     return {"upstreams": [{"name": "mock", "base_url": f"{upstream.url}/v1", **options}], **(settings or {})}
 
 
-@contextlib.contextmanager
 def running(ledger):
     """The application as `metering serve` runs it, in a thread. Gives its URL."""
-    import uvicorn
-
     from metering.server.app import create_app
     from metering.server.processes import listen, uvicorn_config
-    from metering.server.welcome import url_of
 
-    listener = listen("127.0.0.1", 0)
-    url, server = url_of(listener), uvicorn.Server(uvicorn_config(create_app(ledger), ledger.config))
-    thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
-    thread.start()
-    try:
-        yield url
-    finally:
-        server.should_exit = True
-        thread.join()
+    return in_thread(uvicorn_config(create_app(ledger), ledger.config), listen("127.0.0.1", 0))
 
 
 @pytest.fixture
