@@ -17,7 +17,7 @@ from metering.pricing import catalogue_update
 from metering.wiring.ledger import open_ledger
 from tests.support.postgres import Cluster, find_binaries
 
-pytest_plugins = ["tests.support.shells", "tests.support.service"]
+pytest_plugins = ["tests.support.compiled_sql", "tests.support.shells", "tests.support.service"]
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(hypothesis.HealthCheck)
