@@ -103,7 +103,7 @@ def test_a_count_with_no_rule_is_flagged(user, provider, dialect):
 
 def test_close_codes_are_passed_on_in_both_directions(user, provider):
     user.dial().close(4001, "bye")
-    assert wait_for(lambda: provider.peers[0].closed) == (4001, "bye")
+    assert wait_for(lambda: provider.peers and provider.peers[0].closed) == (4001, "bye")
 
     def script(peer):
         peer.send({"type": "error", "error": {"message": f"Bad key {PROVIDER_KEY}"}})
@@ -140,7 +140,7 @@ def test_a_bad_frame_from_the_upstream_ends_the_socket_and_the_output_is_charged
 def test_a_callers_message_has_a_limit_and_a_large_one_passes(user, provider):
     socket = user.dial()
     socket.send(large := json.dumps(REALTIME.heard(15)))
-    wait_for(lambda: provider.peers[0].received == [large])
+    wait_for(lambda: provider.peers and provider.peers[0].received == [large])
     socket.send_unless_closed(REALTIME.heard(50))
     assert socket.read_to_close()[0] in (1009, 1006)  # The rest of the message may reset the connection.
     assert wait_for(lambda: provider.peers[0].closed)[0] == 1009
@@ -161,7 +161,7 @@ def test_open_responses_have_a_limit(user, provider):
     socket = user.dial()
     socket.send(*[REALTIME.ask()] * 65)
     assert socket.read_error() == "too_many_open_responses"
-    wait_for(lambda: provider.peers[0].closed)
+    wait_for(lambda: provider.peers and provider.peers[0].closed)
     assert len(provider.peers[0].received) == 64
 
 
