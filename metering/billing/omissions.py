@@ -1,5 +1,6 @@
 """What documents will lack, listed while there is still time to supply it."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from typing import Literal
@@ -16,6 +17,7 @@ from metering.billing.periods import booked_between
 from metering.billing.remainders import corrected_customers, excess_credits
 from metering.billing.seller import seller_of
 from metering.billing.tables import invoices
+from metering.billing.terms import draft_terms
 from metering.billing.ubl.obstacles import Obstacle, expects_xml, in_details
 from metering.billing.ubl.vat import names_reverse_charge
 from metering.billing.wording import money
@@ -178,12 +180,19 @@ def omissions_of_months(ledger: Ledger, months: Iterable[str]) -> list[Omission]
 def _unissued(ledger: Ledger, connection: sa.Connection, month: str) -> Iterator[_Particulars]:
     issued = sa.select(invoices.c.customer_id).filter_by(kind="invoice", period=month)
     printed = sa.case((entries.c.kind == "adjustment", entries.c.reason), else_=entries.c.model).label("printed")
-    query = sa.select(entries.c.customer_id, printed, exact_sum(entries.c.amount_nanos)).where(
+    query = sa.select(entries.c.customer_id, printed, entries.c.category, exact_sum(entries.c.amount_nanos)).where(
         booked_between(*month_bounds(month, ledger.zone)), IS_INVOICED, entries.c.customer_id.not_in(issued)
     )
-    charges: dict[str, dict[str, int]] = {}
-    for customer_id, text, nanos in connection.execute(query.group_by("customer_id", sa.literal_column("2"))):
-        charges.setdefault(customer_id, {})[text or ""] = nanos
+    booked = connection.execute(query.group_by("customer_id", sa.literal_column("2"), "category")).all()
+    # Until the close books a plan's terms, a customer with a plan and no usage has no entry.
+    terms = draft_terms(connection, month, ledger.zone)
+    unbooked = [(term.customer_id, term.reason, term.category, term.amount_nanos) for term in terms]
+    charges: dict[str, Counter[str]] = {}
+    with_fee = set()
+    for customer_id, text, category, nanos in (*booked, *unbooked):
+        charges.setdefault(customer_id, Counter())[text or ""] += nanos or 0
+        if category == "plan_fee":
+            with_fee.add(customer_id)
     seller = seller_of(ledger, connection)
     for customer in list_customers(connection):
         if amounts := charges.get(customer.id):
@@ -193,7 +202,7 @@ def _unissued(ledger: Ledger, connection: sa.Connection, month: str) -> Iterator
                 seller=seller,
                 buyer=buyer_of(customer),
                 taxes=(Tax(percent=Decimal(customer.tax_percent), note=customer.tax_note),),
-                asks_for_money=sum(amounts.values()) > 0 and not customer.prepaid,
+                asks_for_money=amounts.total() > 0 and (customer.id in with_fee or not customer.prepaid),
                 descriptions=tuple(amounts),
             )
 

@@ -10,7 +10,7 @@ def remarks_on(invoice: Invoice) -> Iterator[str]:
     if invoice.is_draft:
         yield "This is a draft. Its figures can change until it is issued, and nothing is due."
     if not invoice.seller:
-        yield "This is a record of usage. It is not a tax invoice."
+        yield f"This is a record of {'prepaid credit' if invoice.credit_id else 'usage'}. It is not a tax invoice."
     if any(line.unit for line in invoice.lines):
         estimated = money(invoice.estimated_nanos, invoice.currency)
         yield (

@@ -31,6 +31,7 @@ OPEN_TO_BOUND_READERS += " payments receivables"
 
 @pytest.fixture
 def business(api):
+    api.patch("/seller", json={"name": "Seller Ltd", "country": "DE", "tax_id": "DE000000000"})
     return seed(api)
 
 

@@ -57,6 +57,15 @@ def test_each_thing_that_a_document_will_lack_is_listed(new_ledger, seller, buye
     assert [each.code for each in lacking(office)] == codes
 
 
+def test_a_customer_with_a_plan_and_no_usage_is_listed_before_and_after_the_close(new_ledger):
+    office = Office(new_ledger(seller=SELLER | {"country": "DE", "payment_details": None}), **BUYER, prepaid=True)
+    office.plan(name="Pro", fee="99")
+    office.subscribe("2025-11-01")
+    assert [each.code for each in lacking(office)] == ["payment_details", "xml_buyer"]
+    close_period(office.ledger, "2025-11")
+    assert [each.code for each in lacking(office)] == ["payment_details", "xml_buyer"]
+
+
 def test_many_customers_make_one_item_and_issued_invoices_none(new_ledger):
     office = Office(new_ledger(seller=SELLER), **BUYER)
     for customer_id in "abcdefghijkl":

@@ -1,10 +1,12 @@
 """Documents as UBL, checked against the published rules of EN 16931."""
 
+import io
 import re
 from datetime import UTC
 from decimal import Decimal
 
 import iso4217
+import pypdf
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -12,6 +14,7 @@ from msgspec.structs import replace
 
 from metering.accounts.customers import CustomerChange, update_customer
 from metering.billing.documents import Buyer, Invoice, Line, Tax
+from metering.billing.pdf import render_pdf
 from metering.billing.ubl import render_xml
 from metering.billing.ubl.document import write_document
 from metering.billing.ubl.obstacles import obstacles_to
@@ -179,6 +182,38 @@ def test_late_usage_keeps_its_month_and_its_rate(office):
     assert texts(root, "TaxTotal/TaxSubtotal/TaxCategory/ID") == ["AE", "S"]
     assert texts(root, "TaxTotal/TaxSubtotal/TaxableAmount") == ["10.00", "5.00"]
     assert texts(root, "InvoiceLine/InvoicePeriod/*") == ["2025-10-01", "2025-10-31"]
+
+
+@on_sqlite
+def test_a_credit_invoice_and_its_note_cover_no_month_of_usage(office):
+    invoice = office.sell("12000", expires_at="2026-12-01")
+    root = checked(invoice)
+    assert (root.tag, sums(root)) == ("Invoice", ["12000.00", "2280.00", "14280.00"])
+    assert root.findtext("InvoiceLine/Item/Name").startswith("Prepaid credit")
+    assert (root.find("InvoicePeriod"), root.findtext("DueDate")) == (None, "2026-01-02")
+    printed = pypdf.PdfReader(io.BytesIO(render_pdf(office.ledger, invoice).content)).pages[0].extract_text()
+    assert "1 12,000.00 19% 12,000.00" in " ".join(printed.split())
+    assert "Please pay EUR 14,280.00" in printed and "Period of supply" not in printed
+    root = checked(office.note(invoice, "2000"))
+    assert (root.tag, sums(root)) == ("CreditNote", ["2000.00", "380.00", "2380.00"])
+
+
+@on_sqlite
+def test_a_plans_terms_are_lines_and_credit_leaves_its_fee_to_pay(office):
+    office.plan(name="Pro", fee="99", included="50", minimum="200", discounts=[{"above": "1000", "percent": "10"}])
+    office.subscribe("2025-10-01")
+    office.credit("2025-10-01", "5000")
+    office.spend("2025-10-10", "2050")
+    invoice = office.invoice("2025-10")
+    root = checked(invoice)
+    assert sorted(lines_of(root)[1:]) == [
+        ("-1", "100", "", "-100.00"),
+        ("-1", "50", "", "-50.00"),
+        ("1", "99", "", "99.00"),
+    ]
+    assert sums(root) == ["99.00", "18.81", "117.81"]
+    assert sums(checked(office.note(invoice, "1999"))) == sums(root)
+    assert sorted(amount for *_, amount in lines_of(checked(office.invoice("2025-11")))) == ["200.00", "99.00"]
 
 
 @on_sqlite

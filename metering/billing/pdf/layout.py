@@ -166,7 +166,8 @@ def _parties(invoice: Invoice, typeface: Typeface) -> Flowable:
 
 def _unit_price(line: Line, currency: str) -> str:
     if line.unit_price is None:
-        return "" if line.entry_id is None else format_minor(line.amount_nanos, currency, grouped=True)
+        is_one_item = line.kind in ("adjustment", "credit_note", "credit_purchase")
+        return format_minor(line.amount_nanos, currency, grouped=True) if is_one_item else ""
     # A markup on a price in another currency can have more places than a page has room for.
     whole, _, places = format_decimal(EXACT.quantize(line.unit_price, _FINEST_PRICE)).partition(".")
     price = f"{int(whole):,}.{places.ljust(minor_digits(currency), '0')}".rstrip(".")
