@@ -1,5 +1,6 @@
 """Decides what becomes of each row of a bank's file. It is pure, and the order of the rows does not matter."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from datetime import date
@@ -11,6 +12,7 @@ from msgspec.structs import replace
 from metering.bank.duplicates import Unclaimed, letters, part_id, parts_of
 from metering.bank.references import Finder
 from metering.bank.statement import Transaction
+from metering.bank.words import BALANCE_REFERENCE
 from metering.core.errors import Invalid
 from metering.core.phrases import money
 from metering.core.text import MAX_REASON_CHARS, quoted_names
@@ -18,6 +20,7 @@ from metering.receivables.store import Payment
 
 Result = Literal["new", "known", "duplicate", "unmatched", "returned", "refused", "skipped"]
 
+_BALANCE = re.compile(BALANCE_REFERENCE, re.IGNORECASE)
 _FIRST_DAY = date(1971, 1, 1)
 
 
@@ -84,6 +87,8 @@ class _Matcher:
             invoices = [each.invoice for each in recorded if each.invoice]
             note = " ".join(f"{each.id} was reversed." for each in recorded if each.reversed_at_ms is not None)
             return Match(row, "known", payment_id, recorded[0].customer_id, invoices, recorded, note)
+        if not mentions.certain and _BALANCE.match(row.reference):
+            return Match(row, "skipped", note="It is a balance.")
         documents = self._books.documents
         # Digits alone are taken for an invoice's number only if the amount is that invoice's too.
         borne_out = [

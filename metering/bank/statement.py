@@ -2,6 +2,7 @@
 
 import io
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import date
@@ -20,6 +21,7 @@ from metering.core.errors import Invalid, TooLarge
 from metering.core.money import to_nanos
 from metering.tabular.cells import Ambiguous, can_mean, day_comes_first, decimal_marks, parse_day, parse_money, sign_in
 from metering.tabular.lines import text_lines
+from metering.tabular.reader import heading_key
 from metering.tabular.records import HEADER_WITHIN_LINES, SEPARATORS, find_header, plain_text, records
 
 MAX_BYTES = 16 * 2**20
@@ -181,12 +183,10 @@ class _Reader:
             nanos, sign = self._amount(cells)
         except Invalid as error:
             problems.append(error.message)
-        signs = [each for each in (self._cell(cells, "currency").upper(), sign) if each] or [
+        signs = [each for each in (_currency_in_cell(self._cell(cells, "currency")), sign) if each] or [
             self._account_currency or ""
         ]
-        foreign = next(
-            (each for each in signs if each and not can_mean(each.replace("EURO", "EUR"), self._currency)), None
-        )
+        foreign = next((each for each in signs if each and not can_mean(each, self._currency)), None)
         made = partial(made, day=day, nanos=None if nanos is None else abs(nanos), currency=foreign and foreign[:20])
 
         if not_booked := next((each for each in (status, written_day) if word_key(each) in words.NOT_BOOKED), None):
@@ -247,6 +247,11 @@ class _Reader:
         if isinstance(error, Ambiguous):
             fault = f"could be {error.readings}. Give the {option} (--{option.replace(' ', '-')})."
         return f'Column "{self._header[index]}": "{cells[index][:40]}" {fault}'
+
+
+def _currency_in_cell(cell: str) -> str:
+    """`EUR` for `eur`, `Euro` and `EUR.`, and a sign as it is."""
+    return sign_in(cell) or re.sub(r"\AEUROS?\Z", "EUR", heading_key(unicodedata.normalize("NFKC", cell)).upper())
 
 
 def _currency_in_title(line: str) -> str | None:

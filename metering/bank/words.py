@@ -92,6 +92,11 @@ NOT_BOOKED = frozenset(
 
 BALANCE = r"\b(?:balance|(?:sub)?totals?|totaal|sum|\w*summe|gesamt\w*|\w*saldo|kontostand|solde)\b"
 """A pattern for the label of a balance or a total."""
+BALANCE_REFERENCE = (
+    r"(?:opening|closing|starting|beginning|ending|previous) balance|balance (?:brought|carried) forward|total\Z"
+    r"|(?:anfangs|end|begin|eind)saldo|(?:alter |neuer )?kontostand|(?:ancien|nouveau) solde|solde au"
+)
+"""How the reference begins where a balance has a date and an amount, like a transaction."""
 CURRENCY_LABEL = r"\b(?:currency|\w*w(?:ä|ae)hrung|devise|monnaie|munt|valuta)\b"
 INVOICE_WORD = r"invoices?|inv|rechnung(?:en|s)?|rechn|rg|re(?=\W*nr)|factures?|factuur|facturen"
 NUMBER_WORD = r"number|nummer|no|nr|n°"

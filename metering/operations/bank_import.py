@@ -10,16 +10,15 @@ from metering.accounts import get_customer
 from metering.bank.duplicates import payment_ids
 from metering.bank.matching import Match, Result, match_rows
 from metering.bank.options import FileOptions
+from metering.bank.recording import record_payments
 from metering.bank.statement import Statement, read_statement
 from metering.bank.store import read_books
 from metering.bank.views import BankImportView, import_view, new_nanos
-from metering.billing.payments import record_payment
 from metering.core.errors import Invalid
 from metering.core.phrases import counted, money
 from metering.core.text import quoted_names
 from metering.ledger.posting import Ledger
 from metering.operations.runner import Context, Preview, operation
-from metering.receivables.book import Book
 
 _MOST_NAMED_ROWS = 20
 _LEFT_OUT: dict[Result, str] = {
@@ -52,10 +51,7 @@ def import_payments(context: Context, body: BankFile) -> BankImportView:
     else:
         # Under the ledger's lock, no other import or person can record the same transfer in between.
         matches = _match(ledger, context.txn.connection, statement, body)
-        new = [payment for each in matches if each.result == "new" for payment in each.payments]
-        book = Book(context.txn)
-        for payment in sorted(new, key=lambda each: (each.received_on, each.id)):
-            record_payment(book, payment)
+        record_payments(context.txn, [payment for each in matches if each.result == "new" for payment in each.payments])
     context.warnings += _warnings(body.name, matches)
     return import_view(statement, matches, ledger.currency)
 

@@ -96,6 +96,11 @@ def test_a_row_with_no_invoice_is_recorded_only_if_its_customer_is_stated():
     assert (payment.customer_id, payment.invoice) == ("acme", None)
 
 
+def test_a_balance_that_looks_like_a_credit_is_no_customers_payment():
+    rows = ("2025-12-01,900,Closing balance", "2025-12-01,50,Closing balance of INV-000002")
+    assert results(*rows, customer_id="acme") == ["skipped", "new"]
+
+
 def test_digits_without_their_prefix_need_the_invoices_amount():
     rows = ("2025-12-01,100,Invoice 000001", "2025-12-01,99,Invoice 000001", "2025-12-01,100,Order 000001")
     assert results(*rows) == ["new", "unmatched", "unmatched"]

@@ -230,6 +230,11 @@ def test_a_row_that_cannot_be_trusted_says_why(text, options, cause):
     assert cause in credits(text, **options)[0]
 
 
+@pytest.mark.parametrize("cell", ["eur", "Euro", "EUR.", "ＥＵＲ", "€", ""])
+def test_the_ledgers_currency_may_be_spelt_in_any_way(cell):
+    assert credits(f"Date,Memo,Amount,Currency\n2025-11-28,x,10,{cell}") == [("2025-11-28", 10)]
+
+
 def test_another_word_for_booked_is_an_option():
     assert credits("Date,Memo,Amount,Status\n2025-11-28,x,10,KLAR", booked_status="Klar") == [("2025-11-28", 10)]
 
