@@ -17,6 +17,7 @@ _MONEY: tuple[Role, ...] = ("amount", "credit", "debit")
 _NEEDED: dict[Role, Role] = {"date": "date", "amount": "credit", "reference": "customer"}
 """The columns that a file must have, each with one that will do instead."""
 _KNOWN = {key for keys in HEADINGS.values() for key in keys}
+_DATE = re.compile(r"(?:[0-9]{8}|[0-9]{1,4}[-./ ]\w{1,9}[-./ ][0-9]{2,4})(?:[T ][-+:. \w]{4,30})?")
 # What may follow a known heading: "Amount (EUR)", "Betrag in EUR", "Débit euros", "Date (UTC)", "Omschrijving-2".
 _SUFFIX = re.compile(
     r"(?:[(\[](?P<bracketed>[^()\[\]]{1,20})[)\]]"
@@ -31,10 +32,16 @@ def named_columns(options: FileOptions) -> dict[Role, tuple[str, ...]]:
 
 def count_known(headings: Sequence[str], options: FileOptions) -> int:
     """How many roles a line fills, if it is the header. One alone may be a word of a title or of a transaction."""
+    if any(map(looks_like_a_date, headings)):
+        return 0
     keys = set(map(word_key, headings))
     roles = {role for heading in headings for role, _ in _roles(heading)}
     roles |= {role for role, names in named_columns(options).items() if keys & set(map(word_key, names))}
     return len(roles) if len(roles) > 1 else 0
+
+
+def looks_like_a_date(cell: str) -> bool:
+    return bool(_DATE.fullmatch(cell[:100].strip('" \r\n')))
 
 
 def find_columns(header: Sequence[str], rows: Sequence[Sequence[str]], options: FileOptions, where: str) -> Columns:

@@ -13,7 +13,7 @@ from typing import Literal
 import msgspec
 
 from metering.bank import words
-from metering.bank.columns import count_known, currency_of, direction_of, find_columns, is_currency
+from metering.bank.columns import count_known, currency_of, direction_of, find_columns, is_currency, looks_like_a_date
 from metering.bank.options import FileOptions
 from metering.bank.words import Role, word_key
 from metering.core.currency import minor_digits, minor_nanos
@@ -120,7 +120,7 @@ def _separator_without_header(top: list[str], name: str, options: FileOptions) -
 
     def dates(separator: str) -> int:
         cells = (cell for line in top for cell in line.split(separator)[index : index + 1])
-        return sum(bool(re.fullmatch(r'\s*"?[0-9][\w./: +-]{4,30}"?\s*', cell)) for cell in cells)
+        return sum(map(looks_like_a_date, cells))
 
     return max(SEPARATORS, key=dates)
 

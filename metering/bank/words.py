@@ -22,6 +22,7 @@ def _keys(*lists: str) -> tuple[str, ...]:
 
 
 # Of several columns with one role, the one that comes first here is read. All those of the reference are joined.
+# A row's id depends on them, so a new heading makes rows that were imported before show as duplicates.
 HEADINGS: dict[Role, tuple[str, ...]] = {
     "date": _keys(
         "Received on, Booking date, Date completed, Completed date, Posting date, Post date, Posted date, Booked on",
@@ -54,7 +55,8 @@ HEADINGS: dict[Role, tuple[str, ...]] = {
         "Verwendungszweck, VWZ, Vorgang/Verwendungszweck, Referenz, Zahlungsreferenz, Mitteilung",
         "Betalingskenmerk, Omschrijving, Mededelingen, Mededeling, Communication, Communications, Motif",
         "Libellé, Libellé opération, Libellé de l'opération, Détail de l'écriture, Informations complémentaires, Label",
-        "Description, Transaction description, Bank description, Narrative, Details, Transaction details, Text",
+        "Description, Transaction description, Bank description, Narrative, Additional narrative, Details",
+        "Transaction details, Text",
         "Buchungstext, Beschreibung, Customer reference, Kundenreferenz, Kundenreferenz (End-to-End)",
     ),
     "payer": _keys(

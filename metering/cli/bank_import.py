@@ -16,7 +16,7 @@ from metering.operations.inputs import read_typed
 
 
 def _column(what: str, *names: str) -> Any:
-    return typer.Option(*names, metavar="COLUMN", help=f"The heading or number of the column {what}.")
+    return typer.Option(*names, metavar="COLUMN", help=f"{what}, by heading or number.")
 
 
 @command("payments import", previews=True)
@@ -27,24 +27,20 @@ def import_bank_file(
     skip_refused: Annotated[
         bool, typer.Option("--skip-refused", help="Record the other rows, although some are refused.")
     ] = False,
-    customer_id: Annotated[
-        str | None, typer.Option("--customer", "--customer-id", help="Every credit is from this customer.")
-    ] = None,
+    customer_id: Annotated[str | None, typer.Option("--customer", help="Every credit is from this customer.")] = None,
     encoding: Annotated[Encoding, typer.Option(case_sensitive=False, help="Of the file.")] = "utf-8",
     date_order: Annotated[DateOrder | None, typer.Option(help="How to read 01/02/2026.")] = None,
     decimal_mark: Annotated[DecimalMark | None, typer.Option(help="How to read 1,250 and 1.250.")] = None,
-    date_column: Annotated[str | None, _column("of the booking date")] = None,
-    amount_column: Annotated[str | None, _column("of the amount")] = None,
-    credit_column: Annotated[str | None, _column("of money in")] = None,
-    debit_column: Annotated[str | None, _column("of money out")] = None,
-    direction_column: Annotated[str | None, _column("that says debit or credit")] = None,
-    reference_columns: Annotated[
-        list[str] | None, _column("of the reference. May be repeated", "--reference-column", "--reference-columns")
-    ] = None,
-    currency_column: Annotated[str | None, _column("of the currency")] = None,
-    status_column: Annotated[str | None, _column("that says booked or pending")] = None,
-    payer_column: Annotated[str | None, _column("of the payer's name")] = None,
-    customer_column: Annotated[str | None, _column("of the customer's id or name")] = None,
+    date_column: Annotated[str | None, _column("The booking date")] = None,
+    amount_column: Annotated[str | None, _column("The amount")] = None,
+    credit_column: Annotated[str | None, _column("Money in")] = None,
+    debit_column: Annotated[str | None, _column("Money out")] = None,
+    direction_column: Annotated[str | None, _column("Debit or credit")] = None,
+    reference_columns: Annotated[list[str] | None, _column("Each part of the reference", "--reference-column")] = None,
+    currency_column: Annotated[str | None, _column("The currency")] = None,
+    status_column: Annotated[str | None, _column("Booked or pending")] = None,
+    payer_column: Annotated[str | None, _column("The payer's name")] = None,
+    customer_column: Annotated[str | None, _column("The customer's id or name")] = None,
     booked_status: Annotated[str | None, typer.Option(help="The bank's word for a row that is final.")] = None,
 ) -> None:
     """Record the payments in a bank's CSV file. The whole file is checked first, and nothing is added twice."""

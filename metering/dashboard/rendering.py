@@ -37,7 +37,7 @@ _MENU = {
         "/prices": "Prices",
         "/catalogue": "List prices",
         "/events": "Import events",
-        "/bank-import": "Import payments",
+        "/bank-import": "Bank import",
     },
     "Accounts": {"/customers": "Customers", "/keys": "Keys", "/budgets": "Budgets", "/tokens": "Tokens"},
     "Settings": {"/seller": "Seller", "/webhooks": "Webhooks"},

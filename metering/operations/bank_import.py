@@ -52,6 +52,8 @@ def import_payments(context: Context, body: BankFile) -> BankImportView:
         # Under the ledger's lock, no other import or person can record the same transfer in between.
         matches = _match(ledger, context.txn.connection, statement, body)
         record_payments(context.txn, [payment for each in matches if each.result == "new" for payment in each.payments])
+    if statement.rows_above:
+        context.notes.append(f"Skipped {counted(statement.rows_above, 'line')} above the header.")
     context.warnings += _warnings(body.name, matches)
     return import_view(statement, matches, ledger.currency)
 

@@ -27,6 +27,7 @@ def imports(office, cli_for, tmp_path):
 def test_a_file_with_a_title_semicolons_decimal_commas_and_two_columns_imports_once(office, imports):
     first = imports(STATEMENT)
     assert "Recorded 1280.50 EUR from 2 rows." in first.out
+    assert "Skipped 3 lines above the header." in first.out
     assert "Row 8, unmatched: 2025-12-02, 12.34 EUR, Initech" in first.out
     assert paid(office.ledger) == BOTH
     with office.ledger.db.read() as connection:
@@ -66,7 +67,7 @@ def test_the_printed_command_records_an_unmatched_row_so_that_it_is_known(office
 
 
 @sqlite_only
-def test_the_api_doubles_no_payment_that_was_recorded_by_hand(office, api_for):
+def test_the_api_doubles_no_payment_that_was_recorded_by_hand_or_reversed(office, api_for):
     api = api_for(office.ledger)
     api.made("/payments", id="p", customer_id="acme", amount="1250.50", received_on="2025-12-01", invoice="INV-000001")
     first = api.made("/payments/import", text=STATEMENT)
@@ -74,6 +75,10 @@ def test_the_api_doubles_no_payment_that_was_recorded_by_hand(office, api_for):
         *((5, "duplicate"), (7, "new"), (8, "unmatched"), (9, "skipped"))
     ]
     assert first["rows"][0]["payment_ids"] == ["p"] and len(first["warnings"]) == 2
+    api.made(f"/payments/{first['rows'][1]['id']}/reverse", reason="Chargeback")
+    second = api.made("/payments/import", text=STATEMENT)
+    assert (second["recorded"], second["rows"][1]["result"]) == (0, "known")
+    assert "was reversed" in second["rows"][1]["note"]
     assert paid(office.ledger) == BOTH
     refused = api.post("/payments/import", json={"text": STATEMENT + "03.12.2025;;INV-000001 INV-000002;;1,00"})
     assert (refused.status_code, refused.json()["error"]["code"]) == (400, "rows_refused")

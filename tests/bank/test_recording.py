@@ -41,6 +41,8 @@ def every_row(connection):
 
     def row_of(row):
         body = {"body": json.loads(row["body"], object_hook=kept)} if "body" in row else {}
+        if "credit_id" in row and "at_ms" in row:  # PostgreSQL does not give a sequence's number back.
+            return repr((row["credit_id"], row["kind"]))
         # A write-off is undone when the payment is recorded.
         return repr(kept({**row, **body} | ({"booked_at_ms": 0} if "event_position" in row else {})))
 

@@ -153,7 +153,7 @@ def test_a_banks_export_gives_its_credit_and_its_debit(bank):
 
 
 def test_a_file_with_no_header_is_read_by_the_numbers_of_its_columns():
-    text = '28/11/2025,ACME INV-000012 CR,"1,250.50"\n03/11/2025,HAUS DD,-800.00\n'
+    text = '28/11/2025,ACME INV-000012 CR,"1,250.50",\n03/11/2025,Message,-800.00,Debit\n'
     with pytest.raises(Invalid, match=r"no header that is known.*--date-column 1"):
         read(text)
     assert credits(text, date_column="1", amount_column="3", reference_columns=("2",)) == [("2025-11-28", 1250.5)]

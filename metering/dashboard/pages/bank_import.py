@@ -64,7 +64,7 @@ _OPTIONS = (_ENCODING.name, *FileOptions.__struct_fields__, "customer_id")
 _BY_HAND = ("row", "invoice", "payer_id", "amount")
 _RESULTS: dict[str, tuple[str, Tone]] = {
     "refused": ("Refused", "bad"),
-    "returned": ("Went back?", "warn"),
+    "returned": ("Returned?", "warn"),
     "unmatched": ("Unmatched", "warn"),
     "duplicate": ("Duplicate?", "info"),
     "new": ("New", "good"),
@@ -84,7 +84,7 @@ def bank_import(request: PageRequest) -> Page:
         "You see what each row comes to before anything is recorded. No transfer is recorded twice.",
         folded=False,
     )
-    return Page("Import payments", [form], "From a bank's file")
+    return Page("Bank import", [form], "Payments from a bank's CSV file")
 
 
 @bank_import.action("preview")
