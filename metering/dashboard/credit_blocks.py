@@ -40,11 +40,11 @@ _EXPIRY = Field("expires_at", "Expires on", kind="date", hint="As that day begin
 
 def awaiting_stats(request: PageRequest, balance: Balance) -> Iterator[Stat]:
     if nanos := balance.awaiting_payment_nanos:
-        yield Stat("Awaiting payment", request.money(nanos), "Credit that is usable once it is paid")
+        yield Stat("Credit awaiting payment", request.money(nanos), "Usable once its invoice is paid")
 
 
 def credit_blocks(request: PageRequest, customer_id: str) -> list[Block | None]:
-    """The lots and refunds, newest first, and their forms."""
+    """The table of lots and refunds, newest first, and then their forms."""
     with request.ledger.db.read() as connection:
         credits, standing = list_credits(connection, customer_id)[::-1], read_standing(connection, customer_id)
 
@@ -87,18 +87,21 @@ def lot_facts(request: PageRequest, document: Invoice) -> Facts | None:
     return Facts("The credit that was sold", rows)
 
 
-def balance_facts(request: PageRequest, balance: Balance) -> Facts:
-    """How the figure that is available comes about."""
+def balance_facts(request: PageRequest, balance: Balance) -> Facts | None:
+    """How the figure that is available comes about. Null for a customer that pays in arrears and never had credit."""
+    has_had_credit = any(month.bought_nanos or month.granted_nanos for month in balance.months)
+    if not (has_had_credit or request.customers[balance.customer_id].prepaid):
+        return None
     always = {"Credit added, less refunds": balance.credited_nanos, "Spent and not billed": -balance.spent_nanos}
     others = {
         "Expired": -balance.expired_nanos,
-        "Plan's terms not yet booked": -balance.draft_terms_nanos,
+        "Allowance used, and other terms not yet booked": -balance.draft_terms_nanos,
         "Allowance left": balance.allowance_nanos,
         "Held for requests under way": -balance.held_nanos,
     }
     steps = always | {name: nanos for name, nanos in others.items() if nanos}
     steps |= {"Available": balance.available_nanos, "Refundable": balance.refundable_nanos}
-    return Facts("Balance", {name: request.money(nanos) for name, nanos in steps.items()}, span="half")
+    return Facts("Balance", {name: request.money(nanos) for name, nanos in steps.items()})
 
 
 def roll_forward_table(request: PageRequest, customer_id: str, *, has_plans: bool) -> Table:
@@ -178,7 +181,7 @@ def _credit_form(request: PageRequest) -> Form:
         Field("booked_at", "Booked on", kind="date", hint="Empty means now."),
         _EXPIRY,
     ]
-    return Form("Add or refund credit", fields, {"credit": "Book credit"}, span="half")
+    return Form("Add or refund credit", fields, {"credit": "Book credit"})
 
 
 def _sale_form(request: PageRequest) -> Form:
@@ -190,7 +193,7 @@ def _sale_form(request: PageRequest) -> Form:
         _EXPIRY,
     ]
     note = "For a commitment, such as a year's. The invoice is issued at once, with the customer's tax."
-    return Form("Sell credit by invoice", fields, {"sell": "Issue invoice"}, note, is_final=True, span="half")
+    return Form("Sell credit by invoice", fields, {"sell": "Issue invoice"}, note, is_final=True)
 
 
 def _void_form(request: PageRequest, credits: Sequence[Credit], standing: Standing) -> Form | None:

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-from msgspec.structs import replace
-
 from metering.billing.documents import Invoice
 from metering.core.errors import Invalid
 from metering.core.times import bounds, month_bounds, now_ms, parse_time, to_datetime
@@ -13,14 +11,13 @@ from metering.dashboard.blocks import Block, Cell, Facts, Field, Form, Row, Rows
 from metering.dashboard.folded import Folded
 from metering.dashboard.form_data import FormData
 from metering.dashboard.page_request import BLANK, PageRequest, idempotency_key
-from metering.dashboard.plan_display import plan_cell, plan_choices, visible_plans
+from metering.dashboard.plan_display import plan_cell, plan_choices, term_facts, visible_plans
 from metering.dashboard.routing import Done
 from metering.operations.subscriptions import NewSubscription, create_subscription
 from metering.plans.schedule import Holding, Schedule
 from metering.plans.store import list_subscriptions, read_schedules
 from metering.plans.terms import allowance_of
 from metering.plans.views import Status, SubscriptionView, subscription_views
-from metering.plans.wording import terms_in_words
 
 _TONES: dict[Status, Tone] = {"current": "good", "scheduled": "info", "past": "quiet", "replaced": "quiet"}
 
@@ -45,15 +42,15 @@ def plan_stats(request: PageRequest, schedule: Schedule, balance: Balance) -> It
 
 def plan_facts(request: PageRequest, schedule: Schedule) -> Facts | None:
     """Null if the customer has no plan now and none to come."""
-    now, rows = now_ms(), dict[str, Cell | str | None]()
+    now = now_ms()
+    changes: dict[str, Cell] = {}
     plan = latest = schedule.plan_at(now)
-    rows["Now"] = plan_cell(plan)
-    rows["Terms"] = "\n".join(terms_in_words(plan, request.currency)) if plan else None
     for at_ms, coming in zip(schedule.changes_ms, schedule.plans, strict=True):
         if at_ms > now and coming != latest:
-            rows[f"From {display.day(at_ms, request.zone)}"], latest = plan_cell(coming), coming
+            changes[f"From {display.day(at_ms, request.zone)}"], latest = plan_cell(coming), coming
     title = "Your plan" if request.principal.customer_id else "Plan"
-    return Facts(title, rows, span="half") if plan or len(rows) > 2 else None
+    rows = {"Now": plan_cell(plan), **(term_facts(request, plan) if plan else {}), **changes}
+    return Facts(title, rows) if plan or changes else None
 
 
 def plan_forms(request: PageRequest, schedule: Schedule) -> list[Form]:
@@ -68,8 +65,8 @@ def plan_forms(request: PageRequest, schedule: Schedule) -> list[Form]:
         return [start]
     next_month = to_datetime(bounds("month", now, request.zone)[1], request.zone).date().isoformat()
     day = Field("starts_on", "Without a plan from", next_month, "date", hint="The day after its last.", required=True)
-    end = Form("End the plan", [idempotency_key(), day], {"end_plan": "End the plan"}, span="half")
-    return [replace(start, span="half"), end]
+    end = Form("End the plan", [idempotency_key(), day], {"end_plan": "End the plan"})
+    return [start, end]
 
 
 def start_field(request: PageRequest) -> Field:
@@ -129,7 +126,7 @@ def document_plans(request: PageRequest, invoice: Invoice) -> Iterator[Block]:
         part = f"{_days(held)}, so each amount above is scaled by that share."
         rows: dict[str, Cell | str | None] = {
             "Plan": plan_cell(held.plan),
-            "Terms": "\n".join(terms_in_words(held.plan, request.currency)),
+            **term_facts(request, held.plan),
             "Holds for": part if held.share < 1 else "The whole month",
         }
         yield Facts("The plan behind these lines", rows)

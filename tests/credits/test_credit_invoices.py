@@ -34,7 +34,11 @@ def losses(office, month):
 def test_the_lot_is_usable_only_while_money_has_paid_its_invoice_in_full(office, clock):
     office.credit(None, "5", "grant")
     sold = office.sell("1000")
-    assert (sold.number, sold.kind, figures(sold)) == ("INV-000001", "credit_purchase", ("1000.00", "0.00", "190.00", "1190.00"))
+    assert (sold.number, sold.kind, figures(sold)) == (
+        "INV-000001",
+        "credit_purchase",
+        ("1000.00", "0.00", "190.00", "1190.00"),
+    )
     assert office.entries() == []
     pay(office, sold, "1000")
     assert office.balance("available", "credited", "awaiting_payment", "billed") == (5, 5, 1000, 0)

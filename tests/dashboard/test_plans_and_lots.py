@@ -50,7 +50,7 @@ def test_a_term_leads_to_its_entry_only_once_it_has_one_and_its_fee_stays_out_of
     def line_links(path):
         return [link for link in admin.links_of(admin.page(path)) if "/invoice-lines/" in link]
 
-    assert "The fee is 99.00 USD a month." in admin.words(f"{ACME}/drafts/2025-11")
+    assert "Plan Pro Fee $99.00 a month Included usage $50.00 a month" in admin.words(f"{ACME}/drafts/2025-11")
     assert len(line_links(f"{ACME}/drafts/2025-11")) == 1
     clock("2025-12-02T09:00:00Z")
     links = line_links(f"/invoices/{office.invoice('2025-11').number}")
@@ -79,7 +79,7 @@ def test_credit_is_sold_by_invoice_and_taken_back_by_a_credit_note(office, admin
     page, said = sold.url.path.removeprefix("/dashboard"), admin.words_of(sold)
     assert "Status Awaiting payment Remaining $1,000.00 of $1,000.00" in said
     assert not [link for link in admin.links_of(sold) if "/invoice-lines/" in link]
-    assert "Awaiting payment $1,000.00" in admin.words(ACME) and "Prepaid credit" in admin.words("/invoices")
+    assert "Credit awaiting payment $1,000.00" in admin.words(ACME) and "Prepaid credit" in admin.words("/invoices")
     api.made("/payments", id="1", customer_id="acme", amount="1200")
     office.spend("2025-11-20T09:00:30Z", "300")
     assert "at most $700.00" in admin.words(page)

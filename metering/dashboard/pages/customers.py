@@ -11,7 +11,7 @@ from metering.core.errors import Invalid
 from metering.core.times import bounds, now_ms
 from metering.credits.balances import Balance, balance_of, balances_of
 from metering.dashboard import display
-from metering.dashboard.blocks import Cell, Facts, Field, Form, Link, Notice, Page, Row, Rows, Stats, Table
+from metering.dashboard.blocks import Block, Cell, Facts, Field, Form, Link, Notice, Page, Row, Rows, Stats, Table
 from metering.dashboard.credit_blocks import (
     awaiting_stats,
     balance_facts,
@@ -121,20 +121,19 @@ def customer(request: PageRequest, id: str) -> Page:
         "Payment due": f"In {display.counted(found.payment_days, 'day')}",
         "Requests stop": suspension_terms(found),
     }
-    plan = plan_facts(request, schedule)
+    credit, *credit_forms = credit_blocks(request, id)
     owed, *payments = customer_receivables(request, found)
     blocks = [
         suspension_notice(request, found),
         _no_credit_notice(request, found, balance),
         Stats(stats),
         owed,
-        plan,
-        replace(balance_facts(request, balance), span="half" if plan else "full"),
-        *plan_forms(request, schedule),
+        *_in_pairs(plan_facts(request, schedule), balance_facts(request, balance)),
+        *_in_pairs(*plan_forms(request, schedule)),
         invoice_table(request, "Your invoices" if is_own else "Invoices", customer_id=id, most_rows=12),
         *payments,
-        *credit_blocks(request, id),
-        _adjustment_form(request),
+        credit,
+        *_in_pairs(*credit_forms, _adjustment_form(request)),
         roll_forward_table(request, id, has_plans=bool(schedule.plans)),
         subscription_table(request, id),
         key_table(request, "Your keys" if is_own else "Keys", id),
@@ -171,6 +170,13 @@ def adjust(request: PageRequest, form: FormData, id: str) -> Done:
     return Done(f"{verb} the customer {request.money(signed.removeprefix('-'))}, as entry {entry.id}.")
 
 
+def _in_pairs(*blocks: Block | None) -> list[Block]:
+    """Side by side. One that is left over takes the whole width."""
+    shown = list(filter(None, blocks))
+    paired = len(shown) // 2 * 2
+    return [replace(block, span="half") for block in shown[:paired]] + shown[paired:]
+
+
 def _no_credit_notice(request: PageRequest, customer: Customer, balance: Balance) -> Notice | None:
     for warning in credit_warnings(customer, balance.available_nanos + balance.held_nanos, request.currency):
         own = "You have no credit left. Requests that have a price are refused until more is added."
@@ -204,4 +210,4 @@ def _adjustment_form(request: PageRequest) -> Form:
         Field("reason", "Reason", hint="It is printed on the invoice.", required=True),
         Field("booked_at", "Booked on", kind="date", hint="Empty means now."),
     ]
-    return Form("Book a fee or goodwill", fields, {"adjust": "Book adjustment"}, span="half")
+    return Form("Book a fee or goodwill", fields, {"adjust": "Book adjustment"})

@@ -6,13 +6,12 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from metering.core.errors import Invalid
-from metering.core.money import format_decimal
 from metering.core.times import now_ms
 from metering.dashboard.blocks import Cell, Facts, Field, Form, Link, Page, Row, Rows, Table
 from metering.dashboard.form_data import FormData
 from metering.dashboard.page_request import BLANK, PageRequest, idempotency_key, number, url
 from metering.dashboard.plan_blocks import add_subscription, start_field
-from metering.dashboard.plan_display import plan_cell, visible_plans
+from metering.dashboard.plan_display import discounts_text, plan_cell, visible_plans
 from metering.dashboard.price_tables import plan_price_table
 from metering.dashboard.routing import Done, screen
 from metering.operations.plans import create_plan
@@ -38,12 +37,11 @@ def plans(request: PageRequest) -> Page:
 
     def row(plan: Plan) -> Row:
         holds = Cell("Current", tone="good") if holders[plan.id] else BLANK
-        tiers = (f"{format_decimal(each.percent)}% above {request.money(each.above_nanos)}" for each in plan.discounts)
         amounts = plan.minimum_nanos, plan.included_nanos, plan.fee_nanos
         return [
             plan_cell(plan),
             Cell(plan.id, code=True),
-            ", ".join(tiers) or BLANK,
+            discounts_text(request, plan) or BLANK,
             holds if is_own else number(holders[plan.id]),
             *map(request.amount, amounts),
         ]
