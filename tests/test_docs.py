@@ -38,6 +38,7 @@ def test_the_reference_describes_every_setting_and_no_other():
         "seller": config.Seller,
         "invoices": config.Invoices,
         "email": config.Email,
+        "accounts": config.AccountCodes,
         "limits": config.Limits,
         "upstreams": config.Upstream,
     }

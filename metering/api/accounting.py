@@ -1,4 +1,4 @@
-"""A month's charges as FOCUS, its invoices as imports for Xero and QuickBooks, and where they stand with Stripe."""
+"""A month as FOCUS, as an accounting journal and as imports for Xero and QuickBooks, and its state in Stripe."""
 
 from typing import Annotated
 
@@ -13,9 +13,10 @@ from metering.core.search import Search, matching
 from metering.integrations import accounting
 from metering.integrations.accounting import FocusVersion, QuickBooksOptions, SalesExport, XeroOptions
 from metering.integrations.accounting.options import QuickBooksChange, XeroChange, changed
+from metering.integrations.accounting_journal.export import journal_export
 from metering.integrations.stripe.plan import plan
 from metering.integrations.stripe.setup import Mode, mode_of_key
-from metering.operations.export import remember_from_export, usual_options
+from metering.operations.export import account_codes, remember_from_export, usual_options
 from metering.operations.runner import Actor
 from metering.operations.stripe import Sent, sent_view
 from metering.tabular.writer import CONTENT_TYPE
@@ -29,6 +30,10 @@ class FocusQuery(msgspec.Struct, frozen=True):
     period: str
     customer_id: str | None = None
     version: FocusVersion = "1.2"
+
+
+class JournalQuery(msgspec.Struct, frozen=True):
+    period: str
 
 
 class XeroQuery(XeroChange, frozen=True, kw_only=True):
@@ -56,6 +61,15 @@ def export_focus(call: Call, query: FocusQuery) -> Response:
     focus = accounting.focus_export(call.ledger, query.period, customer_id, query.version)
     response = download(focus.pieces, CONTENT_TYPE)
     response.headers.update(_headers(focus.name, focus.total_nanos, focus.final))
+    return response
+
+
+@endpoints.get("/exports/journal.csv", "unbound", media=["text/csv"])
+def export_journal(call: Call, query: JournalQuery) -> Response:
+    """Export a month's accounting journal, in double entry. That of an open month is provisional."""
+    journal = journal_export(call.ledger, query.period)
+    response = download(journal.pieces, CONTENT_TYPE)
+    response.headers.update(_headers(journal.name, journal.total_nanos, journal.final, journal.warning))
     return response
 
 
@@ -105,10 +119,9 @@ def list_stripe_documents(call: Call, query: StripeQuery) -> Page[Sent]:
 def sales_file(export: SalesExport, number: int | None) -> Response:
     """If no part is named, the file has all of them, so that nobody mistakes the first part for the whole."""
     part = export.whole if number is None else export.part(number)
-    headers = _headers(export.name if number is None else f"{export.name}-{number}", part.total_nanos, export.final)
+    name = export.name if number is None else f"{export.name}-{number}"
+    headers = _headers(name, part.total_nanos, export.final, export.warning)
     headers["X-Metering-Parts"] = str(len(export.parts))
-    if export.warning:
-        headers["X-Metering-Warning"] = export.warning
     return Response(export.file(part), media_type=CONTENT_TYPE, headers=headers)
 
 
@@ -117,14 +130,17 @@ def _remembering(
 ) -> Response:
     ledger, usual = call.ledger, usual_options(call.ledger, call.principal, kind)
     customer_id = call.principal.narrow(query.customer_id)[0]
-    response = sales_file(accounting.sales_export(ledger, query.period, changed(usual, query), customer_id), query.part)
+    codes = account_codes(ledger, call.principal)
+    export = accounting.sales_export(ledger, query.period, changed(usual, query, codes), customer_id, codes)
+    response = sales_file(export, query.part)
     remember_from_export(ledger, Actor(call.principal, "api"), usual, query, customer_id)
     return response
 
 
-def _headers(name: str, total_nanos: int, final: bool) -> dict[str, str]:
+def _headers(name: str, total_nanos: int, final: bool, warning: str | None = None) -> dict[str, str]:
     return {
         "Content-Disposition": f'attachment; filename="{name}.csv"',
         "X-Metering-Control-Total": format_nanos(total_nanos),
         "X-Metering-Final": str(final).lower(),
+        **({"X-Metering-Warning": warning} if warning else {}),
     }

@@ -1,4 +1,4 @@
-"""Commands that export a month as FOCUS, or for Xero and QuickBooks."""
+"""Commands that export a month as FOCUS, as an accounting journal, or for Xero and QuickBooks."""
 
 import sys
 from pathlib import Path
@@ -13,7 +13,9 @@ from metering.core.errors import Invalid
 from metering.core.money import format_nanos
 from metering.integrations import accounting
 from metering.integrations.accounting import DateOrder, FocusVersion, QuickBooksOptions, SalesExport, XeroOptions
+from metering.integrations.accounting.focus import Focus
 from metering.integrations.accounting.options import Change, Options, QuickBooksChange, XeroChange, changed
+from metering.integrations.accounting_journal.export import JournalExport, journal_export
 from metering.operations.export import remember_from_export, usual_options
 from metering.operations.runner import Actor
 
@@ -37,12 +39,16 @@ def focus(
     version: Annotated[FocusVersion, typer.Option(help="The version of FOCUS.")] = "1.2",
 ) -> None:
     """A month's charges as FOCUS."""
-    export = accounting.focus_export(shell.ledger, period, customer_id, version)
-    if (path := _path(output, export.name)) is None:
-        sys.stdout.buffer.writelines(export.pieces)
-    else:
-        write_whole(path, export.pieces)
-    _report(shell, [{"file": path and str(path), "control_total": format_nanos(export.total_nanos)}], export.final)
+    _write_file(shell, accounting.focus_export(shell.ledger, period, customer_id, version), output)
+
+
+@command("export journal.csv")
+def journal(shell: Shell, period: Period, output: Output = None) -> None:
+    """A month's accounting journal, in double entry."""
+    export = journal_export(shell.ledger, period)
+    _write_file(shell, export, output)
+    if export.warning:
+        shell.warn(export.warning)
 
 
 @command("export xero.csv")
@@ -51,7 +57,7 @@ def xero(
     period: Period,
     customer_id: CustomerId = None,
     output: Output = None,
-    account_code: Annotated[str | None, typer.Option(help="The revenue account.")] = None,
+    account_code: Annotated[str | None, typer.Option(help="The account for usage.")] = None,
     tax_type: Annotated[str | None, typer.Option(help="The tax rate's name. It may hold {percent}.")] = None,
     no_tax_type: Annotated[str | None, typer.Option(help="The same, for lines with no tax.")] = None,
     date_order: Dates = None,
@@ -89,11 +95,19 @@ def _path(output: Path | None, name: str) -> Path | None:
     return output / f"{name}.csv" if output and output.is_dir() else output
 
 
+def _write_file(shell: Shell, export: Focus | JournalExport, output: Path | None) -> None:
+    if (path := _path(output, export.name)) is None:
+        sys.stdout.buffer.writelines(export.pieces)
+    else:
+        write_whole(path, export.pieces)
+    _report(shell, [{"file": path and str(path), "control_total": format_nanos(export.total_nanos)}], export.final)
+
+
 def _export_sales(
     shell: Shell, period: str, customer_id: str | None, output: Path | None, kind: type[Options], change: Change
 ) -> None:
-    usual = usual_options(shell.ledger, OPERATOR, kind)
-    export = accounting.sales_export(shell.ledger, period, changed(usual, change), customer_id)
+    usual, codes = usual_options(shell.ledger, OPERATOR, kind), shell.ledger.config.accounts
+    export = accounting.sales_export(shell.ledger, period, changed(usual, change, codes), customer_id, codes)
     _write_parts(shell, export, _path(output, export.name))
     if export.warning:
         shell.warn(export.warning)

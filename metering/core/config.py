@@ -23,6 +23,7 @@ UPSTREAM_KEY_ENV = "METERING_UPSTREAM_KEY"
 Seconds = Annotated[float, Meta(gt=0, le=7 * 86_400)]
 Count = Annotated[int, Meta(gt=0)]
 HeaderName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]+$")]
+AccountCode = Annotated[str, Meta(min_length=1, max_length=100)]
 
 
 class Upstream(msgspec.Struct, frozen=True, kw_only=True):
@@ -130,6 +131,36 @@ class Email(msgspec.Struct, frozen=True, kw_only=True):
     """The longest time for each step: connecting, signing in, handing a message over, and the answer to it."""
 
 
+class AccountCodes(msgspec.Struct, frozen=True, kw_only=True):
+    receivable: AccountCode | None = None
+    """What customers owe, less what they have paid that is unapplied."""
+    bank: AccountCode | None = None
+    """Money received and paid back."""
+    usage_revenue: AccountCode | None = None
+    """Usage and adjustments, after a plan's allowance, discounts and minimum."""
+    fee_revenue: AccountCode | None = None
+    """The fees of plans."""
+    tax_payable: AccountCode | None = None
+    """The tax on invoices."""
+    customer_credit: AccountCode | None = None
+    """Bought credit that is not used yet, which is a liability."""
+    promotions: AccountCode | None = None
+    """Granted credit that has paid an invoice."""
+    expired_credit: AccountCode | None = None
+    """The income from bought credit that expired."""
+    bad_debt: AccountCode | None = None
+    """What was written off."""
+    provider_cost: AccountCode | None = None
+    """What providers charge for the usage."""
+    provider_payable: AccountCode | None = None
+    """What is owed to providers."""
+
+    def __post_init__(self) -> None:
+        for name, code in msgspec.structs.asdict(self).items():
+            if code and not (code.isprintable() and code == code.strip()):
+                raise Invalid(f'accounts.{name} must be one line of text with no space at its ends, such as "4000".')
+
+
 class Limits(msgspec.Struct, frozen=True, kw_only=True):
     header_bytes: Count = 64 * 2**10
     """The size of a request's headers. Beyond it the answer is a 400, and the connection closes."""
@@ -186,6 +217,8 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
     """The numbering and the fonts of invoices."""
     email: Email | None = None
     """The mail server through which invoices are sent."""
+    accounts: AccountCodes = AccountCodes()
+    """Your codes for the accounting journal, Xero and QuickBooks. In the journal, an account with none has its name."""
     limits: Limits = Limits()
     """Limits on sizes, counts and times."""
     upstreams: tuple[Upstream, ...] = ()

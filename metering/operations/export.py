@@ -3,6 +3,7 @@
 from typing import Any
 
 from metering.accounts.access import Principal
+from metering.core.config import AccountCodes
 from metering.integrations.accounting.options import (
     Change,
     Chosen,
@@ -14,6 +15,7 @@ from metering.integrations.accounting.options import (
     remember,
     remembered,
 )
+from metering.integrations.invoice_items import NO_CODES
 from metering.ledger.posting import Ledger
 from metering.operations.runner import Actor, Context, Operation, operation
 
@@ -21,16 +23,21 @@ from metering.operations.runner import Actor, Context, Operation, operation
 @operation("export xero-options", "PATCH /exports/xero/options")
 def set_xero_options(context: Context, body: XeroChange) -> XeroOptions:
     """Set the account and tax rates that exports for Xero use."""
-    return remember(context.connection, XeroOptions, body)
+    return remember(context.connection, XeroOptions, body, context.ledger.config.accounts)
 
 
 @operation("export quickbooks-options", "PATCH /exports/quickbooks/options")
 def set_quickbooks_options(context: Context, body: QuickBooksChange) -> QuickBooksOptions:
     """Set the items and tax codes that exports for QuickBooks use."""
-    return remember(context.connection, QuickBooksOptions, body)
+    return remember(context.connection, QuickBooksOptions, body, context.ledger.config.accounts)
 
 
 _SETTERS: dict[str, Operation[..., Any]] = {"xero": set_xero_options, "quickbooks": set_quickbooks_options}
+
+
+def account_codes(ledger: Ledger, principal: Principal) -> AccountCodes:
+    """A customer's files have none of your codes."""
+    return ledger.config.accounts if principal.customer_id is None else NO_CODES
 
 
 def usual_options(ledger: Ledger, principal: Principal, kind: type[Chosen]) -> Chosen:
@@ -38,7 +45,7 @@ def usual_options(ledger: Ledger, principal: Principal, kind: type[Chosen]) -> C
     if principal.customer_id is not None:
         return kind()
     with ledger.db.read() as connection:
-        return remembered(connection, kind)
+        return remembered(connection, kind, ledger.config.accounts)
 
 
 def remember_from_export(ledger: Ledger, actor: Actor, usual: Chosen, change: Change, customer_id: str | None) -> bool:

@@ -157,6 +157,8 @@ def _warnings(ahead: Outlook) -> list[str]:
         "Stripe refuses a credit note until it has the invoice. Push the invoice's month first: {}.": (
             ahead.without_invoice
         ),
+        "Stripe does not tell us of payments. Once it has collected these credit invoices, record a payment that names "
+        "each, or the customer cannot use the credit: {}.": ahead.awaiting_payment,
     }
     return [sentence.format(_some(names)) for sentence, names in sentences.items() if names]
 

@@ -88,7 +88,7 @@ def tour(api):
         *(f"invoices/{acme.invoice}{part}" for part in ["", "/pdf", "/xml", "/credit-notes"]),
         *(f"invoice-lines/{acme.line}/entries", f"periods/{MONTH}/invoices.zip"),
         *(f"exports/entries.{kind}" for kind in ["csv", "jsonl", "parquet"]),
-        *(f"exports/{name}.csv?period={MONTH}" for name in ["focus", "xero", "quickbooks"]),
+        *(f"exports/{name}.csv?period={MONTH}" for name in ["focus", "journal", "xero", "quickbooks"]),
         *(f"usage?{query}" for query in ["", "bucket=day&group_by=model,tag:team", "format=csv", "bucket=year"]),
         *(f"entries/{acme.entry}", "entries/999", f"allowance?key_id={acme.key}"),
         *(f"periods/{MONTH}", f"{webhook}/deliveries", f"{webhook}/deliveries/{delivery}"),

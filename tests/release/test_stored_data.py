@@ -1,8 +1,10 @@
 """A ledger and a journal that the release wrote are migrated and recovered, and give the release's answers."""
 
+import csv
 import io
 import json
 from collections import Counter
+from decimal import Decimal
 
 import pyarrow.parquet as pq
 import pytest
@@ -56,7 +58,20 @@ def test_the_ledger_reads_as_it_did(site, database):
     views = questions.read_views(site)
     for name, released in pinned(f"answers/views_on_{database}.json").items():
         assert rows_of(views[name], released[0]) == rows_of(released, released[0]), name
+    check_accounting_journal(site)
     site.run("verify")
+
+
+def check_accounting_journal(site):
+    """Each of the release's documents of the closed month is posted with its total."""
+    text = site.http.get(f"/api/v1/exports/journal.csv?period={questions.CLOSED}").raise_for_status().text
+    posted = {
+        row["reference"]: Decimal(row["debit"] or 0) - Decimal(row["credit"] or 0)
+        for row in csv.DictReader(io.StringIO(text))
+        if row["account"] == "receivable"
+    }
+    documents = site.api("GET", f"/invoices?period={questions.CLOSED}")["data"]
+    assert posted and posted == {each["number"]: total for each in documents if (total := Decimal(each["total"]))}
 
 
 def test_business_goes_on_from_where_the_release_left_it(site, upstream):

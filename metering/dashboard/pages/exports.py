@@ -6,7 +6,7 @@ from starlette.responses import Response
 
 from metering.api import accounting
 from metering.api.routing import Call
-from metering.core.errors import Conflict, NotFound
+from metering.core.errors import Conflict, Forbidden, NotFound
 from metering.core.times import month_bounds
 from metering.dashboard import display
 from metering.dashboard.blocks import Block, Cell, Field, Form, Link, Notice, Page, Row, Search, Table
@@ -22,7 +22,8 @@ from metering.integrations.accounting import (
     sales_export,
 )
 from metering.integrations.accounting.options import Change, Chosen, QuickBooksChange, XeroChange, changed
-from metering.operations.export import set_quickbooks_options, set_xero_options, usual_options
+from metering.integrations.accounting_journal.export import JournalExport, journal_export
+from metering.operations.export import account_codes, set_quickbooks_options, set_xero_options, usual_options
 from metering.operations.inputs import Body, read_typed
 from metering.reports.filters import Filters
 from metering.reports.usage import usage_report
@@ -55,16 +56,20 @@ def exports(request: PageRequest, month: str) -> Page:
         if not focus.final:
             notices.append(f"{title} is not closed, so its files are provisional.")
         rows += [_focus_row(request, version, focus.total_nanos, focus.final) for version in get_args(FocusVersion)]
+        if customer_id is None:
+            journal = journal_export(ledger, month)
+            rows.append(_journal_row(request, journal))
+            notices += [journal.warning] if journal.warning else []
         for program, options, where in (
-            ("Xero", xero, f"To the account {xero.account_code}"),
-            ("QuickBooks", quickbooks, f"As the item {quickbooks.item}"),
+            ("Xero", xero, f"Usage goes to the account {xero.account_code}"),
+            ("QuickBooks", quickbooks, f"Usage is the item {quickbooks.item}"),
         ):
-            export = sales_export(ledger, month, options, customer_id)
+            export = sales_export(ledger, month, options, customer_id, account_codes(ledger, request.principal))
             rows += _parts(request, program, export, where)
             notices += [export.warning] if export.warning else []
     except Conflict as too_early:
         notices.append(too_early.message)
-    blocks: list[Block] = [Notice(" ".join(notices), "warn")] if notices else []
+    blocks: list[Block] = [Notice(" ".join(dict.fromkeys(notices)), "warn")] if notices else []
     blocks.append(Table("files", "Files", ["File", "#Documents", "#Control total"], rows))
     if request.principal.is_admin:
         blocks += _saving_forms(request)
@@ -93,14 +98,18 @@ def export_file(request: PageRequest, month: str, name: str) -> Response:
     ledger, principal = request.ledger, request.principal
     if name == "focus.csv":
         return accounting.export_focus(Call(ledger, principal), _query(request, accounting.FocusQuery, period=month))
+    if name == "journal.csv":
+        if principal.customer_id is not None:
+            raise Forbidden("The accounting journal covers every customer, so this sign-in cannot read it.")
+        query = _query(request, accounting.JournalQuery, period=month)
+        return accounting.export_journal(Call(ledger, principal), query)
     if name not in _SALES:
-        raise NotFound(f"The exports are focus.csv, {', '.join(_SALES)}.")
+        raise NotFound(f"The exports are focus.csv, journal.csv, {', '.join(_SALES)}.")
     kind, asked = _SALES[name]
-    query = _query(request, asked, period=month)
-    export = sales_export(
-        ledger, month, _options(request, kind, asked, period=month), principal.narrow(query.customer_id)[0]
-    )
-    return accounting.sales_file(export, query.part)
+    wanted, options = _query(request, asked, period=month), _options(request, kind, asked, period=month)
+    customer_id = principal.narrow(wanted.customer_id)[0]
+    export = sales_export(ledger, month, options, customer_id, account_codes(ledger, principal))
+    return accounting.sales_file(export, wanted.part)
 
 
 def _query(request: PageRequest, kind: type[Body], **given: str) -> Body:
@@ -109,22 +118,31 @@ def _query(request: PageRequest, kind: type[Body], **given: str) -> Body:
 
 def _options(request: PageRequest, kind: type[Chosen], change: type[Change], **given: str) -> Chosen:
     """The remembered options, with any that the URL gives in their place."""
-    return changed(usual_options(request.ledger, request.principal, kind), _query(request, change, **given))
+    usual = usual_options(request.ledger, request.principal, kind)
+    return changed(usual, _query(request, change, **given), account_codes(request.ledger, request.principal))
 
 
 def _focus_row(request: PageRequest, version: str, total_nanos: int, final: bool) -> Row:
     note = (
         "For cost tools, after credit and with tax"
         if final
-        else "For cost tools. Charges so far without credit or tax, and credit notes"
+        else "For cost tools. Charges so far without credit or tax, and the documents so far"
     )
     name = Cell(_marked(f"FOCUS {version}", final), f"{request.path}/focus.csv?version={version}", note=note)
     return [name, BLANK, request.amount(total_nanos)]
 
 
+def _journal_row(request: PageRequest, journal: JournalExport) -> Row:
+    what = "Invoices, cash, credit and provider cost" if journal.final else "All but the month's invoices, so far"
+    note = f"{what}, in double entry. The total is of the debits"
+    name = Cell(_marked("Accounting journal", journal.final), f"{request.path}/journal.csv", note=note)
+    return [name, BLANK, request.amount(journal.total_nanos)]
+
+
 def _parts(request: PageRequest, program: str, export: SalesExport, where: str) -> list[Row]:
     rows: list[Row] = []
-    note = f"{'Invoices and credit notes' if export.final else 'Only the credit notes so far'}, with tax. {where}"
+    what = "Invoices and credit notes" if export.final else "Only the credit notes and credit invoices so far"
+    note = f"{what}, with tax. {where}"
     for place, part in enumerate(export.parts, 1):
         is_split = len(export.parts) > 1
         _, mark, query = request.here(part=place if is_split else None).partition("?")
@@ -146,7 +164,7 @@ def _saving_forms(request: PageRequest) -> list[Form]:
         "Xero": [*_xero_fields(xero), _dates(xero)],
         "QuickBooks": [*_quickbooks_fields(quickbooks), _dates(quickbooks), kept],
     }
-    note = "They are remembered for every month. An empty field gets its default."
+    note = "They are remembered for every month. An empty field gets its code from [accounts], or its default."
     return [
         Form(f"Names in {name}", fields, {name.lower(): f"Save for {name}"}, note, False, edits=True, span="half")
         for name, fields in forms.items()

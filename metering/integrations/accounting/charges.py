@@ -19,6 +19,7 @@ from metering.ledger.entries import has_flag
 from metering.ledger.posting import Ledger
 from metering.ledger.rollups.figures import ESTIMATED_SOURCES
 from metering.ledger.tables import entries, tag_sets
+from metering.plans.terms import TERMS
 from metering.pricing import Line, Rates, lines, load_rates
 from metering.reports.request_sums import UTC_DAY, Sum, sum_requests
 from metering.reports.views import texts_by_id
@@ -36,6 +37,7 @@ class Charge(msgspec.Struct, frozen=True, kw_only=True):
     region: str | None = None
     tags: str | None = None
     line: Line | None = None
+    recurs: bool = False
     estimated: bool | None = None
     line_id: str | None = None
     """The line of the document on which it was billed."""
@@ -86,6 +88,16 @@ def credit_note_charges(period: Period, note: Invoice) -> Iterator[Charge]:
     ]
     for charge in (*(by_line or [whole]), *_credit_and_tax(period, note)):
         yield msgspec.structs.replace(charge, corrects_earlier=True)
+
+
+def credit_invoice_charges(period: Period, invoice: Invoice) -> Iterator[Charge]:
+    """The lot is billed here. The invoices that it pays have it as negative credit, so it counts once.
+
+    A `Purchase` must have no effective cost, and that sum would then lose the lot.
+    """
+    bought = _for_month(period, "Credit", "Credit bought", _decimal(invoice.subtotal_nanos))
+    yield msgspec.structs.replace(bought, line_id=invoice.lines[0].id if invoice.lines else None)
+    yield from _credit_and_tax(period, invoice)
 
 
 def _usage(db: Database, period: Period, line_ids: LineIds, *where: sa.ColumnElement[bool]) -> Iterator[_Group]:
@@ -145,13 +157,20 @@ def _by_unit(
 
 
 def _adjustments(db: Database, period: Period, line_ids: LineIds, *where: sa.ColumnElement[bool]) -> Iterator[_Group]:
-    query = sa.select(entries.c.id, entries.c.amount_nanos, entries.c.reason, entries.c.key_id).order_by(entries.c.id)
+    columns = entries.c["id", "amount_nanos", "reason", "key_id", "category", "started_at_ms"]
+    query = sa.select(*columns).order_by(entries.c.id)
     with db.read() as connection:
         found = connection.execute(query.where(entries.c.kind == "adjustment", *where)).all()
-    for entry_id, nanos, reason, key_id in found:
+    for entry_id, nanos, reason, key_id, category, started_at_ms in found:
         if nanos:  # One with no amount changes only our cost, which the customer may not see.
-            charge = _for_month(period, "Adjustment", reason or "Adjustment", _decimal(nanos))
-            yield nanos, [msgspec.structs.replace(charge, key_id=key_id, line_id=line_ids.of_entry(entry_id))]
+            charge = msgspec.structs.replace(
+                _for_month(period, "Adjustment", reason or "Adjustment", _decimal(nanos)),
+                corrects_earlier=category in TERMS and started_at_ms < period.start_ms,
+                recurs=category == "plan_fee",
+                key_id=key_id,
+                line_id=line_ids.of_entry(entry_id),
+            )
+            yield nanos, [charge]
 
 
 def _credit_and_tax(period: Period, invoice: Invoice) -> Iterator[Charge]:

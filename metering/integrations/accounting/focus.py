@@ -14,7 +14,7 @@ from metering.billing.store import get_invoice, invoices_of
 from metering.core.money import EXACT, format_decimal
 from metering.core.times import to_datetime
 from metering.db import exact_sum
-from metering.integrations.accounting.charges import Charge, charges_of, credit_note_charges
+from metering.integrations.accounting.charges import Charge, charges_of, credit_invoice_charges, credit_note_charges
 from metering.integrations.accounting.readiness import exportable, file_name
 from metering.ledger.posting import Ledger
 from metering.ledger.tables import books, entries
@@ -81,9 +81,9 @@ def focus_export(ledger: Ledger, month: str, customer_id: str | None = None, ver
                 uninvoiced.append((_Account(owner, name or owner, issuer), nanos))
     documents = [
         msgspec.structs.replace(each, lines=())
+        for each in invoices_of(ledger.db, month, customer_id=customer_id)
         # A month that was open above may have been closed and invoiced since.
-        for each in invoices_of(ledger.db, month, None if period.is_closed else "credit_note")
-        if customer_id in (None, each.customer_id)
+        if period.is_closed or each.kind != "invoice"
     ]
 
     def rows() -> Iterator[dict[str, Cell]]:
@@ -98,6 +98,8 @@ def focus_export(ledger: Ledger, month: str, customer_id: str | None = None, ver
             account = _Account(document.customer_id, document.buyer.name, issuer, document.number)
             if document.kind == "credit_note":
                 charges = credit_note_charges(period, document)
+            elif document.kind == "credit_purchase":
+                charges = credit_invoice_charges(period, document)
             else:
                 charges = charges_of(ledger, period, account.id, last_entry_id, document.exact_nanos, document)
             for charge in charges:
@@ -126,7 +128,7 @@ def _row(period: Period, currency: str, account: _Account, charge: Charge) -> di
         "ChargePeriodEnd": _time(charge.end_ms),
         "ChargeCategory": charge.category,
         "ChargeClass": "Correction" if charge.corrects_earlier else None,
-        "ChargeFrequency": "Usage-Based" if charge.line else "One-Time",
+        "ChargeFrequency": "Usage-Based" if charge.line else "Recurring" if charge.recurs else "One-Time",
         "ChargeDescription": charge.description,
         **dict.fromkeys(("BillingCurrency", "PricingCurrency"), currency),
         **dict.fromkeys(_COSTS, _number(charge.amount)),

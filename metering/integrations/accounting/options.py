@@ -6,8 +6,10 @@ import msgspec
 import sqlalchemy as sa
 from msgspec import UNSET, Meta, UnsetType
 
+from metering.core.config import AccountCodes
 from metering.core.text import check_text
 from metering.db import upsert
+from metering.integrations.invoice_items import NO_CODES
 from metering.integrations.tables import export_options
 
 DateOrder = Literal["dmy", "mdy", "ymd"]
@@ -17,6 +19,8 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     """The options of every export. Each subclass adds names from the chart of accounts."""
 
     program: ClassVar[str]
+    accounts: ClassVar[dict[str, str]]
+    """The options whose default is the code of an account in `[accounts]`, each with that account's name."""
 
     date_order: DateOrder | None = None
 
@@ -28,6 +32,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
 
 class XeroOptions(Options, frozen=True, kw_only=True):
     program = "xero"
+    accounts: ClassVar = {"account_code": "usage_revenue"}
 
     account_code: str = "200"
     tax_type: str = "Tax on Sales"
@@ -36,6 +41,7 @@ class XeroOptions(Options, frozen=True, kw_only=True):
 
 class QuickBooksOptions(Options, frozen=True, kw_only=True):
     program = "quickbooks"
+    accounts: ClassVar = {"item": "usage_revenue", "tax_item": "tax_payable"}
 
     item: str = "Services"
     tax_item: str = "Tax"
@@ -51,7 +57,7 @@ class Change(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class XeroChange(Change, frozen=True, kw_only=True):
-    account_code: Annotated[str, Meta(description="The revenue account.")] | UnsetType | None = UNSET
+    account_code: Annotated[str, Meta(description="The account for usage.")] | UnsetType | None = UNSET
     tax_type: Annotated[str, Meta(description="The tax rate's name. It may hold {percent}.")] | UnsetType | None = UNSET
     no_tax_type: Annotated[str, Meta(description="The same, for lines with no tax.")] | UnsetType | None = UNSET
 
@@ -71,22 +77,30 @@ class QuickBooksChange(Change, frozen=True, kw_only=True):
 Chosen = TypeVar("Chosen", bound=Options)
 
 
-def remembered(connection: sa.Connection, kind: type[Chosen]) -> Chosen:
+def defaults_from(codes: AccountCodes, kind: type[Options]) -> dict[str, Any]:
+    return {name: code for name, account in kind.accounts.items() if (code := getattr(codes, account))}
+
+
+def remembered(connection: sa.Connection, kind: type[Chosen], codes: AccountCodes = NO_CODES) -> Chosen:
     query = sa.select(export_options.c.name, export_options.c.value).filter_by(program=kind.program)
-    return msgspec.convert({row.name: row.value for row in connection.execute(query)}, kind)
+    return msgspec.convert(
+        defaults_from(codes, kind) | {row.name: row.value for row in connection.execute(query)}, kind
+    )
 
 
-def changed(options: Chosen, change: Change) -> Chosen:
+def changed(options: Chosen, change: Change, codes: AccountCodes = NO_CODES) -> Chosen:
     values = msgspec.structs.asdict(options) | _given(type(options), change)
-    return type(options)(**{name: value for name, value in values.items() if value is not None})
+    chosen = {name: value for name, value in values.items() if value is not None}
+    return type(options)(**defaults_from(codes, type(options)) | chosen)
 
 
-def remember(connection: sa.Connection, kind: type[Chosen], change: Change) -> Chosen:
+def remember(connection: sa.Connection, kind: type[Chosen], change: Change, codes: AccountCodes = NO_CODES) -> Chosen:
     """Each option is a row of its own, so that two changes to different ones do not undo each other."""
-    options = changed(remembered(connection, kind), change)
+    options = changed(remembered(connection, kind, codes), change, codes)
     for name, value in _given(kind, change).items():
         row = {"program": kind.program, "name": name}
-        if value is None:
+        # A form sends back the code that it was shown, and remembering that would hide a later change of `[accounts]`.
+        if value in (None, defaults_from(codes, kind).get(name)):
             connection.execute(export_options.delete().filter_by(**row))
         else:
             insert = upsert(connection, export_options).values(**row, value=value)

@@ -7,11 +7,12 @@ import msgspec
 
 from metering.billing.documents import Invoice, Tax
 from metering.billing.store import invoices_of
+from metering.core.config import AccountCodes
 from metering.core.currency import format_minor
 from metering.core.errors import Conflict, NotFound
 from metering.core.money import format_decimal
 from metering.core.times import to_datetime
-from metering.integrations.accounting.options import DateOrder
+from metering.integrations.accounting.options import DateOrder, Options, defaults_from
 from metering.integrations.accounting.readiness import exportable
 from metering.ledger.posting import Ledger
 from metering.tabular.writer import Cell, Verbatim, csv_lines
@@ -44,7 +45,7 @@ class SalesExport(msgspec.Struct, frozen=True):
     parts: list[Part]
     """Each is a file that the importer's limits allow. There is at least one."""
     final: bool
-    """False for an open month, which may still get more credit notes, and then its invoices."""
+    """False for an open month, which may still get credit notes and credit invoices, and then its invoices."""
     name: str = "sales"
     """For its file, without the extension."""
     warning: str | None = None
@@ -124,6 +125,23 @@ def one_name_for_several_rates(invoices: Iterable[Invoice], what: str, name: str
         return None
     listed = ", ".join(f"{format_decimal(rate)}%" for rate in rates)
     return f"The {what} is the same for tax at {listed}. Put {{percent}} in it, to give each rate a name of its own."
+
+
+def misplaced(invoices: Iterable[Invoice], options: Options, codes: AccountCodes) -> Iterator[str]:
+    """What the importer would book to the wrong account. It goes in a header, so it quotes no text of a user's."""
+    for name, code in defaults_from(codes, type(options)).items():
+        if getattr(options, name) != code:
+            yield f"The option {name} is used in place of {options.accounts[name]} of [accounts]."
+    if not codes.customer_credit and any(invoice.credit_id for invoice in invoices):
+        yield (
+            "Credit invoices are booked like usage, and deducted from it when the credit is used. "
+            "To hold them as a liability, set customer_credit under [accounts]."
+        )
+
+
+def warning_of(of_rates: str | None, of_accounts: Iterable[str], customer_id: str | None) -> str | None:
+    """One customer's file may be read by that customer, who has nothing to do with your accounts."""
+    return " ".join(filter(None, [of_rates, *(of_accounts if customer_id is None else ())])) or None
 
 
 def tax_shares(tax_nanos: int, amounts: Sequence[int], minor_nanos: int) -> list[int]:

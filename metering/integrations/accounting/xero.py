@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from functools import partial
 
 from metering.billing.documents import Invoice
+from metering.core.config import AccountCodes
 from metering.core.currency import minor_nanos
 from metering.integrations.accounting import sales
 from metering.integrations.accounting.options import XeroOptions
 from metering.integrations.accounting.readiness import file_name
-from metering.integrations.invoice_items import items_by_rate
+from metering.integrations.invoice_items import NO_CODES, items_by_rate
 from metering.ledger.posting import Ledger
 from metering.tabular.writer import Cell
 
@@ -21,24 +22,29 @@ HEADER = (
 )
 
 
-def xero_export(ledger: Ledger, month: str, options: XeroOptions, customer_id: str | None = None) -> sales.SalesExport:
+def xero_export(
+    ledger: Ledger, month: str, options: XeroOptions, customer_id: str | None = None, codes: AccountCodes = NO_CODES
+) -> sales.SalesExport:
     invoices, final = sales.documents_of(ledger, month, customer_id)
     documents = (
-        sales.part_of(invoice, _row_count(invoice), partial(_rows, ledger, invoice, options, final))
+        sales.part_of(invoice, _row_count(invoice, codes), partial(_rows, ledger, invoice, options, codes, final))
         for invoice in invoices
     )
     parts = list(sales.within_limits(documents, MAX_ROWS, MAX_ROWS))
-    warning = sales.one_name_for_several_rates(invoices, "Xero tax rate", options.tax_type)
+    of_rates = sales.one_name_for_several_rates(invoices, "Xero tax rate", options.tax_type)
+    warning = sales.warning_of(of_rates, sales.misplaced(invoices, options, codes), customer_id)
     return sales.SalesExport(
         HEADER, parts or [sales.joined([])], final, file_name(options.program, month, final), warning
     )
 
 
-def _row_count(invoice: Invoice) -> int:
-    return sum(len(items) for _, items in items_by_rate(invoice, MAX_ROWS))
+def _row_count(invoice: Invoice, codes: AccountCodes) -> int:
+    return sum(len(items) for _, items in items_by_rate(invoice, MAX_ROWS, codes))
 
 
-def _rows(ledger: Ledger, invoice: Invoice, options: XeroOptions, final: bool) -> Iterator[list[Cell]]:
+def _rows(
+    ledger: Ledger, invoice: Invoice, options: XeroOptions, codes: AccountCodes, final: bool
+) -> Iterator[list[Cell]]:
     currency, buyer = invoice.currency, invoice.buyer
     address = [line.strip() for line in (buyer.address or "").splitlines() if line.strip()]
     shared: dict[str, Cell] = {
@@ -50,16 +56,16 @@ def _rows(ledger: Ledger, invoice: Invoice, options: XeroOptions, final: bool) -
         "*InvoiceDate": sales.date_cell(invoice.issued_at_ms, ledger.zone, options.date_order, currency),
         "*DueDate": sales.date_cell(invoice.due_at_ms, ledger.zone, options.date_order, currency),
         "*Quantity": 1,
-        "*AccountCode": options.account_code,
         "Currency": currency,
     }
-    for tax, items in items_by_rate(invoice, MAX_ROWS):
+    for tax, items in items_by_rate(invoice, MAX_ROWS, codes):
         # Left to itself, Xero rounds the tax of each line, which need not come to the tax on the invoice.
         shares = sales.tax_shares(tax.tax_nanos, [item.amount_nanos for item in items], minor_nanos(currency))
         for item, tax_nanos in zip(items, shares, strict=True):
             cells = shared | {
                 "*Description": item.description,
                 "*UnitAmount": sales.amount_cell(item.amount_nanos, currency),
+                "*AccountCode": item.code or options.account_code,
                 "*TaxType": sales.tax_name(tax, options.tax_type, options.no_tax_type),
                 "TaxAmount": sales.amount_cell(tax_nanos, currency),
             }

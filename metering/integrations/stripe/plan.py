@@ -10,6 +10,7 @@ from metering.accounts.customers import list_customers
 from metering.billing.documents import Buyer
 from metering.billing.tables import invoices
 from metering.core.times import month_bounds, now_ms
+from metering.credits.tables import credits
 from metering.integrations.stripe.links import failures_of, links_of
 from metering.integrations.stripe.setup import Mode
 from metering.ledger.posting import Ledger
@@ -59,6 +60,8 @@ class Outlook(msgspec.Struct, frozen=True):
     overdue: list[str]
     without_invoice: list[str]
     """Credit notes whose invoice is neither in Stripe nor among the documents."""
+    awaiting_payment: list[str]
+    """Credit invoices whose lot can be used only once a payment is recorded here."""
 
 
 def plan(ledger: Ledger, mode: Mode, period: str | None = None) -> list[Pushed]:
@@ -97,12 +100,14 @@ def outlook(ledger: Ledger, mode: Mode, documents: Sequence[Document]) -> Outloo
     unlinked = {each.customer_id for each in bills} - links_of(ledger.db, mode, "customer").keys()
     with ledger.db.read() as connection:
         new = [customer for customer in list_customers(connection) if customer.id in unlinked]
+        on_payment = set(connection.scalars(sa.select(credits.c.invoice).filter_by(credit_on="payment")))
     known = links_of(ledger.db, mode, "document").keys() | {each.number for each in bills}
     return Outlook(
         new_customers=[customer.name for customer in new],
         without_email=[customer.name for customer in new if not customer.email],
         overdue=[each.number for each in bills if each.total_nanos > 0 and is_overdue(each.due_at_ms)],
         without_invoice=[each.number for each in documents if each.corrects and each.corrects not in known],
+        awaiting_payment=[each.number for each in bills if each.number in on_payment],
     )
 
 

@@ -71,11 +71,13 @@ def _invoice(ledger: Ledger, account: Account, invoice: Invoice, customers: Cust
     items = [item for _, some in items_by_rate(invoice, MAX_ITEMS - len(taxes)) for item in some]
     items += [tax_item(tax) for tax in taxes if tax.tax_nanos]
     start_ms, end_ms = month_bounds(invoice.period, ledger.zone)
+    # Credit is for later usage, so it is no supply of the month in which it is sold.
+    served = {} if invoice.credit_id else {"period": {"start": start_ms // 1000, "end": end_ms // 1000 - 1}}
     wanted = [
         {
             "amount": stripe_amount(item.amount_nanos, currency),
             "description": item.description,
-            "period": {"start": start_ms // 1000, "end": end_ms // 1000 - 1},
+            **served,
             "discountable": False,
             "metadata": {_ITEM_MARK: f"{invoice.number}.{place}"},
         }
