@@ -97,8 +97,7 @@ def payment_form(
 def record(request: PageRequest, form: FormData, **given: str) -> Done:
     """The action of `payment_form`."""
     outcome = request.run(add_payment, form.read(NewPayment, **given))
-    payment = outcome.result
-    return Done(" ".join([f"Recorded a {payment.kind} of {request.money(payment.amount)}.", *outcome.notes]))
+    return Done(" ".join([f"Recorded the {outcome.result.kind}.", *outcome.notes]))
 
 
 def pay_invoice(request: PageRequest, form: FormData, number: str) -> Done:

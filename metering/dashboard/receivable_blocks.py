@@ -58,7 +58,8 @@ def invoice_standing(request: PageRequest, invoice: Invoice) -> list[Block | Non
     if it.written_off_nanos:
         reason = "; ".join(reasons) if request.principal.customer_id is None else ""
         stats.append(Stat("Written off", request.money(it.written_off_nanos), reason))
-    return [suspension_notice(request, request.customers[invoice.customer_id]), Stats(stats)]
+    own = request.principal.customer_id
+    return [suspension_notice(request, request.customers[own]) if own else None, Stats(stats)]
 
 
 def invoice_payments(request: PageRequest, invoice: Invoice) -> list[Block | None]:
@@ -113,7 +114,7 @@ def owed_stats(request: PageRequest, agings: Sequence[Aging], customer_id: str |
     return Stats(stats)
 
 
-def suspension_notice(request: PageRequest, customer: Customer) -> Notice | None:
+def suspension_notice(request: PageRequest, customer: Customer, *, has_link: bool = True) -> Notice | None:
     """Why requests are refused and what to pay, or from when they will be if something is late already."""
     whose = "Your" if request.principal.customer_id else "This customer's"
     with request.ledger.db.read() as connection:
@@ -123,7 +124,7 @@ def suspension_notice(request: PageRequest, customer: Customer) -> Notice | None
     if suspension.code == "customer_suspended":
         way_out = "Ask us to restore it." if request.principal.customer_id else "Lift that under “Edit details”."
         return Notice(f"{whose} requests are refused, since the account is suspended. {way_out}", "bad")
-    link = Link("See what is due", url("receivables", customer_id=customer.id))
+    link = Link("See what is due", url("receivables", customer_id=customer.id)) if has_link else None
     if in_force(suspension):
         owed = request.money(nanos_to_resume(account, customer.suspend_after_days or 0, request.zone))
         text = f"{whose} requests are refused until a payment of {owed} is recorded. {suspension.cause}"

@@ -3,12 +3,13 @@
 from datetime import date
 
 import msgspec
+import sqlalchemy as sa
 from msgspec.structs import asdict, replace
 
 from metering.accounts.tables import SUSPENSIONS
 from metering.core.times import now_ms, start_of_day
 from metering.credits.credits import set_lot_status
-from metering.db import changed, upsert
+from metering.db import changed
 from metering.ledger.posting import LedgerTransaction
 from metering.receivables.allocation import Account, Change, Debt, lot_status
 from metering.receivables.events import Event
@@ -18,6 +19,7 @@ from metering.receivables.views import Receivable, payment_view, receivable_view
 from metering.webhooks import announce
 
 _APPEND = receivable_events.insert().returning(receivable_events.c.position)
+_UPDATE_DEBTOR = debtors.update().where(debtors.c.customer_id == sa.bindparam("whose"))
 
 
 class Debtor(msgspec.Struct, frozen=True):
@@ -82,9 +84,8 @@ class Book:
             if credit_id := account.lots.get(change.number):
                 set_lot_status(self.txn, event.customer_id, credit_id, lot_status(change.after))
         if (after := debtor_of(account)) != before:
-            statement = upsert(connection, debtors)
-            statement = statement.on_conflict_do_update(index_elements=["customer_id"], set_=dict(statement.excluded))
-            connection.execute(statement, {"customer_id": event.customer_id, **asdict(after)})
+            if not connection.execute(_UPDATE_DEBTOR, {"whose": event.customer_id, **asdict(after)}).rowcount:
+                connection.execute(debtors.insert(), {"customer_id": event.customer_id, **asdict(after)})
             changed(connection, SUSPENSIONS)
         return changes
 

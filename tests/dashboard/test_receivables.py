@@ -18,7 +18,7 @@ def office(ledger, clock):
 
 def test_an_operator_sees_what_is_late_and_records_reverses_and_writes_off(office, admin):
     (aging,) = admin.table("/receivables", "aging")
-    assert [float(aging[name]) for name in ("Current", "31–60", "Owed")] == [50, 100, 150]
+    assert [float(aging[name]) for name in ("Current", "31–60 days", "Owed")] == [50, 100, 150]
     assert [row["Number"] for row in admin.table("/receivables?status=overdue", "invoices")] == ["INV-000001"]
     assert "Acme <Ltd> is suspended" in admin.words()
     assert "$100.00 is overdue" in admin.words()
@@ -48,6 +48,8 @@ def test_a_suspended_customer_is_told_why_and_what_to_pay_but_not_our_reasons(of
     own, with_key = site(api.reader("acme").secret), site(api.key("acme").secret)
     for path in "", "/customers/acme", "/receivables", "/invoices/INV-000001":
         assert "refused until a payment of $100.00 is recorded. Invoice INV-000001 was due on" in own.words(path)
+    api.patch("/seller", json={"name": "Seller", "payment_details": "IBAN DE00"})
+    assert "How to pay To IBAN DE00" in own.words("/receivables")
     assert "Your requests are refused" in with_key.words()
     assert "$100.00 is overdue" not in with_key.words()
     api.made("/invoices/INV-000001/write-off", reason="Hopeless")

@@ -24,6 +24,7 @@ def payments(request: PageRequest) -> Page:
         payment_table(request, "Payments and refunds", customer_id),
     ]
     links = [Link("What is due", url("receivables", customer_id=customer_id))]
+    links += [Link("Import a bank's file", url("bank-import"))] if request.principal.is_admin else []
     return Page("Payments", blocks, name, links)
 
 

@@ -5,9 +5,10 @@ from functools import partial
 
 from metering.accounts import get_customer
 from metering.billing.receivables import list_receivables
+from metering.billing.seller import seller_of
 from metering.core.errors import Invalid
 from metering.core.times import now_ms
-from metering.dashboard.blocks import Cell, Field, Link, Page, Row, Rows, Search, Table
+from metering.dashboard.blocks import Cell, Facts, Field, Link, Page, Row, Rows, Search, Table
 from metering.dashboard.page_request import PageRequest, url
 from metering.dashboard.receivable_blocks import STATUS_HEADINGS, owed_stats, status_cells, suspension_notice
 from metering.dashboard.routing import screen
@@ -46,9 +47,12 @@ def receivables(request: PageRequest) -> Page:
     )
     note = "They went to Stripe, or were issued before payments were recorded." * (status == "untracked")
     blocks = [
-        suspension_notice(request, customer) if customer else None,
+        suspension_notice(request, customer, has_link=False) if customer else None,
         Search(fields),
         owed_stats(request, list(aging.values()), customer_id),
+        _how_to_pay(request)
+        if request.principal.customer_id and any(each.owed_nanos > 0 for each in aging.values())
+        else None,
         _aging_table(request, aging),
         Table(
             "invoices", f"{title} invoices", ["Number", "Customer", "Due", "#Total", *STATUS_HEADINGS], rows, note=note
@@ -56,6 +60,16 @@ def receivables(request: PageRequest) -> Page:
     ]
     heading = "What you owe" if request.principal.customer_id else "Receivables"
     return Page(heading, blocks, links=[Link("Payments", url("payments", customer_id=customer_id))])
+
+
+def _how_to_pay(request: PageRequest) -> Facts | None:
+    with request.ledger.db.read() as connection:
+        seller = seller_of(request.ledger, connection)
+    if seller is None or not seller.payment_details:
+        return None
+    return Facts(
+        "How to pay", {"To": seller.payment_details, "Reference": "The invoice's number", "Questions": seller.email}
+    )
 
 
 def _aging_table(request: PageRequest, aging: dict[str, Aging]) -> Table:
@@ -71,7 +85,16 @@ def _aging_table(request: PageRequest, aging: dict[str, Aging]) -> Table:
     )
     sums = map(sum, zip(*map(figures, aging.values()), strict=True))
     totals = [[Cell("Total"), *map(request.amount, sums)]] if len(aging) > 1 else []
-    headings = ["Customer", "#Current", "#1–30", "#31–60", "#61–90", "#Over 90", "#Unapplied", "#Owed"]
+    headings = [
+        "Customer",
+        "#Current",
+        "#1–30 days",
+        "#31–60 days",
+        "#61–90 days",
+        "#Over 90 days",
+        "#Unapplied",
+        "#Owed",
+    ]
     note = "Owed is what is due on invoices, less what is unapplied. Untracked invoices are left out."
     return Table("aging", "Aging, by days overdue", headings, rows, "Nothing is owed.", totals, note, most_rows=25)
 
