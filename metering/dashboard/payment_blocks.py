@@ -81,7 +81,7 @@ def payment_form(
     fields = [
         idempotency_key(),
         *([customer] if customer else []),
-        Field("amount", "Amount", amount, "decimal", hint=f"In {request.currency}, with tax.", required=True),
+        Field("amount", "Sum paid", amount, "decimal", hint=f"In {request.currency}, with tax.", required=True),
         Field("received_on", "Date", str(to_datetime(now_ms(), request.zone).date()), "date", required=True),
         Field("reference", "Reference", hint="As the bank statement gives it."),
     ]

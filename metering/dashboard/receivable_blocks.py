@@ -77,7 +77,7 @@ def invoice_payments(request: PageRequest, invoice: Invoice) -> list[Block | Non
     if debt is None or debt.standing != "paid":
         blocks.append(payment_form(request, debt.due_nanos or debt.written_off_nanos if debt else None))
     if debt and debt.due_nanos:
-        reason = Field("reason", "Reason", hint="The customer does not see it.", required=True)
+        reason = Field("reason", "Why", hint="The customer does not see it.", required=True)
         note = f"Gives up the {request.money(debt.due_nanos)} that is still due, as bad debt."
         blocks.append(Form("Write off", [reason], {"write_off": "Write it off"}, note, is_final=True))
     return blocks
