@@ -12,12 +12,13 @@ from metering.webhooks.outbox import announce, wanted_types_of
 
 NOTICE_DAYS = 7
 # The ledger is locked for each batch, and admission on SQLite waits for that.
-_BATCH = 25
+_BATCH = 10
 
 
 def refresh_balances(ledger: Ledger) -> None:
     """Works out the cached balances again that an expiry, a change of plan or a new month has outdated."""
-    stale = sa.select(cached_balances.c.customer_id).where(cached_balances.c.until_ms <= now_ms()).limit(_BATCH)
+    stale = sa.select(cached_balances.c.customer_id).limit(_BATCH)
+    stale = stale.where(cached_balances.c.until_ms <= sa.bindparam("now_ms", callable_=now_ms))
     while _has_rows(ledger, stale):
         with ledger.transaction() as txn:
             customer_ids = txn.connection.scalars(stale).all()

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable
 
 from metering.credits import expiry
@@ -21,8 +22,12 @@ JOBS: list[tuple[Job, float]] = [
 """Each job, and the seconds between its runs."""
 
 
-async def repeat(ledger: Ledger, job: Job, every_s: float) -> None:
+async def run_jobs(ledger: Ledger) -> None:
+    """One at a time, so that they take one database connection between them."""
+    due = dict.fromkeys(JOBS, 0.0)
     while True:
+        job, every_s = row = min(due, key=due.__getitem__)
+        await asyncio.sleep(max(due[row] - time.monotonic(), 0))
         try:
             if not ledger.db.unavailable:
                 await asyncio.to_thread(job, ledger)
@@ -30,4 +35,4 @@ async def repeat(ledger: Ledger, job: Job, every_s: float) -> None:
             pass  # The writer reports outages.
         except Exception:
             log.exception("The job %s failed, and will run again.", job.__name__)
-        await asyncio.sleep(every_s)
+        due[row] = time.monotonic() + every_s

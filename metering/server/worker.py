@@ -23,7 +23,7 @@ from metering.ledger.refusals import RefusalCounter, Refused
 from metering.ledger.writer import Writer
 from metering.proxy.app import Proxy
 from metering.proxy.forwarder import Forwarder
-from metering.server.jobs import JOBS, repeat
+from metering.server.jobs import run_jobs
 from metering.server.logs import log_entries, log_settlements
 from metering.server.metrics import Gauges, Metrics
 from metering.server.refusal_log import RefusalLog
@@ -68,7 +68,7 @@ class Worker:
             self._forwarder.poller.run(),
             deliver_forever(self._ledger),
             self._share_metrics(),
-            *(repeat(self._ledger, job, every_s) for job, every_s in JOBS),
+            run_jobs(self._ledger),
         )
         tasks = [asyncio.create_task(job) for job in (*jobs, self._log_unwritten(), self._log_refusals())]
         try:

@@ -31,5 +31,5 @@ def test_the_guide_leads_from_a_plan_to_a_paid_invoice(new_ledger, cli_for, cloc
     assert [sorted(each.files) for each in server.received] == [["INV-000001.pdf", "INV-000001.xml"]]
     assert [each["status"] for each in cli.json("receivables", "list")] == ["paid", "paid"]
     assert cli.json("credits", "balance", "acme")["available"] == "12050.000000000"
-    with open("journal.csv", newline="") as file:
+    with Path("journal.csv").open(newline="") as file:
         assert [row["debit"] for row in csv.DictReader(file) if row["account"] == "receivable"] == ["148.16"]

@@ -37,7 +37,9 @@ def test_from_a_trial_grant_to_a_plan_an_invoice_suspension_payment_and_service_
     tab = browse(proxy.url, proxy.api.secret)
 
     def calls_get(code):
-        wait_for(lambda: proxy.call(key=key.secret, stream=False, max_tokens=100).json().get("error", {}).get("code") == code)
+        wait_for(
+            lambda: proxy.call(key=key.secret, stream=False, max_tokens=100).json().get("error", {}).get("code") == code
+        )
 
     details = {"name": "Acme", "tax_percent": "19", "payment_days": "14", "prepaid": True, "suspend_after_days": "3"}
     send(tab, "/dashboard/customers", "Create customer", id="acme", **details)
