@@ -59,6 +59,7 @@ def test_the_ledger_reads_as_it_did(site, database):
     for name, released in pinned(f"answers/views_on_{database}.json").items():
         assert rows_of(views[name], released[0]) == rows_of(released, released[0]), name
     check_accounting_journal(site)
+    assert {each["status"] for each in site.api("GET", "/receivables")["data"]} == {"untracked"}
     site.run("verify")
 
 
