@@ -167,7 +167,8 @@ def test_a_month_is_reviewed_reconciled_closed_invoiced_exported_and_credited(ap
     assert "Cost $11.00" in admin.done(month, "close")
     assert "The month has 1 invoice." in admin.done(month, "issue")
     assert admin.page("/invoices/INV-000001/pdf").content.startswith(b"%PDF")
-    assert {row["Control total"] for row in admin.table(f"/exports/{MONTH}", "files")} == {"10.000000000"}
+    totals = {row["File"]: row["Control total"] for row in admin.table(f"/exports/{MONTH}", "files")}
+    assert (totals.pop("Accounting journal"), set(totals.values())) == ("21.000000000", {"10.000000000"})
     xero = next(link for link in admin.links_of(admin.page(f"/exports/{MONTH}?account_code=4711")) if "xero" in link)
     assert ",4711," in admin.page(xero).text
 
