@@ -1,15 +1,9 @@
 """Checks payments, reversals and write-offs against the issued documents, and turns them into events.
 
-Each function that returns events only reads, and raises a `Refusal` if the change cannot be made. To record several
-payments in one transaction:
-
-    book = Book(context.txn)
-    for payment in payments:  # Those for which `receivables.store.find_payments` found nothing.
-        record_payment(book, payment)
-
-A refused payment has written nothing, so the caller may note the cause and go on.
+Each function that returns events only reads, and raises a `Refusal` if the change cannot be made.
 """
 
+from collections.abc import Iterable
 from datetime import date
 
 import sqlalchemy as sa
@@ -42,9 +36,19 @@ def track(txn: LedgerTransaction, document: Invoice) -> None:
 def record_payment(book: Book, payment: Payment) -> Payment:
     """Records a payment or a refund, and returns it as it is stored."""
     connection = book.txn.connection
-    for event in payment_events(book.txn.ledger, connection, book.account(payment.customer_id), payment):
-        book.append(event)
+    book.append(*payment_events(book.txn.ledger, connection, book.account(payment.customer_id), payment))
     return get_payment(connection, payment.id)
+
+
+def record_checked_payments(txn: LedgerTransaction, payments: Iterable[Payment]) -> None:
+    """Records many, oldest first. The caller has checked them within this transaction."""
+    book, events, named = Book(txn), [], set()
+    for payment in sorted(payments, key=lambda each: (each.received_on, each.id)):
+        if payment.invoice and payment.invoice not in named:
+            named.add(payment.invoice)
+            events += _tracking_events(txn.connection, book.account(payment.customer_id), payment.invoice)
+        events.append(_payment_event(payment))
+    book.append(*events)
 
 
 def payment_events(ledger: Ledger, connection: sa.Connection, account: Account, payment: Payment) -> list[Event]:
@@ -59,12 +63,21 @@ def payment_events(ledger: Ledger, connection: sa.Connection, account: Account, 
             "unapplied. To give back what paid an invoice, write a credit note first.",
             "refund_too_large",
         )
-    untracked = []
-    if payment.invoice is not None:
-        invoice = _payable(connection, payment.invoice, payment.customer_id)
-        if invoice.number not in account.documents:
-            untracked = [invoice, *list_invoices(connection, corrects=invoice.number)]
-    own = Event(
+    if payment.invoice is None:
+        return [_payment_event(payment)]
+    number = _payable(connection, payment.invoice, payment.customer_id).number
+    return [*_tracking_events(connection, account, number), _payment_event(payment)]
+
+
+def _tracking_events(connection: sa.Connection, account: Account, number: str) -> list[Event]:
+    if number in account.documents:
+        return []
+    documents = [get_invoice(connection, number), *list_invoices(connection, corrects=number)]
+    return [_document_event("tracking", document) for document in documents]
+
+
+def _payment_event(payment: Payment) -> Event:
+    return Event(
         customer_id=payment.customer_id,
         kind=payment.kind,
         amount_nanos=payment.amount_nanos,
@@ -73,7 +86,6 @@ def payment_events(ledger: Ledger, connection: sa.Connection, account: Account, 
         received_on=payment.received_on,
         reference=payment.reference,
     )
-    return [*(_document_event("tracking", document) for document in untracked), own]
 
 
 def reversal_event(payment: Payment, reason: str) -> Event | None:

@@ -10,10 +10,10 @@ from metering.accounts import get_customer
 from metering.bank.duplicates import payment_ids
 from metering.bank.matching import Match, Result, match_rows
 from metering.bank.options import FileOptions
-from metering.bank.recording import record_payments
 from metering.bank.statement import Statement, read_statement
 from metering.bank.store import read_books
 from metering.bank.views import BankImportView, import_view, new_nanos
+from metering.billing.payments import record_checked_payments
 from metering.core.errors import Invalid
 from metering.core.phrases import counted, money
 from metering.core.text import quoted_names
@@ -51,7 +51,9 @@ def import_payments(context: Context, body: BankFile) -> BankImportView:
     else:
         # Under the ledger's lock, no other import or person can record the same transfer in between.
         matches = _match(ledger, context.txn.connection, statement, body)
-        record_payments(context.txn, [payment for each in matches if each.result == "new" for payment in each.payments])
+        record_checked_payments(
+            context.txn, [payment for each in matches if each.result == "new" for payment in each.payments]
+        )
     if statement.rows_above:
         context.notes.append(f"Skipped {counted(statement.rows_above, 'line')} above the header.")
     context.warnings += _warnings(body.name, matches)

@@ -16,7 +16,8 @@ from metering.operations.runner import Context, Preview, operation
 
 _MOST_NAMES = 5
 _MODES = {
-    "test": "This is Stripe's test mode. Nobody is billed, and a later push with a live key sends them again.",
+    "test": "This is Stripe's test mode. Nobody is billed, and a later push with a live key sends them again. "
+    "Until then they stay due here.",
     "live": "This is Stripe's live mode. Its invoices become final, and can then only be voided or credited. "
     "Here they become untracked.",
 }

@@ -1,6 +1,9 @@
-"""The only way to write events: append one, and bring all that follows from it up to date."""
+"""The only way to write events: append them, and bring all that follows from them up to date."""
 
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
+from typing import Any
 
 import msgspec
 import sqlalchemy as sa
@@ -13,12 +16,15 @@ from metering.db import changed
 from metering.ledger.posting import LedgerTransaction
 from metering.receivables.allocation import Account, Change, Debt, lot_status
 from metering.receivables.events import Event
-from metering.receivables.store import account_of, get_payment
+from metering.receivables.store import account_of, find_payments
 from metering.receivables.tables import debtors, receivable_events, receivables, write_offs
 from metering.receivables.views import Receivable, payment_view, receivable_view
-from metering.webhooks import announce
+from metering.webhooks.outbox import announce, wanted_types_of
 
-_APPEND = receivable_events.insert().returning(receivable_events.c.position)
+_APPEND = receivable_events.insert().returning(receivable_events.c.position, sort_by_parameter_order=True)
+_TRACK = receivables.insert()
+_UPDATE = receivables.update().where(receivables.c.number == sa.bindparam("which"))
+_UNTRACK = receivables.delete().where(receivables.c.number == sa.bindparam("which"))
 _UPDATE_DEBTOR = debtors.update().where(debtors.c.customer_id == sa.bindparam("whose"))
 
 
@@ -65,32 +71,39 @@ class Book:
             self._accounts[customer_id] = account_of(self.txn.connection, customer_id)
         return self._accounts[customer_id]
 
-    def append(self, event: Event) -> list[Change]:
-        """The event must have been checked: see `metering.billing.payments`."""
-        connection, ledger, account = self.txn.connection, self.txn.ledger, self.account(event.customer_id)
-        at_ms = now_ms()
-        happened_ms = start_of_day(date.fromisoformat(event.received_on), ledger.zone) if event.received_on else at_ms
-        event = replace(event, created_at_ms=at_ms, booked_at_ms=max(happened_ms, self.txn.closed_until_ms))
-        row = asdict(event)
-        del row["position"]
-        event = replace(event, position=connection.execute(_APPEND, row).scalar_one())
-        if event.kind == "payment" and event.payment_id:
-            view = payment_view(get_payment(connection, event.payment_id), ledger.currency)
-            announce(connection, "payment.received", event.payment_id, asdict(view))
-        before = debtor_of(account)
-        changes = account.apply(event)
-        for change in changes:
-            self._store(event, change)
-            if credit_id := account.lots.get(change.number):
-                set_lot_status(self.txn, event.customer_id, credit_id, lot_status(change.after))
-        if (after := debtor_of(account)) != before:
-            if not connection.execute(_UPDATE_DEBTOR, {"whose": event.customer_id, **asdict(after)}).rowcount:
-                connection.execute(debtors.insert(), {"customer_id": event.customer_id, **asdict(after)})
-            changed(connection, SUSPENSIONS)
-        return changes
+    def append(self, *events: Event) -> None:
+        """They must have been checked: see `metering.billing.payments`. Many at once take only a few statements."""
+        connection, ledger = self.txn.connection, self.txn.ledger
+        before = {event.customer_id: debtor_of(self.account(event.customer_id)) for event in events}
+        stored = self._insert(events)
+        wanted = wanted_types_of(ledger.db).current(connection, self.txn.versions)
+        ids = [each.payment_id for each in stored if each.kind == "payment" and each.payment_id]
+        payments = find_payments(connection, ids) if "payment.received" in wanted else {}
+        changes: dict[str, tuple[str, Change]] = {}
+        for event in stored:
+            if payment := payments.get(event.payment_id or ""):
+                announce(connection, "payment.received", payment.id, asdict(payment_view(payment, ledger.currency)))
+            for change in self.account(event.customer_id).apply(event):
+                self._follow(event, change, "invoice.paid" in wanted)
+                _, first = changes.get(change.number, (None, change))
+                changes[change.number] = event.customer_id, replace(change, before=first.before)
+        self._store_receivables(changes.values())
+        self._store_debtors(before)
 
-    def _store(self, event: Event, change: Change) -> None:
-        connection, number = self.txn.connection, change.number
+    def _insert(self, events: Sequence[Event]) -> list[Event]:
+        at_ms, zone = now_ms(), self.txn.ledger.zone
+
+        def booked(event: Event) -> Event:
+            happened_ms = start_of_day(date.fromisoformat(event.received_on), zone) if event.received_on else at_ms
+            return replace(event, created_at_ms=at_ms, booked_at_ms=max(happened_ms, self.txn.closed_until_ms))
+
+        new = list(map(booked, events))
+        rows = [{name: value for name, value in asdict(event).items() if name != "position"} for event in new]
+        positions = self.txn.connection.scalars(_APPEND, rows).all() if rows else []
+        return [replace(event, position=position) for event, position in zip(new, positions, strict=True)]
+
+    def _follow(self, event: Event, change: Change, announces_paid: bool) -> None:
+        connection, number, debt = self.txn.connection, change.number, change.after
         if change.written_off_nanos:
             # A payment may be dated before the write-off that it undoes, so the undoing is booked when it is recorded.
             written_off = {
@@ -101,16 +114,31 @@ class Book:
                 "booked_at_ms": max(event.created_at_ms, event.booked_at_ms),
             }
             connection.execute(write_offs.insert(), written_off)
-        if change.after is None:
-            connection.execute(receivables.delete().filter_by(number=number))
-            return
-        receivable = receivable_of(event.customer_id, number, change.after)
-        row = asdict(receivable)
-        del row["position"]
-        if change.before is None:
-            connection.execute(receivables.insert(), row | {"announced_overdue": False})
-        else:
-            connection.execute(receivables.update().filter_by(number=number), row)
-        if receivable.standing == "paid" and receivable.total_nanos > 0:
-            view = receivable_view(receivable, self.txn.ledger)
+        if credit_id := self.account(event.customer_id).lots.get(number):
+            set_lot_status(self.txn, event.customer_id, credit_id, lot_status(debt))
+        if announces_paid and debt and debt.standing == "paid" and debt.total_nanos > 0:
+            view = receivable_view(receivable_of(event.customer_id, number, debt), self.txn.ledger)
             announce(connection, "invoice.paid", f"{number} {event.position}", asdict(view))
+
+    def _store_receivables(self, changes: Iterable[tuple[str, Change]]) -> None:
+        rows: defaultdict[sa.Executable, list[dict[str, Any]]] = defaultdict(list)
+        for customer_id, change in changes:
+            if change.after is None:
+                rows[_UNTRACK].append({"which": change.number})
+                continue
+            row = asdict(receivable_of(customer_id, change.number, change.after))
+            del row["position"]
+            if change.before is None:
+                rows[_TRACK].append(row | {"announced_overdue": False})
+            else:
+                rows[_UPDATE].append(row | {"which": change.number})
+        for statement, values in rows.items():
+            self.txn.connection.execute(statement, values)
+
+    def _store_debtors(self, before: Mapping[str, Debtor]) -> None:
+        connection = self.txn.connection
+        for customer_id, debtor in before.items():
+            if (after := debtor_of(self.account(customer_id))) != debtor:
+                if not connection.execute(_UPDATE_DEBTOR, {"whose": customer_id, **asdict(after)}).rowcount:
+                    connection.execute(debtors.insert(), {"customer_id": customer_id, **asdict(after)})
+                changed(connection, SUSPENSIONS)

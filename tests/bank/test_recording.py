@@ -4,8 +4,7 @@ import json
 
 import sqlalchemy as sa
 
-from metering.bank.recording import record_payments
-from metering.billing.payments import record_payment
+from metering.billing.payments import record_checked_payments, record_payment
 from metering.db import metadata
 from metering.operations.credit_invoices import NewCreditInvoice, create_credit_invoice
 from metering.operations.webhooks import NewWebhook, create_webhook
@@ -66,6 +65,6 @@ def test_both_ways_leave_the_same_rows_in_every_table(office):
             one_by_one = every_row(txn.connection)
             trial.rollback()
         assert every_row(txn.connection) != one_by_one
-        record_payments(txn, PAYMENTS[::-1])
+        record_checked_payments(txn, PAYMENTS[::-1])
         assert every_row(txn.connection) == one_by_one
     assert len(one_by_one["webhook_events"]) == 7
