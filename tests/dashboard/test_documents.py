@@ -69,8 +69,8 @@ def test_a_credit_note_of_a_prepaid_invoice_is_confirmed_and_says_what_went_back
     issue(office, "2025-11")
     tab.goto("/dashboard/invoices/INV-000001")
     tab.get_by_text("Write a credit note").click()
-    tab.get_by_label("Amount").fill("5")
-    tab.get_by_label("Reason").fill("Outage")
+    tab.locator("#form-credit").get_by_label("Amount").fill("5")
+    tab.locator("#form-credit").get_by_label("Reason").fill("Outage")
     tab.get_by_role("button", name="Issue credit note").click()
     words = (
         "USD 2.00 goes back to the customer's credit balance, to pay for later usage. "

@@ -39,6 +39,8 @@ class Business:
             self.price(model)
         self.price("no-cost", side="sell")
         api.made("/prices", model="*", side="sell", markup_percent="20", effective_from="2026-01-01")
+        api.made("/plans", id="pro", fee="30", included="20")
+        api.made("/customers/acme/subscriptions", plan_id="pro", starts_on="2026-09-29")
 
         self.use(25, "2026-09-28", "2026-10-02")
         self.price("m0", "2026-09-29")
@@ -47,6 +49,7 @@ class Business:
         api.made("/periods/2026-09/close", force=True)
         invoice = api.made("/periods/2026-09/invoices")["data"][0]
         api.made(f"/invoices/{invoice['number']}/credit-notes", amount="0.5", reason="Outage")
+        api.made("/payments", id="first", customer_id="acme", amount="1")
 
         clock("2026-11-03T12:00:00Z")
         self.use(6, "2026-09-29", "2026-10-01")
@@ -199,7 +202,7 @@ def test_every_figure_leads_to_the_entries_that_add_up_to_it(new_ledger, api_for
     )
     assert wrong == []
     assert set(checked) == set(MEASURES)
-    pages = [screen.path for screen in all_screens() if not re.search(r"pdf$|zip$|{name}$|{delivery_id}$", screen.path)]
+    pages = [each.path for each in all_screens() if not re.search(r"(pdf|xml|zip|{name}|{delivery_id})$", each.path)]
     assert [page for page in pages if not any(map(compile_path(f"/dashboard{page}")[0].match, paths))] == []
 
     _, checked, wrong = follow_all(site(api.reader("acme").secret), REPORTS[:2])
