@@ -37,7 +37,6 @@ _MENU = {
         "/prices": "Prices",
         "/catalogue": "List prices",
         "/events": "Import events",
-        "/bank-import": "Bank import",
     },
     "Accounts": {"/customers": "Customers", "/keys": "Keys", "/budgets": "Budgets", "/tokens": "Tokens"},
     "Settings": {"/seller": "Seller", "/webhooks": "Webhooks"},
@@ -140,7 +139,7 @@ def _hidden_fields(session: Session, form: Form) -> dict[str, str]:
 
 def _menu(request: PageRequest) -> dict[str, list[Link]]:
     section = "".join(re.findall(r"/[^/]*", request.path)[1:2])
-    section = {"/exports": "/periods", "/invoice-lines": "/invoices"}.get(section, section)
+    section = {"/exports": "/periods", "/invoice-lines": "/invoices", "/bank-import": "/payments"}.get(section, section)
     is_customer = request.principal.customer_id is not None
     return {
         group: [

@@ -147,7 +147,7 @@ def open_accounts(ledger: Ledger, at_ms: int) -> list[tuple[Workload, Key, str]]
     for credit in (
         NewCredit(kind="grant", amount="25", reason="Trial credit", booked_at=since, expires_at=_days_after(at_ms, 7)),
         NewCredit(kind="purchase", amount="300", reason="Order 1001", booked_at=since),
-        NewCredit(kind="grant", amount="100", reason="Conference voucher", expires_at=_days_after(now_ms(), 5)),
+        NewCredit(kind="grant", amount="200", reason="Conference voucher", expires_at=_days_after(now_ms(), 5)),
     ):
         add_credit.run(ledger, ACTOR, PREPAID, credit)
     with ledger.db.write() as connection:

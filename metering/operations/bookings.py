@@ -58,6 +58,13 @@ def preview_credit(connection: sa.Connection, ledger: Ledger, credit: Credit) ->
         effects.append("It has expired already, so it pays only for earlier usage.")
     else:
         effects += [_balance_effect(balance, change, currency), *expiry_effects(ledger, credit)]
+    start_ms = bounds("month", credit.booked_at_ms, ledger.zone)[0]
+    if (
+        not is_refund
+        and not has_expired
+        and any(each.start_ms == start_ms and each.used_nanos > 0 for each in balance.months)
+    ):
+        effects.append(f"Credit pays for the whole month in which it is booked, so also for earlier usage in {month}.")
     if is_refund:
         left = balance.refundable_nanos - credit.amount_nanos
         effects.append(f"This sends no money: pay it out yourself. {money(left, currency)} more could be refunded.")

@@ -84,7 +84,7 @@ def bank_import(request: PageRequest) -> Page:
         "You see what each row comes to before anything is recorded. No transfer is recorded twice.",
         folded=False,
     )
-    return Page("Bank import", [form], "Payments from a bank's CSV file")
+    return Page("Bank import", [form], "Payments from a bank's CSV file", parent=Link("Payments", url("payments")))
 
 
 @bank_import.action("preview")
