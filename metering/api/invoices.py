@@ -10,7 +10,7 @@ from metering.api.downloads import download
 from metering.api.routing import Call, Endpoints, Page, Paging
 from metering.billing import store
 from metering.billing.disputes import find_line, share_of
-from metering.billing.documents import Invoice
+from metering.billing.documents import DocumentKind, Invoice
 from metering.billing.issuing import draft_invoice
 from metering.billing.pdf import archive, render_pdf
 from metering.billing.views import InvoiceView, ShareView, invoice_view, share_view
@@ -19,11 +19,19 @@ from metering.reports.listing import list_entries
 
 endpoints = Endpoints()
 
+_INVOICES: tuple[DocumentKind, ...] = ("invoice", "credit_purchase")
+
 
 class InvoiceQuery(Paging, frozen=True):
     period: str | None = None
     customer_id: str | None = None
-    kind: Literal["invoice", "credit_note", "credit_purchase", "all"] = "invoice"
+    kind: (
+        Annotated[
+            Literal["invoice", "credit_note", "credit_purchase", "all"],
+            Meta(description="By default, monthly invoices and credit invoices."),
+        ]
+        | None
+    ) = None
     search: Annotated[str, Meta(description="Words in the number, the month, or the customer's id or name.")] | None = (
         None
     )
@@ -35,11 +43,11 @@ class DraftQuery(msgspec.Struct, frozen=True):
 
 @endpoints.get("/invoices", "token")
 def list_invoices(call: Call, query: InvoiceQuery) -> Page[InvoiceView]:
-    """List monthly invoices, credit notes or credit invoices, in the order of issue."""
+    """List invoices or credit notes, in the order of issue."""
     customer_id, _ = call.principal.narrow(query.customer_id)
     if query.period is not None:
         month_bounds(query.period, call.ledger.zone)
-    kind = None if query.kind == "all" else query.kind
+    kind = None if query.kind == "all" else query.kind or _INVOICES
     with call.ledger.db.read() as connection:
         found = store.list_invoices(
             connection,

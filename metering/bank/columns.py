@@ -68,6 +68,7 @@ def find_columns(header: Sequence[str], rows: Sequence[Sequence[str]], options: 
         columns["direction"] = _unnamed_direction(rows, columns["amount"][0])
     # Where a balance has a currency of its own, the amount's is the one that follows it.
     money = (columns["amount"] or columns["credit"])[0]
+    columns["currency"] = columns["currency"] or _unnamed_currency(header, rows, columns)
     columns["currency"].sort(key=lambda index: index != money + 1)
     return columns
 
@@ -130,6 +131,17 @@ def _unnamed_direction(rows: Sequence[Sequence[str]], amount: int) -> list[int]:
     for index, cells in enumerate(zip(*(row for row in rows if row[amount]), strict=True)):
         by_cell = {cell: direction_of(cell) for cell in set(cells) if 0 < len(cell) < 12 and cell != "-"}
         if -1 in by_cell.values() and 2 * sum(bool(by_cell.get(cell)) for cell in cells) >= len(cells):
+            return [index]
+    return []
+
+
+def _unnamed_currency(header: Sequence[str], rows: Sequence[Sequence[str]], columns: Columns) -> list[int]:
+    """A column of nothing but currency codes. If it were overlooked, dollars would be recorded as euros."""
+    taken = {index for indexes in columns.values() for index in indexes}
+    for index, cells in enumerate(zip(*rows, strict=True)):
+        codes = {cell.upper() for cell in cells if cell}
+        is_other = index in taken or re.search(words.OTHER_CURRENCY, header[index], re.IGNORECASE)
+        if codes and not is_other and all(map(is_currency, codes)):
             return [index]
     return []
 

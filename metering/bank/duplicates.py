@@ -14,7 +14,7 @@ from metering.receivables.store import Payment
 from metering.tabular.reader import heading_key
 
 NEAR = timedelta(days=7)
-"""How far the date that a person typed may lie from the bank's."""
+"""How far the date that a person typed, or another export gave, may lie from the bank's."""
 
 _PREFIX = "bank_"
 
@@ -31,8 +31,15 @@ def payment_ids(transactions: Iterable[Transaction]) -> dict[int, str]:
             texts = map(letters, (each.reference, each.payer, each.customer, each.bank_id))
             content = msgspec.json.encode([each.day, str(each.nanos), each.currency, *texts])
             seen[content] += 1
-            ids[each.row] = _PREFIX + hashlib.sha256(b"%d %b" % (seen[content], content)).hexdigest()[:24]
+            ids[each.row] = _id_start(each) + hashlib.sha256(b"%d %b" % (seen[content], content)).hexdigest()[:24]
     return ids
+
+
+def _id_start(row: Transaction) -> str:
+    """With the bank's own id, this part stays the same if another export gives the transfer another date."""
+    if not row.bank_id:
+        return _PREFIX
+    return f"{_PREFIX}{hashlib.sha256(f'{row.nanos} {letters(row.bank_id)}'.encode()).hexdigest()[:8]}-"
 
 
 def part_id(payment_id: str, part: int) -> str:
@@ -48,6 +55,12 @@ def parts_of(payment_id: str, payments: Mapping[str, Payment]) -> list[Payment]:
 def letters(text: str) -> str:
     """A text without what differs between two exports of it: case, spaces and punctuation."""
     return heading_key(unicodedata.normalize("NFKC", text))
+
+
+def _near(row: Transaction) -> list[date]:
+    """The closest first."""
+    assert row.day
+    return [row.day + timedelta(days) for days in sorted(range(-NEAR.days, NEAR.days + 1), key=abs)]
 
 
 class Unclaimed:
@@ -66,7 +79,9 @@ class Unclaimed:
                 ("reference", letters(each.reference or ""), day, nanos),
                 ("amount", day, nanos),
             ]
-            if not each.id.startswith(_PREFIX) and each.reversed_at_ms is None:
+            if each.id.startswith(_PREFIX):
+                keys.append(("bank_id", each.id.partition("-")[0] + "-", each.customer_id, each.invoice, day))
+            elif each.reversed_at_ms is None:
                 keys.append(("typed", each.customer_id, each.invoice, day, nanos))
             for key in keys:
                 self._by[key].append(each)
@@ -88,9 +103,13 @@ class Unclaimed:
 
     def typed_near(self, row: Transaction, customer_id: str, numbers: Sequence[str]) -> list[Payment]:
         """One of the same amount that was recorded by hand, for a day close to the row's."""
-        assert row.day
-        days = [row.day + timedelta(days) for days in sorted(range(-NEAR.days, NEAR.days + 1), key=abs)]
+        days = _near(row)
         return self._take(("typed", customer_id, each, day, row.nanos) for each in (*numbers, None) for day in days)
+
+    def for_bank_id(self, row: Transaction, customer_id: str, numbers: Sequence[str]) -> list[Payment]:
+        """One with the same transaction id and amount, for a day close to the row's, such as its value date."""
+        start, days = _id_start(row), _near(row) if row.bank_id else []
+        return self._take(("bank_id", start, customer_id, each, day) for each in (*numbers, None) for day in days)
 
     def same_amount(self, row: Transaction) -> Payment | None:
         """Anyone's payment of that day and amount. It is only a hint, so it is not taken."""

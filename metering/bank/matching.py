@@ -186,6 +186,7 @@ def _without_duplicates(matches: Sequence[Match], books: Books) -> list[Match]:
         ("new", lambda each, row, customer: others.for_invoice(row, customer, [None])),
         ("new", lambda each, row, customer: [] if each.invoices else others.for_customer(row, customer)),
         ("new", lambda each, row, _: others.for_parts(row, each.invoices) if len(each.invoices) > 1 else []),
+        ("new", lambda each, row, customer: others.for_bank_id(row, customer, each.invoices)),
         ("unmatched", lambda each, row, _: others.for_reference(row)),
         ("unmatched", lambda each, row, customer: others.for_customer(row, customer)),
         (

@@ -37,8 +37,10 @@ _OTHER_ENCODING = (
 _BALANCE = re.compile(words.BALANCE, re.IGNORECASE)
 _STATED_CURRENCY = re.compile(
     rf"(?i:{words.CURRENCY_LABEL})\W+([A-Z]{{3}})\b|(?i:{words.BALANCE}).{{0,80}}[0-9][.,][0-9]{{2}}\W+([A-Z]{{3}})\b"
+    rf"|\b([A-Z]{{3}})[ -](?i:{words.ACCOUNT_WORD})\b|(?i:{words.ACCOUNT_WORD})\W+(?:in |en )?([A-Z]{{3}})\b"
 )
 _DIRECTION_AFTER = re.compile(r"(?<=[0-9€$£]) ?(CR|DR|DB|[CDHS])\.?\Z", re.IGNORECASE)
+_THOUSANDS = re.compile(r"[.,](?=[0-9]{3}(?![0-9]))")
 _NOTHING = ("", "-", "–", "—")
 
 
@@ -233,8 +235,12 @@ class _Reader:
             return 0, None
         index = self._columns[role][0]
         after = _DIRECTION_AFTER.search(text)
+        mark = self._mark
+        # Where a currency has no minor unit, a mark before three digits separates thousands.
+        if mark is None and not minor_digits(self._currency) and (thousands := _THOUSANDS.search(text)):
+            mark = "." if thousands[0] == "," else ","
         try:
-            number, sign = parse_money(text[: after.start()] if after else text, self._mark)
+            number, sign = parse_money(text[: after.start()] if after else text, mark)
         except Invalid as error:
             raise Invalid(self._fault(index, cells, error, "decimal mark")) from None
         nanos = -abs(to_nanos(number)) if after and direction_of(after[1]) < 0 else to_nanos(number)
@@ -255,7 +261,7 @@ def _currency_in_cell(cell: str) -> str:
 
 
 def _currency_in_title(line: str) -> str | None:
-    """From a line such as `Currency: USD` or `Kontostand: 1.616,35 €`."""
-    if (stated := _STATED_CURRENCY.search(line[:1000])) and is_currency(code := stated[1] or stated[2]):
+    """From a line such as `Currency: USD`, `USD account` or `Kontostand: 1.616,35 €`."""
+    if (stated := _STATED_CURRENCY.search(line[:1000])) and is_currency(code := next(filter(None, stated.groups()))):
         return code
     return sign_in(line) if _BALANCE.search(line[:1000]) else None

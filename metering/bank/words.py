@@ -47,7 +47,8 @@ HEADINGS: dict[Role, tuple[str, ...]] = {
         "Soll/Haben, Soll/Haben-Kennzeichen, S/H, Af Bij, Sens",
     ),
     "currency": _keys(
-        "Payment currency, Currency, Currency code, Ccy, Währung, Devise, Monnaie, Munt, Muntsoort, Valuta"
+        "Payment currency, Currency, Currency code, Ccy, Währung, Devise, Monnaie, Munt, Muntsoort, Valuta",
+        "Account currency, ISO currency code, Cur, Whg",
     ),
     "status": _keys("Status, Transaction status, Statut, State, État, Info"),
     "reference": _keys(
@@ -99,6 +100,9 @@ BALANCE_REFERENCE = (
     r"|(?:anfangs|end|begin|eind)saldo|(?:alter |neuer )?kontostand|(?:ancien|nouveau) solde|solde au"
 )
 """How the reference begins where a balance has a date and an amount, like a transaction."""
+OTHER_CURRENCY = r"original|foreign|exchange|instructed|source|target|ursprung|fremd|origine|oorspr"
+"""In the heading of a currency that the money was converted from or to."""
+ACCOUNT_WORD = r"account|\w*konto|compte|\w*rekening"
 CURRENCY_LABEL = r"\b(?:currency|\w*w(?:ä|ae)hrung|devise|monnaie|munt|valuta)\b"
 INVOICE_WORD = r"invoices?|inv|rechnung(?:en|s)?|rechn|rg|re(?=\W*nr)|factures?|factuur|facturen"
 NUMBER_WORD = r"number|nummer|no|nr|n°"

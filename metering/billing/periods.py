@@ -9,8 +9,10 @@ import sqlalchemy as sa
 
 from metering.billing.tables import invoice_runs, period_digests, periods
 from metering.core.times import month_bounds, month_of, now_ms
+from metering.credits.tables import credits
 from metering.ledger.tables import books, entries
 from metering.plans.tables import subscriptions
+from metering.receivables.tables import receivable_events
 
 Status = Literal["open", "closing", "closed", "invoiced"]
 
@@ -66,11 +68,13 @@ def closed_until_ms(connection: sa.Connection) -> int:
 
 
 def open_since_ms(connection: sa.Connection, latest_ms: int) -> int:
-    """An instant in the first open month. Before any close, it is the first with an entry or a plan."""
+    """An instant in the first open month. Before any close, it is the first with an entry, a plan or cash."""
     if closed := closed_until_ms(connection):
         return closed
     first_plan = sa.select(sa.func.min(subscriptions.c.starts_at_ms)).where(subscriptions.c.plan_id.is_not(None))
-    firsts = map(connection.scalar, (sa.select(sa.func.min(entries.c.booked_at_ms)), first_plan))
+    first_purchase = sa.select(sa.func.min(credits.c.booked_at_ms)).filter_by(kind="purchase")
+    first_booked = (sa.select(sa.func.min(table.c.booked_at_ms)) for table in (entries, receivable_events))
+    firsts = map(connection.scalar, (first_plan, first_purchase, *first_booked))
     return min([latest_ms, *(at_ms for at_ms in firsts if at_ms is not None)])
 
 

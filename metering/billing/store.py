@@ -36,7 +36,7 @@ def list_invoices(
     *,
     period: str | None = None,
     customer_id: str | None = None,
-    kind: DocumentKind | None = None,
+    kind: DocumentKind | tuple[DocumentKind, ...] | None = None,
     corrects: str | None = None,
     search: str | None = None,
     after: int | None = None,
@@ -66,7 +66,7 @@ def usage_documents(connection: sa.Connection, customer_id: str) -> list[Invoice
     return [each for each in list_invoices(connection, customer_id=customer_id) if not each.credit_id]
 
 
-def labels_of(connection: sa.Connection, **wanted: str | None) -> list[tuple[int, str]]:
+def labels_of(connection: sa.Connection, **wanted: str | tuple[str, ...] | None) -> list[tuple[int, str]]:
     """Each document's position and the words that find it, newest first. No lines are read, so it is quick."""
     label = invoices.c.number + " " + invoices.c.period + " " + invoices.c.customer_id + " " + customers.c.name
     query = sa.select(invoices.c.position, label).join(customers, customers.c.id == invoices.c.customer_id)
@@ -82,9 +82,14 @@ def documents_at(connection: sa.Connection, positions: Sequence[int]) -> list[In
     return [found[position] for position in positions]
 
 
-def _where(query: _Query, **wanted: str | None) -> _Query:
-    given = {name: check_text(value, name) for name, value in wanted.items() if value is not None}
-    return query.where(*(invoices.c[name] == value for name, value in given.items()))
+def _where(query: _Query, **wanted: str | tuple[str, ...] | None) -> _Query:
+    return query.where(
+        *(
+            invoices.c[name] == check_text(value, name) if isinstance(value, str) else invoices.c[name].in_(value)
+            for name, value in wanted.items()
+            if value is not None
+        )
+    )
 
 
 def invoices_of(

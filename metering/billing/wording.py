@@ -56,7 +56,7 @@ def what_goes_back(invoice: Invoice) -> str:
         )
     if total > 0:
         tax = f", including {money(-invoice.tax_nanos, currency)} of tax" if invoice.tax_nanos < 0 else ""
-        sentences.append(f"{money(total, currency)} is owed to the customer as money{tax}.")
+        sentences.append(f"{money(total, currency)} goes back as money{tax}. It is set against unpaid invoices first.")
     elif sentences and not total:
         sentences.append("No money is paid back, and nothing is due.")
     return " ".join(sentences)

@@ -37,9 +37,9 @@ _CUT_SHORT: dict[str, tuple[str, str, Tone]] = {
 
 def needs_attention(request: PageRequest, selection: Selection) -> list[Item]:
     """First what loses money or stops traffic, then what is only worth knowing."""
-    found = [*_usage(request, selection), *_budgets(request), *service_items(request, selection)]
+    found = [*receivable_items(request), *_usage(request, selection), *_budgets(request)]
+    found += service_items(request, selection)
     found += mail_items(request, selection)
-    found += receivable_items(request)
     found += expiring_items(request)
     return sorted(found, key=lambda item: ("bad", "warn", "info").index(item.tone))
 

@@ -62,6 +62,8 @@ class Stat(msgspec.Struct, frozen=True):
     href: str | None = None
     change: str = ""
     tone: Tone = "quiet"
+    is_name: bool = False
+    """A name wraps, where a figure never does."""
 
 
 class Stats(Block, frozen=True):

@@ -52,7 +52,11 @@ def credit_blocks(request: PageRequest, customer_id: str) -> list[Block | None]:
         return [
             [
                 request.day(each.booked_at_ms),
-                Cell(display.label(each.kind), each.invoice and url("invoices", each.invoice), note=each.invoice or ""),
+                Cell(
+                    "Credit note" if each.invoice and each.kind == "refund" else display.label(each.kind),
+                    each.invoice and url("invoices", each.invoice),
+                    note=each.invoice or "",
+                ),
                 Cell(each.reason or ""),
                 _expiry(request, each, standing),
                 _STATUSES[credit_view(each, standing, request.currency).status],

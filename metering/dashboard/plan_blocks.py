@@ -1,6 +1,7 @@
 """A customer's plan, as its page, its overview and its invoices show it."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from metering.billing.documents import Invoice
 from metering.core.errors import Invalid
@@ -11,12 +12,12 @@ from metering.dashboard.blocks import Block, Cell, Facts, Field, Form, Row, Rows
 from metering.dashboard.folded import Folded
 from metering.dashboard.form_data import FormData
 from metering.dashboard.page_request import BLANK, PageRequest, idempotency_key
-from metering.dashboard.plan_display import plan_cell, plan_choices, term_facts, visible_plans
+from metering.dashboard.plan_display import plan_cell, plan_choices, term_facts
 from metering.dashboard.routing import Done
 from metering.operations.subscriptions import NewSubscription, create_subscription
 from metering.plans.schedule import Holding, Schedule
-from metering.plans.store import list_subscriptions, read_schedules
-from metering.plans.terms import allowance_of
+from metering.plans.store import list_plans, list_subscriptions, read_schedules
+from metering.plans.terms import Plan, allowance_of
 from metering.plans.views import Status, SubscriptionView, subscription_views
 
 _TONES: dict[Status, Tone] = {"current": "good", "scheduled": "info", "past": "quiet", "replaced": "quiet"}
@@ -33,7 +34,7 @@ def plan_stats(request: PageRequest, schedule: Schedule, balance: Balance) -> It
     holdings = schedule.holdings(*bounds("month", now, request.zone), request.zone)
     for held in (each for each in holdings if each.plan == schedule.plan_at(now)):
         fee = f"{request.money(held.plan.fee_nanos)} a month" if held.plan.fee_nanos else "No fee"
-        yield Stat("Plan", held.plan.name, fee, plan_cell(held.plan).href)
+        yield Stat("Plan", held.plan.name, fee, plan_cell(held.plan).href, is_name=True)
         if whole := allowance_of(held.plan, held.share, request.currency):
             used = f"{request.money(whole - balance.allowance_nanos)} of {request.money(whole)} used"
             note = f"{used}, for {_days(held)}" if held.share < 1 else f"{used} this month"
@@ -47,10 +48,15 @@ def plan_facts(request: PageRequest, schedule: Schedule) -> Facts | None:
     plan = latest = schedule.plan_at(now)
     for at_ms, coming in zip(schedule.changes_ms, schedule.plans, strict=True):
         if at_ms > now and coming != latest:
-            changes[f"From {display.day(at_ms, request.zone)}"], latest = plan_cell(coming), coming
+            changes[f"From {display.day(at_ms, request.zone)}"], latest = _coming_cell(request, coming), coming
     title = "Your plan" if request.principal.customer_id else "Plan"
     rows = {"Now": plan_cell(plan), **(term_facts(request, plan) if plan else {}), **changes}
     return Facts(title, rows) if plan or changes else None
+
+
+def _coming_cell(request: PageRequest, plan: Plan | None) -> Cell:
+    """A customer can open a plan only once it has held it."""
+    return Cell(plan.name) if plan and request.principal.customer_id else plan_cell(plan)
 
 
 def plan_forms(request: PageRequest, schedule: Schedule) -> list[Form]:
@@ -94,14 +100,18 @@ def subscription_table(request: PageRequest, customer_id: str) -> Table | None:
     """The latest start comes first."""
     with request.ledger.db.read() as connection:
         views = subscription_views(list_subscriptions(connection, [customer_id]), request.zone)
+        plans = {plan.id: plan for plan in list_plans(connection)} if views else {}
+    if request.principal.customer_id:
+        views = [each for each in views if each.status != "replaced"]
     if not views:
         return None
-    plans = {plan.id: plan for plan in visible_plans(request)}
 
     def make(shown: Sequence[SubscriptionView]) -> list[Row]:
         return [
             [
-                plan_cell(plans.get(each.plan_id or "")),
+                (partial(_coming_cell, request) if each.status == "scheduled" else plan_cell)(
+                    plans.get(each.plan_id or "")
+                ),
                 _date(request, each.starts_on),
                 _date(request, each.last_day),
                 Cell(display.label(each.status), tone=_TONES[each.status]),

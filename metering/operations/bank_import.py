@@ -1,6 +1,7 @@
 """Recording the payments in a bank's file."""
 
 from collections.abc import Iterator, Sequence
+from datetime import date, timedelta
 from typing import Annotated
 
 import sqlalchemy as sa
@@ -17,7 +18,9 @@ from metering.billing.payments import record_checked_payments
 from metering.core.errors import Invalid
 from metering.core.phrases import counted, money
 from metering.core.text import quoted_names
+from metering.core.times import now_ms, to_datetime
 from metering.ledger.posting import Ledger
+from metering.operations.receivable_previews import OLD_PAYMENT_DAYS
 from metering.operations.runner import Context, Preview, operation
 
 _MOST_NAMED_ROWS = 20
@@ -101,6 +104,14 @@ def _warnings(name: str, matches: Sequence[Match]) -> Iterator[str]:
             yield f"{what}: row{'s' * (len(rows) > 1)} {', '.join(map(str, rows[:_MOST_NAMED_ROWS]))}{more}."
     if doubtful := [each for each in matches if each.result == "new" and each.note]:
         yield _causes(name, doubtful)
+    long_ago = to_datetime(now_ms()).date() - timedelta(OLD_PAYMENT_DAYS)
+    if old := [
+        each.transaction for each in matches if each.result == "new" and (each.transaction.day or date.max) < long_ago
+    ]:
+        yield (
+            f"Rows are dated over {OLD_PAYMENT_DAYS} days ago ({len(old):,}), "
+            f"such as row {old[0].row}, on {old[0].day}. Check the year."
+        )
     if all(each.transaction.kind == "other" for each in matches):
         yield f"{name} holds no transactions."
 

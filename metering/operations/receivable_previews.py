@@ -1,6 +1,7 @@
 """Says what payments, reversals, write-offs and a customer's settings do to its debts and its service."""
 
 from collections.abc import Iterator, Sequence
+from datetime import date
 
 import sqlalchemy as sa
 from msgspec.structs import replace
@@ -16,6 +17,7 @@ from metering.receivables.events import Event
 from metering.receivables.store import account_of
 from metering.receivables.suspension import Suspension, in_force, nanos_to_resume, suspension_from
 
+OLD_PAYMENT_DAYS = 180
 _MOST_INVOICES = 10
 _LOTS = {
     "paid": "The credit that {} sells counts as paid for.",
@@ -29,7 +31,7 @@ def preview_events(ledger: Ledger, connection: sa.Connection, events: Sequence[E
     currency, last = ledger.currency, events[-1]
     customer, account = get_customer(connection, last.customer_id), account_of(connection, last.customer_id)
     unapplied, suspension = account.unapplied_nanos, _suspension(ledger, customer, account)
-    warnings = list(_named_warnings(account, last))
+    warnings = [*_named_warnings(account, last), *_date_warnings(ledger, last)]
     *_, changes = (account.apply(replace(event, created_at_ms=now_ms())) for event in events)
     effects = [text for change in changes[:_MOST_INVOICES] for text in _effects(account, change, currency)]
     if len(changes) > _MOST_INVOICES:
@@ -70,6 +72,12 @@ def _named_warnings(account: Account, event: Event) -> Iterator[str]:
         yield f"Nothing was due on {event.number}. Check that this payment is not recorded twice."
 
 
+def _date_warnings(ledger: Ledger, event: Event) -> Iterator[str]:
+    today = to_datetime(now_ms(), ledger.zone).date()
+    if event.received_on and (days := (today - date.fromisoformat(event.received_on)).days) > OLD_PAYMENT_DAYS:
+        yield f"Its date, {event.received_on}, is {counted(days, 'day')} ago. Check the year."
+
+
 def _effects(account: Account, change: Change, currency: str) -> Iterator[str]:
     number, before, after = change.number, change.before, change.after
     assert before and after
@@ -98,7 +106,7 @@ def _service(
     coming = _suspension(ledger, customer, account)
     whose, was, now = f'The requests of "{customer.name}"', in_force(before), in_force(coming)
     if now is None:
-        effects = [f"{whose} are served again."] if was else []
+        effects = [f"{whose} are served again{', as far as its credit reaches' * customer.prepaid}."] if was else []
         if was and coming:
             effects.append(f"Unless it pays, they are refused from {to_datetime(coming.from_ms, ledger.zone).date()}.")
         return Preview(effects)

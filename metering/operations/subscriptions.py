@@ -94,13 +94,13 @@ def _parsed(ledger: Ledger, customer_id: str, new: NewSubscription) -> Subscript
 
 def _preview(ledger: Ledger, connection: sa.Connection, new: Subscription) -> Preview:
     zone, currency, customer = ledger.zone, ledger.currency, get_customer(connection, new.customer_id)
-    plans = {plan.id: plan for plan in store.list_plans(connection, customer.id)}
+    plans = {plan.id: plan for plan in store.list_plans(connection)}
     plan = None if new.plan_id is None else store.get_plan(connection, new.plan_id)
     months = _checked_months(ledger, connection, new)
     own = store.list_subscriptions(connection, [customer.id])
     before = schedule_of(own, plans)
     last = msgspec.structs.replace(new, number=max((each.number for each in own), default=0) + 1)
-    after = schedule_of([*own, last], plans | ({plan.id: plan} if plan else {}))
+    after = schedule_of([*own, last], plans)
     end_ms = next((at_ms for at_ms in after.changes_ms if at_ms > new.starts_at_ms), None)
 
     since = to_datetime(new.starts_at_ms, zone).date()

@@ -9,9 +9,10 @@ import sqlalchemy as sa
 from metering.core.errors import NotFound
 from metering.core.search import matching
 from metering.core.text import check_text
+from metering.core.times import now_ms
 from metering.db import changed
 from metering.db.bulk import lookup_batches
-from metering.plans.schedule import Schedule, Subscription, schedule_of
+from metering.plans.schedule import Schedule, Subscription, in_effect, schedule_of
 from metering.plans.tables import SUBSCRIPTIONS, plans, subscriptions
 from metering.plans.terms import Plan
 
@@ -21,7 +22,7 @@ def add_plan(connection: sa.Connection, plan: Plan) -> None:
 
 
 def get_plan(connection: sa.Connection, plan_id: str, customer_id: str | None = None) -> Plan:
-    """With `customer_id`, a plan to which that customer has never subscribed is not found."""
+    """With `customer_id`, a plan that the customer has never held is not found."""
     for plan in list_plans(connection, customer_id, plan_id=plan_id):
         return plan
     raise NotFound(f'There is no plan "{plan_id}".')
@@ -36,10 +37,11 @@ def list_plans(
     limit: int | None = None,
     search: str | None = None,
 ) -> list[Plan]:
-    """In order of id. `customer_id` narrows the list to those that the customer has subscribed to."""
+    """In order of id. `customer_id` narrows the list to those that the customer holds or has held."""
     query = plans.select().order_by(plans.c.id).limit(None if search else limit)
     if customer_id is not None:
-        query = query.where(plans.c.id.in_(sa.select(subscriptions.c.plan_id).filter_by(customer_id=customer_id)))
+        own = in_effect(list_subscriptions(connection, [customer_id]))
+        query = query.where(plans.c.id.in_({each.plan_id for each in own if each.starts_at_ms <= now_ms()} - {None}))
     if plan_id is not None:
         query = query.where(plans.c.id == check_text(plan_id, "plan_id"))
     if after is not None:

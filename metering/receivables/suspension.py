@@ -30,7 +30,7 @@ class Suspension(msgspec.Struct, frozen=True):
     def refusal(self) -> Refusal:
         if self.code == "customer_suspended":
             return Forbidden("This account is suspended. Ask the operator of this service to restore it.", self.code)
-        return OverBudget(f"{self.cause} Requests are refused until what is overdue is paid.", self.code)
+        return OverBudget(f"{self.cause} Requests are refused until it is paid.", self.code)
 
 
 def suspension_from(

@@ -89,3 +89,16 @@ def test_imports_at_the_same_time_record_each_row_once(office):
         outcomes = list(pool.map(lambda _: run(office.ledger, import_payments, BankFile(text=STATEMENT)), range(4)))
     assert sorted(each.result.recorded for each in outcomes) == [0, 0, 0, 2]
     assert paid(office.ledger) == BOTH
+
+
+@sqlite_only
+def test_a_transfer_whose_date_moves_between_exports_is_known_by_its_transaction_id(office, imports):
+    header = "Date,Reference,Amount,Transaction ID\n"
+    imports(f"{header}2025-12-01,INV-000001,40.00,T1")
+    assert "Row 2, duplicate" in imports(f"{header}2025-12-02,INV-000001,40.00,T1\n2025-12-02,INV-000001,40.00,T2").out
+    assert [day for *_, day in paid(office.ledger)] == ["2025-12-01", "2025-12-02"]
+
+
+@sqlite_only
+def test_a_year_that_looks_mistyped_is_warned_of(imports):
+    assert "row 2, on 2015-12-01. Check the year" in imports("Date,Reference,Amount\n2015-12-01,INV-000001,40").err

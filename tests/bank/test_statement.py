@@ -203,6 +203,9 @@ def test_an_ambiguous_amount_needs_the_option(written):
         "Date,Amount,Currency,Memo\n2025-11-28,$10,EUR,x",
         "Date,Amount,Memo,Balance (USD)\n2025-11-28,10,x,10",
         "Datum,Bedrag,Valuta,Omschrijving\n2025-11-28,10,USD,x",
+        "Date,Amount,Memo,Account currency\n2025-11-28,10,x,USD",
+        "Date,Amount,Memo,Denomination\n2025-11-28,10,x,USD",
+        "Statement for USD account 123\nDate,Amount,Memo\n2025-11-28,10,x",
         "Currency: USD\nDate,Amount,Memo\n2025-11-28,10,x",
         "Kontostand;1.000,00 USD\nDatum;Betrag;Text\n2025-11-28;10;x",
     ],
@@ -233,6 +236,11 @@ def test_a_row_that_cannot_be_trusted_says_why(text, options, cause):
 @pytest.mark.parametrize("cell", ["eur", "Euro", "EUR.", "ＥＵＲ", "€", ""])
 def test_the_ledgers_currency_may_be_spelt_in_any_way(cell):
     assert credits(f"Date,Memo,Amount,Currency\n2025-11-28,x,10,{cell}") == [("2025-11-28", 10)]
+
+
+@pytest.mark.parametrize("written", ['"1,250"', "1.250", "1250"])
+def test_a_mark_before_three_digits_separates_thousands_where_there_is_no_minor_unit(written):
+    assert credits(f"Date,Amount,Memo\n2025-11-28,{written},x", currency="JPY") == [("2025-11-28", 1250)]
 
 
 def test_another_word_for_booked_is_an_option():

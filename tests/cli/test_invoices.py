@@ -38,7 +38,7 @@ def test_credit_notes_and_pdfs(office, cli, tmp_path):
     credit = ("invoices", "credit", "INV-000002", "--amount", "0.50", "--reason", "Outage", "--id", "7")
     assert cli.json(*credit)["total"] == "-0.50"
     assert "already done under the same id" in cli(*credit).out
-    assert "\n\nUSD 0.50 is owed to the customer as money.\n" in cli(*credit).out
+    assert "\n\nUSD 0.50 goes back as money. It is set against unpaid invoices first.\n" in cli(*credit).out
     assert [each["number"] for each in cli.json("invoices", "list", "--period", "2025-12")] == ["CN-000001"]
     assert "invoices.fonts" in cli("invoices", "pdf", "--period", "2025-11", "--output", tmp_path / "november").out
     cli("invoices", "pdf", "CN-000001", "--output", tmp_path / "note.pdf")

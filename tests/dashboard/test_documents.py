@@ -74,7 +74,7 @@ def test_a_credit_note_of_a_prepaid_invoice_is_confirmed_and_says_what_went_back
     tab.get_by_role("button", name="Issue credit note").click()
     words = (
         "USD 2.00 goes back to the customer's credit balance, to pay for later usage. "
-        "USD 3.57 is owed to the customer as money, including USD 0.57 of tax."
+        "USD 3.57 goes back as money, including USD 0.57 of tax. It is set against unpaid invoices first."
     )
     expect(tab.locator("#confirmation")).to_contain_text(words)
     assert api.get("/invoices?kind=credit_note").json()["data"] == []

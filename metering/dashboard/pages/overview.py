@@ -27,6 +27,7 @@ from metering.dashboard.filter_bar import filter_bar, report_screen
 from metering.dashboard.first_run import first_run
 from metering.dashboard.page_request import PageRequest, number
 from metering.dashboard.plan_blocks import plan_stats, schedule_for
+from metering.dashboard.receivable_blocks import suspension_notice
 from metering.dashboard.selection import Selection, group_name
 from metering.ledger.entries import REQUESTS_BY_KIND
 from metering.ledger.rollups.figures import Figures, Money
@@ -60,11 +61,13 @@ def overview(request: PageRequest, selection: Selection) -> Page:
     tabs = [Link(display.label(name), request.here(stack=name), name == stack) for name in fields]
     total = _report(request, selection.filters).total
     leaders = [_leaders(request, selection, name) for name in fields[:2]]
-    owner = [request.name_of("customer_id", principal.customer_id)] if principal.customer_id else []
+    own = principal.customer_id
+    owner = [request.name_of("customer_id", own)] if own else []
     return Page(
         "Overview" if principal.sees_costs else "Your account",
         [
             *checklist,
+            suspension_notice(request, request.customers[own]) if own and principal.is_among("token") else None,
             _bar(request, selection),
             Stats([*_headlines(request, selection, total), *_outlook(request, selection, total)]),
             replace(spending_chart(request, selection, stack, tabs=tabs if len(tabs) > 1 else ()), span="wide"),
