@@ -192,7 +192,7 @@ class Invoice(msgspec.Struct, frozen=True, kw_only=True):
         It is taken from the exact sum, so that a billed overdraft leaves no fraction of a cent behind. Neither a plan's
         fee nor the price of a lot ever counted against the balance.
         """
-        if self.credit_id or not self.net_nanos:
+        if self.credit_id or not (self.net_nanos or self.fee_nanos):
             return 0
         return self.exact_nanos - self.fee_nanos - self.credit_applied_nanos
 

@@ -77,7 +77,7 @@ def settlement_of(document: Document, zone: tzinfo) -> Settlement:
         credit_nanos=document.credit_applied_nanos,
         grants_nanos=document.grants_applied_nanos,
         money_nanos=net - document.fee_nanos,
-        unrounded_nanos=None if net else document.exact_nanos - document.fee_nanos,
+        unrounded_nanos=None if net or document.fee_nanos else document.exact_nanos,
     )
 
 

@@ -62,10 +62,19 @@ class Lots:
         self.lots: list[Lot] = []
         self.remaining: dict[str, int] = {}
         self.owed_nanos = 0
-        """What refunds and invoices took beyond what the lots had. Later purchases make up for it."""
+        """What refunds and invoices took beyond what the lots had. Later purchases make up for it.
+
+        It is negative if a credit note has given credit to a customer whose lots had paid for nothing.
+        """
         self._draws: list[tuple[Lot | None, int]] = []
         """What paid each charge, latest last. No lot stands for money."""
-        self._drawn: Counter[str] = Counter()
+        self._ever_drawn: list[Lot] = []
+        self._drawn: Counter[str | None] = Counter()
+        """By lot, in this month. No lot stands for the invoice's change to `owed_nanos`."""
+        self._money_nanos = 0
+        """What all charges so far come to in money."""
+        self._short_refunds: list[tuple[int, list[Lot]]] = []
+        """What each of this month's refunds lacks until the month's reductions are back in its lots."""
         self._start_ms = self._end_ms = 0
 
     @property
@@ -83,26 +92,29 @@ class Lots:
         for lot in booked:
             self.lots.append(lot)
             self.remaining[lot.id] = lot.amount_nanos
-        # A grant that came after a purchase had expired must not take over its charges, and leave it to expire unused.
-        expiries = (lot.expires_at_ms for lot in self.lots if not lot.is_grant and self.remaining[lot.id])
-        first_ms = min(expiries, default=NEVER_MS)
-        self.lots.sort(
-            key=lambda lot: (lot.booked_at_ms >= first_ms, not lot.is_grant, lot.expires_at_ms, lot.booked_at_ms)
-        )
+        self.lots.sort(key=lambda lot: (not lot.is_grant, lot.expires_at_ms, lot.booked_at_ms))
         self._drawn.clear()
+        if self.owed_nanos > 0:
+            purchases = (lot for lot in self._paying_at(start_ms) if lot.is_refundable)
+            self.owed_nanos = self._deduct(self.owed_nanos, purchases)
 
     def take_note(self, credit_nanos: int, grants_nanos: int, money_nanos: int) -> None:
         """A credit note gives back these amounts, before the month's charges."""
-        self._restore(grants_nanos, [lot for lot in self.lots if lot.is_grant])
-        self._restore(credit_nanos - grants_nanos, [lot for lot in self.lots if not lot.is_grant])
-        self._give_back(money_nanos, [None])
+        self.owed_nanos -= self._restore(grants_nanos, [lot for lot in self.lots if lot.is_grant])
+        self.owed_nanos -= self._restore(credit_nanos - grants_nanos, [lot for lot in self.lots if not lot.is_grant])
+        self._money_nanos -= money_nanos
         self._drawn.clear()
 
     def refund(self, nanos: int, at_ms: int, lot_id: str | None) -> None:
-        lots = [
-            lot for lot in self.lots if (lot.id == lot_id if lot_id else lot.is_refundable and at_ms < lot.ends_at_ms)
-        ]
-        self.owed_nanos += self._deduct(nanos, lots)
+        """It comes before the month's charges. `lot_id` is the lot that a credit note lowers."""
+        turns, sold = {}, 0
+        for lot in self.lots:
+            sold += lot.credit_on is not None
+            if lot.id == lot_id if lot_id else lot.is_refundable and lot.booked_at_ms <= at_ms < lot.ends_at_ms:
+                # Taking a purchase that pays before the lot of a credit invoice could move its charges to that lot.
+                turns[lot] = -sold
+        lots = sorted(turns, key=turns.__getitem__)
+        self._short_refunds.append((self._deduct(nanos, lots), lots))
 
     def boundaries_ms(self) -> list[int]:
         """The month's start, and each instant in it from which some lot pays no more."""
@@ -114,34 +126,39 @@ class Lots:
 
         Returns whether a reduction that was going back as money has lowered what lots pay instead.
         """
-        self._collect(self._start_ms)
+        # Of earlier months' charges, a reduction undoes first those that money paid, as a negative invoice does.
+        self._draws = [*(draw for draw in self._draws if draw[0]), (None, max(self._money_nanos, 0))]
         for at_ms, nanos in charges:
             if nanos < 0:
                 self._give_back(-nanos, [*self.lots, None])
             elif uncovered := self._draw(nanos, self._paying_at(at_ms)):
                 self._draws.append((None, uncovered))
         # An invoice nets its lines, so credit pays no more than their sum.
-        most = max(sum(nanos for _, nanos in charges), 0)
-        if is_netted := self.drawn_nanos > most:
-            self.settle(most)
-        self._collect(0)
-        return is_netted
+        net = sum(nanos for _, nanos in charges)
+        excess = self.drawn_nanos - max(net, 0)
+        self._give_back(excess, self.lots)
+        self._money_nanos += net
+        self.owed_nanos += sum(self._deduct(*refund) for refund in self._short_refunds)
+        self._short_refunds.clear()
+        self._collect()
+        return excess > 0
 
     def settle(self, credit_nanos: int, grants_nanos: int | None = None) -> None:
         """Makes what the month has drawn equal to what its invoice says."""
-        to_money = self.drawn_nanos - credit_nanos
         others = self.lots
         if grants_nanos is not None:
             self._move(grants_nanos - self.grants_drawn_nanos, [lot for lot in self.lots if lot.is_grant])
             others = [lot for lot in self.lots if not lot.is_grant]
+        # Where the invoice differs from the draws, that first evens out what is owed, and only then moves a lot.
+        repaid = max(min(self.drawn_nanos - credit_nanos, max(self.owed_nanos, 0)), min(self.owed_nanos, 0))
+        self.owed_nanos -= repaid
+        self._drawn[None] -= repaid
         self._move(credit_nanos - self.drawn_nanos, others)
         self._move(credit_nanos - self.drawn_nanos, self.lots)
-        self.owed_nanos += credit_nanos - self.drawn_nanos
-        if to_money > 0:
-            self._draws.append((None, to_money))
-        else:
-            self._give_back(-to_money, [None])
-        self._collect(0)
+        uncovered = credit_nanos - self.drawn_nanos
+        self.owed_nanos += uncovered
+        self._drawn[None] += uncovered
+        self._collect()
 
     def unusable_nanos(self) -> int:
         """What remains in the lots that pay no more at the month's end."""
@@ -150,6 +167,7 @@ class Lots:
 
     def end_month(self, now_ms: int) -> dict[Lot, int]:
         """Removes and returns what has expired. A lot that is written off is kept, since a payment can restore it."""
+        self._money_nanos -= self.drawn_nanos
         expired = {
             lot: self.remaining[lot.id]
             for lot in self.lots
@@ -160,11 +178,29 @@ class Lots:
         return expired
 
     def _paying_at(self, at_ms: int) -> list[Lot]:
-        return [lot for lot in self.lots if self.remaining[lot.id] and at_ms < lot.pays_until_ms(self._end_ms)]
+        """In the order in which they pay.
 
-    def _collect(self, at_ms: int) -> None:
+        A lot waits for those that had stopped paying when it was booked. It would otherwise take over their charges,
+        and leave that much more of them to be lost.
+        """
+        stops = {lot: lot.pays_until_ms(self._end_ms) for lot in self.lots if self.remaining[lot.id]}
+        waiting = [lot for lot, stop_ms in stops.items() if at_ms < stop_ms]
+        ordered = []
+        while waiting:
+            first_ms = min(stops[lot] for lot in waiting)
+            ready = [lot for lot in waiting if lot.booked_at_ms < first_ms or stops[lot] == first_ms]
+            if len(ready) == len(waiting):
+                break
+            ordered.append(ready[0])
+            waiting.remove(ready[0])
+        return ordered + waiting
+
+    def _collect(self) -> None:
+        """Takes what is owed from purchases, and then from the lots of credit invoices."""
         if self.owed_nanos > 0:
-            self.owed_nanos = self._deduct(self.owed_nanos, (lot for lot in self._paying_at(at_ms) if not lot.is_grant))
+            bought = [lot for lot in self._paying_at(0) if not lot.is_grant]
+            bought.sort(key=lambda lot: not lot.is_refundable)
+            self.owed_nanos = self._deduct(self.owed_nanos, bought)
 
     def _deduct(self, nanos: int, lots: Iterable[Lot]) -> int:
         """Returns what the lots could not cover, as `_draw` does."""
@@ -179,6 +215,7 @@ class Lots:
             if taken := min(nanos, self.remaining[lot.id]):
                 self._book(lot, taken)
                 self._draws.append((lot, taken))
+                self._ever_drawn.append(lot)
                 nanos -= taken
         return nanos
 
@@ -196,10 +233,16 @@ class Lots:
                     self._book(lot, -back)
         return nanos
 
-    def _restore(self, nanos: int, lots: Sequence[Lot]) -> None:
-        """A document is rounded, so it can give back a fraction more than was drawn."""
-        if (more := self._give_back(nanos, lots)) > 0 and lots:
-            self._book(lots[-1], -more)
+    def _restore(self, nanos: int, lots: Sequence[Lot]) -> int:
+        """A document can give back more than is drawn: by rounding, or after a reduction that is not invoiced yet.
+
+        That goes to the lot that was last drawn on. If none ever was, it is returned.
+        """
+        more = self._give_back(nanos, lots)
+        if more > 0 and (last := next((lot for lot in reversed(self._ever_drawn) if lot in lots), None)):
+            self._book(last, -more)
+            return 0
+        return more
 
     def _move(self, nanos: int, lots: Sequence[Lot]) -> None:
         if nanos < 0:

@@ -13,7 +13,7 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
-from metering.core.currency import round_minor
+from metering.core.currency import round_minor, whole_minor
 from metering.core.times import bounds
 from metering.credits.lots import Hindrance, Lot, Lots
 from metering.credits.movements import Month, left_nanos
@@ -163,7 +163,10 @@ class Replay:
                 if self.rounded or invoice.unrounded_nanos is None:
                     lots.settle(invoice.credit_nanos, invoice.grants_nanos)
                 else:
-                    lots.settle(invoice.unrounded_nanos, invoice.grants_nanos if invoice.credit_nanos < 0 else None)
+                    # The grants keep their exact share too, unless the invoice gave them another.
+                    differs = whole_minor(abs(invoice.grants_nanos - lots.grants_drawn_nanos), self.activity.currency)
+                    grants_nanos = invoice.grants_nanos if differs or invoice.credit_nanos < 0 else None
+                    lots.settle(invoice.unrounded_nanos, grants_nanos)
         self.expired[start_ms] = lots.end_month(self.now_ms)
         self.withheld[start_ms] = {
             lot: (cause, lots.remaining[lot.id]) for lot in lots.lots if (cause := lot.hindrance(end_ms))

@@ -93,6 +93,7 @@ def lots(ledger: Ledger, connection: sa.Connection) -> Iterator[str]:
         for month in replay.months_until(max(used)) if used else ():
             replay.charge(*month)
             payable = replay.lots.drawn_nanos + sum(replay.lots.remaining.values()) - replay.lots.unusable_nanos()
+            payable -= min(replay.lots.owed_nanos, 0)
             if (excess := used.get(month[0], 0) - max(payable, 0)) > 0:
                 yield (
                     f'The invoice of "{customer_id}" for {month_of(month[0], ledger.zone)} has used '

@@ -166,3 +166,131 @@ def test_an_expiry_must_follow_the_booking_and_lie_in_an_open_month(office):
     ]:
         with pytest.raises(error, match=words):
             office.credit(None, "1", kind, **fields)
+
+
+@one_database
+def test_a_later_grant_still_pays_before_the_purchases_that_have_not_expired(office):
+    office.credit("2025-11-01", "10", expires_at="2025-11-10")
+    office.credit("2025-11-01", "10")
+    office.credit("2025-11-15", "10", "grant", expires_at="2025-11-25")
+    office.spend("2025-11-20", "10")
+    assert (office.balance("available", "expired"), office.remaining()) == ((10, 10), [0, 10, 0])
+
+
+@one_database
+def test_a_later_grant_does_not_take_over_from_one_that_was_voided(office, clock):
+    office.credit("2025-12-01", "10", "grant", id="open")
+    office.spend("2025-12-02", "10")
+    run(office.ledger, void_credit, "acme", "open")
+    clock("2025-12-04")
+    office.credit(None, "10", "grant", expires_at="2026-06-01")
+    assert office.balance("available", "expired") == (10, 0)
+
+
+@one_database
+def test_a_refund_does_not_take_from_a_purchase_that_came_after_it(office):
+    office.credit("2025-11-01", "100")
+    office.credit("2025-11-05", "100", "refund")
+    office.credit("2025-11-08", "100", expires_at="2025-11-12")
+    assert office.balance("available", "expired", "refundable") == (0, 100, 0)
+
+
+@one_database
+def test_a_refund_moves_no_usage_to_the_lot_of_a_credit_invoice(office):
+    office.credit("2025-12-01", "10", expires_at="2026-01-01")
+    office.credit("2025-12-01", "10")
+    office.sell("10", expires_at="2026-06-01", credit_on="issue")
+    office.spend("2025-12-02", "10")
+    office.credit(None, "10", "refund")
+    assert (office.balance("refundable"), office.remaining()) == ((0,), [0, 0, 10])
+
+
+@one_database
+def test_a_correction_of_what_money_paid_is_not_lost_in_a_grant_that_has_expired(office, clock):
+    office.spend("2025-10-10", "10")
+    office.invoice("2025-10")
+    trial(office)
+    office.spend("2025-11-10", "10")
+    office.invoice("2025-11")
+    office.price("m", effective_from="2025-10-01", input="1", output="10")
+    rerate(office.ledger, *month_bounds("2025-10", office.ledger.zone))
+    assert office.balance("available", "expired") == (5, 0)
+    clock("2026-01-02")
+    assert figures(office.invoice("2025-12")) == ("-5.00", "0.00", "0.00", "-5.00")
+
+
+@one_database
+def test_a_refund_of_credit_that_usage_then_took_is_billed_once(office, clock):
+    office.credit("2025-11-01", "10")
+    office.credit("2025-12-01", "10", "refund")
+    office.spend("2025-11-10", "5")
+    office.credit("2025-12-01", "10", "grant", expires_at="2025-12-16")
+    office.spend("2025-12-02", "10")
+    clock("2026-01-02")
+    office.invoice("2025-11")
+    assert figures(office.invoice("2025-12")) == ("10.00", "5.00", "0.00", "5.00")
+    assert office.balance("available", "expired") == (0, 0)
+
+
+@one_database
+def test_a_refund_of_what_a_reduction_returned_leaves_the_lot_of_a_credit_invoice_alone(office):
+    office.credit("2025-11-01", "10")
+    office.spend("2025-11-10", "10")
+    office.sell("10", credit_on="issue")
+    office.adjust("2025-12-02", "-4")
+    office.credit(None, "4", "refund")
+    assert (office.balance("refundable"), office.remaining()) == ((0,), [0, 10])
+
+
+@one_database
+def test_what_a_note_and_a_reduction_both_give_back_revives_no_expired_grant(office):
+    office.credit("2025-10-01", "10", "grant", expires_at="2025-10-16")
+    office.spend("2025-10-10", "10")
+    october = office.invoice("2025-10")
+    office.adjust("2025-11-10", "-4")
+    office.credit(None, "20", "grant")
+    office.note(october, "10")
+    assert office.remaining() == [0, 20]
+
+
+@one_database
+def test_a_refund_of_what_a_reduction_returned_leaves_an_expired_purchase_alone(office):
+    office.credit("2025-11-01", "10")
+    office.spend("2025-11-10", "10")
+    office.credit("2025-12-01", "10", expires_at="2025-12-02")
+    office.adjust("2025-12-03", "-4")
+    office.credit(None, "4", "refund")
+    assert office.balance("available", "expired") == (0, 10)
+
+
+@one_database
+def test_a_notes_credit_that_no_lot_paid_is_spent_once_and_does_not_expire(office, clock):
+    office.spend("2025-09-10", "10")
+    september = office.invoice("2025-09")
+    office.adjust("2025-10-10", "-10")
+    office.plan(fee="10")
+    office.subscribe("2025-10-01")
+    office.subscribe("2025-11-01", None)
+    office.invoice("2025-10")
+    office.credit("2025-12-01", "5", expires_at="2025-12-02")
+    assert figures(office.note(september, "10"))[:2] == ("-10.00", "-10.00")
+    office.spend("2025-12-03", "12")
+    clock("2026-01-02")
+    assert figures(office.invoice("2025-12")) == ("12.00", "10.00", "0.00", "2.00")
+    assert office.balance("available", "expired") == (0, 5)
+
+
+@one_database
+def test_the_lots_follow_an_invoice_that_netted_a_correction_with_what_a_grant_paid(office, clock):
+    office.plan()
+    office.subscribe("2025-11-01")
+    office.credit("2025-11-01", "10")
+    office.spend("2025-11-10", "10")
+    office.invoice("2025-11")
+    office.price("m", effective_from="2025-11-01", input="1", output="10")
+    rerate(office.ledger, *month_bounds("2025-11", office.ledger.zone))
+    office.credit("2025-12-01", "10", "grant")
+    office.adjust("2025-12-02", "8")
+    clock("2026-01-02")
+    assert office.invoice("2025-12").grants_applied_nanos == 3 * 10**9
+    assert (office.balance("refundable"), office.remaining()) == ((0,), [0, 7])

@@ -204,3 +204,14 @@ def test_a_plan_never_changes_and_bad_terms_are_refused(office):
     ]:
         with pytest.raises(Invalid, match=words):
             office.plan("other", **bad)
+
+
+@pytest.mark.parametrize("database", ["sqlite"])
+def test_a_reduction_that_cancels_the_fee_exactly_is_not_also_left_as_credit(ledger, clock):
+    clock("2025-12-03")
+    office = Office(ledger)
+    office.plan(fee="10")
+    office.subscribe("2025-11-01")
+    office.adjust("2025-11-10", "-10")
+    assert figures(office.invoice("2025-11")) == ("0.00", "0.00", "0.00", "0.00")
+    assert (office.balance("available"), office.differences()) == ((0,), [])
