@@ -22,7 +22,7 @@ class Debt:
 
 class Receivables:
     def __init__(self):
-        self.debts = {}
+        self.debts, self.named = {}, {}
         self.spare = {}
         """What is left of each payment and each document with a negative total, oldest first."""
 
@@ -35,7 +35,7 @@ class Receivables:
         self._spread()
 
     def pay(self, name, amount, invoice=None):
-        self.spare[name] = amount
+        self.spare[name], self.named[name] = amount, invoice
         if debt := self.debts.get(invoice):
             debt.recovered_by[name] = min(amount, debt.written_off)
             debt.written_off -= debt.recovered_by[name]
@@ -59,6 +59,9 @@ class Receivables:
         self.debts[invoice].written_off += self.debts[invoice].due
 
     def _spread(self):
+        for name in self.spare:
+            if debt := self.debts.get(self.named[name]):
+                self._apply(name, debt)
         for debt in sorted(self.debts.values(), key=lambda debt: debt.due_at):
             for name in self.spare:
                 self._apply(name, debt)
