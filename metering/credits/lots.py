@@ -64,7 +64,7 @@ class Lots:
         self.owed_nanos = 0
         """What refunds and invoices took beyond what the lots had. Later purchases make up for it.
 
-        It is negative if a credit note has given credit to a customer whose lots had paid for nothing.
+        It is negative if a document has given back bought credit, and no bought lot had paid for anything.
         """
         self._draws: list[tuple[Lot | None, int]] = []
         """What paid each charge, latest last. No lot stands for money."""
@@ -154,7 +154,7 @@ class Lots:
         self.owed_nanos -= repaid
         self._drawn[None] -= repaid
         self._move(credit_nanos - self.drawn_nanos, others)
-        self._move(credit_nanos - self.drawn_nanos, self.lots)
+        self._move(max(credit_nanos - self.drawn_nanos, 0), self.lots)
         uncovered = credit_nanos - self.drawn_nanos
         self.owed_nanos += uncovered
         self._drawn[None] += uncovered

@@ -163,14 +163,18 @@ class Replay:
                 if self.rounded or invoice.unrounded_nanos is None:
                     lots.settle(invoice.credit_nanos, invoice.grants_nanos)
                 else:
-                    # The grants keep their exact share too, unless the invoice gave them another.
-                    differs = whole_minor(abs(invoice.grants_nanos - lots.grants_drawn_nanos), self.activity.currency)
-                    grants_nanos = invoice.grants_nanos if differs or invoice.credit_nanos < 0 else None
-                    lots.settle(invoice.unrounded_nanos, grants_nanos)
+                    lots.settle(invoice.unrounded_nanos, self._unrounded_grants(invoice))
         self.expired[start_ms] = lots.end_month(self.now_ms)
         self.withheld[start_ms] = {
             lot: (cause, lots.remaining[lot.id]) for lot in lots.lots if (cause := lot.hindrance(end_ms))
         }
+
+    def _unrounded_grants(self, invoice: Settlement) -> int | None:
+        """The grants' share of an invoice that billed no money. None leaves them what they have drawn."""
+        if invoice.credit_nanos < 0:
+            return invoice.unrounded_nanos if invoice.grants_nanos == invoice.credit_nanos else invoice.grants_nanos
+        differs = whole_minor(abs(invoice.grants_nanos - self.lots.grants_drawn_nanos), self.activity.currency)
+        return invoice.grants_nanos if differs else None
 
     def _charges(self, start_ms: int, end_ms: int) -> Iterator[tuple[int, int]]:
         """Each amount that credit may pay, and the instant that decides which lots can."""

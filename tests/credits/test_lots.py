@@ -294,3 +294,14 @@ def test_the_lots_follow_an_invoice_that_netted_a_correction_with_what_a_grant_p
     clock("2026-01-02")
     assert office.invoice("2025-12").grants_applied_nanos == 3 * 10**9
     assert (office.balance("refundable"), office.remaining()) == ((0,), [0, 7])
+
+
+@one_database
+def test_what_an_invoice_gives_back_as_bought_credit_does_not_swell_a_grant(office):
+    office.credit("2025-10-01", "10", "grant")
+    office.spend("2025-10-10", "10")
+    october = office.invoice("2025-10")
+    office.adjust("2025-11-10", "-4")
+    office.note(october, "10")
+    assert office.invoice("2025-11").grants_applied_nanos == 0
+    assert (office.balance("available"), office.remaining()) == ((14,), [10])

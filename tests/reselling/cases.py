@@ -12,6 +12,7 @@ def cases(books):
     lots, (purse, _) = books.lots.values(), books.walk(month_of(books.now))
     days = [day for day, _ in books.subscriptions]
     changes = [(old, new) for lot in lots for (_, old), (_, new) in pairwise(lot.statuses)]
+    recoveries = [name for debt in books.owed.debts.values() for name, amount in debt.recovered_by.items() if amount]
     found = {
         "late usage": [min(each.charged) > month_of(each.at) for each in books.requests],
         "a correction of a closed month": [len(each.charged) > 1 for each in books.requests],
@@ -32,7 +33,8 @@ def cases(books):
         "a void": [purse.expired[lot] for lot in lots if lot.voided_at < NEVER],
         "a lot that is written off": [purse.left[lot] for lot in lots if lot.status(NEVER) == "written_off"],
         "a lot that is no longer paid": [change == ("paid", "unpaid") for change in changes],
-        "a write-off that was undone": [any(debt.recovered_by.values()) for debt in books.owed.debts.values()],
+        "a write-off that was undone": recoveries,
+        "a write-off that was restored": [name not in books.owed.spare for name in recoveries],
         "an overdue invoice": [books.status(number) == "overdue" for number in books.documents],
         "unapplied money": [books.owed.unapplied > 0],
         "a refund of money that was reversed": [books.owed.unapplied < 0],

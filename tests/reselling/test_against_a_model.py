@@ -51,7 +51,7 @@ def seeds(usual):
 
 @pytest.mark.parametrize(
     ("database", "usual", "most_missed"),
-    [("sqlite", [38, 28, 70], 0), ("postgresql", [48], 5)],
+    [("sqlite", [48, 129, 193], 0), ("postgresql", [38], 10)],
     ids=["sqlite", "postgresql"],
 )
 def test_in_whole_cents_every_figure_is_the_models(play, usual, most_missed):

@@ -154,24 +154,30 @@ class Books:
         purse.collect_at_end(end)
         credit = purse.drawn() - before
         if month in self.at_issue:
-            billed, applied, lots_can_end = self.at_issue[month]
-            # A credit note of a later month may already have returned the money that a reduction would.
-            most = subtotal if subtotal >= 0 else -min(max(-subtotal - max(billed, 0), 0), max(applied, 0))
-            purse.undo(max(credit - most, 0))
-            purse.collect_at_end(end)
-            credit, live = purse.drawn() - before, sum(purse.left[lot] for lot in purse.in_order(end - 1, end))
-            evened = min(live - purse.overdrawn, 0)
-            if purse.overdrawn < 0:
-                evened = max(min(-purse.overdrawn, most - credit), 0)
-            purse.overdrawn += evened
-            credit += evened
-            if not lots_can_end:
-                # The invoice then nets all its lines: grants pay first, and bought credit goes back first.
-                unused = sum(lot.amount for lot in purse.left if lot.is_grant) - grants_before
-                grants = min(credit, unused) if credit >= 0 else min(before - grants_before + credit, 0)
-                purse.shift_to_grants(max(grants, -grants_before) + grants_before - purse.drawn(is_grant), end)
+            credit = self._settle(purse, month, subtotal, before, grants_before)
         purse.billed += subtotal - credit
         return subtotal, credit, purse.drawn(is_grant) - grants_before
+
+    def _settle(self, purse, month, subtotal, before, grants_before):
+        """The invoice's credit applied. It counts the credit notes of later months that were written before it."""
+        (documents, lots_can_end), end = self.at_issue[month], start_of(month + 1)
+        billed, granted = sum(each.money for each in documents), sum(each.grants for each in documents)
+        applied = sum(each.credit for each in documents if each.month <= month)
+        most = subtotal if subtotal >= 0 else -min(max(-subtotal - max(billed, 0), 0), max(applied, 0))
+        purse.undo(max(purse.drawn() - before - most, 0))
+        purse.collect_at_end(end)
+        credit, live = purse.drawn() - before, sum(purse.left[lot] for lot in purse.in_order(end - 1, end))
+        # It bills what is overdrawn and no lot covers, and uses the credit that is in no lot.
+        evened = max(min(-purse.overdrawn, most - credit), 0) if purse.overdrawn < 0 else min(live - purse.overdrawn, 0)
+        purse.overdrawn += evened
+        credit += evened
+        if not lots_can_end:
+            # It then nets all its lines: grants pay first, and bought credit goes back first.
+            grants = min(credit, sum(lot.amount for lot in purse.left if lot.is_grant) - granted)
+            if credit < 0:
+                grants = max(min(max(applied - granted, 0) + credit, 0), -granted)
+            purse.shift_to_grants(grants + grants_before - purse.drawn(is_grant), end)
+        return credit
 
     def _has_invoice(self, month):
         return (
@@ -231,8 +237,7 @@ class Books:
         self.uninvoiced += 1
         if not self._has_invoice(month):
             return None
-        applied = sum(each.credit for each in self.of_usage() if each.month <= month)
-        self.at_issue[month] = sum(each.money for each in self.of_usage()), applied, self.lots_can_end
+        self.at_issue[month] = self.of_usage(), self.lots_can_end
         subtotal, credit, grants = self.walk(month)[1][month]
         booked = self.booked_terms(month)
         fee = booked.get((month, "plan_fee"), 0)

@@ -68,7 +68,7 @@ class Purse:
         )
 
     def restore(self, amount, wanted):
-        """What a note gives back beyond what is drawn goes to the lot of its kind that was last drawn on, if any."""
+        """What is given back beyond what is drawn goes to the lot of its kind that was last drawn on, if any."""
         rest, drawn = self.undo(amount, wanted), [lot for lot, _ in self.draws if wanted(lot)]
         if drawn:
             self.left[drawn[-1]] += rest
@@ -118,7 +118,7 @@ class Purse:
     def shift_to_grants(self, amount, end):
         """Has grants pay that much of what bought lots did, or the reverse."""
         freed, paying = (is_bought, is_grant) if amount > 0 else (is_grant, is_bought)
-        self.undo(abs(amount), freed)
+        self.restore(abs(amount), freed)
         self.overdrawn += self.charge(abs(amount), list(filter(paying, self.in_order(0, end))))
         self.collect_at_end(end)
 

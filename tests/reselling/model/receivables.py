@@ -52,7 +52,7 @@ class Receivables:
                 if debt.is_refund and not debt.due:
                     debt.due_at = now
                 debt.paid_by.pop(name, None)
-                debt.written_off += debt.recovered_by.pop(name, 0)
+                debt.written_off += debt.recovered_by.get(name, 0)
         self._spread()
 
     def write_off(self, invoice):
