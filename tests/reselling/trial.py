@@ -54,7 +54,7 @@ class Trial:
     def take(self, name, *values):
         """Each step has a minute of its own, since the product's clock runs on while the model's stands."""
         getattr(self, name)(*values)
-        self.books.note_lots_statuses()
+        self.books.after_step()
         self._compare_credit()
         self._compare_receivables()
         self._compare_journal()
@@ -134,6 +134,9 @@ class Trial:
         books = self.books
         if any(books.charges_left(each.corrects) < 0 for each in books.of_usage("credit_note")):
             # What was credited twice, and may be charged again, is left to tests/billing.
+            return
+        if not books.lots_can_end and books.uninvoiced < month_of(books.now):
+            # An earlier month's invoice could then count as granted what this note gives back, which no lot can follow.
             return
         with self.ledger.db.read() as connection:
             invoice = get_invoice(connection, number)

@@ -56,6 +56,8 @@ class Books:
         self.requests, self.adjustments, self.subscriptions, self.refunds = [], [], (), []
         self.lots, self.documents, self.at_issue = {}, {}, {}
         self.owed = Receivables()
+        self.late_first_from = NEVER
+        """Until a customer has a plan or a lot that can end, late usage is netted with the rest of its month."""
 
     # Usage and terms
 
@@ -140,6 +142,7 @@ class Books:
     def _charge(self, purse, month):
         start, end, charges = start_of(month), start_of(month + 1), self._charges(month)[0]
         stops = {start - 1, start, end, *(lot.pays_until(end) for lot in purse.left)}
+        stops -= {start} if month < self.late_first_from else set()
         spans = pairwise(sorted(at for at in stops if start - 1 <= at <= end))
         nets = [(since, sum(amount for at, amount in charges if since <= at < until)) for since, until in spans]
         subtotal, before, grants_before = sum(net for _, net in nets), purse.drawn(), purse.drawn(is_grant)
@@ -323,7 +326,9 @@ class Books:
             return "overdue" if day_of(debt.due_at) < day_of(self.now) else "open"
         return "written_off" if debt and debt.written_off else "paid"
 
-    def note_lots_statuses(self):
+    def after_step(self):
+        if self.subscriptions or self.lots_can_end:
+            self.late_first_from = min(self.late_first_from, self.open)
         for number, document in self.documents.items():
             if document.kind == "credit_purchase":
                 debt = self.owed.debts[number]
