@@ -1,6 +1,7 @@
 """Sells a lot of credit on an invoice of its own, and lowers that lot by a credit note. Neither writes an entry."""
 
 import secrets
+from collections.abc import Sequence
 from decimal import Decimal
 
 import sqlalchemy as sa
@@ -18,8 +19,10 @@ from metering.core.errors import Conflict
 from metering.core.times import month_of, now_ms, to_datetime
 from metering.credits.credits import Credit, add_credit, checked_credit
 from metering.credits.history import read_standing
+from metering.credits.tables import balance_months, credits
 from metering.ledger.holds import Held
 from metering.ledger.posting import Ledger, LedgerTransaction
+from metering.receivables.tables import receivables
 
 
 def draft_credit_invoice(ledger: Ledger, connection: sa.Connection, lot: Credit) -> Invoice:
@@ -54,6 +57,15 @@ def draft_credit_invoice(ledger: Ledger, connection: sa.Connection, lot: Credit)
 
 def issue_credit_invoice(txn: LedgerTransaction, lot: Credit) -> Invoice:
     return _enter_with(txn, draft_credit_invoice(txn.ledger, txn.connection, lot), lot)
+
+
+def unpaid_beside_usage(connection: sa.Connection, start_ms: int, end_ms: int) -> Sequence[str]:
+    """The credit invoices whose lots wait for payment, of the customers who have usage in these months."""
+    months = balance_months.c
+    using = sa.select(months.customer_id).where(months.start_ms.between(start_ms, end_ms - 1), months.used_nanos != 0)
+    query = sa.select(credits.c.invoice).join(receivables, receivables.c.number == credits.c.invoice)
+    query = query.where(credits.c.credit_on == "payment", credits.c.booked_at_ms < end_ms)
+    return connection.scalars(query.where(receivables.c.standing == "open", credits.c.customer_id.in_(using))).all()
 
 
 def creditable_nanos(connection: sa.Connection, invoice: Invoice) -> int:

@@ -125,20 +125,23 @@ def void_grant(txn: LedgerTransaction, customer_id: str, credit_id: str) -> None
     owners.lock(txn.connection, [("customer", customer_id)])
     standing = read_standing(txn.connection, customer_id)
     if voidable_lot(standing, customer_id, credit_id).ends_at_ms > max(standing.at_ms, txn.closed_until_ms):
-        _add_event(txn, customer_id, credit_id, "void")
+        _add_event(txn, customer_id, credit_id, "void", now_ms())
 
 
-def set_lot_status(txn: LedgerTransaction, customer_id: str, credit_id: str, status: InvoiceStatus) -> None:
-    """Records how a lot's credit invoice stands. It is idempotent."""
-    own = sa.select(lot_events.c.kind).filter_by(customer_id=customer_id, credit_id=credit_id)
+def set_lot_status(
+    txn: LedgerTransaction, customer_id: str, credit_id: str, status: InvoiceStatus, since_ms: int
+) -> None:
+    """Records how a lot's credit invoice stands, from no earlier than its last change. It is idempotent."""
+    own = sa.select(lot_events.c.kind, lot_events.c.at_ms).filter_by(customer_id=customer_id, credit_id=credit_id)
     latest = own.where(lot_events.c.kind != "expiry_announced").order_by(lot_events.c.number.desc()).limit(1)
-    if status != (txn.connection.scalar(latest) or "unpaid"):
-        _add_event(txn, customer_id, credit_id, status)
+    known, changed_at_ms = txn.connection.execute(latest).first() or ("unpaid", 0)
+    if status != known:
+        _add_event(txn, customer_id, credit_id, status, max(since_ms, changed_at_ms))
 
 
-def _add_event(txn: LedgerTransaction, customer_id: str, credit_id: str, kind: str) -> None:
+def _add_event(txn: LedgerTransaction, customer_id: str, credit_id: str, kind: str, at_ms: int) -> None:
     event = {"customer_id": customer_id, "credit_id": credit_id, "kind": kind}
-    txn.connection.execute(lot_events.insert(), event | {"at_ms": max(now_ms(), txn.closed_until_ms)})
+    txn.connection.execute(lot_events.insert(), event | {"at_ms": max(at_ms, txn.closed_until_ms)})
     cache.track(txn, customer_id)
 
 

@@ -166,13 +166,13 @@ class Lots:
         return sum(self.remaining[lot.id] for lot in ended)
 
     def end_month(self, now_ms: int) -> dict[Lot, int]:
-        """Removes and returns what has expired. A lot that is written off is kept, since a payment can restore it."""
+        """Removes and returns what has expired. A lot that is withheld is not the customer's yet, and so is kept."""
         self._money_nanos -= self.drawn_nanos
         expired = {
             lot: self.remaining[lot.id]
             for lot in self.lots
             if self.remaining[lot.id] and lot.ends_at_ms < min(self._end_ms, now_ms + 1)
-            if lot.hindrance(self._end_ms) != "written_off"
+            if not lot.hindrance(self._end_ms)
         }
         self.remaining.update((lot.id, 0) for lot in expired)
         return expired

@@ -80,6 +80,8 @@ class Standing(msgspec.Struct, frozen=True, kw_only=True):
     """With what expired. A lot counts as bought only while it is not withheld."""
     lots_by_id: Mapping[str, Lot]
     remaining: Mapping[str, int]
+    cancelled_nanos: Counter[str | None]
+    """What credit notes have taken of each lot."""
     withheld: Mapping[str, Hindrance]
     """The lots that cannot be used because of their credit invoices."""
     owed_nanos: int
@@ -228,7 +230,11 @@ def standing_of(activity: Activity, now_ms: int) -> Standing:
         )
         months += [month] * (start_ms in stored or month != Month(start_ms))
         earlier = withheld
+    cancelled: Counter[str | None] = Counter()
+    for refund in activity.refunds:
+        cancelled[refund.lot_id] += refund.nanos
     return Standing(
+        cancelled_nanos=cancelled,
         at_ms=now_ms,
         months=months,
         lots_by_id={lot.id: lot for lot in replay.lots.lots},

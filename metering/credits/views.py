@@ -13,7 +13,7 @@ from metering.credits.credits import Credit
 from metering.credits.lots import NEVER_MS, Lot
 from metering.credits.standing import Standing
 
-LotStatus = Literal["active", "used_up", "expired", "voided", "awaiting_payment", "written_off"]
+LotStatus = Literal["active", "used_up", "expired", "voided", "cancelled", "awaiting_payment", "written_off"]
 
 
 class CreditView(msgspec.Struct, frozen=True, kw_only=True):
@@ -85,11 +85,13 @@ def _status(lot: Lot, standing: Standing) -> LotStatus:
     hindrance = standing.withheld.get(lot.id)
     if hindrance == "written_off":
         return hindrance
+    if hindrance and standing.remaining[lot.id]:
+        return "awaiting_payment"
+    if standing.cancelled_nanos[lot.id] == lot.amount_nanos:
+        return "cancelled"
     if lot.ends_at_ms <= standing.at_ms:
         return "voided" if lot.voided_at_ms < lot.expires_at_ms else "expired"
-    if not standing.remaining[lot.id]:
-        return "used_up"
-    return "awaiting_payment" if hindrance else "active"
+    return "active" if standing.remaining[lot.id] else "used_up"
 
 
 def balance_view(balance: Balance, prepaid: bool, currency: str) -> BalanceView:

@@ -33,6 +33,7 @@ _STATUSES: dict[LotStatus | None, Cell] = {
     "used_up": Cell("Used up", exact="used_up", tone="quiet"),
     "expired": Cell("Expired", exact="expired", tone="quiet"),
     "voided": Cell("Voided", exact="voided", tone="quiet"),
+    "cancelled": Cell("Cancelled", exact="cancelled", tone="quiet"),
     "written_off": Cell("Written off", exact="written_off", tone="bad"),
 }
 _EXPIRY = Field("expires_at", "Expires on", kind="date", hint="As that day begins. Empty means never.")

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import sqlalchemy as sa
+from msgspec.structs import replace
 
 from metering.accounts import Customer, get_customer
 from metering.budgets.budgets import budgets_over
@@ -12,8 +13,10 @@ from metering.core.phrases import money
 from metering.core.times import bounds, month_of, now_ms, to_datetime
 from metering.credits.balances import Balance, balance_of
 from metering.credits.credits import Credit, voidable_lot
-from metering.credits.history import read_standing
-from metering.credits.movements import months_of
+from metering.credits.history import read_activity, read_standing
+from metering.credits.lots import NEVER_MS, Lot
+from metering.credits.movements import Month, months_of
+from metering.credits.standing import standing_of
 from metering.ledger.entries import Entry
 from metering.ledger.posting import Ledger
 from metering.operations.runner import Preview
@@ -58,13 +61,9 @@ def preview_credit(connection: sa.Connection, ledger: Ledger, credit: Credit) ->
         effects.append("It has expired already, so it pays only for earlier usage.")
     else:
         effects += [_balance_effect(balance, change, currency), *expiry_effects(ledger, credit)]
-    start_ms = bounds("month", credit.booked_at_ms, ledger.zone)[0]
-    if (
-        not is_refund
-        and not has_expired
-        and any(each.start_ms == start_ms and each.used_nanos > 0 for each in balance.months)
-    ):
-        effects.append(f"Credit pays for the whole month in which it is booked, so also for earlier usage in {month}.")
+    if not is_refund and not has_expired and (spent := _spent_at_once(connection, credit)):
+        final = ", and cannot be voided" if credit.kind == "grant" else ""
+        effects.append(f"{money(spent, currency)} of it goes at once to earlier usage that is not invoiced{final}.")
     if is_refund:
         left = balance.refundable_nanos - credit.amount_nanos
         effects.append(f"This sends no money: pay it out yourself. {money(left, currency)} more could be refunded.")
@@ -77,6 +76,22 @@ def preview_credit(connection: sa.Connection, ledger: Ledger, credit: Credit) ->
     if not has_expired:
         warnings += _once_booked(credit_warnings(customer, balance.before_holds_nanos + change, currency))
     return Preview(effects, warnings)
+
+
+def _spent_at_once(connection: sa.Connection, credit: Credit) -> int:
+    """A lot pays for the whole month in which it is booked."""
+    activity = read_activity(connection, credit.customer_id)
+    lot = Lot(
+        id=credit.id,
+        is_grant=credit.kind == "grant",
+        amount_nanos=credit.amount_nanos,
+        booked_at_ms=credit.booked_at_ms,
+        expires_at_ms=credit.expires_at_ms or NEVER_MS,
+    )
+    own_month = Month(bounds("month", credit.booked_at_ms, activity.zone)[0])
+    months = sorted([own_month, *activity.months], key=lambda month: month.start_ms)
+    standing = standing_of(replace(activity, lots=[*activity.lots, lot], months=months), now_ms())
+    return credit.amount_nanos - standing.remaining[lot.id]
 
 
 def expiry_effects(ledger: Ledger, credit: Credit) -> list[str]:

@@ -74,6 +74,10 @@ def _preview(ledger: Ledger, lot: Credit) -> Preview:
         draft = draft_credit_invoice(ledger, connection, lot)
         number = number_of(*next_in_series(ledger, connection, draft.kind))
         warnings = size_warnings(connection, lot.customer_id, lot.amount_nanos, currency)
+    if lot.credit_on == "payment" and lot.expires_at_ms and lot.expires_at_ms <= draft.due_at_ms:
+        warnings.append(
+            "The credit expires before its invoice is due, so a customer who pays on time may never use it."
+        )
     usable = "at once, before it is paid" if lot.credit_on == "issue" else "once the invoice is paid in full"
     effects = [
         f'This issues {number} to "{draft.buyer.name}", for {money(draft.total_nanos, currency)} with '

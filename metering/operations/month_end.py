@@ -1,6 +1,7 @@
 """What a controller is told at the month end: the whole review, and what closing and issuing would do."""
 
 from metering.billing import closing
+from metering.billing.credit_invoices import unpaid_beside_usage
 from metering.billing.numbering import next_in_series, number_of
 from metering.billing.omissions import omissions_of_months
 from metering.billing.period_views import OvertakenView, ReviewView, review_view
@@ -14,6 +15,7 @@ from metering.core.currency import format_minor
 from metering.core.errors import Conflict
 from metering.core.money import format_nanos
 from metering.core.phrases import counted
+from metering.core.text import quoted_names
 from metering.ledger.posting import Ledger
 from metering.ledger.rollups.figures import Figures, Money
 from metering.operations.runner import Preview
@@ -64,7 +66,7 @@ def close_preview(ledger: Ledger, month: str, force: bool) -> Preview:
         holders = counted(len({entry.customer_id for entry in terms}), "customer")
         total = _money(ledger, sum(entry.amount_nanos or 0 for entry in terms))
         effects.append(f"It books plans' fees, allowances, discounts and minimums for {holders}: {total} in all.")
-    warnings += _stale_warnings(ledger, periods)
+    warnings += _stale_warnings(ledger, periods) + _unpaid_credit_warnings(ledger, periods)
     return Preview(effects, warnings + [f"{each.problem} {each.remedy}" for each in overtaken_up_to(ledger, month)])
 
 
@@ -97,6 +99,18 @@ def issue_warnings(ledger: Ledger, month: str) -> list[str]:
                     "That month's review shows how to charge them in the first open month."
                 )
     return warnings
+
+
+def _unpaid_credit_warnings(ledger: Ledger, periods: list[Period]) -> list[str]:
+    """A payment that is recorded after the close lets its lot pay for none of these months."""
+    with ledger.db.read() as connection:
+        numbers = unpaid_beside_usage(connection, periods[0].start_ms, periods[-1].end_ms)
+    if not numbers:
+        return []
+    return [
+        f"Credit invoices are unpaid: {quoted_names(numbers)}. Their customers' usage is billed in money. "
+        "If one was paid in time, record that payment before the close."
+    ]
 
 
 def _stale_warnings(ledger: Ledger, periods: list[Period]) -> list[str]:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from metering.accounts import Customer, get_customer
 from metering.core.phrases import counted, money
 from metering.core.times import now_ms, to_datetime
+from metering.credits.credits import find_credit
 from metering.ledger.posting import Ledger
 from metering.operations.runner import Context, Preview
 from metering.receivables.allocation import Account, Change, lot_status
@@ -43,6 +44,7 @@ def preview_events(ledger: Ledger, connection: sa.Connection, events: Sequence[E
             effects.append(f"That leaves {money(left, currency)} unapplied, which pays the next invoice.")
         else:
             effects.append("That leaves nothing unapplied." if unapplied > 0 else "The refunded money is paid back.")
+    warnings += _expiry_warnings(ledger, connection, customer.id, account, changes)
     service = _service(ledger, customer, account, suspension)
     return Preview(effects + service.effects, warnings + service.warnings)
 
@@ -70,6 +72,19 @@ def _named_warnings(account: Account, event: Event) -> Iterator[str]:
         )
     elif debt.standing == "paid":
         yield f"Nothing was due on {event.number}. Check that this payment is not recorded twice."
+
+
+def _expiry_warnings(
+    ledger: Ledger, connection: sa.Connection, customer_id: str, account: Account, changes: Sequence[Change]
+) -> Iterator[str]:
+    for number in (each.number for each in changes if each.number in account.lots and lot_status(each.after) == "paid"):
+        lot = find_credit(connection, customer_id, account.lots[number], from_invoice=False)
+        if lot and lot.credit_on == "payment" and lot.expires_at_ms and lot.expires_at_ms <= now_ms():
+            yield (
+                f"The credit that {number} sells expired on {to_datetime(lot.expires_at_ms, ledger.zone).date()}. "
+                "It pays only for earlier usage, from the month in which the payment is booked. Once it is paid for, "
+                "the rest is lost to the customer, and no credit note can take it back."
+            )
 
 
 def _date_warnings(ledger: Ledger, event: Event) -> Iterator[str]:

@@ -81,6 +81,7 @@ class Account:
         """What is left of each payment and negative document, if anything is."""
         self._open: set[Ref] = set()
         self._order: dict[Ref, int] = {}
+        self._booked_at_ms: dict[Ref, int] = {}
         self._meant_for: dict[Ref, Ref] = {}
         self._before: dict[Ref, Debt | None] = {}
         for event in events:
@@ -101,6 +102,11 @@ class Account:
 
     def oldest_due(self) -> Ref | None:
         return min(self._open, key=lambda ref: (self.debts[ref].due_at_ms, self._order[ref]), default=None)
+
+    def last_paid_at_ms(self, number: str) -> int:
+        """When the latest of the money that pays an invoice was booked."""
+        own = (each.source for each in self.allocations if each.target == Ref("document", number))
+        return max(map(self._booked_at_ms.__getitem__, own), default=0)
 
     def involves_money(self, number: str) -> bool:
         """Whether a payment, a refund or a write-off bears on this document, also by way of other documents."""
@@ -129,7 +135,7 @@ class Account:
                     self._remove(ref, event.created_at_ms)
                     del self.documents[ref.id]
             case "payment":
-                self._add_money(payment, event.amount_nanos, event.number)
+                self._add_money(payment, event.amount_nanos, event.number, event.booked_at_ms)
             case "refund":
                 self._set(payment, Debt(event.amount_nanos, event.created_at_ms))
             case "reversal":
@@ -154,10 +160,11 @@ class Account:
         if event.corrects is None or event.amount_nanos > 0:
             self._set(ref, Debt(event.amount_nanos, event.due_at_ms))
         if event.amount_nanos < 0:
-            self._add_money(ref, -event.amount_nanos, event.corrects)
+            self._add_money(ref, -event.amount_nanos, event.corrects, event.booked_at_ms)
 
-    def _add_money(self, source: Ref, nanos: int, number: str | None) -> None:
+    def _add_money(self, source: Ref, nanos: int, number: str | None, booked_at_ms: int) -> None:
         self._order.setdefault(source, len(self._order))
+        self._booked_at_ms[source] = booked_at_ms
         self.unspent[source] = nanos
         if number is not None:
             target = self._meant_for[source] = Ref("document", number)

@@ -114,8 +114,11 @@ class Book:
                 "booked_at_ms": max(event.created_at_ms, event.booked_at_ms),
             }
             connection.execute(write_offs.insert(), written_off)
-        if credit_id := self.account(event.customer_id).lots.get(number):
-            set_lot_status(self.txn, event.customer_id, credit_id, lot_status(debt))
+        account = self.account(event.customer_id)
+        if credit_id := account.lots.get(number):
+            # A bank's file is often imported after the month has ended. The lot still pays for that month.
+            since_ms = account.last_paid_at_ms(number) if lot_status(debt) == "paid" else event.created_at_ms
+            set_lot_status(self.txn, event.customer_id, credit_id, lot_status(debt), since_ms)
         if announces_paid and debt and debt.standing == "paid" and debt.total_nanos > 0:
             view = receivable_view(receivable_of(event.customer_id, number, debt), self.txn.ledger)
             announce(connection, "invoice.paid", f"{number} {event.position}", asdict(view))

@@ -2,13 +2,17 @@
 
 import pytest
 
+from metering.accounts.access import OPERATOR
+from metering.api.credits import CreditQuery, list_credits
+from metering.api.routing import Call
 from metering.billing.issuing import draft_invoice
 from metering.core.errors import Conflict, Invalid
 from metering.credits.history import lot_losses
+from metering.operations.month_end import close_preview
 from metering.operations.payments import NewPayment, Reversal, add_payment, reverse_payment
 from metering.operations.receivables import WriteOff, write_off
 from tests.support.billing import Office, figures
-from tests.support.changes import run
+from tests.support.changes import ACTOR, run
 
 one_database = pytest.mark.parametrize("database", ["sqlite"])
 
@@ -21,8 +25,9 @@ def office(ledger, clock):
     assert office.differences() == []
 
 
-def pay(office, invoice, amount):
-    return run(office.ledger, add_payment, NewPayment(customer_id="acme", amount=amount, invoice=invoice.number)).result
+def pay(office, invoice, amount, day=None):
+    new = NewPayment(customer_id="acme", amount=amount, invoice=invoice.number, received_on=day)
+    return run(office.ledger, add_payment, new).result
 
 
 def losses(office, month):
@@ -110,3 +115,31 @@ def test_a_credit_invoice_is_idempotent_and_a_refused_one_takes_no_number(office
     assert {office.sell("100", id="year").number for _ in range(2)} == {"INV-000001"}
     with pytest.raises(Conflict, match="other content"):
         office.credit(None, "100", id="year")
+
+
+@one_database
+@pytest.mark.parametrize(
+    ("last_day", "credit", "expired"), [("2025-11-20", "900.00", 100), ("2025-12-01", "0.00", 1000)]
+)
+def test_a_payment_that_is_recorded_before_the_close_counts_from_the_day_that_completed_it(
+    office, clock, last_day, credit, expired
+):
+    sold = office.sell("1000", expires_at="2025-12-01")
+    office.spend("2025-11-22", "900")
+    clock("2025-12-02")
+    assert "INV-000001" in close_preview(office.ledger, "2025-11", force=False).warnings[0]
+    pay(office, sold, "190", last_day)
+    pay(office, sold, "1000", "2025-11-10")
+    assert close_preview(office.ledger, "2025-11", force=False).warnings == []
+    assert (figures(office.invoice("2025-11"))[1], office.balance("expired")) == (credit, (expired,))
+
+
+@one_database
+def test_a_lot_that_was_never_paid_for_is_no_income_and_can_be_cancelled_after_its_expiry(office, clock):
+    sold = office.sell("1000", expires_at="2025-11-20")
+    clock("2025-12-02")
+    assert (losses(office, "2025-11"), office.balance("credited", "expired")) == ([], (0, 0))
+    late = NewPayment(customer_id="acme", amount="1190")
+    assert "expired on 2025-11-20" in add_payment.preview(office.ledger, ACTOR, late).warnings[0]
+    assert figures(office.note(sold, "1000"))[3] == "-1190.00"
+    assert list_credits(Call(office.ledger, OPERATOR), "acme", CreditQuery()).data[0].status == "cancelled"

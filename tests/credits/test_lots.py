@@ -11,9 +11,9 @@ from metering.core.times import month_bounds
 from metering.credits.balances import roll_forward
 from metering.credits.views import roll_view
 from metering.ledger.rerate import rerate
-from metering.operations.credits import void_credit
+from metering.operations.credits import NewCredit, add_credit, void_credit
 from tests.support.billing import Office, figures
-from tests.support.changes import run
+from tests.support.changes import ACTOR, run
 
 one_database = pytest.mark.parametrize("database", ["sqlite"])
 
@@ -305,3 +305,11 @@ def test_what_an_invoice_gives_back_as_bought_credit_does_not_swell_a_grant(offi
     office.note(october, "10")
     assert office.invoice("2025-11").grants_applied_nanos == 0
     assert (office.balance("available"), office.remaining()) == ((14,), [10])
+
+
+@one_database
+def test_a_preview_says_how_much_of_a_grant_earlier_usage_takes_at_once(office):
+    office.spend("2025-11-20", "500")
+    office.spend("2025-12-02", "30")
+    effects = add_credit.preview(office.ledger, ACTOR, "acme", NewCredit(kind="grant", amount="100")).effects
+    assert "30.00 USD of it goes at once to earlier usage that is not invoiced, and cannot be voided." in effects

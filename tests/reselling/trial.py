@@ -26,7 +26,7 @@ from metering.operations.payments import NewPayment, Reversal, add_payment, reve
 from metering.operations.receivables import WriteOff, write_off
 from metering.verify.run import verify
 from tests.reselling.model.books import PAYMENT_DAYS, Books
-from tests.reselling.model.calendar import NEVER, first_day, month_of, start_of
+from tests.reselling.model.calendar import NEVER, first_day, midnight, month_of, start_of
 from tests.reselling.model.lots import Lot
 from tests.reselling.model.terms import TERMS
 from tests.reselling.steps import MINUTE_MS, PLANS, PRICES
@@ -146,6 +146,7 @@ class Trial:
     def pay(self, id, amount, day, invoice):
         new = NewPayment(id=id, customer_id="acme", amount=amount, received_on=day, invoice=invoice)
         run(self.ledger, add_payment, new)
+        self.books.booked_at[id] = max(midnight(date.fromisoformat(day)), start_of(self.books.open))
         self.books.owed.pay(id, Fraction(amount), invoice)
 
     def pay_back(self, id, amount):

@@ -3,10 +3,12 @@
 from metering.accounts.access import OPERATOR
 from metering.operations.runner import Actor
 
+ACTOR = Actor(OPERATOR, "cli")
+
 
 def run(ledger, operation, *inputs):
     """Runs an operation as the command line would, and gives its outcome."""
-    return operation.run(ledger, Actor(OPERATOR, "cli"), *inputs)
+    return operation.run(ledger, ACTOR, *inputs)
 
 
 def write(db, function, *arguments, **options):

@@ -56,6 +56,8 @@ class Books:
         self.requests, self.adjustments, self.subscriptions, self.refunds = [], [], (), []
         self.lots, self.documents, self.at_issue = {}, {}, {}
         self.owed = Receivables()
+        self.booked_at = {}
+        """Of each payment and each document with a negative total."""
         self.late_first_from = NEVER
         """Until a customer has a plan or a lot that can end, late usage is netted with the rest of its month."""
 
@@ -134,7 +136,7 @@ class Books:
                     purse.billed += note.money
             months[month] = self._charge(purse, month)
             for lot in purse.left:
-                if lot.ends_at < end and lot.ends_at <= self.now and lot.status(end) != "written_off":
+                if lot.ends_at < end and lot.ends_at <= self.now and lot.is_usable(end):
                     purse.expired[lot] += purse.left[lot]
                     purse.left[lot] = 0
         return purse, months
@@ -313,6 +315,7 @@ class Books:
         if document.lot and document.corrects:
             self.refunds.append((self.now, -document.subtotal, document.lot))
         if total < 0:
+            self.booked_at[number] = self.now
             self.owed.pay(number, -total, document.corrects)
         elif not document.corrects:
             due = datetime.fromtimestamp(self.now // 1000, ZONE) + timedelta(days=PAYMENT_DAYS)
@@ -334,4 +337,6 @@ class Books:
                 debt = self.owed.debts[number]
                 status = "written_off" if debt.written_off else "unpaid" if debt.due else "paid"
                 if status != document.lot.status(self.now + 1):
-                    document.lot.statuses.append((self.now, status))
+                    paid_at = max((self.booked_at[name] for name, part in debt.paid_by.items() if part), default=0)
+                    earliest = max([start_of(self.open), *(at for at, _ in document.lot.statuses)])
+                    document.lot.statuses.append((max(paid_at, earliest) if status == "paid" else self.now, status))
