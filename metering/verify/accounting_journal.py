@@ -5,17 +5,17 @@ from collections.abc import Iterator
 
 import sqlalchemy as sa
 
-from metering.billing.periods import closed_until_ms, get_period, months_between
+from metering.billing.periods import get_period
 from metering.billing.tables import invoices
 from metering.core.currency import minor_nanos
 from metering.core.money import format_nanos
-from metering.core.times import now_ms
+from metering.core.times import month_of
 from metering.credits.tables import credits
 from metering.db import exact_sum
 from metering.integrations.accounting_journal.months import recorded_transactions
+from metering.ledger.owners import quarter_hour
 from metering.ledger.posting import Ledger
-from metering.ledger.tables import entries
-from metering.receivables.tables import debtors, receivable_events, receivables
+from metering.receivables.tables import debtors, receivable_events, receivables, write_offs
 
 
 def accounting_journal(ledger: Ledger, connection: sa.Connection) -> Iterator[str]:
@@ -47,11 +47,13 @@ def _differing(posted: Counter[str], stored: Counter[str], rounding_nanos: int) 
             yield customer_id, format_nanos(posted[customer_id]), format_nanos(stored[customer_id])
 
 
-def _months(ledger: Ledger, connection: sa.Connection) -> Iterator[str]:
-    booked = (table.c.booked_at_ms for table in (entries, credits, receivable_events))
-    ends = [connection.scalar(sa.select(end(column))) for column in booked for end in (sa.func.min, sa.func.max)]
-    times = [max(now_ms(), closed_until_ms(connection)), *(at_ms for at_ms in ends if at_ms is not None)]
-    return months_between(min(times), max(times) + 1, ledger.zone)
+def _months(ledger: Ledger, connection: sa.Connection) -> list[str]:
+    """Those that have a document, credit or cash."""
+    months = set(connection.scalars(sa.select(invoices.c.period).distinct()))
+    for table in (credits, receivable_events, write_offs):
+        quarters = sa.select(quarter_hour(table.c.booked_at_ms)).distinct()
+        months.update(month_of(at_ms, ledger.zone) for at_ms in connection.scalars(quarters))
+    return sorted(months)
 
 
 def _owed(connection: sa.Connection) -> Counter[str]:

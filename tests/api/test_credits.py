@@ -15,7 +15,8 @@ def test_credit_is_safe_to_repeat_and_shows_in_the_balance(api, ledger):
         "8.000000000", "1.000000000", "0.003000000", "6.997000000"
     ]  # fmt: skip
     first = reader.get(path, params={"limit": 1}).json()
-    assert first["data"] == [answers[0].json()] == [answers[1].json()]
+    assert answers[0].json() == answers[1].json()
+    assert first["data"] == [answers[0].json() | {"remaining": "7.000000000"}]
     assert reader.get(path, params={"cursor": first["next_cursor"]}).json()["data"][0]["kind"] == "refund"
     assert reader.get("/customers/acme/roll-forward").json()["data"][-1]["closing"] == "7.000000000"
     assert reader.post(path, json=body).status_code == reader.get("/customers/default/balance").status_code == 403

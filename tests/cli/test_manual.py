@@ -11,7 +11,7 @@ from metering.cli.main import app
 
 DOCS = Path(__file__).parents[2] / "docs"
 # In the order in which a reader follows them. The month-end guide has a test of its own.
-GUIDES = ["configuration", "pricing", "budgets", "webhooks", "reporting", "cli"]
+GUIDES = ["configuration", "plans", "pricing", "budgets", "credit", "webhooks", "reporting", "cli"]
 
 
 def real_commands():
@@ -40,8 +40,9 @@ def test_the_manual_lists_every_command_with_its_flags():
 
 
 @pytest.mark.parametrize("database", ["sqlite"])
-def test_the_guides_commands_run(new_ledger, cli_for, tmp_path, monkeypatch):
+def test_the_guides_commands_run(new_ledger, cli_for, clock, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    clock("2026-11-02")
     cli = cli_for(new_ledger(currency="EUR"))
     for guide in GUIDES:
         examples = "".join(blocks(guide, "sh")).splitlines()

@@ -49,7 +49,7 @@ def test_the_guide_runs_from_top_to_bottom_on_the_demos_data(new_ledger, cli_for
     assert "No differences" in said["verify"]
     assert said["stripe push"].count(" sent ") == 5
     assert "INV-000008 for Example Corp, 2026-11" in said["invoices show"]
-    assert len({text.split()[-1] for name, text in said.items() if name.startswith("export")}) == 1
+    assert len({text.split()[-1] for name, text in said.items() if re.match("export [^j]", name)}) == 1
     assert sorted(path.stem for path in tmp_path.glob("invoices/*.pdf")) == [
         "CN-000002",
         *(f"INV-{number:06}" for number in range(6, 11)),
