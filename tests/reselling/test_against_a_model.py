@@ -38,8 +38,7 @@ def play(new_ledger, clock):
             if number % STEPS_BETWEEN_VERIFIES == 0:
                 trial.verify()
         ledger.db.close()
-        assert trial.files and trial.refusals
-        return reached
+        return reached | {"a closed month's file": len(trial.files), "a refusal": trial.refusals}
 
     return play
 
