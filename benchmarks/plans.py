@@ -102,9 +102,8 @@ def once(business, step):
 
 
 def report(name, plain_ms, with_plans_ms):
-    print(
-        f"{name:44}{plain_ms:12,.2f}{with_plans_ms:12,.2f}{with_plans_ms / (plain_ms or float('nan')):8.2f}", flush=True
-    )
+    ratio = f"{with_plans_ms / plain_ms:8.2f}" if plain_ms else ""
+    print(f"{name:44}{plain_ms:12,.2f}{with_plans_ms:12,.2f}{ratio}", flush=True)
 
 
 def measure(ledgers, customers, count):
