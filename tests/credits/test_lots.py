@@ -12,6 +12,7 @@ from metering.credits.balances import roll_forward
 from metering.credits.views import roll_view
 from metering.ledger.rerate import rerate
 from metering.operations.credits import NewCredit, add_credit, void_credit
+from metering.operations.invoices import NewCreditNote, create_credit_note
 from tests.support.billing import Office, figures
 from tests.support.changes import ACTOR, run
 
@@ -313,3 +314,13 @@ def test_a_preview_says_how_much_of_a_grant_earlier_usage_takes_at_once(office):
     office.spend("2025-12-02", "30")
     effects = add_credit.preview(office.ledger, ACTOR, "acme", NewCredit(kind="grant", amount="100")).effects
     assert "30.00 USD of it goes at once to earlier usage that is not invoiced, and cannot be voided." in effects
+
+
+@one_database
+def test_a_credit_note_warns_of_what_returns_to_a_lot_that_has_expired(office):
+    trial(office)
+    office.spend("2025-11-10", "4")
+    (warning,) = run(
+        office.ledger, create_credit_note, office.invoice("2025-11").number, NewCreditNote("3", "x")
+    ).warnings
+    assert warning.startswith("USD 3.00 returns to credit that has expired")
