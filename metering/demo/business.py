@@ -134,7 +134,7 @@ def _days_after(at_ms: int, days: int) -> str:
 def open_accounts(ledger: Ledger, at_ms: int) -> list[tuple[Workload, Key, str]]:
     """Each workload with its key and the key's secret."""
     since = format_time(at_ms)
-    ourselves = CustomerChange(name="Internal use", address=SELLER.address, email="finance@example.com")
+    ourselves = CustomerChange(name="Internal use", address=SELLER.address, country="US", email="finance@example.com")
     with ledger.db.write() as connection:
         update_customer(connection, DEFAULT_CUSTOMER, ourselves)
         for customer in _CUSTOMERS:
