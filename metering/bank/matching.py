@@ -16,12 +16,11 @@ from metering.bank.words import BALANCE_REFERENCE
 from metering.core.errors import Invalid
 from metering.core.phrases import money
 from metering.core.text import MAX_REASON_CHARS, quoted_names
-from metering.receivables.store import Payment
+from metering.receivables.store import FIRST_DAY, Payment
 
 Result = Literal["new", "known", "duplicate", "unmatched", "returned", "refused", "skipped"]
 
 _BALANCE = re.compile(BALANCE_REFERENCE, re.IGNORECASE)
-_FIRST_DAY = date(1971, 1, 1)
 
 
 class Document(msgspec.Struct, frozen=True):
@@ -115,8 +114,8 @@ class _Matcher:
     def _check(self, row: Transaction) -> None:
         if row.problem or row.day is None:
             raise Invalid(row.problem)
-        if not _FIRST_DAY <= row.day <= self._books.today:
-            raise Invalid(f"Its date, {row.day}, is not between {_FIRST_DAY} and today, {self._books.today}.")
+        if not FIRST_DAY <= row.day <= self._books.today:
+            raise Invalid(f"Its date, {row.day}, is not between {FIRST_DAY} and today, {self._books.today}.")
 
     def _customer(self, row: Transaction, named: Sequence[str]) -> str | None:
         """Whose payment it is. Refuses if the invoices, the file and the option disagree."""

@@ -64,7 +64,7 @@ def _close(ledger: Ledger, period: Period, unpriced: Unpriced, seen: int, force:
         close = _checked(ledger, connection, period, with_later(connection, unpriced, seen, period.end_ms), force)
         closed = {"closed_at_ms": now_ms(), "overridden": [blocker.problem for blocker in close.overridden]}
         connection.execute(periods.insert(), [{"period": month, **closed} for month in close.months])
-        txn.post([entry for own in term_entries(connection, close.months, ledger.zone).values() for entry in own])
+        txn.post(term_entries(connection, close.months, ledger.zone))
         txn.close_until(period.end_ms)
 
 

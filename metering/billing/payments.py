@@ -21,9 +21,7 @@ from metering.ledger.posting import Ledger, LedgerTransaction
 from metering.receivables.allocation import Account
 from metering.receivables.book import Book
 from metering.receivables.events import Event, EventKind
-from metering.receivables.store import Payment, find_payment, get_payment
-
-_FIRST_DAY = date(1971, 1, 1)
+from metering.receivables.store import FIRST_DAY, Payment, find_payment, get_payment
 
 
 def track(txn: LedgerTransaction, document: Invoice) -> None:
@@ -129,9 +127,9 @@ def _check_fields(ledger: Ledger, payment: Payment) -> None:
     if payment.amount_nanos != whole_minor(payment.amount_nanos, currency):
         raise Invalid(f"amount: a payment in {currency} has {minor_digits(currency)} decimal places. Round it first.")
     today = to_datetime(now_ms(), ledger.zone).date()
-    if not _FIRST_DAY <= date.fromisoformat(payment.received_on) <= today:
+    if not FIRST_DAY <= date.fromisoformat(payment.received_on) <= today:
         raise Invalid(
-            f"received_on: {payment.received_on} is not between {_FIRST_DAY} and today, which is {today} in "
+            f"received_on: {payment.received_on} is not between {FIRST_DAY} and today, which is {today} in "
             f"{ledger.zone.key}. Record money once it has moved."
         )
     if payment.kind == "refund" and payment.invoice is not None:

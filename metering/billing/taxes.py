@@ -4,12 +4,11 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from fractions import Fraction
-from itertools import accumulate, pairwise
 
 from msgspec.structs import replace
 
 from metering.billing.documents import Invoice, Line, Tax
-from metering.core.currency import round_minor, tax_on
+from metering.core.currency import round_parts, tax_on
 
 
 def at_their_rates(
@@ -103,7 +102,6 @@ def sums_by_rate(documents: Iterable[Invoice], figure: str) -> Counter[Decimal]:
 
 
 def shared(nanos: int, amounts: Sequence[int], currency: str) -> list[int]:
-    """Splits `nanos` in proportion to the amounts. It rounds the running total, so that the parts add up."""
+    """Splits `nanos` in proportion to the amounts, in whole minor units that add up."""
     share = Fraction(nanos, sum(amounts) or 1)
-    running = [round_minor(total * share, currency) for total in accumulate(amounts, initial=0)]
-    return [after - before for before, after in pairwise(running)]
+    return round_parts((amount * share for amount in amounts), currency)

@@ -14,14 +14,15 @@ from metering.plans.due import Due
 
 def term_entries(
     connection: sa.Connection, months: Sequence[str], zone: tzinfo, customer_ids: Collection[str] | None = None
-) -> dict[str, list[Entry]]:
-    """What the close of each of these months books, by default for all customers."""
-    found: dict[str, list[Entry]] = {month: [] for month in months}
-    starts_ms = [month_bounds(month, zone)[0] for month in months]
-    for customer_id, by_month in read_terms(connection, starts_ms, customer_ids).items():
-        for month, dues in zip(months, by_month, strict=True):
-            found[month] += [_entry(customer_id, month, due, zone) for due in dues]
-    return found
+) -> list[Entry]:
+    """What closing these months books, by month and then by customer. By default for all customers."""
+    by_customer = read_terms(connection, [month_bounds(month, zone)[0] for month in months], customer_ids)
+    return [
+        _entry(customer_id, month, due, zone)
+        for place, month in enumerate(months)
+        for customer_id, by_month in by_customer.items()
+        for due in by_month[place]
+    ]
 
 
 def draft_terms(
@@ -30,7 +31,7 @@ def draft_terms(
     """What closing the month would book now. It is nothing once the month is closed."""
     if month_bounds(month, zone)[0] < closed_until_ms(connection):
         return []
-    return term_entries(connection, [month], zone, customer_ids)[month]
+    return term_entries(connection, [month], zone, customer_ids)
 
 
 def _entry(customer_id: str, booked_in: str, due: Due, zone: tzinfo) -> Entry:

@@ -1,8 +1,10 @@
 """A currency's minor unit, and the one rounding rule of invoices: half up, away from zero."""
 
+from collections.abc import Iterable
 from decimal import Decimal
 from fractions import Fraction
 from functools import cache
+from itertools import accumulate, pairwise
 
 from metering.core.money import NANOS
 
@@ -26,6 +28,12 @@ def round_minor(nanos: int | Fraction, currency: str) -> int:
     unit = minor_nanos(currency)
     rounded = (2 * abs(Fraction(nanos)) + unit) // (2 * unit) * unit
     return -rounded if nanos < 0 else rounded
+
+
+def round_parts(parts: Iterable[int | Fraction], currency: str) -> list[int]:
+    """Rounds the running total, so that the parts add up to their rounded sum."""
+    running = (round_minor(total, currency) for total in accumulate(parts, initial=0))
+    return [after - before for before, after in pairwise(running)]
 
 
 def whole_minor(nanos: int, currency: str) -> int:

@@ -43,7 +43,7 @@ def announce_expiring(ledger: Ledger) -> None:
             for lot in lots:
                 names, standing = {"customer_id": lot.customer_id, "credit_id": lot.id}, standings[lot.customer_id]
                 txn.connection.execute(lot_events.insert(), names | {"kind": "expiry_announced", "at_ms": at_ms})
-                if (remaining := standing.remaining[lot.id]) and standing.withheld.get(lot.id) != "written_off":
+                if remaining := standing.left_of(lot.id):
                     data = names | {"kind": lot.kind, "currency": ledger.currency, "remaining": format_nanos(remaining)}
                     data["expires_at"] = format_time(lot.expires_at_ms)
                     announce(txn.connection, "credit.expiring", str(lot.number), data)

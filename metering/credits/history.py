@@ -22,6 +22,9 @@ from metering.plans.schedule import Schedule
 from metering.plans.store import read_schedules
 from metering.plans.terms import TERMS
 
+CAN_END = credits.c.expires_at_ms.is_not(None) | credits.c.credit_on.is_not(None)
+"""The lots that expire, or that depend on a credit invoice."""
+
 _IDS = sa.bindparam("ids", type_=sa.Text, expanding=True)
 _SINCE = sa.bindparam("since_ms", type_=sa.BigInteger)
 _FIGURES = ("exact_nanos", "subtotal_nanos", "fee_nanos", "credit_applied_nanos", "grants_applied_nanos")
@@ -129,8 +132,7 @@ def read_standing(connection: sa.Connection, customer_id: str) -> Standing:
 
 def has_lots_that_end(connection: sa.Connection, customer_id: str) -> bool:
     """Whether any of a customer's lots expires, is voided, or depends on a credit invoice."""
-    can_end = credits.c.expires_at_ms.is_not(None) | credits.c.credit_on.is_not(None)
-    found = sa.exists().where(credits.c.customer_id == customer_id, can_end)
+    found = sa.exists().where(credits.c.customer_id == customer_id, CAN_END)
     return bool(connection.scalar(sa.select(found | sa.exists().where(lot_events.c.customer_id == customer_id))))
 
 
@@ -151,7 +153,7 @@ def read_terms(
     }
 
 
-def lot_losses(connection: sa.Connection, zone: tzinfo, currency: str, month: str) -> list[Loss]:
+def lot_losses(connection: sa.Connection, zone: tzinfo, month: str) -> list[Loss]:
     """By customer. They are final once the month is invoiced."""
     start_ms, end_ms = month_bounds(month, zone)
     can_be_lost = (credits.c.expires_at_ms < end_ms) | credits.c.invoice.is_not(None)

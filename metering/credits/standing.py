@@ -7,13 +7,12 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import tzinfo
-from itertools import accumulate, pairwise
 from typing import Literal
 
 import msgspec
 from msgspec.structs import replace
 
-from metering.core.currency import round_minor, whole_minor
+from metering.core.currency import round_parts, whole_minor
 from metering.core.times import bounds
 from metering.credits.lots import Hindrance, Lot, Lots
 from metering.credits.movements import Month, left_nanos
@@ -101,6 +100,10 @@ class Standing(msgspec.Struct, frozen=True, kw_only=True):
         """What can be spent, before holds."""
         return self.credit_nanos + self.allowance_nanos
 
+    def left_of(self, credit_id: str) -> int:
+        """What a lot has left for its customer, which is nothing while its invoice is written off."""
+        return 0 if self.withheld.get(credit_id) == "written_off" else self.remaining[credit_id]
+
     def refundable_nanos(self, held_nanos: int, wanted: Callable[[Lot], bool]) -> int:
         """The most that can be paid back out of some lots. Holds take the allowance and other credit first."""
         lots = [lot for lot in self.lots_by_id.values() if wanted(lot)]
@@ -152,8 +155,7 @@ class Replay:
         for at_ms, nanos in self._charges(start_ms, end_ms):
             sums[max(bisect_right(starts, at_ms) - 1, 0)] += nanos
         if self.rounded:
-            running = [round_minor(total, activity.currency) for total in accumulate(sums, initial=0)]
-            sums = [after - before for before, after in pairwise(running)]
+            sums = round_parts(sums, activity.currency)
         is_netted = lots.charge(list(zip(starts, sums, strict=True)))
         if self.now_ms < end_ms and (is_netted or min(sums[max(bisect_right(starts, self.now_ms) - 1, 0) :]) < 0):
             self.is_linear = False

@@ -69,19 +69,22 @@ class RollView(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def credit_view(credit: Credit, standing: Standing, currency: str) -> CreditView:
-    lot = standing.lots_by_id.get(credit.id) if credit.kind in ("purchase", "grant") else None
-    status = lot and _status(lot, standing)
+    lot = lot_of(credit, standing)
     return view_from(
         CreditView,
         credit,
         currency=currency,
         voided_at=format_time(lot.voided_at_ms) if lot and lot.voided_at_ms != NEVER_MS else None,
-        remaining=lot and format_nanos(0 if status == "written_off" else standing.remaining[lot.id]),
-        status=status,
+        remaining=lot and format_nanos(standing.left_of(lot.id)),
+        status=lot and status_of(lot, standing),
     )
 
 
-def _status(lot: Lot, standing: Standing) -> LotStatus:
+def lot_of(credit: Credit, standing: Standing) -> Lot | None:
+    return standing.lots_by_id.get(credit.id) if credit.kind in ("purchase", "grant") else None
+
+
+def status_of(lot: Lot, standing: Standing) -> LotStatus:
     hindrance = standing.withheld.get(lot.id)
     if hindrance == "written_off":
         return hindrance

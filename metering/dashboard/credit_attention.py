@@ -28,9 +28,7 @@ def expiring_items(request: PageRequest) -> Iterator[Item]:
         soon = connection.execute(query.filter_by(customer_id=customer_id) if customer_id else query).all()
         standings = read_standings(connection, {owner for owner, _ in soon})
     lots = [
-        (owner, standings[owner].lots_by_id[id], left)
-        for owner, id in soon
-        if (left := standings[owner].remaining[id]) and standings[owner].withheld.get(id) != "written_off"
+        (owner, standings[owner].lots_by_id[id], left) for owner, id in soon if (left := standings[owner].left_of(id))
     ]
     is_own = request.principal.customer_id is not None
     for owner, lot, left in lots[:MOST_OF_A_KIND]:

@@ -6,14 +6,13 @@ from msgspec.structs import replace
 
 from metering.billing.documents import Invoice
 from metering.core.errors import Invalid
-from metering.core.money import parse_amount
 from metering.core.times import to_datetime
 from metering.credits.balances import Balance, roll_forward
 from metering.credits.credits import Credit, find_credit, list_credits
 from metering.credits.history import read_standing
 from metering.credits.lots import NEVER_MS
 from metering.credits.standing import Standing
-from metering.credits.views import LotStatus, credit_view
+from metering.credits.views import LotStatus, lot_of, status_of
 from metering.dashboard import display
 from metering.dashboard.blocks import Block, Cell, Facts, Field, Form, Row, Rows, Stat, Table
 from metering.dashboard.figures import amount_cell
@@ -26,8 +25,7 @@ from metering.operations.credits import NewCredit, add_credit, void_credit
 from metering.reports.filters import Filters
 from metering.reports.usage import usage_report
 
-_STATUSES: dict[LotStatus | None, Cell] = {
-    None: BLANK,
+_STATUSES: dict[LotStatus, Cell] = {
     "active": Cell("Active", exact="active", tone="good"),
     "awaiting_payment": Cell("Awaiting payment", exact="awaiting_payment", tone="warn"),
     "used_up": Cell("Used up", exact="used_up", tone="quiet"),
@@ -60,7 +58,7 @@ def credit_blocks(request: PageRequest, customer_id: str) -> list[Block | None]:
                 ),
                 Cell(each.reason or ""),
                 _expiry(request, each, standing),
-                _STATUSES[credit_view(each, standing, request.currency).status],
+                _status(each, standing),
                 request.amount(each.amount_nanos),
                 _remaining(request, each, standing),
             ]
@@ -83,7 +81,7 @@ def lot_facts(request: PageRequest, document: Invoice) -> Facts | None:
         standing = read_standing(connection, document.customer_id)
     assert lot
     rows: dict[str, Cell | str | None] = {
-        "Status": _STATUSES[credit_view(lot, standing, request.currency).status],
+        "Status": _status(lot, standing),
         "Remaining": f"{_remaining(request, lot, standing).text} of {request.money(lot.amount_nanos)}",
         "Usable": "While its invoice is paid in full" if lot.credit_on == "payment" else "From the invoice's issue",
         "Expires": _expiry(request, lot, standing),
@@ -164,8 +162,13 @@ def _expiry(request: PageRequest, credit: Credit, standing: Standing) -> Cell:
 
 
 def _remaining(request: PageRequest, credit: Credit, standing: Standing) -> Cell:
-    left = credit_view(credit, standing, request.currency).remaining
-    return BLANK if left is None else request.amount(parse_amount(left, "remaining"))
+    lot = lot_of(credit, standing)
+    return request.amount(standing.left_of(lot.id)) if lot else BLANK
+
+
+def _status(credit: Credit, standing: Standing) -> Cell:
+    lot = lot_of(credit, standing)
+    return _STATUSES[status_of(lot, standing)] if lot else BLANK
 
 
 def _amount_field(request: PageRequest) -> Field:
@@ -208,7 +211,9 @@ def _void_form(request: PageRequest, credits: Sequence[Credit], standing: Standi
 
     grants = (each for each in credits if each.kind == "grant")
     choices = {
-        each.id: name(each) for each in grants if credit_view(each, standing, request.currency).status == "active"
+        each.id: name(each)
+        for each in grants
+        if (lot := lot_of(each, standing)) and status_of(lot, standing) == "active"
     }
     field = Field("credit_id", "Grant", choices={"": "Choose one", **choices}, required=True)
     note = "What is left of it expires now."

@@ -1,7 +1,6 @@
 """A customer's plan, as its page, its overview and its invoices show it."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
 
 from metering.billing.documents import Invoice
 from metering.core.errors import Invalid
@@ -106,12 +105,14 @@ def subscription_table(request: PageRequest, customer_id: str) -> Table | None:
     if not views:
         return None
 
+    def named(each: SubscriptionView) -> Cell:
+        plan = plans.get(each.plan_id or "")
+        return _coming_cell(request, plan) if each.status == "scheduled" else plan_cell(plan)
+
     def make(shown: Sequence[SubscriptionView]) -> list[Row]:
         return [
             [
-                (partial(_coming_cell, request) if each.status == "scheduled" else plan_cell)(
-                    plans.get(each.plan_id or "")
-                ),
+                named(each),
                 _date(request, each.starts_on),
                 _date(request, each.last_day),
                 Cell(display.label(each.status), tone=_TONES[each.status]),

@@ -61,7 +61,7 @@ def close_preview(ledger: Ledger, month: str, force: bool) -> Preview:
     warnings = [f"{blocker.problem} {_IF_OVERRIDDEN[blocker.code]}" for blocker in close.overridden]
     with ledger.db.read() as connection:
         periods = [get_period(connection, each, ledger.zone) for each in close.months]
-        terms = [entry for own in term_entries(connection, close.months, ledger.zone).values() for entry in own]
+        terms = term_entries(connection, close.months, ledger.zone)
     if terms:
         holders = counted(len({entry.customer_id for entry in terms}), "customer")
         total = _money(ledger, sum(entry.amount_nanos or 0 for entry in terms))

@@ -5,6 +5,7 @@ For a month's books, give its bounds to `cash_movements`, `write_off_changes` an
 """
 
 from collections.abc import Sequence
+from datetime import date
 
 import msgspec
 import sqlalchemy as sa
@@ -18,6 +19,9 @@ from metering.receivables.allocation import Account
 from metering.receivables.events import Event, EventKind, PaymentKind
 from metering.receivables.tables import receivable_events as events
 from metering.receivables.tables import write_offs
+
+FIRST_DAY = date(1971, 1, 1)
+"""No payment is dated earlier."""
 
 _OF_CUSTOMER = events.select().where(events.c.customer_id == sa.bindparam("customer_id")).order_by(events.c.position)
 _reversals = events.alias("reversals")

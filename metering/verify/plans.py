@@ -10,7 +10,7 @@ from metering.billing.tables import invoices
 from metering.billing.terms import term_entries
 from metering.core.money import format_nanos
 from metering.core.times import format_time, month_of
-from metering.credits.history import read_activity
+from metering.credits.history import CAN_END, read_activity
 from metering.credits.lots import NEVER_MS
 from metering.credits.spans import span_of
 from metering.credits.standing import Replay, standing_of
@@ -28,11 +28,7 @@ from metering.plans.terms import TERMS
 def plan_terms(ledger: Ledger, connection: sa.Connection) -> Iterator[str]:
     """Each closed month has the terms that its plans and its usage give, and no others."""
     months = [period.month for period in closed_periods(connection, ledger.zone)]
-    due = {
-        each.record_id: each.amount_nanos
-        for own in term_entries(connection, months, ledger.zone).values()
-        for each in own
-    }
+    due = {each.record_id: each.amount_nanos for each in term_entries(connection, months, ledger.zone)}
     query = sa.select(entries.c.record_id, entries.c.amount_nanos).filter_by(kind="adjustment")
     booked = dict(connection.execute(query.where(IS_ADJUSTMENT_OR_NOTE, entries.c.category.in_(TERMS))).all())
     for name in sorted({*due, *booked}, key=str):
@@ -72,9 +68,8 @@ def usage_by_span(ledger: Ledger, connection: sa.Connection) -> Iterator[str]:
 def lots(ledger: Ledger, connection: sa.Connection) -> Iterator[str]:
     """Each cached balance follows from the lots and terms, and no invoice has used credit that had expired."""
     cached = {row.customer_id: row for row in connection.execute(cached_balances.select())}
-    can_end = credits.c.expires_at_ms.is_not(None) | credits.c.credit_on.is_not(None)
     owners = sa.select(subscriptions.c.customer_id).union(
-        sa.select(lot_events.c.customer_id), sa.select(credits.c.customer_id).where(can_end)
+        sa.select(lot_events.c.customer_id), sa.select(credits.c.customer_id).where(CAN_END)
     )
     for customer_id in sorted({*connection.scalars(owners), *cached}):
         activity, row = read_activity(connection, customer_id), cached.get(customer_id)

@@ -32,7 +32,7 @@ def pay(office, invoice, amount, day=None):
 
 def losses(office, month):
     with office.ledger.db.read() as connection:
-        found = lot_losses(connection, office.ledger.zone, "USD", month)
+        found = lot_losses(connection, office.ledger.zone, month)
     return [(loss.cause, loss.nanos // 10**9) for loss in found]
 
 

@@ -178,7 +178,7 @@ def _in_pairs(*blocks: Block | None) -> list[Block]:
 
 
 def _no_credit_notice(request: PageRequest, customer: Customer, balance: Balance) -> Notice | None:
-    for warning in credit_warnings(customer, balance.available_nanos + balance.held_nanos, request.currency):
+    for warning in credit_warnings(customer, balance.before_holds_nanos, request.currency):
         own = "You have no credit left. Requests that have a price are refused until more is added."
         return Notice(own if request.principal.customer_id else warning, "warn")
     return None

@@ -32,7 +32,7 @@ class Month(msgspec.Struct, frozen=True):
 
 def read_month(ledger: Ledger, connection: sa.Connection, period: Period) -> Month:
     costs, currency = _provider_costs(ledger, connection, period), ledger.currency
-    losses = lot_losses(connection, ledger.zone, currency, period.month)
+    losses = lot_losses(connection, ledger.zone, period.month)
     found = [
         *recorded_transactions(connection, period, currency),
         *(rules.of_loss(loss, period.month, currency) for loss in losses),
