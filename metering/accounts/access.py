@@ -1,20 +1,10 @@
 """Who is asking, and what they may see. The API and the dashboard decide nothing about access themselves."""
 
-import hmac
-import os
 from typing import Literal
 
 import msgspec
 
-from metering.accounts.cache_miss import refresh_after_miss
-from metering.accounts.credentials import digest_of
-from metering.accounts.keys import keyring_of
-from metering.accounts.tokens import tokens_of
-from metering.core.errors import Forbidden, Unauthorized
-from metering.core.times import now_ms
-from metering.db import Database
-
-ADMIN_TOKEN_ENV = "METERING_ADMIN_TOKEN"
+from metering.core.errors import Forbidden
 
 Audience = Literal["admin", "unbound", "token", "any"]
 """Who may call something. Each level also admits everyone whom the levels before it admit."""
@@ -30,11 +20,18 @@ NEEDED: dict[Audience, str] = {
 class Principal(msgspec.Struct, frozen=True, kw_only=True):
     """A caller. `customer_id` and `key_id` are what it is confined to, and an API key has both."""
 
-    role: Literal["admin", "reader", "key"]
+    role: Literal["admin", "manager", "reader", "key"]
     name: str = ""
     customer_id: str | None = None
     key_id: str | None = None
     token_id: str | None = None
+    subject: str | None = None
+    """For a person from single sign-on: what the identity provider calls them, which outlasts a change of email."""
+
+    @property
+    def id(self) -> str | None:
+        """The same at each sign-in. The operator has none."""
+        return self.token_id or self.key_id or (self.subject and f"oidc:{self.subject}")
 
     @property
     def is_admin(self) -> bool:
@@ -71,33 +68,3 @@ class Principal(msgspec.Struct, frozen=True, kw_only=True):
 
 OPERATOR = Principal(role="admin", name="Operator")
 """Whoever uses the command line or the admin token in the environment. Both can reach the database anyway."""
-
-
-async def authenticate(db: Database, secret: str) -> Principal:
-    """Raises `Unauthorized`, or `DatabaseUnavailable` if the secret is unknown and the database cannot be asked."""
-    if principal := _find(db, secret):
-        return principal
-    await refresh_after_miss(db)
-    if principal := _find(db, secret):
-        return principal
-    raise Unauthorized("The token or key is not known.")
-
-
-def admin_secret() -> str:
-    """The admin token in the environment, or an empty text."""
-    return os.environ.get(ADMIN_TOKEN_ENV, "").strip()
-
-
-def _find(db: Database, secret: str) -> Principal | None:
-    digest = digest_of(secret)
-    if (admins := admin_secret()) and hmac.compare_digest(digest, digest_of(admins)):
-        return OPERATOR
-    if token := tokens_of(db).value.get(digest):
-        if token.revoked_at_ms is not None:
-            raise Unauthorized("This token is revoked.")
-        return Principal(role=token.role, name=token.name, customer_id=token.customer_id, token_id=token.id)
-    if key := keyring_of(db).value.find(secret):
-        if (status := key.status(now_ms())) != "active":
-            raise Unauthorized(f"This key is {status}.")
-        return Principal(role="key", name=key.name, customer_id=key.customer_id, key_id=key.id)
-    return None

@@ -5,7 +5,8 @@ import math
 import time
 from collections import OrderedDict
 
-from metering.accounts.access import Principal, authenticate
+from metering.accounts.access import Principal
+from metering.accounts.authentication import authenticate
 from metering.core.errors import TooMany
 from metering.db import Database, DatabaseUnavailable
 
@@ -21,7 +22,7 @@ class SignInRateLimit:
         self._failures: OrderedDict[str, tuple[float, int]] = OrderedDict()
 
     async def authenticate(self, db: Database, secret: str, address: str) -> Principal:
-        """Like `access.authenticate`, but rate-limits an address that has failed often, even if its secret is right."""
+        """Like `authenticate`, but rate-limits an address that has failed often, even if its secret is right."""
         client, now = _network_of(address), time.time_ns() / 1e9
         since, count = self._window(client, now)
         if count >= self._allowed:

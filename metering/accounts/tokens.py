@@ -18,7 +18,7 @@ from metering.db import Cached, Database, changed
 
 SECRET_PREFIX = "mt"
 
-Role = Literal["admin", "reader"]
+Role = Literal["admin", "manager", "reader"]
 TokenId = Annotated[str, Meta(description="An id of your own, after `tok_`. Sending it again changes nothing.")]
 
 
@@ -39,8 +39,8 @@ class Token(msgspec.Struct, frozen=True, kw_only=True):
 class NewToken(msgspec.Struct, frozen=True, kw_only=True):
     id: TokenId | None = None
     name: Annotated[str, Meta(description="Who or what uses it.")]
-    role: Annotated[Role, Meta(description="A reader changes nothing.")] = "reader"
-    customer_id: Annotated[str, Meta(description="Binds a reader to this customer, and hides costs.")] | None = None
+    role: Annotated[Role, Meta(description="A reader changes nothing. A manager looks after one customer.")] = "reader"
+    customer_id: Annotated[str, Meta(description="Binds the token to this customer, and hides costs.")] | None = None
 
 
 def tokens_of(db: Database) -> Cached[dict[bytes, Token]]:
@@ -51,9 +51,11 @@ def tokens_of(db: Database) -> Cached[dict[bytes, Token]]:
 def create_token(connection: sa.Connection, new: NewToken) -> tuple[Token, str]:
     """The token and its secret."""
     check_text(new.name, "name")
+    if new.role == "manager" and new.customer_id is None:
+        raise Invalid("customer_id is missing. A manager looks after one customer's keys and budgets.")
     if new.customer_id is not None:
         if new.role == "admin":
-            raise Invalid("Only a reader can be bound to a customer. Leave out customer_id, or make the role reader.")
+            raise Invalid("An admin cannot be bound to a customer. Leave out customer_id, or choose another role.")
         get_customer(connection, new.customer_id)
     secret = new_secret(SECRET_PREFIX)
     token = Token(

@@ -14,7 +14,8 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 from starlette.types import Receive, Scope, Send
 
-from metering.accounts.access import Audience, Principal, authenticate
+from metering.accounts.access import Audience, Principal
+from metering.accounts.authentication import authenticate
 from metering.accounts.keys import keyring_of
 from metering.accounts.tokens import tokens_of
 from metering.api.downloads import within_share

@@ -15,7 +15,7 @@ from starlette.responses import RedirectResponse, Response
 from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from metering.accounts.access import authenticate
+from metering.accounts.authentication import authenticate
 from metering.accounts.sign_in_rate_limit import SignInRateLimit
 from metering.api.app import SMALL_BODY_BYTES, Fault, in_thread, read_body, respond_in_thread, room_for_body
 from metering.core.errors import Forbidden, NotFound, Refusal, TooLarge, Unauthorized

@@ -3,7 +3,8 @@
 import sqlalchemy as sa
 
 from metering.accounts import get_customer, tokens
-from metering.accounts.access import ADMIN_TOKEN_ENV, Principal, admin_secret
+from metering.accounts.access import Principal
+from metering.accounts.authentication import ADMIN_TOKEN_ENV, admin_secret
 from metering.accounts.tokens import NewToken, Token
 from metering.accounts.views import TokenView, TokenWithSecret, token_view, token_with_secret
 from metering.ledger.posting import Ledger
@@ -12,7 +13,7 @@ from metering.operations.runner import Context, Preview, operation
 
 @operation("tokens create", "POST /tokens", creates=True)
 def create_token(context: Context, body: NewToken) -> TokenWithSecret:
-    """Create an admin or reader token, and show its secret once."""
+    """Create a token, and show its secret once."""
     return token_with_secret(*tokens.create_token(context.connection, body))
 
 

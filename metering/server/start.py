@@ -4,7 +4,7 @@ import logging
 import os
 import time
 
-from metering.accounts.access import ADMIN_TOKEN_ENV
+from metering.accounts.authentication import ADMIN_TOKEN_ENV
 from metering.accounts.first_run import create_first_credentials
 from metering.core.config import Config
 from metering.db import DatabaseUnavailable

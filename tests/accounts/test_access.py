@@ -5,7 +5,7 @@ import time
 import pytest
 import sqlalchemy as sa
 
-from metering.accounts import access, sign_in_rate_limit
+from metering.accounts import authentication, sign_in_rate_limit
 from metering.accounts.access import Principal
 from metering.accounts.keys import NewKey, create_key
 from metering.accounts.tokens import NewToken, create_token, revoke_token
@@ -22,7 +22,7 @@ on_sqlite = pytest.mark.parametrize("database", ["sqlite"])
 
 
 def authenticate(db, secret):
-    return asyncio.run(access.authenticate(db, secret))
+    return asyncio.run(authentication.authenticate(db, secret))
 
 
 def together(calls):
@@ -89,7 +89,7 @@ def test_a_flood_of_bad_secrets_asks_the_database_at_most_ten_times_a_second(led
     sa.event.listen(ledger.db.engine, "checkout", lambda *_: asked.append(1))
     start = time.monotonic()
     for _ in range(3):
-        assert set(together(access.authenticate(ledger.db, f"guess-{n}") for n in range(500))) == {Unauthorized}
+        assert set(together(authentication.authenticate(ledger.db, f"guess-{n}") for n in range(500))) == {Unauthorized}
     assert 1 <= len(asked) <= 1 + 10 * (time.monotonic() - start)
 
 
