@@ -21,7 +21,7 @@ import sqlalchemy as sa
 
 from metering import operations
 from metering.accounts.access import Audience, Principal
-from metering.core.errors import Conflict
+from metering.core.errors import Conflict, Forbidden
 from metering.ledger.posting import Ledger, LedgerTransaction
 
 Input = ParamSpec("Input")
@@ -103,6 +103,23 @@ class Operation(Generic[Input, Result]):
         self.parameters.pop("context", None)
         self._find_earlier: Callable[Concatenate[Ledger, sa.Connection, Input], Result | None] | None = None
         self._foresee: Callable[Concatenate[Ledger, Input], Preview] | None = None
+        self._authorize: Callable[Concatenate[sa.Connection, Principal, Input], None] | None = None
+
+    def on_authorize(self, authorize: Callable[Concatenate[sa.Connection, Principal, Input], None]) -> None:
+        """`authorize` refuses what a caller who is bound to a customer may not do. Without one, each is refused.
+
+        It comes before a preview and a replay, so that neither shows another customer's data.
+        """
+        self._authorize = authorize
+
+    def _require(self, ledger: Ledger, principal: Principal, /, *args: Input.args, **kwargs: Input.kwargs) -> None:
+        principal.require(self.audience)
+        if principal.customer_id is None:
+            return
+        if self._authorize is None:
+            raise Forbidden("A credential that is bound to a customer cannot do this.")
+        with ledger.db.read() as connection:
+            self._authorize(connection, principal, *args, **kwargs)
 
     def on_preview(self, foresee: Callable[Concatenate[Ledger, Input], Preview]) -> None:
         """`foresee` only reads, and refuses what the operation would refuse.
@@ -116,7 +133,7 @@ class Operation(Generic[Input, Result]):
         return self._foresee is not None
 
     def preview(self, ledger: Ledger, actor: Actor, /, *args: Input.args, **kwargs: Input.kwargs) -> Preview:
-        actor.principal.require(self.audience)
+        self._require(ledger, actor.principal, *args, **kwargs)
         return self._foresee(ledger, *args, **kwargs) if self._foresee else Preview()
 
     def on_replay(self, find_earlier: Callable[Concatenate[Ledger, sa.Connection, Input], Result | None]) -> None:
@@ -127,7 +144,7 @@ class Operation(Generic[Input, Result]):
         self._find_earlier = find_earlier
 
     def run(self, ledger: Ledger, actor: Actor, /, *args: Input.args, **kwargs: Input.kwargs) -> Outcome[Result]:
-        actor.principal.require(self.audience)
+        self._require(ledger, actor.principal, *args, **kwargs)
         body: Any = (dict(zip(self.parameters, args, strict=False)) | kwargs).get("body")
 
         def replay() -> Outcome[Result] | None:
