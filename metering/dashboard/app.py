@@ -112,9 +112,10 @@ class _Site:
         answer = partial(_answer, screen, page_request, session, request)
         if request.method == "POST":
             async with room_for_body(request, principal):
-                # Only a visitor who could act is given room for an upload.
+                # No form that a customer can send takes an upload.
                 act = partial(answer, await self._body(request, small=not principal.is_among("unbound")))
-                return await respond_in_thread(ledger, request, principal, act, only_reads=not principal.is_admin)
+                only_reads = principal.role not in ("admin", "manager")
+                return await respond_in_thread(ledger, request, principal, act, only_reads=only_reads)
         if "" in query.values():  # A form sends its empty fields too, which would clutter a URL that people share.
             given = urlencode([pair for pair in query.multi_items() if pair[1]], safe=":")
             return RedirectResponse(f"{page_request.path}?{given}".rstrip("?"), 303)

@@ -27,7 +27,12 @@ def tokens(request: PageRequest) -> Page:
     rows = Rows(found, text_of, partial(_rows, request))
     fields = [
         Field("name", "Name", required=True),
-        Field("role", "Role", choices={"reader": "Reader", "admin": "Admin"}),
+        Field(
+            "role",
+            "Role",
+            choices={"reader": "Reader", "manager": "Manager", "admin": "Admin"},
+            hint="A manager looks after one customer's keys and budgets.",
+        ),
         Field(
             "customer_id",
             "Sees",
@@ -42,7 +47,7 @@ def tokens(request: PageRequest) -> Page:
     }
     which = Field("token_id", "Token", choices=active, required=True)
     blocks = [
-        Form("New token", fields, {"create": "Create token"}, "A reader of one customer sees no cost or margin."),
+        Form("New token", fields, {"create": "Create token"}, "A token of one customer sees no cost or margin."),
         Table("tokens", "All tokens", ["Token", "Role", "Sees", "Secret", "Created", "Status"], rows, "No tokens yet."),
         Form("Revoke a token", [which], {"revoke": "Revoke"}, "Whoever uses it is signed out.", is_final=True),
     ]
