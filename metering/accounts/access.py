@@ -6,13 +6,20 @@ import msgspec
 
 from metering.core.errors import Forbidden
 
-Audience = Literal["admin", "unbound", "token", "any"]
-"""Who may call something. Each level also admits everyone whom the levels before it admit."""
+Audience = Literal["admin", "manager", "unbound", "token", "any"]
+"""Who may call something. Each admits admins, `token` admits every role but a key, and `any` a key too.
+
+`manager` adds managers alone, and `unbound` only the readers who are not bound to a customer.
+"""
+
+WRITERS: tuple[Audience, ...] = ("admin", "manager")
+"""The audiences of whatever changes something. What is open to any other only reads."""
 
 NEEDED: dict[Audience, str] = {
     "admin": "an admin token",
+    "manager": "an admin token, or a manager token for the customer",
     "unbound": "an admin token, or a reader token that is not bound to a customer",
-    "token": "an admin or reader token",
+    "token": "an admin, manager or reader token",
     "any": "a token or an API key",
 }
 
@@ -38,12 +45,22 @@ class Principal(msgspec.Struct, frozen=True, kw_only=True):
         return self.role == "admin"
 
     @property
+    def is_manager(self) -> bool:
+        return self.role == "manager"
+
+    @property
     def sees_costs(self) -> bool:
         """Whether it may see costs, reported costs, cost rates, markups and margins."""
         return self.customer_id is None
 
     def is_among(self, audience: Audience) -> bool:
-        return {"admin": self.is_admin, "unbound": self.sees_costs, "token": self.role != "key", "any": True}[audience]
+        return {
+            "admin": self.is_admin,
+            "manager": self.is_admin or self.is_manager,
+            "unbound": self.sees_costs,
+            "token": self.role != "key",
+            "any": True,
+        }[audience]
 
     def require(self, audience: Audience) -> None:
         if not self.is_among(audience):

@@ -16,11 +16,11 @@ class Shares(msgspec.Struct, frozen=True, kw_only=True):
     """Each limit is lower than the next, so a caller at its limit leaves some for others. None means no limit."""
 
     credential: int
-    """For a key or a reader token. Tokens with the same name, role and customer count as one."""
+    """For a key, a reader or a manager."""
     admin: int
     """The same, for an admin token."""
     customer: int | None = None
-    """For a customer's keys and bound readers together."""
+    """For a customer's keys, bound readers and managers together."""
     non_admins: int | None = None
     total: int | None = None
 
@@ -29,7 +29,7 @@ class Shares(msgspec.Struct, frozen=True, kw_only=True):
         limits: dict[Group, int | None] = {
             ("this credential", principal): self.admin if principal.is_admin else self.credential,
             ("this customer", principal.customer_id): self.customer if principal.customer_id else None,
-            ("keys and readers", None): None if principal.is_admin else self.non_admins,
+            ("all but admins", None): None if principal.is_admin else self.non_admins,
             ("all callers", None): self.total,
         }
         return {group: limit for group, limit in limits.items() if limit is not None}

@@ -14,7 +14,7 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 from starlette.types import Receive, Scope, Send
 
-from metering.accounts.access import Audience, Principal
+from metering.accounts.access import WRITERS, Audience, Principal
 from metering.accounts.authentication import authenticate
 from metering.accounts.keys import keyring_of
 from metering.accounts.tokens import tokens_of
@@ -104,7 +104,7 @@ async def respond_in_thread(
     If the caller leaves, work that only reads is cancelled, which raises `ClientDisconnect`. A change is still made.
     """
     cancellation = Cancellation(allowed=only_reads)
-    job = Job(pools().reading if only_reads else pools().changing, principal, work, cancellation)
+    job = Job(pools().reading if only_reads else pools().for_changes_by(principal), principal, work, cancellation)
     watching = asyncio.create_task(_on_disconnect(request, job.cancel if only_reads else cancellation.request))
     try:
         while not (await asyncio.wait([job.task], timeout=0.5))[0]:
@@ -164,7 +164,7 @@ class _Resource:
         ledger = self._ledger
         call = Call(ledger, await require_access(ledger, request, endpoint.audience))
         _refuse_if_unavailable(ledger.db)
-        only_reads = request.method == "GET" or endpoint.audience != "admin"
+        only_reads = request.method == "GET" or endpoint.audience not in WRITERS
 
         def run() -> Response:
             arguments = arguments_of(endpoint, request.path_params, request.scope["query_string"], body)

@@ -20,11 +20,13 @@ from metering.core.slots import slot_mover
 
 T = TypeVar("T")
 
-# A thread uses one database connection. The four totals come to 18 of the 23 that a worker has, so that the ledger's
+# A thread uses one database connection. The five totals come to 20 of the 23 that a worker has, so that the ledger's
 # writer, the jobs and the proxy never wait for one.
 READING = Shares(credential=3, admin=3, customer=4, non_admins=6, total=8)
 # A pool of its own, so that no report delays a revocation, not even the same admin's report.
 CHANGING = Shares(credential=3, admin=3, total=4)
+# Managers' changes have their own too, so that they delay no admin's. One customer takes only one of the threads.
+SELF_SERVICE = Shares(credential=1, admin=1, customer=1, total=2)
 # Each busy thread lengthens the event loop's wait for the interpreter, and so delays live streams. However many
 # downloads there are, they take turns on these few, a piece at a time.
 DOWNLOADING = Shares(credential=1, admin=1, customer=2, non_admins=3, total=4)
@@ -63,8 +65,11 @@ class Pool:
 class Pools:
     def __init__(self) -> None:
         self.reading, self.changing, self.downloading = Pool(READING), Pool(CHANGING), Pool(DOWNLOADING)
-        self.mailing, self.large_bodies = Pool(MAILING), Pool(LARGE_BODIES)
+        self.self_service, self.mailing, self.large_bodies = Pool(SELF_SERVICE), Pool(MAILING), Pool(LARGE_BODIES)
         self.open_downloads = Quota(OPEN_DOWNLOADS, "downloads", retry_after_s=10)
+
+    def for_changes_by(self, principal: Principal) -> Pool:
+        return self.changing if principal.is_admin else self.self_service
 
 
 _pools: RunVar[Pools] = RunVar("pools")

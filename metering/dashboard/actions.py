@@ -9,6 +9,7 @@ import msgspec
 from msgspec.structs import replace
 from starlette.responses import Response
 
+from metering.accounts.access import WRITERS
 from metering.accounts.submissions import Submission
 from metering.core.cancellation import set_cancellable
 from metering.core.errors import Invalid, Refusal
@@ -40,8 +41,9 @@ class Action:
 
     def answer(self) -> Redirect | Response:
         # An action that is open to readers changes nothing, so it can be cancelled, and repeated.
-        set_cancellable(self._audience != "admin")
-        if self._audience != "admin" or not self._sent.text(FORM_ID):
+        only_reads = self._audience not in WRITERS
+        set_cancellable(only_reads)
+        if only_reads or not self._sent.text(FORM_ID):
             return self._run()
         digest = self._sent.text(SUBMISSION) or hashlib.sha256(msgspec.msgpack.encode(self._sent)).hexdigest()
         self._sent = replace(self._sent, fields=self._sent.fields | {SUBMISSION: digest})
