@@ -7,6 +7,7 @@ import sqlalchemy as sa
 from msgspec import UNSET, Meta, UnsetType
 from msgspec.structs import asdict, replace
 
+from metering.accounts.limits import AtOnce, Models, MostOutput, PerMinute, TokensPerMinute, Upstreams, check_names
 from metering.accounts.tables import ACCOUNTS, SUSPENSIONS, customers
 from metering.core.countries import parse_country
 from metering.core.errors import Conflict, Invalid, NotFound
@@ -35,7 +36,10 @@ SuspendAfterDays = Annotated[
 
 
 class Customer(msgspec.Struct, frozen=True, kw_only=True):
-    """Someone who is billed. The id is chosen by the operator, and is also the name unless one is given."""
+    """Someone who is billed. The id is chosen by the operator, and is also the name unless one is given.
+
+    Its limits bind all its keys together. Empty `models` or `upstreams` allow all.
+    """
 
     id: str
     name: Printed = ""
@@ -49,6 +53,12 @@ class Customer(msgspec.Struct, frozen=True, kw_only=True):
     payment_days: PaymentDays = 30
     suspended: Suspended = False
     suspend_after_days: SuspendAfterDays | None = None
+    models: Models = ()
+    upstreams: Upstreams = ()
+    max_output_tokens: MostOutput | None = None
+    requests_per_minute: PerMinute | None = None
+    tokens_per_minute: TokensPerMinute | None = None
+    max_concurrent: AtOnce | None = None
 
     def searched_text(self) -> str:
         return " ".join(filter(None, (self.id, self.name, self.email, self.tax_id)))
@@ -68,6 +78,12 @@ class CustomerChange(msgspec.Struct, frozen=True, kw_only=True):
     payment_days: PaymentDays | UnsetType = UNSET
     suspended: Suspended | UnsetType = UNSET
     suspend_after_days: SuspendAfterDays | UnsetType | None = UNSET
+    models: Models | UnsetType | None = UNSET
+    upstreams: Upstreams | UnsetType | None = UNSET
+    max_output_tokens: MostOutput | UnsetType | None = UNSET
+    requests_per_minute: PerMinute | UnsetType | None = UNSET
+    tokens_per_minute: TokensPerMinute | UnsetType | None = UNSET
+    max_concurrent: AtOnce | UnsetType | None = UNSET
 
 
 def create_customer(connection: sa.Connection, new: Customer) -> Customer:
@@ -90,10 +106,10 @@ def earlier_customer(connection: sa.Connection, new: Customer) -> Customer | Non
 def get_customer(connection: sa.Connection, customer_id: str, *, lock: bool = False) -> Customer:
     """Raises `NotFound` if there is none."""
     query = customers.select().where(customers.c.id == check_text(customer_id, "customer_id"))
-    row = connection.execute(query.with_for_update(key_share=True) if lock else query).mappings().first()
+    row = connection.execute(query.with_for_update(key_share=True) if lock else query).first()
     if row is None:
         raise NotFound(f'There is no customer "{customer_id}".')
-    return Customer(**row)
+    return _customer_of(row)
 
 
 def list_customers(
@@ -111,7 +127,7 @@ def list_customers(
     if after is not None:
         query = query.where(customers.c.id > after)
     with connection.execute(query) as rows:
-        return matching((Customer(**row) for row in rows.mappings()), Customer.searched_text, search, limit)
+        return matching(map(_customer_of, rows), Customer.searched_text, search, limit)
 
 
 def update_customer(connection: sa.Connection, customer_id: str, change: CustomerChange) -> Customer:
@@ -140,13 +156,18 @@ def check_id(chosen: str) -> str:
     return chosen
 
 
+def _customer_of(row: sa.Row[*tuple[Any, ...]]) -> Customer:
+    return Customer(**{**row._mapping, "models": tuple(row.models), "upstreams": tuple(row.upstreams)})
+
+
 def _checked(customer: Customer) -> Customer:
     check_id(customer.id)
     if customer.id != customer.id.strip():
         raise Invalid("id begins or ends with a space.")
     for field, max_chars in _MAX_DETAIL_CHARS.items():
         check_text(getattr(customer, field) or "", field, max_chars=max_chars, may_be_empty=True)
-    customer = replace(customer, country=parse_country(customer.country))
+    models, upstreams = check_names(customer.models, "models"), check_names(customer.upstreams, "upstreams")
+    customer = replace(customer, country=parse_country(customer.country), models=models, upstreams=upstreams)
     percent = parse_decimal(customer.tax_percent, "tax_percent")
     if not 0 <= percent <= 100:
         raise Invalid("tax_percent must be from 0 to 100.")

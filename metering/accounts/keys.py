@@ -14,6 +14,7 @@ from msgspec.structs import asdict, replace
 
 from metering.accounts.credentials import digest_of, hint_of, id_of, new_secret, oldest_first
 from metering.accounts.customers import DEFAULT_CUSTOMER, get_customer, given
+from metering.accounts.limits import AtOnce, Models, MostOutput, PerMinute, TokensPerMinute, Upstreams, check_names
 from metering.accounts.tables import ACCOUNTS, access_tokens, api_keys
 from metering.core.errors import Conflict, Invalid, NotFound
 from metering.core.search import matching
@@ -23,20 +24,13 @@ from metering.db import Cached, Database, changed
 
 MIN_SECRET_CHARS = 12
 MAX_SECRET_CHARS = 4096
-MAX_PATTERNS = 256
-MAX_RATE = 1_000_000_000
 
 _SECRET_IN_USE = "secret is already in use, or belongs to a revoked key. Each key needs its own."
 
 KeyId = Annotated[str, Meta(description="An id of your own, after `key_`. Sending it again changes nothing.")]
 Name = Annotated[str, Meta(description="What reports call the key.")]
 Tags = Annotated[dict[str, str], Meta(description="Added to each of its entries, such as team=search.")]
-Models = Annotated[tuple[str, ...], Meta(description="Allow only models that match these, such as `gpt-*`.")]
-Upstreams = Annotated[tuple[str, ...], Meta(description="Allow only these upstreams.")]
 Expiry = Annotated[str, Meta(description="A date or a time.")]
-PerMinute = Annotated[int, Meta(ge=1, le=MAX_RATE, description="The rate limit.")]
-AtOnce = Annotated[int, Meta(ge=1, le=MAX_RATE, description="The most requests at once.")]
-MostOutput = Annotated[int, Meta(ge=1, le=MAX_RATE, description="The most output tokens for each answer.")]
 Secret = Annotated[str, Meta(description="Adopt a secret that callers already have.")]
 
 
@@ -52,11 +46,14 @@ class Key(msgspec.Struct, frozen=True, kw_only=True):
     models: tuple[str, ...] = ()
     upstreams: tuple[str, ...] = ()
     requests_per_minute: int | None = None
+    tokens_per_minute: int | None = None
     max_concurrent: int | None = None
     max_output_tokens: int | None = None
     created_at_ms: int = 0
     expires_at_ms: int | None = None
     revoked_at_ms: int | None = None
+    created_by: str | None = None
+    """The `Principal.id` of the manager who made it. None if an admin did."""
 
     def allows_model(self, name: str) -> bool:
         return not self.models or any(name == pattern or fnmatchcase(name, pattern) for pattern in self.models)
@@ -81,6 +78,7 @@ class NewKey(msgspec.Struct, frozen=True, kw_only=True):
     upstreams: Upstreams | None = None
     expires_at: Expiry | None = None
     requests_per_minute: PerMinute | None = None
+    tokens_per_minute: TokensPerMinute | None = None
     max_concurrent: AtOnce | None = None
     max_output_tokens: MostOutput | None = None
     secret: Secret | None = None
@@ -95,6 +93,7 @@ class KeyChange(msgspec.Struct, frozen=True, kw_only=True):
     upstreams: Upstreams | UnsetType | None = UNSET
     expires_at: Expiry | UnsetType | None = UNSET
     requests_per_minute: PerMinute | UnsetType | None = UNSET
+    tokens_per_minute: TokensPerMinute | UnsetType | None = UNSET
     max_concurrent: AtOnce | UnsetType | None = UNSET
     max_output_tokens: MostOutput | UnsetType | None = UNSET
 
@@ -114,9 +113,12 @@ def keyring_of(db: Database) -> Cached[Keyring]:
     return db.cached(ACCOUNTS, Keyring)
 
 
-def create_key(connection: sa.Connection, new: NewKey, zone: tzinfo = UTC) -> tuple[Key, str]:
+def create_key(
+    connection: sa.Connection, new: NewKey, zone: tzinfo = UTC, created_by: str | None = None
+) -> tuple[Key, str]:
     """The key and its secret. An `expires_at` with no offset is read in `zone`."""
     key, secret = draft_key(connection, new, zone)
+    key = replace(key, created_by=created_by)
     with _refusing_secret_in_use():
         connection.execute(api_keys.insert().values(digest=digest_of(secret), **asdict(key)))
     changed(connection, ACCOUNTS)
@@ -254,9 +256,7 @@ def _checked(settings: dict[str, Any], zone: tzinfo) -> dict[str, Any]:
             case "tags":
                 checked[field] = check_tags(value or {})
             case "models" | "upstreams":
-                if len(value or ()) > MAX_PATTERNS:
-                    raise Invalid(f"{field} has {len(value):,} names; the limit is {MAX_PATTERNS}.")
-                checked[field] = tuple(check_text(name, f"A name in {field}") for name in value or ())
+                checked[field] = check_names(value, field)
             case "expires_at":
                 checked["expires_at_ms"] = None if value is None else parse_time(value, field, zone)
             case _:

@@ -25,6 +25,12 @@ customers = sa.Table(
     sa.Column("country", sa.Text),
     sa.Column("suspended", sa.Boolean, nullable=False, server_default=sa.false()),
     sa.Column("suspend_after_days", sa.Integer),
+    sa.Column("models", Json, nullable=False, server_default="[]"),
+    sa.Column("upstreams", Json, nullable=False, server_default="[]"),
+    sa.Column("max_output_tokens", sa.Integer),
+    sa.Column("requests_per_minute", sa.Integer),
+    sa.Column("tokens_per_minute", sa.Integer),
+    sa.Column("max_concurrent", sa.Integer),
 )
 
 api_keys = sa.Table(
@@ -45,6 +51,8 @@ api_keys = sa.Table(
     sa.Column("expires_at_ms", sa.BigInteger),
     sa.Column("revoked_at_ms", sa.BigInteger),
     sa.Column("max_output_tokens", sa.Integer),
+    sa.Column("tokens_per_minute", sa.Integer),
+    sa.Column("created_by", sa.Text),
 )
 
 access_tokens = sa.Table(

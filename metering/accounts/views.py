@@ -9,7 +9,10 @@ from metering.core.views import view_from
 
 
 class KeyView(msgspec.Struct, frozen=True, kw_only=True):
-    """`status` is active, expired or revoked. Empty `models` or `upstreams` allow all."""
+    """`status` is active, expired or revoked. Empty `models` or `upstreams` allow all.
+
+    The limits are the key's own, and its customer's apply as well. `created_by` is null unless a manager made it.
+    """
 
     id: str
     name: str
@@ -21,9 +24,11 @@ class KeyView(msgspec.Struct, frozen=True, kw_only=True):
     models: tuple[str, ...]
     upstreams: tuple[str, ...]
     requests_per_minute: int | None
+    tokens_per_minute: int | None = None
     max_concurrent: int | None
     max_output_tokens: int | None = None
     created_at: str
+    created_by: str | None = None
     expires_at: str | None
     revoked_at: str | None
 

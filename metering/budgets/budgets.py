@@ -24,6 +24,7 @@ from metering.ledger.tables import entries
 from metering.plans.terms import TERMS
 
 CACHE = "budgets"
+EACH_END_USER = "*"
 
 Period = Literal["day", "week", "month", "total"]
 PERIOD_ADJECTIVES = {"day": "daily", "week": "weekly", "month": "monthly", "total": "total"}
@@ -50,6 +51,16 @@ class Budget(msgspec.Struct, frozen=True, kw_only=True):
     counts_from_ms: int
     """The start of its first period. It keeps no totals for earlier ones."""
     created_at_ms: int
+    tag: str | None = None
+    """Such as `team:search`."""
+    end_user: str | None = None
+    """A name, or `EACH_END_USER`."""
+    created_by: str | None = None
+    """The `Principal.id` of the manager whose budget it is. None if it is an admin's."""
+
+    @property
+    def covers_all_requests(self) -> bool:
+        return self.tag is None and self.end_user is None
 
     @property
     def owner(self) -> Owner:

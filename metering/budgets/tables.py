@@ -17,6 +17,9 @@ budgets = sa.Table(
     sa.Column("alert_percents", Json, nullable=False),
     sa.Column("counts_from_ms", sa.BigInteger, nullable=False),
     sa.Column("created_at_ms", sa.BigInteger, nullable=False),
+    sa.Column("tag", sa.Text),
+    sa.Column("end_user", sa.Text),
+    sa.Column("created_by", sa.Text),
 )
 
 budget_totals = sa.Table(

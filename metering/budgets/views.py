@@ -14,6 +14,8 @@ class BudgetView(msgspec.Struct, frozen=True, kw_only=True):
     name: str | None
     key_id: str | None
     customer_id: str | None
+    tag: str | None = None
+    end_user: str | None = None
     limit: str
     period: Period
     hard: bool
@@ -25,6 +27,7 @@ class BudgetView(msgspec.Struct, frozen=True, kw_only=True):
     period_start: str | None
     resets_at: str | None
     created_at: str
+    created_by: str | None = None
 
 
 def budget_view(standing: Standing, currency: str) -> BudgetView:

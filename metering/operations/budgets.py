@@ -1,5 +1,6 @@
 """Creating, changing and deleting budgets."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Annotated, Any
 
@@ -28,7 +29,7 @@ from metering.budgets.views import BudgetView, budget_view
 from metering.budgets.warnings import spent_warnings
 from metering.core.errors import Conflict, Invalid
 from metering.core.money import parse_amount
-from metering.core.text import check_text
+from metering.core.text import check_tags, check_text
 from metering.core.times import now_ms
 from metering.db import changed
 from metering.ledger import owners, tables
@@ -45,16 +46,20 @@ Name = Annotated[str, Meta(description="What refusals and alerts call it.")]
 Limit = Annotated[str, Meta(description='The most to spend in a period, such as "25.00".')]
 Resets = Annotated[Period, Meta(description="When it starts again. Weeks begin on Monday.")]
 Hard = Annotated[bool, Meta(description="A hard budget refuses requests. A soft one only alerts.")]
+Tag = Annotated[str, Meta(description="Cover only requests with this tag, such as team:search.")]
+EndUser = Annotated[str, Meta(description="Cover only this end user's requests. With *, each end user has the limit.")]
 Percents = Annotated[tuple[int, ...], Meta(description="Announced by webhook when they are reached, such as 50,80.")]
 
 
 class NewBudget(msgspec.Struct, frozen=True, kw_only=True):
-    """On a key or on a customer."""
+    """On a key or on a customer. With `tag`, `end_user` or both, it covers only the requests that match."""
 
     id: IdempotencyKey | None = None
     name: Name | None = None
     key_id: Annotated[str, Meta(description="The key that it limits.")] | None = None
     customer_id: Annotated[str, Meta(description="The customer whose keys it limits together.")] | None = None
+    tag: Tag | None = None
+    end_user: EndUser | None = None
     limit: Limit
     period: Resets
     hard: Hard = True
@@ -74,12 +79,13 @@ class BudgetChange(msgspec.Struct, frozen=True, kw_only=True):
 @operation("budgets create", "POST /budgets", creates=True)
 def create_budget(context: Context, body: NewBudget) -> BudgetView:
     """Put a budget on a key or a customer. It starts from what the ledger already holds for its period."""
-    budget = _budget_of(body, context.ledger)
+    budget = replace(_budget_of(body, context.ledger), created_by=_manager_id(context))
     with context.ledger.db.read() as connection:
         _check_owner(connection, budget)
+        _check_room(connection, budget, of_managers=[budget.created_by is not None])
         owner_warnings = budget_previews.owner_warnings(connection, context.ledger, budget)
     totals, txn = _totals_under_lock(context, budget), context.txn
-    _check_owner(txn.connection, budget)
+    _check_room(txn.connection, budget, of_managers=[budget.created_by is not None])
     txn.connection.execute(budgets.insert().values(asdict(budget)))
     _store_totals(txn, budget, totals)
     context.warnings += spent_warnings(txn.ledger, budget, totals.get(budget.counts_from_ms, 0)) + owner_warnings
@@ -93,13 +99,16 @@ def _(ledger: Ledger, body: NewBudget) -> Preview:
         if _earlier_budget(ledger, connection, body):
             return Preview()
         _check_owner(connection, budget)
+        # A preview does not know who asks, so it refuses only if there is room for nobody.
+        _check_room(connection, budget, of_managers=[False, True])
         return budget_previews.of_change(connection, ledger, None, budget)
 
 
 def _earlier_budget(ledger: Ledger, connection: sa.Connection, body: NewBudget) -> BudgetView | None:
     budget = _budget_of(body, ledger)
     for known in read_budgets(connection, budgets.c.id == budget.id):
-        if replace(known, counts_from_ms=budget.counts_from_ms, created_at_ms=budget.created_at_ms) != budget:
+        made = {field: getattr(known, field) for field in ("counts_from_ms", "created_at_ms", "created_by")}
+        if replace(budget, **made) != known:
             raise Conflict(f'The budget "{budget.id}" exists with other settings. Change it, or use another id.')
         return budget_view(standings(connection, [known], ledger.zone)[0], ledger.currency)
     return None
@@ -110,13 +119,15 @@ create_budget.on_replay(_earlier_budget)
 
 @operation("budgets update", "PATCH /budgets/{id}")
 def update_budget(context: Context, id: str, body: BudgetChange) -> BudgetView:
-    """Change a budget."""
+    """Change a budget. One that an admin changes is the admin's from then on."""
     with context.ledger.db.read() as connection:
         seen = read_budget(connection, id)
         settings = _settings_of(body, seen, context.ledger)
         context.warnings += budget_previews.of_change(
             connection, context.ledger, seen, replace(seen, **settings)
         ).warnings
+    if context.actor.principal.is_admin:
+        settings["created_by"] = None
     if "period" not in settings:
         return _change(context.txn, id, settings)
     totals = _totals_under_lock(context, replace(seen, **settings))
@@ -150,10 +161,21 @@ def _(ledger: Ledger, id: str) -> Preview:
         return budget_previews.of_deletion(connection, ledger, read_budget(connection, id))
 
 
+def _manager_id(context: Context) -> str | None:
+    principal = context.actor.principal
+    return principal.id if principal.role == "manager" else None
+
+
 def _check_owner(connection: sa.Connection, budget: Budget) -> None:
+    (get_key if budget.key_id is not None else get_customer)(connection, budget.owner[1])
+
+
+def _check_room(connection: sa.Connection, budget: Budget, *, of_managers: Sequence[bool]) -> None:
+    """Managers' and admins' budgets are counted apart, so that a manager cannot leave an admin no room."""
     kind, name = budget.owner
-    (get_key if kind == "key" else get_customer)(connection, name)
-    if len(read_budgets(connection, budgets.c[f"{kind}_id"] == name)) >= MAX_BUDGETS_EACH:
+    found = read_budgets(connection, budgets.c[f"{kind}_id"] == name)
+    counts = Counter(each.created_by is not None for each in found)
+    if all(counts[whose] >= MAX_BUDGETS_EACH for whose in of_managers):
         raise Conflict(f"A {kind} can have {MAX_BUDGETS_EACH} budgets. Delete one first.")
 
 
@@ -180,6 +202,8 @@ def _budget_of(new: NewBudget, ledger: Ledger) -> Budget:
         name=_checked_name(new.name),
         key_id=new.key_id,
         customer_id=new.customer_id,
+        tag=_checked_tag(new.tag),
+        end_user=_checked_end_user(new.end_user),
         limit_nanos=_checked_limit(new.limit),
         period=new.period,
         hard=new.hard,
@@ -234,6 +258,20 @@ def _standing(txn: LedgerTransaction, budget: Budget) -> Standing:
 
 def _checked_name(name: str | None) -> str | None:
     return check_text(name, "name") if name else None
+
+
+def _checked_tag(tag: str | None) -> str | None:
+    if tag is None:
+        return None
+    name, colon, value = tag.partition(":")
+    if not colon:
+        raise Invalid('tag needs a name and a value with ":" between them, such as team:search.')
+    check_tags({name: value}, "tag")
+    return tag
+
+
+def _checked_end_user(name: str | None) -> str | None:
+    return None if name is None else check_text(name, "end_user")
 
 
 def _checked_limit(text: str) -> int:
