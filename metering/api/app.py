@@ -31,6 +31,7 @@ from metering.core.pacing import giving_way
 from metering.db import Database, DatabaseUnavailable
 from metering.ledger.posting import Ledger
 from metering.operations.runner import Actor, all_operations
+from metering.operations.self_service import as_meant_by
 
 MODULES = (
     *("customers", "keys", "tokens", "prices", "catalogue"),
@@ -171,6 +172,7 @@ class _Resource:
             if not (operation := endpoint.operation):
                 return answer(endpoint.function(call, **arguments))
             actor = Actor(call.principal, "api")
+            arguments = {name: as_meant_by(call.principal, value) for name, value in arguments.items()}
             if arguments.pop("query", Previewing()).preview:
                 return answer(operation.preview(ledger, actor, **arguments))
             return answer_outcome(operation.run(ledger, actor, **arguments), operation.creates)

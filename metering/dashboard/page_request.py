@@ -20,6 +20,7 @@ from metering.dashboard.blocks import Cell, Field
 from metering.dashboard.session import ROOT
 from metering.ledger.posting import Ledger
 from metering.operations.runner import Actor, Input, Operation, Outcome, Preview, Result
+from metering.operations.self_service import as_meant_by
 from metering.tabular.writer import Verbatim
 from metering.upstreams.headers import origin_of
 from metering.usage.quantities import format_units
@@ -83,9 +84,11 @@ class PageRequest:
     def run(self, operation: Operation[Input, Result], /, *args: Input.args, **kwargs: Input.kwargs) -> Outcome[Result]:
         """Its preview is confirmed first, and its warnings are shown on the next page."""
         actor = Actor(self.principal, "dashboard")
-        if self.asks_first and (preview := operation.preview(self.ledger, actor, *args, **kwargs)):
+        given = [as_meant_by(self.principal, value) for value in args]
+        named = {name: as_meant_by(self.principal, value) for name, value in kwargs.items()}
+        if self.asks_first and (preview := operation.preview(self.ledger, actor, *given, **named)):
             raise Unconfirmed(preview)
-        outcome = operation.run(self.ledger, actor, *args, **kwargs)
+        outcome = operation.run(self.ledger, actor, *given, **named)
         self.warnings += outcome.warnings
         return outcome
 

@@ -7,6 +7,7 @@ from metering.budgets.budgets import Budget, budgets_over, ledger_totals, standi
 from metering.budgets.warnings import describe, spent_warnings
 from metering.core.phrases import money
 from metering.ledger.posting import Ledger
+from metering.operations.manager_warnings import without_budget_warnings
 from metering.operations.runner import Preview
 from metering.reports.key_warnings import recently_unpriced_warnings
 
@@ -17,7 +18,7 @@ def of_change(connection: sa.Connection, ledger: Ledger, before: Budget | None, 
         return Preview()
     if before and before.hard and not after.hard:
         effect = f"The {describe(before, ledger.currency)} no longer refuses requests. It only sends alerts."
-        return Preview([effect, _other_limits(connection, ledger, before)])
+        return Preview([effect, _other_limits(connection, ledger, before)], without_budget_warnings(connection, before))
     warnings = []
     if after.hard and before and before.period == after.period:
         warnings += spent_warnings(ledger, after, standings(connection, [after], ledger.zone)[0].spent_nanos)
@@ -42,7 +43,8 @@ def of_deletion(connection: sa.Connection, ledger: Ledger, budget: Budget) -> Pr
         f'The {describe(budget, ledger.currency)} on the {kind} "{owner}" ends at once, and so do its alerts. '
         f"{money(standing.spent_nanos, ledger.currency)} of it is spent, and those entries stay."
     ]
-    return Preview([*effects, _other_limits(connection, ledger, budget)] if budget.hard else effects)
+    warnings = without_budget_warnings(connection, budget)
+    return Preview([*effects, _other_limits(connection, ledger, budget)] if budget.hard else effects, warnings)
 
 
 def _other_limits(connection: sa.Connection, ledger: Ledger, budget: Budget) -> str:

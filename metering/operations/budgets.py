@@ -34,8 +34,9 @@ from metering.core.times import now_ms
 from metering.db import changed
 from metering.ledger import owners, tables
 from metering.ledger.posting import Ledger, LedgerTransaction
-from metering.operations import budget_previews
+from metering.operations import budget_previews, manager_rules
 from metering.operations.inputs import IdempotencyKey
+from metering.operations.manager_warnings import without_budget_warnings
 from metering.operations.runner import Context, Preview, operation
 
 MAX_ALERTS = 20
@@ -76,7 +77,7 @@ class BudgetChange(msgspec.Struct, frozen=True, kw_only=True):
     alert_percents: Percents | UnsetType = UNSET
 
 
-@operation("budgets create", "POST /budgets", creates=True)
+@operation("budgets create", "POST /budgets", audience="manager", creates=True)
 def create_budget(context: Context, body: NewBudget) -> BudgetView:
     """Put a budget on a key or a customer. It starts from what the ledger already holds for its period."""
     budget = replace(_budget_of(body, context.ledger), created_by=_manager_id(context))
@@ -85,6 +86,7 @@ def create_budget(context: Context, body: NewBudget) -> BudgetView:
         _check_room(connection, budget, of_managers=[budget.created_by is not None])
         owner_warnings = budget_previews.owner_warnings(connection, context.ledger, budget)
     totals, txn = _totals_under_lock(context, budget), context.txn
+    manager_rules.recheck(context, manager_rules.check_new_budget)
     _check_room(txn.connection, budget, of_managers=[budget.created_by is not None])
     txn.connection.execute(budgets.insert().values(asdict(budget)))
     _store_totals(txn, budget, totals)
@@ -117,7 +119,7 @@ def _earlier_budget(ledger: Ledger, connection: sa.Connection, body: NewBudget) 
 create_budget.on_replay(_earlier_budget)
 
 
-@operation("budgets update", "PATCH /budgets/{id}")
+@operation("budgets update", "PATCH /budgets/{id}", audience="manager")
 def update_budget(context: Context, id: str, body: BudgetChange) -> BudgetView:
     """Change a budget. One that an admin changes is the admin's from then on."""
     with context.ledger.db.read() as connection:
@@ -129,8 +131,10 @@ def update_budget(context: Context, id: str, body: BudgetChange) -> BudgetView:
     if context.actor.principal.is_admin:
         settings["created_by"] = None
     if "period" not in settings:
+        manager_rules.recheck(context, manager_rules.check_budget_change, id)
         return _change(context.txn, id, settings)
     totals = _totals_under_lock(context, replace(seen, **settings))
+    manager_rules.recheck(context, manager_rules.check_budget_change, id)
     if read_budget(context.connection, id).owner != seen.owner:
         raise Conflict(f'The budget "{id}" was replaced meanwhile. Try again.')
     return _change(context.txn, id, settings, totals)
@@ -143,11 +147,13 @@ def _(ledger: Ledger, id: str, body: BudgetChange) -> Preview:
         return budget_previews.of_change(connection, ledger, seen, replace(seen, **_settings_of(body, seen, ledger)))
 
 
-@operation("budgets delete", "DELETE /budgets/{id}")
+@operation("budgets delete", "DELETE /budgets/{id}", audience="manager")
 def delete_budget(context: Context, id: str) -> BudgetView:
     """Delete a budget. Entries are not touched."""
     txn = context.txn
+    manager_rules.recheck(context, manager_rules.check_budget_change, id)
     standing = _standing(txn, read_budget(txn.connection, id))
+    context.warnings += without_budget_warnings(txn.connection, standing.budget)
     owners.lock(txn.connection, [standing.budget.owner])
     txn.connection.execute(budgets.delete().where(budgets.c.id == id))
     _store_totals(txn, standing.budget, {})

@@ -11,6 +11,7 @@ from metering.core.times import bounds, month_of, now_ms
 from metering.credits.balances import balance_of
 from metering.credits.movements import months_of
 from metering.ledger.posting import Ledger
+from metering.operations.manager_warnings import without_prepaid_warnings
 from metering.operations.receivable_previews import preview_suspension
 from metering.operations.runner import Context, Preview, operation
 from metering.reports.key_warnings import recently_unpriced_warnings
@@ -51,6 +52,7 @@ def _preview_update(ledger: Ledger, id: str, body: CustomerChange) -> Preview:
             warnings += recently_unpriced_warnings(connection, ledger, ("customer", id))
         if before.prepaid and not after.prepaid:
             effects.append(f'Credit no longer limits "{after.name}". Whatever it uses beyond its credit is invoiced.')
+            warnings += without_prepaid_warnings(connection, after)
         if after.tax_percent != before.tax_percent and (waiting := _months_to_invoice(connection, ledger, id)):
             effects.append(
                 f"Its usage of {', '.join(waiting)} is not invoiced yet, and so is taxed at {after.tax_percent}% too, "

@@ -1,10 +1,16 @@
 """Creating, changing and revoking API keys."""
 
+from functools import partial
+from typing import Annotated
+
 import msgspec
 import sqlalchemy as sa
+from msgspec import Meta
+from msgspec.structs import replace
 
 from metering.accounts import get_customer, get_key, keys
-from metering.accounts.keys import Key, KeyChange, NewKey, Secret
+from metering.accounts.customers import DEFAULT_CUSTOMER
+from metering.accounts.keys import Key, KeyChange, Secret
 from metering.accounts.views import KeyView, KeyWithSecret, key_view, key_with_secret
 from metering.budgets.budgets import read_budgets
 from metering.budgets.tables import budgets
@@ -12,24 +18,47 @@ from metering.budgets.warnings import describe
 from metering.core.phrases import counted, money
 from metering.core.times import DAY_MS, now_ms, to_datetime
 from metering.ledger.posting import Ledger
+from metering.operations import manager_rules
+from metering.operations.manager_warnings import expiry_warnings, own_key_warnings
 from metering.operations.runner import Context, Preview, operation
 from metering.reports.key_activity import RECENT_DAYS, KeyActivity, activity_of
 from metering.reports.key_warnings import key_warnings
+
+Payer = Annotated[str, Meta(description="Who pays. By default a manager's own customer, and otherwise `default`.")]
+
+
+class NewKey(keys.NewKey, frozen=True, kw_only=True):
+    customer_id: Payer | None = None  # type: ignore[assignment]
+
+
+class ManagersKey(NewKey, frozen=True, kw_only=True):
+    """A key that a manager asks for. By this type its preview knows to leave out what is the operator's business."""
 
 
 class Rotation(msgspec.Struct, frozen=True):
     secret: Secret | None = None
 
 
-@operation("keys create", "POST /keys", creates=True)
+@operation("keys create", "POST /keys", audience="manager", creates=True)
 def create_key(context: Context, body: NewKey) -> KeyWithSecret:
-    """Create a key, and show its secret once."""
+    """Create a key, and show its secret once.
+
+    A manager can do so only while its customer is prepaid, or under an admin's hard budget that covers all its
+    requests. It cannot adopt a secret, and an `id` that it chooses gets an ending.
+    """
     context.warnings += _preview_creation(context.ledger, body).warnings
-    return key_with_secret(*keys.create_key(context.connection, body, context.ledger.zone))
+    manager_rules.recheck(context, manager_rules.check_new_key)
+    principal = context.actor.principal
+    created_by = principal.id if principal.is_manager else None
+    return key_with_secret(*keys.create_key(context.connection, _with_payer(body), context.ledger.zone, created_by))
+
+
+def _with_payer(body: NewKey) -> NewKey:
+    return replace(body, customer_id=DEFAULT_CUSTOMER) if body.customer_id is None else body
 
 
 def _earlier_key(ledger: Ledger, connection: sa.Connection, body: NewKey) -> KeyWithSecret | None:
-    known = keys.earlier_key(connection, body, ledger.zone)
+    known = keys.earlier_key(connection, _with_payer(body), ledger.zone)
     return key_with_secret(known, body.secret) if known else None
 
 
@@ -37,7 +66,9 @@ def _preview_creation(ledger: Ledger, body: NewKey) -> Preview:
     with ledger.db.read() as connection:
         if _earlier_key(ledger, connection, body):
             return Preview()
-        return Preview(warnings=key_warnings(connection, ledger, keys.draft_key(connection, body, ledger.zone)[0]))
+        draft, _ = keys.draft_key(connection, _with_payer(body), ledger.zone)
+        warnings_of = own_key_warnings if isinstance(body, ManagersKey) else key_warnings
+        return Preview(warnings=warnings_of(connection, ledger, draft))
 
 
 create_key.on_replay(_earlier_key)
@@ -61,10 +92,14 @@ def _(ledger: Ledger, id: str, body: KeyChange) -> Preview:
         return Preview(warnings=_new_warnings(connection, ledger, key, keys.changed_key(key, body, ledger.zone)))
 
 
-@operation("keys rotate", "POST /keys/{id}/rotate")
+@operation("keys rotate", "POST /keys/{id}/rotate", audience="manager")
 def rotate_key(context: Context, id: str, body: Rotation) -> KeyWithSecret:
-    """Replace a key's secret, and keep its id, history and budgets."""
+    """Replace a key's secret, and keep its id, history and budgets.
+
+    A manager can neither adopt a secret nor replace an adopted one.
+    """
     context.warnings += _preview_rotation(context.ledger, id, body).warnings
+    manager_rules.recheck(context, partial(manager_rules.check_rotation, lock=True), id)
     return key_with_secret(*keys.rotate_key(context.connection, id, body.secret))
 
 
@@ -79,13 +114,17 @@ def _preview_rotation(ledger: Ledger, id: str, body: Rotation) -> Preview:
             "The key keeps its id, its history and its budgets.",
         ]
         warnings = _in_use(activity, "Its callers are refused until they have the new secret.")
-        return Preview(effects, warnings + _new_warnings(connection, ledger, key, rotated))
+        warnings += expiry_warnings(ledger, key)
+        # The others follow from whether the secret is adopted. They name upstreams, and only an admin can change that.
+        if rotated.adopted != key.adopted:
+            warnings += _new_warnings(connection, ledger, key, rotated)
+        return Preview(effects, warnings)
 
 
 rotate_key.on_preview(_preview_rotation)
 
 
-@operation("keys revoke", "DELETE /keys/{id}")
+@operation("keys revoke", "DELETE /keys/{id}", audience="manager")
 def revoke_key(context: Context, id: str) -> KeyView:
     """Revoke a key for good, and keep its history."""
     context.warnings += _preview_revocation(context.ledger, id).warnings

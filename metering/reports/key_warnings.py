@@ -60,7 +60,7 @@ def recently_unpriced_warnings(connection: sa.Connection, ledger: Ledger, owner:
         return []
     return [
         f"In the last {RECENT_DAYS} days this {kind} used {quoted_names(models)} without a price. Under a hard limit "
-        "an unpriced model is refused, so add any price that is still missing."
+        "an unpriced model is refused until it has a price."
     ]
 
 

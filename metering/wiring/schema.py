@@ -1,5 +1,6 @@
 """The whole schema: importing this module adds every package's tables to `metadata`."""
 
+import metering.accounts.change_rate
 import metering.accounts.submissions
 import metering.accounts.tables
 import metering.billing.tables

@@ -9,6 +9,7 @@ import pyarrow.parquet
 import pypdf
 import pytest
 
+from metering.accounts.access import WRITERS
 from metering.api.app import all_endpoints
 from metering.api.routing import Nothing
 from metering.core.times import format_time, now_ms
@@ -27,6 +28,14 @@ GROUPINGS = {
 OPEN_TO_KEYS = "keys entries usage refusals exports/entries budgets allowance deferred /v1/organization"
 OPEN_TO_BOUND_READERS = f"{OPEN_TO_KEYS} plans customers invoices invoice-lines periods/{{period}}/invoices.zip exports"
 OPEN_TO_BOUND_READERS += " payments receivables"
+OPEN_TO_MANAGERS = {"keys create", "keys rotate", "keys revoke", "budgets create", "budgets update", "budgets delete"}
+ADMITTED = {
+    "admin": ["admin"],
+    "manager": ["admin", "manager"],
+    "unbound": ["admin", "reader"],
+    "token": ["admin", "manager", "reader", "bound"],
+    "any": ["admin", "manager", "reader", "bound", "key"],
+}
 
 
 @pytest.fixture
@@ -105,9 +114,10 @@ def open_to(*audiences):
     return [endpoint for endpoint in all_endpoints() if endpoint.audience in audiences]
 
 
-def test_only_admins_change_anything_and_customers_reach_only_their_routes():
+def test_customers_reach_only_their_routes_and_only_a_manager_changes_anything():
+    assert {endpoint.operation.name for endpoint in open_to("manager")} == OPEN_TO_MANAGERS
     for endpoint in all_endpoints():
-        if endpoint.method != "GET" and endpoint.audience != "admin":
+        if endpoint.method != "GET" and endpoint.audience not in WRITERS:
             assert (endpoint.path, endpoint.audience) == ("/api/v1/reconciliations", "unbound")
     for audience, starts in [("any", OPEN_TO_KEYS), ("token", OPEN_TO_BOUND_READERS)]:
         for endpoint in open_to(audience):
@@ -119,12 +129,14 @@ def test_each_route_admits_its_audience_and_nobody_else(api):
     revoked = api.key()
     api.delete(f"/keys/{revoked.key_id}")
     strangers = [api.using(None), api.using("unknown"), revoked, api.key(expires_at="2020-01-01")]
-    callers = [api, api.reader(), api.reader("default"), api.key()]
+    callers = {"admin": api, "manager": api.manager("default"), "reader": api.reader()}
+    callers |= {"bound": api.reader("default"), "key": api.key()}
     for endpoint in all_endpoints():
-        admitted = ["admin", "unbound", "token", "any"].index(endpoint.audience) + 1
         # The unknown parameter stops an admitted caller just short of the endpoint itself.
-        statuses = [ask(client, endpoint, "1", unknown="").status_code for client in callers + strangers]
-        assert statuses == [400] * admitted + [403] * (4 - admitted) + [401] * 4, endpoint.path
+        statuses = [ask(client, endpoint, "1", unknown="").status_code for client in [*callers.values(), *strangers]]
+        assert statuses == [400 if role in ADMITTED[endpoint.audience] else 403 for role in callers] + [401] * 4, (
+            endpoint.path
+        )
 
 
 def test_a_customer_is_told_no_cost_and_nothing_that_depends_on_another(api, business):

@@ -3,6 +3,7 @@
     api.get("/keys")                      as an admin; paths are under /api/v1, and `api.url` is the server's root
     api.using(secret).get("/usage")       with another credential
     api.reader("acme"), api.key("acme")   clients with a new reader token (bound or not) or a new key (see `.key_id`)
+    api.manager("acme")                   a client with a new manager token
     cli("keys", "list")                   gives .code, .out and .err, and asserts `code=0` unless told another
     cli.json("keys", "list")              adds --json and parses the output
 
@@ -37,6 +38,9 @@ class Api(httpx.Client):
 
     def reader(self, customer_id=None):
         return self.using(self.made("/tokens", name="reader", customer_id=customer_id)["secret"])
+
+    def manager(self, customer_id):
+        return self.using(self.made("/tokens", name="manager", role="manager", customer_id=customer_id)["secret"])
 
     def key(self, customer_id="default", **settings):
         key = self.made("/keys", **{"name": "key", "customer_id": customer_id, **settings})

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from msgspec.structs import replace
 
 from metering.budgets.allowance import allowance_of
-from metering.budgets.budgets import PERIOD_ADJECTIVES, Budget, Standing, owned_by, read_budget, read_budgets, standings
+from metering.budgets.budgets import PERIOD_ADJECTIVES, Budget, Standing, owned_by, read_budgets, standings
 from metering.budgets.warnings import spent_warnings
 from metering.core.errors import Invalid
 from metering.core.money import format_decimal, format_nanos, parse_amount
@@ -23,6 +23,7 @@ from metering.dashboard.page_request import PageRequest, idempotency_key, url
 from metering.dashboard.routing import Done, screen
 from metering.dashboard.row_figures import figures_by
 from metering.operations.budgets import NewBudget, create_budget, delete_budget, update_budget
+from metering.operations.manager_rules import budget_change_refusal, visible_budget
 
 _PERIODS = {"month": "Monthly", "week": "Weekly", "day": "Daily", "total": "In total"}
 
@@ -50,7 +51,7 @@ def budgets(request: PageRequest) -> Page:
     return Page("Budgets", blocks)
 
 
-@budgets.action("create")
+@budgets.action("create", create_budget.audience)
 def create(request: PageRequest, form: FormData) -> Done:
     field, _, owner = form.text("owner").partition(":")
     if field not in ("customer_id", "key_id"):
@@ -59,10 +60,10 @@ def create(request: PageRequest, form: FormData) -> Done:
     return Done(f"Created the budget. {request.money(created.spent)} of it is spent so far.", url("budgets"))
 
 
-@screen("/budgets/{id}", "admin")
+@screen("/budgets/{id}", "manager")
 def budget(request: PageRequest, id: str) -> Page:
     with request.ledger.db.read() as connection:
-        (standing,) = standings(connection, [read_budget(connection, id)], request.zone)
+        (standing,) = standings(connection, [visible_budget(connection, request.principal, id)], request.zone)
         spent = _spent_cells(request, connection, [standing])[id]
     found, (kind, owner) = standing.budget, standing.budget.owner
     stats = [
@@ -71,11 +72,15 @@ def budget(request: PageRequest, id: str) -> Page:
         Stat("Held", request.money(standing.held_nanos), "For requests under way"),
         Stat("Remaining", request.money(standing.remaining_nanos)),
     ]
+    forms = [
+        Form("Edit budget", _fields(request, found), {"update": "Save"}, folded=False, edits=True),
+        Form("Delete", [], {"delete": "Delete this budget"}, "Its limit ends at once. Entries stay.", is_final=True),
+    ]
+    refusal = budget_change_refusal(request.principal, found)
     blocks = [
         *(Notice(text, "warn") for text in spent_warnings(request.ledger, found, standing.spent_nanos)),
         Stats(stats),
-        Form("Edit budget", _fields(request, found), {"update": "Save"}, folded=False, edits=True),
-        Form("Delete", [], {"delete": "Delete this budget"}, "Its limit ends at once. Entries stay.", is_final=True),
+        *([Notice(refusal.message)] if refusal else forms),
     ]
     subtitle = f"On the {kind} {request.name_of(f'{kind}_id', owner)}"
     return Page(found.name or "Budget", blocks, subtitle, parent=Link("Budgets", url("budgets")))
@@ -96,7 +101,8 @@ def budget_table(
         return f"{each.searched_text()} {request.name_of(f'{kind}_id', owner)}"
 
     owner = f"key_id:{key_id}" if key_id else customer_id and f"customer_id:{customer_id}"
-    links = [Link("New budget", url("budgets", new_for=owner))] if owner and request.principal.is_admin else []
+    may_create = request.principal.is_among(create_budget.audience)
+    links = [Link("New budget", url("budgets", new_for=owner))] if owner and may_create else []
     headings = ["Budget", "Applies to", "Period", "At the limit", "#Used", "#Spent", "#Held", "#Limit", "#Remaining"]
     empty = "This key has no budget of its own." if key_id else "No budgets yet."
     rows = Rows(found, text_of, partial(_rows, request))
