@@ -39,6 +39,7 @@ MODULES = (
     *("periods", "seller", "invoices", "invoice_xml", "accounting"),
     *("budgets", "credits", "plans", "webhooks", "deferred"),
     "mail",
+    "audit",
     "receivables",
 )
 SMALL_BODY_BYTES = 32 * 2**10

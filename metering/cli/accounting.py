@@ -17,7 +17,6 @@ from metering.integrations.accounting.focus import Focus
 from metering.integrations.accounting.options import Change, Options, QuickBooksChange, XeroChange, changed
 from metering.integrations.accounting_journal.export import JournalExport, journal_export
 from metering.operations.export import remember_from_export, usual_options
-from metering.operations.runner import Actor
 
 Period = Annotated[str, typer.Option(metavar="YYYY-MM", help="The month.")]
 CustomerId = Annotated[str | None, typer.Option("--customer", help="Only this customer's.")]
@@ -111,7 +110,7 @@ def _export_sales(
     _write_parts(shell, export, _path(output, export.name))
     if export.warning:
         shell.warn(export.warning)
-    if remember_from_export(shell.ledger, Actor(OPERATOR, "cli"), usual, change, customer_id):
+    if remember_from_export(shell.ledger, shell.actor, usual, change, customer_id):
         print("These options are remembered for later exports.", file=sys.stderr)
 
 

@@ -11,7 +11,9 @@ A command that changes something is generated from its operation, or else calls 
 If that operation has a preview, `previews=True` gives the command `--preview` and `--yes`.
 '''
 
+import getpass
 import inspect
+import os
 import re
 import sys
 from collections.abc import Callable, Iterator
@@ -26,6 +28,7 @@ import typer
 from metering.accounts.access import OPERATOR
 from metering.core.config import Config, load_config
 from metering.core.errors import NotFound
+from metering.core.phrases import as_text
 from metering.ledger.posting import Ledger
 from metering.operations.runner import Actor, Input, Operation, Outcome, Preview, Result
 
@@ -84,9 +87,17 @@ class Shell:
         # In a pipe, a row stays on one line however long it is.
         return Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 10_000)
 
+    @property
+    def actor(self) -> Actor:
+        try:
+            user = getpass.getuser()
+        except (KeyError, OSError):  # A container may run as a user that has no name.
+            user = f"uid {os.getuid()}"
+        return Actor(msgspec.structs.replace(OPERATOR, name=user), "cli", self._on_progress)
+
     def run(self, operation: Operation[Input, Result], /, *args: Input.args, **kwargs: Input.kwargs) -> Result:
         """Its warnings and notes are printed when the command ends, after whatever it shows of the result."""
-        actor = Actor(OPERATOR, "cli", self._on_progress)
+        actor = self.actor
         if self.only_previews or self.asks_first:
             self._confirm(operation.preview(self.ledger, actor, *args, **kwargs))
         outcome = operation.run(self.ledger, actor, *args, **kwargs)
@@ -216,13 +227,4 @@ def command(name: str, *, previews: bool = False) -> Callable[[Function], Functi
 
 
 def _cell(value: Any) -> str:
-    match value:
-        case None:
-            return ""
-        case bool():
-            return "yes" if value else "no"
-        case dict():
-            return ", ".join(f"{_cell(name)}={_cell(item)}" for name, item in value.items() if item is not None)
-        case list() | tuple():
-            return ", ".join(map(_cell, value))
-    return printable(str(value))
+    return printable(as_text(value))

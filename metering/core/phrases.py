@@ -15,3 +15,17 @@ def money(nanos: int, currency: str) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def as_text(value: object) -> str:
+    """A field of a view, on one line. It is empty if the field is not set."""
+    match value:
+        case None:
+            return ""
+        case bool():
+            return "yes" if value else "no"
+        case dict():
+            return ", ".join(f"{name}={as_text(item)}" for name, item in value.items() if item is not None)
+        case list() | tuple():
+            return ", ".join(map(as_text, value))
+    return str(value)

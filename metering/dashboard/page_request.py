@@ -93,6 +93,10 @@ class PageRequest:
         return outcome
 
     @property
+    def path_parameters(self) -> Mapping[str, str]:
+        return dict(self._scope["path_params"])
+
+    @property
     def origin(self) -> str:
         return origin_of(self._scope)
 

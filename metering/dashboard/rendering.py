@@ -14,6 +14,7 @@ from starlette.responses import HTMLResponse, Response
 from metering.api.downloads import download
 from metering.core.errors import NotFound, Refusal
 from metering.dashboard import MADE_UP_MARKER, edits
+from metering.dashboard.audit_blocks import history_block
 from metering.dashboard.blocks import Block, Form, Link, Notice, Page, Table
 from metering.dashboard.confirmation import Confirmation
 from metering.dashboard.form_data import FORM_ID, FormData, carrying
@@ -39,7 +40,7 @@ _MENU = {
         "/events": "Import events",
     },
     "Accounts": {"/customers": "Customers", "/keys": "Keys", "/budgets": "Budgets", "/tokens": "Tokens"},
-    "Settings": {"/seller": "Seller", "/webhooks": "Webhooks"},
+    "Settings": {"/seller": "Seller", "/webhooks": "Webhooks", "/audit": "Audit log"},
 }
 
 
@@ -90,14 +91,16 @@ def render_page(
     *,
     offers_forms: bool = True,
 ) -> Response:
+    is_confirmation = any(isinstance(block, Confirmation) for block in page.blocks)
+    is_whole = offers_forms and not is_confirmation
+    history = history_block(request, screen.path) if is_whole else None
     if name := request.get("csv"):
-        for block in page.blocks:
+        for block in [*page.blocks, history]:
             if isinstance(block, Table) and block.name == name:
                 return download(block.csv(), CONTENT_TYPE, f"{block.name}.csv")
         raise NotFound(f'This page has no table "{name[:40]}".')
-    is_confirmation = any(isinstance(block, Confirmation) for block in page.blocks)
-    generated = screen.generated_forms() if offers_forms and not is_confirmation else []
-    page = replace(page, blocks=list(_offered(screen, request, [*page.blocks, *generated])))
+    generated = screen.generated_forms() if is_whole else []
+    page = replace(page, blocks=list(_offered(screen, request, [*page.blocks, *generated, history])))
     flash = flash or Flash()
     for notice in (block for block in page.blocks if isinstance(block, Notice)):
         flash = replace(flash, warning=flash.warning.replace(notice.text, "").strip())

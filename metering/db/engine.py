@@ -14,6 +14,7 @@ from metering.core.cancellation import Cancellation, current_cancellation, set_c
 from metering.core.errors import Invalid, Unavailable
 from metering.db.caches import Cached, read_versions, versions
 from metering.db.columns import SQLITE_FUNCTIONS
+from metering.db.observers import current_observer
 
 T = TypeVar("T")
 
@@ -75,13 +76,18 @@ class Database:
         """A transaction that commits when the block ends. On SQLite it is the only one, so never nest two."""
         set_cancellable(False)  # A change may take several transactions, and must not stop between two.
         names: set[str] = set()
+        observer = current_observer.get()
         with _translating_outages(), self._write_lock(), self.engine.connect() as connection:
             if self.is_sqlite:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             info = connection.info
             info["changed"] = names
             try:
+                if observer:
+                    observer.after_begin(connection)
                 yield connection
+                if observer:
+                    observer.before_commit(connection)
             finally:
                 info.pop("changed", None)
             # Versions are locked last and in one order, so they take no part in a deadlock.
@@ -91,6 +97,8 @@ class Database:
                     statement.on_conflict_do_update(index_elements=["name"], set_={"number": versions.c.number + 1})
                 )
             connection.commit()
+        if observer:
+            observer.after_commit()
         if any(cache.names & names for cache in list(self._caches.values())):
             with suppress(DatabaseUnavailable):  # The change is committed, and the next refresh finds it.
                 self.refresh()

@@ -150,6 +150,7 @@ def _preview(ledger: Ledger, opening: str, old: Catalogue, new: Catalogue) -> Pr
 def _reported(context: Context, changes: list[ModelChange]) -> list[ModelChange]:
     context.notes.append(f"Models in use whose list prices changed: {len(changes):,}. {_UNTIL_RERATED}")
     context.warnings += _lost(changes)
+    context.audit.details["changes"] = [f"{each.title}. {each.text}".strip() for each in changes]
     return changes
 
 

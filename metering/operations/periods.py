@@ -55,6 +55,7 @@ def issue_invoices(context: Context, period: str) -> Issued:
     context.warnings += month_end.issue_warnings(context.ledger, period)
     new: list[Invoice] = []
     issued = issuing.issue_invoices(context.ledger, period, new.append)
+    context.audit.details["issued"] = [invoice.number for invoice in new]
     earlier = [invoice_view(invoice) for invoice in new if invoice.period != period]
     if new:
         note = f"Issued now: {len(new):,}" + (f", with {len(earlier):,} for earlier months." if earlier else ".")

@@ -19,7 +19,7 @@ from metering.operations.runner import Context, Preview, operation
 from metering.pricing import Price, exchange, price_import, prices, wording
 from metering.pricing.book import UNSTORED_ID, current_book
 from metering.pricing.exchange import ExchangeRateView, NewExchangeRate, exchange_rate_from, exchange_rate_views
-from metering.pricing.forms import NewPrice, PriceView, price_from
+from metering.pricing.forms import NewPrice, PriceView, price_from, price_view
 from metering.pricing.price_import import Imported
 from metering.reports.exchange_plans import ExchangePlan, may_need, plan_exchange_rate
 from metering.reports.filters import Filters, Wanted, parse_tag_filters
@@ -70,6 +70,7 @@ def add_price(context: Context, body: NewPrice) -> PriceView:
     """Add a price for a model, or for `*`. Past requests keep their amounts until they are rerated."""
     plan = _plan_of_price(context.ledger, body)
     price = prices.store_price(context.connection, plan.prices[0])
+    context.audit.before = (old := prices.predecessor(context.connection, price)) and price_view(old)
     _carry_out(context, plan)
     return prices.stored_view(context.connection, price)
 
@@ -93,6 +94,7 @@ def import_prices(
     """Add a CSV file of prices, all or none. Rows that the price book has already are skipped."""
     rows, count, plan = _plan_of_file(context.ledger, file, name, withdraw_overlapping)
     imported = price_import.import_prices(context.connection, rows, count, dry_run=dry_run)
+    context.audit.details["prices"] = [f"{price.id}: {wording.summary(price)}" for price in imported.added]
     _carry_out(context, replace(plan, withdrawals=[]) if dry_run else plan)
     return imported
 
@@ -211,6 +213,8 @@ def _plan_of_file(
 
 def _carry_out(context: Context, plan: Plan) -> None:
     context.warnings += plan.warnings
+    if plan.withdrawals:
+        context.audit.details["withdrew"] = [price.id for price in plan.withdrawals]
     for price in plan.withdrawals:
         prices.withdraw_price(context.connection, price.id, price.withdrawn_from_ms)
     context.notes += wording.first_few([f"Withdrew price {price.id}." for price in plan.withdrawals], "prices")

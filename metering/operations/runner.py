@@ -6,6 +6,7 @@
 
 The name is also the command's, and the route is the API's. `body` is a Struct, and any other parameter is a part of the
 route's path and an argument of the command. With `page`, that page of the dashboard gets a form for the operation.
+A call that changes something gets a row in the audit log, which `audit_subjects.py` describes.
 '''
 
 import importlib
@@ -14,15 +15,18 @@ import pkgutil
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cached_property
-from typing import Any, Concatenate, Generic, Literal, ParamSpec, TypeVar, get_type_hints
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, get_type_hints
 
 import msgspec
 import sqlalchemy as sa
 
 from metering import operations
 from metering.accounts.access import Audience, Principal
+from metering.audit.log import Via
 from metering.core.errors import Conflict, Forbidden
+from metering.db.observers import observed_by
 from metering.ledger.posting import Ledger, LedgerTransaction
+from metering.operations.audit_trail import AuditTrail
 
 Input = ParamSpec("Input")
 Result = TypeVar("Result")
@@ -32,7 +36,7 @@ class Actor(msgspec.Struct, frozen=True):
     """Who is making a change, and through which front end."""
 
     principal: Principal
-    via: Literal["api", "cli", "dashboard"]
+    via: Via
     on_progress: Callable[[float], None] = lambda share: None
     """A long operation reports here what share of its work is done, from 0 to 1."""
 
@@ -64,8 +68,8 @@ class Context:
     Work that is too long for one transaction commits in batches through `ledger`, and is resumed by running it again.
     """
 
-    def __init__(self, ledger: Ledger, actor: Actor, transaction: ExitStack) -> None:
-        self.ledger, self.actor = ledger, actor
+    def __init__(self, ledger: Ledger, actor: Actor, transaction: ExitStack, audit: AuditTrail) -> None:
+        self.ledger, self.actor, self.audit = ledger, actor, audit
         self.warnings: list[str] = []
         self.notes: list[str] = []
         self._transaction = transaction
@@ -97,6 +101,8 @@ class Operation(Generic[Input, Result]):
     ) -> None:
         self.function, self.name, self.route, self.page = function, name, route, page
         self.audience, self.creates = audience, creates
+        self.action = name.replace(" ", ".")
+        """What the audit log calls it."""
         self.summary = (inspect.getdoc(function) or "").partition("\n")[0]
         self.parameters = get_type_hints(function, include_extras=True)
         self.result = self.parameters.pop("return")
@@ -145,7 +151,8 @@ class Operation(Generic[Input, Result]):
 
     def run(self, ledger: Ledger, actor: Actor, /, *args: Input.args, **kwargs: Input.kwargs) -> Outcome[Result]:
         self._require(ledger, actor.principal, *args, **kwargs)
-        body: Any = (dict(zip(self.parameters, args, strict=False)) | kwargs).get("body")
+        arguments: dict[str, Any] = dict(zip(self.parameters, args, strict=False)) | kwargs
+        body: Any = arguments.get("body")
 
         def replay() -> Outcome[Result] | None:
             if self._find_earlier is None or body.id is None:
@@ -156,15 +163,18 @@ class Operation(Generic[Input, Result]):
 
         if earlier := replay():
             return earlier
+        audit = AuditTrail(ledger, actor.principal, actor.via, self.name, self.action, arguments)
         try:
-            with ExitStack() as transaction:
-                context = Context(ledger, actor, transaction)
-                return Outcome(self.function(context, *args, **kwargs), context.warnings, context.notes)
+            with observed_by(audit), ExitStack() as transaction:
+                context = Context(ledger, actor, transaction, audit)
+                audit.result = result = self.function(context, *args, **kwargs)
         except (sa.exc.IntegrityError, Conflict):
             # Another call with the same key may have committed since we looked.
             if earlier := replay():
                 return earlier
             raise
+        audit.finish()
+        return Outcome(result, context.warnings, context.notes)
 
 
 _REPLAYED = "This was already done under the same id, so nothing has changed."

@@ -2,6 +2,7 @@
 
 from importlib.metadata import distribution, version
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import sqlalchemy as sa
@@ -44,6 +45,12 @@ def catalogue_view(db: Database) -> CatalogueView:
     source, at_ms = row or (f"{PACKAGE} {version(PACKAGE)}", _installed_at_ms())
     counts = len(catalogue.documents()), count_models(catalogue)
     return CatalogueView(source, row is None, format_time(at_ms), *counts, upgrade_warning(db))
+
+
+def stored_source(connection: sa.Connection) -> dict[str, Any]:
+    """Which data is in force, without the data itself."""
+    row = connection.execute(sa.select(_columns.source, _columns.digest, _columns.package_version)).mappings().first()
+    return dict(row) if row else {"source": f"{PACKAGE} {version(PACKAGE)}"}
 
 
 def upgrade_warning(db: Database) -> str | None:

@@ -64,6 +64,17 @@ def stored_view(connection: sa.Connection, price: Price) -> PriceView:
     return price_view(price, superseded_prices(same_model, now_ms()).get(price.id))
 
 
+def predecessor(connection: sa.Connection, price: Price) -> Price | None:
+    """The price of the same scope that would otherwise apply when this one starts."""
+    others = (
+        each
+        for each in list_prices(connection, model=price.model, customer_id=price.customer_id)
+        if each.id != price.id
+    )
+    applying = (each for each in others if each.scope == price.scope and each.in_force(price.effective_from_ms))
+    return max(applying, key=lambda each: (each.effective_from_ms, each.id), default=None)
+
+
 def get_price(connection: sa.Connection, price_id: int) -> Price:
     found = 0 < price_id < 2**63 and read_prices(connection, select_prices().where(tables.prices.c.id == price_id))
     if not found:

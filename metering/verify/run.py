@@ -9,7 +9,18 @@ import sqlalchemy as sa
 from metering.db import DatabaseUnavailable
 from metering.ledger.posting import Ledger
 from metering.ledger.tables import books
-from metering.verify import accounting_journal, billing, entries, limits, mail, plans, rates, receivables, rollups
+from metering.verify import (
+    accounting_journal,
+    audit,
+    billing,
+    entries,
+    limits,
+    mail,
+    plans,
+    rates,
+    receivables,
+    rollups,
+)
 
 Check = Callable[[Ledger, sa.Connection], Iterator[str]]
 """A check yields one sentence for each difference. The first line of its docstring tells the user what it proves."""
@@ -24,6 +35,7 @@ ALL_CHECKS: list[Check] = [
     *plans.checks,
     *receivables.checks,
     *accounting_journal.checks,
+    *audit.checks,
 ]
 EXAMPLES_KEPT = 20
 

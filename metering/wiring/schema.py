@@ -3,6 +3,7 @@
 import metering.accounts.change_rate
 import metering.accounts.submissions
 import metering.accounts.tables
+import metering.audit.tables
 import metering.billing.tables
 import metering.budgets.tables
 import metering.credits.tables

@@ -84,6 +84,7 @@ def tour(api):
     for path in [
         *lists.split(),
         *("catalogue/models", "exports/prices.csv"),
+        *("audit", "audit/1", "exports/audit.csv", "exports/audit.jsonl"),
         *(f"customers/acme/{part}" for part in ["credits", "balance", "roll-forward", "draft-invoice"]),
         *(f"invoices/{acme.invoice}{part}" for part in ["", "/pdf", "/xml", "/credit-notes"]),
         *(f"invoice-lines/{acme.line}/entries", f"periods/{MONTH}/invoices.zip"),

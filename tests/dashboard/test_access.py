@@ -33,6 +33,7 @@ PAGES = {
     ],
     "admin": [
         "/seller",
+        *("/audit", "/audit/{id}"),
         "/tokens",
         "/events",
         "/bank-import",
@@ -55,6 +56,7 @@ def filled(path, own):
         "invoice-lines": own.line,
         "webhooks": own.webhook,
         "payments": own.payment,
+        "audit": 1,
     }
     return path.format(
         id=ids.get(f"{path}/".split("/")[1]), delivery_id=own.delivery, number=own.invoice, month=MONTH, name="xero.csv"

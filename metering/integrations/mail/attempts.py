@@ -1,6 +1,7 @@
 """Reads and writes the record of attempts."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Literal
 
 import msgspec
@@ -9,6 +10,7 @@ from msgspec.structs import asdict
 
 from metering.core.times import now_ms
 from metering.db import Database, upsert
+from metering.db.observers import observed_by
 from metering.integrations.mail.tables import mail_attempts, mail_results
 
 AttemptStatus = Literal["failed", "sending", "sent", "unknown"]
@@ -53,12 +55,13 @@ def list_attempts(connection: sa.Connection, *where: sa.ColumnElement[bool]) -> 
 def begin(db: Database, attempt: Attempt) -> bool:
     """False if another sender has begun an attempt of that number."""
     values = {name: value for name, value in asdict(attempt).items() if name in mail_attempts.c}
-    with db.write() as connection:
+    with observed_by(None), db.write() as connection:
         insert = upsert(connection, mail_attempts).values(values).on_conflict_do_nothing()
         return connection.scalar(insert.returning(mail_attempts.c.attempt)) is not None
 
 
 def finish(db: Database, attempt: Attempt) -> None:
     values = {name: value for name, value in asdict(attempt).items() if name in mail_results.c}
-    with db.write() as connection:
+    # Only a mail that has, or may have, gone out is a change for the audit log.
+    with observed_by(None) if attempt.status == "failed" else nullcontext(), db.write() as connection:
         connection.execute(mail_results.insert().values(values))

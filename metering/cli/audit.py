@@ -1,0 +1,57 @@
+"""Commands for the audit log."""
+
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta
+
+from metering.api import audit as endpoints
+from metering.api.routing import Call
+from metering.audit import export
+from metering.audit.differences import summary_of
+from metering.audit.log import AuditFilters, AuditRow, list_rows
+from metering.audit.query import AuditQuery
+from metering.cli.exports import write_whole
+from metering.cli.generated import generate_reader
+from metering.cli.shell import Shell
+from metering.db import Database
+
+
+class Latest(AuditQuery, frozen=True):
+    last: Annotated[int, Meta(ge=1, le=100_000, description="How many of the latest rows to print.")] = 100
+
+
+class ToFile(AuditQuery, frozen=True):
+    output: Annotated[str, Meta(description="A file. By default stdout.")] | None = None
+
+
+def _latest(call: Call, query: Latest) -> list[AuditRow]:
+    """List the latest changes, oldest first."""
+    with call.ledger.db.read() as connection:
+        return list_rows(connection, query.filters(call.ledger.zone), query.last, newest_first=True)[::-1]
+
+
+def _show(shell: Shell, rows: list[AuditRow]) -> None:
+    if shell.json or not rows:
+        return shell.show(rows)
+    cells = [[row.id, row.at, row.actor, row.via, row.action, row.object_id, summary_of(row)] for row in rows]
+    return shell.table(["id", "at", "actor", "via", "action", "object_id", "change"], cells)
+
+
+def _declare_export(
+    name: str, description: str, pieces_of: Callable[[Database, AuditFilters], Iterator[bytes]]
+) -> None:
+    def write(call: Call, query: ToFile) -> None:
+        pieces = pieces_of(call.ledger.db, query.filters(call.ledger.zone))
+        sys.stdout.buffer.writelines(pieces) if query.output is None else write_whole(Path(query.output), pieces)
+
+    write.__doc__ = description
+    generate_reader(f"export {name}", write, show=lambda shell, result: None)
+
+
+generate_reader("audit list", _latest, show=_show)
+generate_reader("audit show", endpoints.get_audit)
+_declare_export("audit.csv", "The audit log as CSV.", export.as_csv)
+_declare_export("audit.jsonl", "The audit log as JSON Lines.", export.as_json_lines)
