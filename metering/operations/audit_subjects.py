@@ -21,6 +21,7 @@ from metering.credits.credits import find_credit
 from metering.credits.history import read_standing
 from metering.credits.views import credit_view
 from metering.integrations.accounting.options import QuickBooksOptions, XeroOptions, remembered
+from metering.integrations.tables import stripe_objects
 from metering.ledger.posting import Ledger
 from metering.pricing import prices
 from metering.pricing.catalogue_store import stored_source
@@ -86,6 +87,11 @@ def _receivable(ledger: Ledger, connection: sa.Connection, arguments: Arguments)
 def _budget(ledger: Ledger, connection: sa.Connection, arguments: Arguments) -> object:
     (standing,) = standings(connection, [read_budget(connection, arguments["id"])], ledger.zone)
     return budget_view(standing, ledger.currency)
+
+
+def _stripe_ids(ledger: Ledger, connection: sa.Connection, arguments: Arguments) -> object:
+    links = stripe_objects.select().filter_by(kind="customer", our_id=arguments["body"].customer_id)
+    return {f"{link.mode}_stripe_id": link.stripe_id for link in connection.execute(links)}
 
 
 def _options(kind: type[XeroOptions | QuickBooksOptions]) -> Subject:
@@ -226,5 +232,5 @@ SUBJECTS = {
     "reconcile correct-files": _FILES,
     "reconcile take-back": Subject("period", _in_argument("body", "period")),
     "stripe push": Subject("period", _in_argument("body", "period"), omits=("data",), related=_documents),
-    "stripe link": Subject("customer", _in_argument("body", "customer_id")),
+    "stripe link": Subject("customer", _in_argument("body", "customer_id"), _stripe_ids),
 }
