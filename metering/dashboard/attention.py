@@ -12,6 +12,7 @@ from metering.dashboard import display
 from metering.dashboard.blocks import Item, Link, Tone
 from metering.dashboard.credit_attention import expiring_items
 from metering.dashboard.mail_blocks import mail_items
+from metering.dashboard.manager_blocks import self_service_items
 from metering.dashboard.page_request import PageRequest, Parameter, url
 from metering.dashboard.receivable_attention import receivable_items
 from metering.dashboard.selection import Selection
@@ -41,6 +42,7 @@ def needs_attention(request: PageRequest, selection: Selection) -> list[Item]:
     found += service_items(request, selection)
     found += mail_items(request, selection)
     found += expiring_items(request)
+    found += self_service_items(request)
     return sorted(found, key=lambda item: ("bad", "warn", "info").index(item.tone))
 
 

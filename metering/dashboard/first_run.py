@@ -1,16 +1,15 @@
 """The checklist that takes an admin from an empty ledger to one that can invoice."""
 
-import shlex
-
 import sqlalchemy as sa
 
 from metering import pricing
 from metering.billing.seller import seller_of
 from metering.billing.tables import invoice_runs
 from metering.core.config import UPSTREAM_KEY_ENV, Upstream
-from metering.core.text import check_text
 from metering.core.times import now_ms
-from metering.dashboard.blocks import Block, Code, Field, Item, Items, Link, Search, Steps
+from metering.dashboard.blocks import Block, Code, Item, Items, Link, Steps
+from metering.dashboard.first_call import call_blocks, model_to_try, serving
+from metering.dashboard.manager_blocks import managers_checklist
 from metering.dashboard.page_request import PageRequest, url
 from metering.ledger.entries import IS_REQUEST, Entry, entry_of
 from metering.ledger.entry_pricing import charge_for
@@ -19,16 +18,15 @@ from metering.ledger.unpriced import gap_of
 from metering.pricing.gaps import Gaps
 from metering.reports.filters import Filters
 from metering.reports.usage import usage_report
-from metering.upstreams.example_call import PLACEHOLDER_MODEL, example_call, known_model
+from metering.upstreams.example_call import known_model
 
-KEY_VARIABLE = "METERING_KEY"
-
-_MODEL = "try_model"
 _SERVE = f"{UPSTREAM_KEY_ENV}=YOUR_PROVIDER_KEY metering serve --upstream https://api.openai.com/v1"
 
 
 def first_run(request: PageRequest) -> list[Block]:
     """Every step until a request has succeeded, then only those that are left, and none once a month is invoiced."""
+    if request.principal.is_manager:
+        return managers_checklist(request)
     if not request.principal.is_admin:
         return []
     with request.ledger.db.read() as connection:
@@ -48,13 +46,11 @@ def first_run(request: PageRequest) -> list[Block]:
 
 def _checklist(request: PageRequest, connection: sa.Connection, seller: Item) -> list[Block]:
     upstreams = request.ledger.config.upstreams
-    asked = check_text((request.get(_MODEL) or "").strip(), "model", may_be_empty=True)
-    model = asked or next(filter(None, map(known_model, upstreams)), None)
-    serving = next((each for each in upstreams if model and each.serves(model)), None)
+    model = model_to_try(request, map(known_model, upstreams))
     steps = [
         _upstream(upstreams),
         _key(request),
-        _price(request, connection, serving, model),
+        _price(request, connection, serving(upstreams, model), model),
         _first_request(connection),
         seller,
     ]
@@ -62,15 +58,7 @@ def _checklist(request: PageRequest, connection: sa.Connection, seller: Item) ->
     if not upstreams:
         note = "Stop the server, and start it like this with your provider's address and key."
         return [*blocks, Code("Connect an upstream", _SERVE, note)]
-    call = example_call(request.origin, f"${KEY_VARIABLE}", serving or upstreams[0], model or PLACEHOLDER_MODEL)
-    note = f"First put your key's secret in the shell: export {KEY_VARIABLE}=YOUR_KEY. Afterwards reload this page."
-    listing = f'curl {shlex.quote(f"{request.origin}/v1/models")} -H "Authorization: Bearer ${KEY_VARIABLE}"'
-    field = Field(_MODEL, "Model", model or "", hint="As the upstream names it.", required=True)
-    return [
-        *blocks,
-        Code("Send a first request", call, note) if model else Code("List the upstream's models", listing, note),
-        Search([field], button="Write the call", title="Call another model" if model else "Choose a model to call"),
-    ]
+    return [*blocks, *call_blocks(request, upstreams, model, "Send a first request", "Afterwards reload this page.")]
 
 
 def _upstream(upstreams: tuple[Upstream, ...]) -> Item:

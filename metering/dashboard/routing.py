@@ -9,8 +9,8 @@
     def other(request: PageRequest, form: FormData) -> Done: ...
 
 Both functions are also given the path's parameters. An action changes things only through `request.run`, and is for
-admins unless it names another audience. If it raises a `Refusal`, its page is shown again with the message and the
-values that were typed.
+admins unless it names another audience, or runs an operation that does. If it raises a `Refusal`, its page is shown
+again with the message and the values that were typed.
 """
 
 from collections.abc import Callable, Iterator

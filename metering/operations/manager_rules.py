@@ -4,11 +4,11 @@ Each rule is checked twice: before the preview and the replay, and again in the 
 changed something meanwhile. Another customer's key or budget is refused in the words for one that does not exist.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import sqlalchemy as sa
 
-from metering.accounts import get_customer, get_key
+from metering.accounts import Customer, get_customer, get_key
 from metering.accounts.access import Principal
 from metering.accounts.change_rate import check_change_rate, count_change
 from metering.accounts.keys import Key, NewKey, no_such_key
@@ -42,8 +42,19 @@ def customer_of(manager: Principal) -> str:
 
 def covering_budgets(connection: sa.Connection, customer_id: str) -> list[Budget]:
     """The admins' hard budgets that every request of the customer must fit into."""
-    found = read_budgets(connection, budgets.c.customer_id == customer_id)
-    return [each for each in found if each.hard and each.covers_all_requests and each.created_by is None]
+    return list(filter(_covers, read_budgets(connection, budgets.c.customer_id == customer_id)))
+
+
+def unlimited_customers(connection: sa.Connection, customers: Iterable[Customer]) -> set[str]:
+    """The ids of those that are neither prepaid nor under a covering budget."""
+    on_customers = read_budgets(connection, budgets.c.customer_id.is_not(None))
+    return {each.id for each in customers if not each.prepaid} - {
+        each.customer_id for each in on_customers if _covers(each)
+    }
+
+
+def _covers(budget: Budget) -> bool:
+    return budget.hard and budget.covers_all_requests and budget.created_by is None
 
 
 def keys_by_managers(connection: sa.Connection, customer_id: str, *where: sa.ColumnElement[bool]) -> int:

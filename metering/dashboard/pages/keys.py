@@ -2,59 +2,91 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
+from metering.accounts import Customer
 from metering.accounts.keys import Key, no_such_key
 from metering.core.lists import format_list, format_tag_list
 from metering.core.times import bounds, format_time, now_ms
 from metering.dashboard import display
 from metering.dashboard.blocks import Cell, Facts, Field, Form, Link, Notice, Page, Row, Rows, Table
 from metering.dashboard.figures import amount_cell
+from metering.dashboard.manager_blocks import how_to_call
 from metering.dashboard.page_request import PageRequest, number, url
 from metering.dashboard.pages.budgets import budget_table
 from metering.dashboard.routing import screen
 from metering.dashboard.row_figures import figures_by
 from metering.operations.keys import create_key, revoke_key, rotate_key, update_key
+from metering.operations.manager_rules import customer_of, new_key_refusal, rotation_refusal
+from metering.operations.manager_warnings import own_key_warnings
 from metering.reports.key_warnings import key_warnings
 
 _NO_UPSTREAM = "The settings have no upstream, so no key can reach a model. Keys can still label imported events."
+_LIMITS = {
+    "models": "Models",
+    "upstreams": "Upstreams",
+    "requests_per_minute": "Requests a minute",
+    "tokens_per_minute": "Tokens a minute",
+    "max_concurrent": "Requests at once",
+    "max_output_tokens": "Output tokens an answer",
+}
 
 
 @screen("/keys", "token")
 def keys(request: PageRequest) -> Page:
-    name, *rest = _fields(Key(id="", name=""))
-    chosen = request.get("new_for")
-    owner = Field("customer_id", "Customer", chosen or "default", choices=request.customer_choices, required=True)
     blocks = [
         Notice(_NO_UPSTREAM, "warn") if request.principal.is_admin and not request.ledger.config.upstreams else None,
-        Form("New key", [name, owner, *rest], {"create": "Create key"}, folded=not chosen),
+        _new_key(request),
         key_table(request, "Your keys" if request.principal.customer_id else "All keys"),
+        *(how_to_call(request) if request.principal.is_manager else []),
     ]
     return Page("Keys", blocks)
+
+
+def _new_key(request: PageRequest) -> Form | Notice:
+    fields, chosen = _fields(Key(id="", name="")), request.get("new_for")
+    if not request.principal.is_manager:
+        choices = request.customer_choices
+        fields.insert(1, Field("customer_id", "Customer", chosen or "default", choices=choices, required=True))
+        return Form("New key", fields, {"create": "Create key"}, folded=not chosen)
+    customer = request.customers[customer_of(request.principal)]
+    with request.ledger.db.read() as connection:
+        if refusal := new_key_refusal(connection, customer.id):
+            return Notice(refusal.message, "warn")
+    offered = []
+    for field in fields:
+        if field.name in _LIMITS and (shared := _limit_text(customer, field.name)):
+            offered.append(replace(field, hint=f"Your account's limit applies as well: {shared}."))
+        elif field.name != "upstreams":  # A manager knows their names only if its customer is limited to some.
+            offered.append(field)
+    note = "Only a name is needed. Afterwards only the operator can change these settings."
+    return Form("New key", offered, {"create": "Create key"}, note, folded=not chosen and bool(request.keys))
 
 
 @screen("/keys/{id}", "any")
 def key(request: PageRequest, id: str) -> Page:
     if (found := request.keys.get(id)) is None:
         raise no_such_key()
+    owner = "Account" if request.principal.customer_id else "Customer"
     facts: dict[str, Cell | str | None] = {
-        "Account" if request.principal.customer_id else "Customer": request.customer(found.customer_id),
+        owner: request.customer(found.customer_id),
         "Secret": Cell(found.hint, code=True),
         "Tags": format_tag_list(found.tags),
         "Created": request.day(found.created_at_ms),
+        "Created by": found.created_by and ("You" if found.created_by == request.principal.id else "A manager"),
         "Revoked": None if found.revoked_at_ms is None else request.day(found.revoked_at_ms),
     }
-    limits = {
-        "Models": format_list(found.models) or "All",
-        "Upstreams": format_list(found.upstreams) or "All",
-        "Requests a minute": display.count(found.requests_per_minute) if found.requests_per_minute else "No limit",
-        "Requests at once": display.count(found.max_concurrent) if found.max_concurrent else "No limit",
-        "Output tokens an answer": display.count(found.max_output_tokens) if found.max_output_tokens else "No limit",
-        "Expires": "Never" if found.expires_at_ms is None else display.moment(found.expires_at_ms, request.zone),
-    }
+    customer = request.customers[found.customer_id]
+    limits: dict[str, Cell | str] = {label: _limit(found, customer, name, owner) for name, label in _LIMITS.items()}
+    limits["Expires"] = "Never" if found.expires_at_ms is None else display.moment(found.expires_at_ms, request.zone)
     rotation = "The old secret stops working at once. The key keeps its history and its budgets."
     revocation = "It stops working at once and for good. Its history stays."
+    refusal = rotation_refusal(found) if request.principal.is_manager else None
     forms = [
         Form("Edit key", _fields(found), {"update": "Save"}, edits=True),
-        Form("Replace the secret", [], {"rotate": "Replace the secret"}, rotation, is_final=True, span="half"),
+        Notice(refusal.message)
+        if refusal
+        else Form("Replace the secret", [], {"rotate": "Replace the secret"}, rotation, is_final=True, span="half"),
         Form("Revoke", [], {"revoke": "Revoke this key"}, revocation, is_final=True, span="half"),
     ]
     blocks = [
@@ -101,7 +133,8 @@ def key_table(request: PageRequest, title: str, customer_id: str | None = None) 
         ]
 
     headings = ["Key", *([] if of_one else ["Customer"]), "Secret", "Tags", "Status", "#Requests", "#This month"]
-    links = [Link("New key", url("keys", new_for=customer_id))] if customer_id and request.principal.is_admin else []
+    may_create = request.principal.is_among(create_key.audience)
+    links = [Link("New key", url("keys", new_for=customer_id))] if customer_id and may_create else []
     return Table("keys", title, headings, Rows(found, text_of, rows), "No keys yet.", links=links)
 
 
@@ -110,12 +143,27 @@ def _status(key: Key) -> Cell:
     return Cell(display.label(status), tone="good" if status == "active" else "quiet")
 
 
+def _limit(key: Key, customer: Customer, name: str, owner: str) -> Cell | str:
+    """The key's own limit, and under it its customer's, which a request must pass too."""
+    own, shared = _limit_text(key, name), _limit_text(customer, name)
+    if not shared:
+        return own or ("All" if name in ("models", "upstreams") else "No limit")
+    together = "" if name in ("models", "upstreams", "max_output_tokens") else ", for all its keys together"
+    whose = f"The {owner.lower()}'s limit"
+    return Cell(own, note=f"{whose} is {shared}{together}") if own else Cell(shared, note=f"{whose}{together}")
+
+
+def _limit_text(owner: Key | Customer, name: str) -> str:
+    value = getattr(owner, name) or ()
+    return display.count(value) if isinstance(value, int) else format_list(value)
+
+
 def _notices(request: PageRequest, key: Key) -> list[Notice]:
-    """They name upstreams and prices, which are the operator's business."""
-    if not request.principal.sees_costs or key.revoked_at_ms is not None:
+    if not (request.principal.sees_costs or request.principal.is_manager) or key.revoked_at_ms is not None:
         return []
+    warnings_of = key_warnings if request.principal.sees_costs else own_key_warnings
     with request.ledger.db.read() as connection:
-        warnings = key_warnings(connection, request.ledger, key)
+        warnings = warnings_of(connection, request.ledger, key)
     return [Notice(text, "warn") for text in warnings]
 
 
@@ -128,6 +176,13 @@ def _fields(key: Key) -> list[Field]:
         Field("upstreams", "Upstreams", format_list(key.upstreams), hint="Empty allows all."),
         Field("expires_at", "Expires", expiry, hint="As 2030-01-31, or a time. Empty is never."),
         Field("requests_per_minute", "Requests a minute", str(key.requests_per_minute or ""), "decimal"),
+        Field(
+            "tokens_per_minute",
+            "Tokens a minute",
+            str(key.tokens_per_minute or ""),
+            "decimal",
+            hint="Input and output together.",
+        ),
         Field("max_concurrent", "Requests at once", str(key.max_concurrent or ""), "decimal"),
         Field(
             "max_output_tokens",
