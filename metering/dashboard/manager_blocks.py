@@ -75,8 +75,8 @@ def _unlimited_keys(request: PageRequest) -> Iterator[Item]:
     with request.ledger.db.read() as connection:
         unlimited = sorted(unlimited_customers(connection, (request.customers[id] for id in active)))
     for id in unlimited[:MOST_OF_A_KIND]:
-        text = f"The managers of {request.name_of('customer_id', id)} made them. It has no credit limit or hard budget."
-        title = f"{display.counted(active[id], 'key')} with no limit of yours"
+        title = f"Nothing limits what {request.name_of('customer_id', id)} can spend"
+        text = f"Its managers have {display.counted(active[id], 'active key')}, and no hard budget of yours covers it."
         yield Item(title, text, "warn", Link("Add a budget", url("budgets", new_for=f"customer_id:{id}")))
     if more := unlimited[MOST_OF_A_KIND:]:
         yield Item(display.counted(len(more), "more customer"), "Their managers' keys have no limit either.", "warn")

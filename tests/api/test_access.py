@@ -9,11 +9,13 @@ import pyarrow.parquet
 import pypdf
 import pytest
 
+from metering.accounts import change_rate
 from metering.accounts.access import WRITERS
 from metering.api.app import all_endpoints
 from metering.api.routing import Nothing
 from metering.core.times import format_time, now_ms
 from tests.support.business import MONTH, seed, use
+from tests.support.isolation import UPSTREAMS, assert_discreet, bodies, protected, with_managers
 
 # The cost, markup and margin of the seeded business, and the names of fields that would hold them.
 COSTS = re.compile(r'3\.1313|37\.37|1\.170166|markup|margin|price_id|cost_rates|reported_cost|\bcost[",\r\']')
@@ -29,6 +31,7 @@ OPEN_TO_KEYS = "keys entries usage refusals exports/entries budgets allowance de
 OPEN_TO_BOUND_READERS = f"{OPEN_TO_KEYS} plans customers invoices invoice-lines periods/{{period}}/invoices.zip exports"
 OPEN_TO_BOUND_READERS += " payments receivables"
 OPEN_TO_MANAGERS = {"keys create", "keys rotate", "keys revoke", "budgets create", "budgets update", "budgets delete"}
+ANSWERS = (200, 201, 400, 403, 404, 409)
 ADMITTED = {
     "admin": ["admin"],
     "manager": ["admin", "manager"],
@@ -39,9 +42,14 @@ ADMITTED = {
 
 
 @pytest.fixture
+def ledger(new_ledger):
+    return new_ledger(upstreams=UPSTREAMS)
+
+
+@pytest.fixture
 def business(api):
     api.patch("/seller", json={"name": "Seller Ltd", "country": "DE", "tax_id": "DE000000000"})
-    return seed(api)
+    return with_managers(api, seed(api))
 
 
 def names_of(customer):
@@ -114,6 +122,11 @@ def open_to(*audiences):
     return [endpoint for endpoint in all_endpoints() if endpoint.audience in audiences]
 
 
+def customers_clients(api, own):
+    """The manager comes last, since it revokes the key."""
+    return {"key": api.using(own.secret), "bound": api.reader(own.id), "manager": own.manager}
+
+
 def test_customers_reach_only_their_routes_and_only_a_manager_changes_anything():
     assert {endpoint.operation.name for endpoint in open_to("manager")} == OPEN_TO_MANAGERS
     for endpoint in all_endpoints():
@@ -145,9 +158,8 @@ def test_a_customer_is_told_no_cost_and_nothing_that_depends_on_another(api, bus
     to_reader, to_key = reads(bound, open_to("token", "any"), acme), reads(key, open_to("any"), acme)
     for where, text in [*to_reader.items(), *to_key.items()]:
         assert text.startswith("200"), (where, text)
-        assert not COSTS.search(text), (where, text)
-        assert "globex" not in text, (where, text)
-        assert globex.key not in text, (where, text)
+        assert_discreet(text, COSTS, globex, where)
+    assert reads(acme.manager, open_to("token", "any"), acme) == to_reader
     assert "4.301466810" in to_key["/api/v1/entries", "{}"]
 
     # The same search does find what an unbound reader is told.
@@ -175,8 +187,8 @@ def test_a_customer_is_told_no_cost_and_nothing_that_depends_on_another(api, bus
 def test_another_customers_things_look_exactly_like_things_that_do_not_exist(api, business):
     acme, globex = business.values()
     own, others = names_of(acme), names_of(globex)
-    for client, audiences in [(api.reader("acme"), ["token", "any"]), (api.using(acme.secret), ["any"])]:
-        for endpoint in open_to(*audiences):
+    for role, client in customers_clients(api, acme).items():
+        for endpoint in open_to("any", *([] if role == "key" else ["token"])):
             noun = noun_of(endpoint)
             for parameter in filter(others.__contains__, [noun, *query_fields(endpoint)]):
                 told = []
@@ -188,3 +200,53 @@ def test_another_customers_things_look_exactly_like_things_that_do_not_exist(api
                     error = response.is_error and (response.status_code, response.text.replace(name, ""))
                     told.append(error or text_of(response))
                 assert told[0] == told[1], (endpoint.path, parameter)
+    for client in (api.reader("acme"), acme.manager):
+        after = [client.get("/keys", params={"cursor": id}).json() for id in (acme.key, globex.key, "key_0")]
+        assert after[0] != after[1] == after[2]
+
+
+@pytest.mark.parametrize("database", ["sqlite"])
+def test_no_change_by_a_customer_touches_another_shows_a_cost_or_loosens_what_an_admin_set(api, business, monkeypatch):
+    monkeypatch.setattr(change_rate, "CHANGES_PER_MINUTE", 10_000)  # A 429 would hide what lies behind it.
+    acme, globex = business.values()
+    clients, before, worked = customers_clients(api, acme), protected(api.ledger, acme), set()
+
+    def attempt(role, endpoint, id, body):
+        """As a preview, for real, and then again as a replay if it has an id."""
+        url, told = api.url + re.sub("{.*?}", id, endpoint.path), []
+        for query in ["?preview=true"] * endpoint.operation.has_preview + [""] * (1 + ("id" in body)):
+            response, where = clients[role].request(endpoint.method, url + query, json=body), (role, url, query, body)
+            assert response.status_code in ((403,) if role not in ADMITTED[endpoint.audience] else ANSWERS), where
+            assert_discreet(response.text, COSTS, globex, where, sent=f"{id} {body}")
+            if response.is_success and not query:
+                assert protected(api.ledger, acme) == before, where
+                worked.add((role, endpoint.operation.name))
+            told.append((response.status_code, response.is_error and response.text.replace(f'"{id}\\"', "")))
+        return told
+
+    changes = [endpoint for endpoint in all_endpoints() if endpoint.operation]
+    for role in clients:
+        for endpoint in sorted(changes, key=lambda endpoint: endpoint.method == "DELETE"):
+            noun = noun_of(endpoint)
+            if role not in ADMITTED[endpoint.audience]:
+                attempt(role, endpoint, names_of(acme).get(noun, ["1"])[0], {})
+                continue
+            tried = bodies(endpoint.operation, acme, globex)
+            for body in tried if noun else []:
+                for id in getattr(acme, noun):
+                    attempt(role, endpoint, id, body)
+                others = getattr(globex, noun) if body == tried[0] else getattr(globex, noun)[:1]
+                unknown = attempt(role, endpoint, "unknown", body)
+                assert [attempt(role, endpoint, id, body) for id in others] == [unknown] * len(others), endpoint.path
+            told = {} if noun else {str(body): attempt(role, endpoint, "", body) for body in tried}
+            for body in tried if told else []:
+                if "id" in body:  # Whoever has that id, it is free for this customer.
+                    assert [status for status, _ in told[str(body)]] == [200, 201, 200], body
+                for field, (others, unknown) in {
+                    "customer_id": ("globex", "nobody"),
+                    "key_id": (globex.key, "key_0"),
+                }.items():
+                    if body.get(field) == others:
+                        assert told[str(body)] == told[str(body | {field: unknown})], body
+    assert protected(api.ledger, acme) == before
+    assert worked == {("manager", name) for name in OPEN_TO_MANAGERS}

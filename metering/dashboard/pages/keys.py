@@ -38,7 +38,7 @@ def keys(request: PageRequest) -> Page:
         Notice(_NO_UPSTREAM, "warn") if request.principal.is_admin and not request.ledger.config.upstreams else None,
         _new_key(request),
         key_table(request, "Your keys" if request.principal.customer_id else "All keys"),
-        *(how_to_call(request) if request.principal.is_manager else []),
+        *(how_to_call(request) if request.principal.is_manager and request.keys else []),
     ]
     return Page("Keys", blocks)
 
