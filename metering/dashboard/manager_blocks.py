@@ -40,7 +40,8 @@ def how_to_call(request: PageRequest) -> list[Block]:
     """For a manager. It offers only a model that the customer may use, and names no upstream."""
     customer = _own(request)
     usable = [each for each in request.ledger.config.upstreams if each.name in (customer.upstreams or [each.name])]
-    known = [name for name in (*filter(is_exact, customer.models), *map(known_model, usable)) if name]
+    named = (name for each in usable for name in (known_model(each), *each.named_models, *each.deployments) if name)
+    known = [*filter(is_exact, customer.models), *named]
     allowed = (name for name in known if any(fnmatchcase(name, pattern) for pattern in customer.models or ["*"]))
     model = model_to_try(request, (name for name in allowed if serving(usable, name)))
     sdk = f"In an OpenAI SDK, the base URL is {request.origin}/v1."

@@ -2,19 +2,15 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AsyncExitStack, ExitStack
+from contextlib import AsyncExitStack
 
 import pytest
+import sqlalchemy as sa
 
 from metering.accounts import change_rate
 from metering.accounts.access import OPERATOR, Principal
 from metering.api.pools import CHANGING, pools
-from metering.core.errors import Forbidden
 from metering.operations import manager_rules
-from metering.operations.budgets import BudgetChange, delete_budget, update_budget
-from metering.operations.keys import NewKey, Rotation, create_key, rotate_key
-from metering.operations.runner import Actor, Context
-from metering.operations.self_service import as_meant_by
 from tests.support.isolation import UPSTREAMS
 
 sqlite_only = pytest.mark.parametrize("database", ["sqlite"])
@@ -149,22 +145,26 @@ def test_an_admin_who_removes_the_last_limit_over_managers_keys_is_warned(api, m
     assert warned("DELETE", "/budgets/cover")
 
 
-@sqlite_only
-def test_each_rule_is_checked_again_in_the_transaction(api, manager):
-    """An operation's function runs after its authorization, so this is an admin's change between the two."""
-    key, budget = manager.made("/keys", name="app"), manager.made("/budgets", hard=False, **MONTHLY)["id"]
-    principal = Principal(role="manager", customer_id="acme", token_id=key["created_by"])
-    api.delete("/budgets/cover"), api.patch(f"/budgets/{budget}", json={"limit": "1"})
-    api.made(f"/keys/{key['id']}/rotate", secret="sk-at-the-provider")
-    for operation, *arguments in [
-        (create_key, as_meant_by(principal, NewKey(name="late"))),
-        (rotate_key, key["id"], Rotation()),
-        (update_budget, budget, BudgetChange(limit="99")),
-        (update_budget, budget, BudgetChange(period="day")),
-        (delete_budget, budget),
+def test_an_admins_change_just_after_the_first_check_still_counts(api, manager):
+    key = manager.made("/keys", name="app")["id"]
+    first, second, third = (f"/budgets/{manager.made('/budgets', hard=False, **MONTHLY)['id']}" for _ in range(3))
+    meanwhile = []
+
+    @sa.event.listens_for(api.ledger.db.engine, "after_cursor_execute")
+    def _(connection, cursor, statement, *_):
+        if "FROM manager_changes" in statement and meanwhile:  # The last thing that the first check reads.
+            method, path, body = meanwhile.pop()
+            api.request(method, path, json=body).raise_for_status()
+
+    for admins, (method, path, body) in [
+        (("DELETE", "/budgets/cover", {}), ("POST", "/keys", {"name": "late"})),
+        (("POST", f"/keys/{key}/rotate", {"secret": "sk-at-the-provider"}), ("POST", f"/keys/{key}/rotate", {})),
+        (("PATCH", first, {"limit": "1"}), ("PATCH", first, {"limit": "99"})),
+        (("PATCH", second, {"limit": "1"}), ("PATCH", second, {"period": "day"})),
+        (("PATCH", third, {"limit": "1"}), ("DELETE", third, {})),
     ]:
-        with pytest.raises(Forbidden), ExitStack() as transaction:
-            operation.function(Context(api.ledger, Actor(principal, "api"), transaction), *arguments)
+        meanwhile.append(admins)
+        assert (manager.request(method, path, json=body).status_code, meanwhile) == (403, []), (method, path)
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ def test_a_first_visit_leads_to_a_key_and_a_call_that_works(serve, browse):
     tab.get_by_label("Name", exact=True).fill("search")
     tab.get_by_role("button", name="Create key").click()
     env = {"PATH": os.environ["PATH"], "METERING_KEY": tab.locator("code.secret").inner_text()}
-    subprocess.run(tab.locator("pre").inner_text(), shell=True, env=env, check=True, capture_output=True)
+    assert "[DONE]" in subprocess.check_output(tab.locator("pre").inner_text(), shell=True, env=env, text=True)
     assert (proxy.entry().customer_id, proxy.entry().outcome) == ("acme", "completed")
     tab.goto("/dashboard")
     assert "Get started" not in tab.inner_text("main")
