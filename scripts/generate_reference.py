@@ -178,7 +178,7 @@ def settings() -> Iterator[str]:
     yield from settings_of(config.Config)
 
 
-def settings_of(struct: type[msgspec.Struct]) -> Iterator[str]:
+def settings_of(struct: type[msgspec.Struct], within: str = "") -> Iterator[str]:
     """The table of a struct's plain settings, then a section for each TOML table within it."""
     _, schemas = msgspec.json.schema_components([struct])
     properties, notes = schemas[struct.__name__]["properties"], field_docstrings(struct)
@@ -189,8 +189,10 @@ def settings_of(struct: type[msgspec.Struct]) -> Iterator[str]:
         # TOML has no null: an optional setting is left out.
         (schema,) = [option for option in schema.get("anyOf", [schema]) if option != {"type": "null"}]
         if "$ref" in (inner := schema.get("items", schema)):
-            heading = f"[[{field.name}]]" if "items" in schema else f"[{field.name}]"
-            sections += [f"## `{heading}`", notes[field.name], *settings_of(getattr(config, referenced(inner)))]
+            path = within + field.name
+            heading = f"[[{path}]]" if "items" in schema else f"[{path}]"
+            inner_settings = settings_of(getattr(config, referenced(inner)), f"{path}.")
+            sections += [f"## `{heading}`", notes[field.name], *inner_settings]
         else:
             default = "required" if field.required else literal(properties[name].get("default"))
             rows.append((f"`{name}`", type_of(schema, schemas), default, notes[field.name]))

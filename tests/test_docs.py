@@ -38,11 +38,14 @@ def test_the_reference_describes_every_setting_and_no_other():
         "seller": config.Seller,
         "invoices": config.Invoices,
         "email": config.Email,
+        "oidc": config.Oidc,
+        "oidc.roles": config.OidcRole,
         "accounts": config.AccountCodes,
         "limits": config.Limits,
         "upstreams": config.Upstream,
     }
     real = {name: set(table.__struct_encode_fields__) for name, table in tables.items()}
+    real["oidc"].remove("roles")
     assert documented == {"Top level": set(config.Config.__struct_fields__) - set(tables), **real}
 
 

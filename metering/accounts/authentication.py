@@ -35,8 +35,8 @@ def _find(db: Database, secret: str) -> Principal | None:
     if (admins := admin_secret()) and hmac.compare_digest(digest, digest_of(admins)):
         return OPERATOR
     if token := tokens_of(db).value.get(digest):
-        if token.revoked_at_ms is not None:
-            raise Unauthorized("This token is revoked.")
+        if (status := token.status(now_ms())) != "active":
+            raise Unauthorized(f"This token is {status}.")
         return Principal(role=token.role, name=token.name, customer_id=token.customer_id, token_id=token.id)
     if key := keyring_of(db).value.find(secret):
         if (status := key.status(now_ms())) != "active":

@@ -4,7 +4,7 @@ import sqlalchemy as sa
 
 from metering.accounts.keys import NewKey, create_key
 from metering.accounts.tables import api_keys, first_run
-from metering.accounts.tokens import NewToken, active_admin_ids, create_token
+from metering.accounts.tokens import NewToken, active_admins, create_token
 from metering.core.times import now_ms
 from metering.db import Database, upsert
 
@@ -22,7 +22,7 @@ def create_first_credentials(db: Database, admin_token_is_set: bool) -> tuple[st
         claim = upsert(connection, first_run).values(id=1, at_ms=now_ms()).on_conflict_do_nothing()
         if not connection.scalar(claim.returning(first_run.c.id)):
             return None, None
-        if not admin_token_is_set and not active_admin_ids(connection):
+        if not admin_token_is_set and not active_admins(connection):
             _, admin_secret = create_token(connection, NewToken(name="First admin token", role="admin"))
         if not connection.scalar(sa.select(api_keys.c.id).limit(1)):
             _, key_secret = create_key(connection, NewKey(name="First key"))

@@ -1,14 +1,16 @@
-"""Slows down guessing at the dashboard's sign-in form."""
+"""Slows down guessing at the dashboard's sign-in."""
 
 import ipaddress
 import math
 import time
 from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from metering.accounts.access import Principal
 from metering.accounts.authentication import authenticate
-from metering.core.errors import TooMany
-from metering.db import Database, DatabaseUnavailable
+from metering.core.errors import TooMany, Unavailable
+from metering.db import Database
 
 WINDOW_S = 60
 MAX_ADDRESSES = 10_000
@@ -23,7 +25,13 @@ class SignInRateLimit:
 
     async def authenticate(self, db: Database, secret: str, address: str) -> Principal:
         """Like `authenticate`, but rate-limits an address that has failed often, even if its secret is right."""
-        client, now = _network_of(address), time.time_ns() / 1e9
+        with self.attempt(address):
+            return await authenticate(db, secret)
+
+    @contextmanager
+    def attempt(self, address: str) -> Iterator[None]:
+        """The sign-in has failed if the block raises, unless an outage is the cause."""
+        client, now = network_of(address), time.time_ns() / 1e9
         since, count = self._window(client, now)
         if count >= self._allowed:
             wait_s = math.ceil(since + WINDOW_S - now)
@@ -31,12 +39,11 @@ class SignInRateLimit:
         # Counted in advance, or any number of guesses could be sent while the first one waits for the database.
         self._count(client, now, 1)
         try:
-            principal = await authenticate(db, secret)
-        except DatabaseUnavailable:
+            yield
+        except Unavailable:
             self._count(client, now, -1)
             raise
         self._count(client, now, -1)
-        return principal
 
     def _count(self, client: str, now: float, change: int) -> None:
         since, count = self._window(client, now)
@@ -51,7 +58,7 @@ class SignInRateLimit:
         return (since, count) if abs(now - since) < WINDOW_S else (now, 0)
 
 
-def _network_of(address: str) -> str:
+def network_of(address: str) -> str:
     """An IPv6 client has a whole /64 to choose its address from."""
     try:
         ip = ipaddress.IPv6Address(address)

@@ -27,6 +27,13 @@ form_submissions = sa.Table(
 )
 
 
+def is_first_use(connection: sa.Connection, digest: bytes) -> bool:
+    """Records the digest of something that may be sent only once, and remembers it for a day."""
+    connection.execute(form_submissions.delete().where(form_submissions.c.sent_at_ms < now_ms() - KEPT_MS))
+    insert = upsert(connection, form_submissions).values(digest=digest, sent_at_ms=now_ms())
+    return connection.scalar(insert.on_conflict_do_nothing().returning(form_submissions.c.digest)) is not None
+
+
 class Submission:
     def __init__(self, db: Database, credential: str, content: bytes) -> None:
         """`content` stands for all that the form sent, with a random id of the page's among it."""
@@ -63,9 +70,7 @@ class Submission:
 
     def _insert(self) -> bool:
         with self._db.write() as connection:
-            connection.execute(form_submissions.delete().where(form_submissions.c.sent_at_ms < now_ms() - KEPT_MS))
-            insert = upsert(connection, form_submissions).values(digest=self._digest, sent_at_ms=now_ms())
-            return connection.scalar(insert.on_conflict_do_nothing().returning(form_submissions.c.digest)) is not None
+            return is_first_use(connection, self._digest)
 
     def _replay(self, encrypted: bytes) -> bytes:
         if self._cipher.extract_timestamp(encrypted) < now_ms() // 1000 - REPLAYED_S:

@@ -66,6 +66,7 @@ access_tokens = sa.Table(
     sa.Column("customer_id", sa.Text, sa.ForeignKey(customers.c.id)),
     sa.Column("created_at_ms", sa.BigInteger, nullable=False),
     sa.Column("revoked_at_ms", sa.BigInteger),
+    sa.Column("expires_at_ms", sa.BigInteger),
 )
 
 first_run = sa.Table(

@@ -1,5 +1,6 @@
 """Access tokens, which open the API and the dashboard but not the proxy."""
 
+from datetime import UTC, tzinfo
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -13,7 +14,7 @@ from metering.accounts.tables import ACCOUNTS, access_tokens
 from metering.core.errors import Conflict, Invalid, NotFound
 from metering.core.search import matching
 from metering.core.text import check_text
-from metering.core.times import now_ms
+from metering.core.times import format_time, now_ms, parse_time
 from metering.db import Cached, Database, changed
 
 SECRET_PREFIX = "mt"
@@ -29,11 +30,17 @@ class Token(msgspec.Struct, frozen=True, kw_only=True):
     role: Role
     customer_id: str | None
     created_at_ms: int
+    expires_at_ms: int | None = None
     revoked_at_ms: int | None = None
 
+    def status(self, at_ms: int) -> str:
+        """`active`, `revoked` or `expired`."""
+        if self.revoked_at_ms is not None:
+            return "revoked"
+        return "expired" if self.expires_at_ms is not None and self.expires_at_ms <= at_ms else "active"
+
     def searched_text(self) -> str:
-        status = "active" if self.revoked_at_ms is None else "revoked"
-        return " ".join((self.id, self.name, self.role, self.customer_id or "", self.hint, status))
+        return " ".join((self.id, self.name, self.role, self.customer_id or "", self.hint, self.status(now_ms())))
 
 
 class NewToken(msgspec.Struct, frozen=True, kw_only=True):
@@ -41,6 +48,7 @@ class NewToken(msgspec.Struct, frozen=True, kw_only=True):
     name: Annotated[str, Meta(description="Who or what uses it.")]
     role: Annotated[Role, Meta(description="A reader changes nothing. A manager looks after one customer.")] = "reader"
     customer_id: Annotated[str, Meta(description="Binds the token to this customer, and hides costs.")] | None = None
+    expires_at: Annotated[str, Meta(description="A date or a time, from which it is refused.")] | None = None
 
 
 def tokens_of(db: Database) -> Cached[dict[bytes, Token]]:
@@ -48,9 +56,12 @@ def tokens_of(db: Database) -> Cached[dict[bytes, Token]]:
     return db.cached(ACCOUNTS, _load)
 
 
-def create_token(connection: sa.Connection, new: NewToken) -> tuple[Token, str]:
-    """The token and its secret."""
+def create_token(connection: sa.Connection, new: NewToken, zone: tzinfo = UTC) -> tuple[Token, str]:
+    """The token and its secret. An `expires_at` with no offset is read in `zone`."""
     check_text(new.name, "name")
+    expires_at_ms = _expiry_of(new, zone)
+    if expires_at_ms is not None and expires_at_ms <= now_ms():
+        raise Invalid(f"expires_at is {format_time(expires_at_ms)}, which has passed. Choose a later one, or none.")
     if new.role == "manager" and new.customer_id is None:
         raise Invalid("customer_id is missing. A manager looks after one customer's keys and budgets.")
     if new.customer_id is not None:
@@ -65,19 +76,21 @@ def create_token(connection: sa.Connection, new: NewToken) -> tuple[Token, str]:
         role=new.role,
         customer_id=new.customer_id,
         created_at_ms=now_ms(),
+        expires_at_ms=expires_at_ms,
     )
     connection.execute(access_tokens.insert().values(digest=digest_of(secret), **asdict(token)))
     changed(connection, ACCOUNTS)
     return token, secret
 
 
-def earlier_token(connection: sa.Connection, new: NewToken) -> Token | None:
+def earlier_token(connection: sa.Connection, new: NewToken, zone: tzinfo) -> Token | None:
     """The token that already has this id. Raises `Conflict` if it differs, or has been revoked."""
     if not (row := connection.execute(access_tokens.select().filter_by(id=id_of("tok", new.id))).first()):
         return None
     if row.revoked_at_ms is not None:
         raise Conflict(f'The token "{row.id}" is revoked, and stays so. Use another id.')
-    if (row.name, row.role, row.customer_id) != (new.name, new.role, new.customer_id):
+    wanted = (new.name, new.role, new.customer_id, _expiry_of(new, zone))
+    if (row.name, row.role, row.customer_id, row.expires_at_ms) != wanted:
         raise Conflict(f'The token "{row.id}" exists with other settings. Use another id.')
     return _token_of(row)
 
@@ -96,8 +109,9 @@ def list_tokens(
         return matching(map(_token_of, rows), Token.searched_text, search, limit)
 
 
-def active_admin_ids(connection: sa.Connection) -> list[str]:
-    return list(connection.scalars(sa.select(access_tokens.c.id).filter_by(role="admin", revoked_at_ms=None)))
+def active_admins(connection: sa.Connection) -> list[Token]:
+    admins = map(_token_of, connection.execute(access_tokens.select().filter_by(role="admin")))
+    return [token for token in admins if token.status(now_ms()) == "active"]
 
 
 def revoke_token(connection: sa.Connection, token_id: str) -> Token:
@@ -110,6 +124,10 @@ def revoke_token(connection: sa.Connection, token_id: str) -> Token:
     connection.execute(revoke)
     changed(connection, ACCOUNTS)
     return get_token(connection, token_id)
+
+
+def _expiry_of(new: NewToken, zone: tzinfo) -> int | None:
+    return None if new.expires_at is None else parse_time(new.expires_at, "expires_at", zone)
 
 
 def _token_of(row: sa.Row[*tuple[Any, ...]]) -> Token:

@@ -41,6 +41,7 @@ MODULES = (
     "mail",
     "audit",
     "receivables",
+    "sessions",
 )
 SMALL_BODY_BYTES = 32 * 2**10
 

@@ -25,6 +25,7 @@ COMMANDS = {
     "customers": ("Who is billed.", "customers"),
     "keys": ("API keys, which callers show the proxy.", "keys"),
     "tokens": ("Tokens for the API and the dashboard.", "tokens"),
+    "sessions": ("Who is signed in to the dashboard.", "sessions"),
     "prices": ("What models cost and what they sell for.", "prices"),
     "catalogue": ("Providers' list prices.", "catalogue"),
     "exchange-rates": ("Rates for costs in other currencies.", "prices"),

@@ -1,6 +1,7 @@
 """The settings in `metering.toml`, validated once at startup. The docstring under each one is its manual entry."""
 
 import difflib
+import ipaddress
 import os
 import re
 import tomllib
@@ -19,6 +20,7 @@ from metering.core.times import parse_zone
 
 DEFAULT_FILE = Path("metering.toml")
 UPSTREAM_KEY_ENV = "METERING_UPSTREAM_KEY"
+OIDC_CALLBACK_PATH = "/dashboard/sign-in/callback"
 
 Seconds = Annotated[float, Meta(gt=0, le=7 * 86_400)]
 Count = Annotated[int, Meta(gt=0)]
@@ -131,6 +133,92 @@ class Email(msgspec.Struct, frozen=True, kw_only=True):
     """The longest time for each step: connecting, signing in, handing a message over, and the answer to it."""
 
 
+class OidcRole(msgspec.Struct, frozen=True, kw_only=True):
+    email: str | None = None
+    """One person's address."""
+    domain: str | None = None
+    """All addresses at exactly this domain, such as `example.com`. It does not cover subdomains."""
+    group: Annotated[str, Meta(min_length=1)] | None = None
+    """The members of this group, spelt exactly as in the groups claim."""
+    role: Literal["admin", "manager", "reader"]
+    """The role that they get."""
+    customer_id: Annotated[str, Meta(min_length=1)] | None = None
+    """The customer that they are bound to. A manager needs one, and an admin cannot have one."""
+
+    @property
+    def matchers(self) -> list[tuple[str, str]]:
+        """The kind and the value of each that is set, in the form in which values are compared."""
+        given = {"email": lower_ascii(self.email or ""), "domain": lower_ascii(self.domain or ""), "group": self.group}
+        return [(kind, value) for kind, value in given.items() if value]
+
+
+class Oidc(msgspec.Struct, frozen=True, kw_only=True):
+    issuer: str
+    """The identity provider's URL, exactly as its discovery document gives it."""
+    client_id: Annotated[str, Meta(pattern=r"^[!-~]+\Z")]
+    """The id under which the dashboard is registered there."""
+    client_secret_env: Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]*\Z")]
+    """The environment variable that holds the client secret. Only `metering serve` reads it."""
+    redirect_uri: str | None = None
+    """Such as `https://billing.example.com/dashboard/sign-in/callback`. By default it follows from each request."""
+    scopes: tuple[Annotated[str, Meta(pattern=r"^[!-~]+\Z")], ...] = ("openid", "email", "profile")
+    """The scopes to ask for."""
+    groups_claim: Annotated[str, Meta(min_length=1)] = "groups"
+    """The claim that lists a person's groups."""
+    email_verified_claim: Annotated[str, Meta(min_length=1)] = "email_verified"
+    """The claim that is true if the provider has verified the email address."""
+    timeout_s: Annotated[float, Meta(gt=0, le=60)] = 10
+    """The longest wait for the provider, when a sign-in begins and again when it returns."""
+    roles: tuple[OidcRole, ...] = ()
+    """Who may sign in. A row has one of `email`, `group` and `domain`. They win in that order, then in the file's."""
+
+    def __post_init__(self) -> None:
+        if not is_protected_url(self.issuer) or re.search(r"[?#@]|/\.well-known/", self.issuer):
+            raise Invalid(
+                "oidc.issuer must look like https://accounts.google.com, without /.well-known/openid-configuration. "
+                "Only a provider on this machine may use http."
+            )
+        if self.redirect_uri is not None and not re.fullmatch(
+            rf"https?://[\w.:\[\]-]+{OIDC_CALLBACK_PATH}", self.redirect_uri
+        ):
+            raise Invalid(f"oidc.redirect_uri must look like https://billing.example.com{OIDC_CALLBACK_PATH}.")
+        if "openid" not in self.scopes:
+            raise Invalid('oidc.scopes must include "openid".')
+        seen: dict[tuple[str, str], int] = {}
+        for number, row in enumerate(self.roles, 1):
+            where = f"oidc.roles, row {number}"
+            if row.email is not None and not re.fullmatch(r"[^@\s*]+@[^@\s*]+", row.email):
+                raise Invalid(f"{where}: email must be one address, such as name@example.com. For many, use domain.")
+            if row.domain is not None and not re.fullmatch(r"[\w-]+(\.[\w-]+)*", row.domain):
+                raise Invalid(f"{where}: domain must look like example.com. Give each subdomain a row of its own.")
+            if len(row.matchers) != 1:
+                raise Invalid(f"{where} must have exactly one of email, domain and group.")
+            if row.role == "manager" and row.customer_id is None:
+                raise Invalid(f"{where}: customer_id is missing. A manager looks after one customer.")
+            if row.role == "admin" and row.customer_id is not None:
+                raise Invalid(f"{where}: an admin has no customer_id. Leave it out, or choose another role.")
+            if (first := seen.setdefault(row.matchers[0], number)) != number:
+                raise Invalid(f"{where} has the same {row.matchers[0][0]} as row {first}. Keep one of the two.")
+
+
+def is_protected_url(text: str) -> bool:
+    """Whether nobody on the network can read or change what is sent there: it is HTTPS, or stays on this machine."""
+    try:
+        url = urlsplit(text)
+        if not url.hostname or url.port == 0 or re.search(r"[^!-~]", text):
+            return False
+        if url.scheme == "http":
+            return url.hostname == "localhost" or ipaddress.ip_address(url.hostname).is_loopback
+    except ValueError:
+        return False
+    return url.scheme == "https"
+
+
+def lower_ascii(text: str) -> str:
+    """`str.lower` would make two different addresses equal: it turns the Kelvin sign into a "k"."""
+    return re.sub("[A-Z]+", lambda found: found[0].lower(), text)
+
+
 class AccountCodes(msgspec.Struct, frozen=True, kw_only=True):
     receivable: AccountCode | None = None
     """What customers owe, less what they have paid that is unapplied."""
@@ -217,6 +305,8 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
     """The numbering and the fonts of invoices."""
     email: Email | None = None
     """The mail server through which invoices are sent."""
+    oidc: Oidc | None = None
+    """[Single sign-on](../sign-in.md#single-sign-on) to the dashboard, by OpenID Connect."""
     accounts: AccountCodes = AccountCodes()
     """Your codes for the accounting journal, Xero and QuickBooks. In the journal, an account with none has its name."""
     limits: Limits = Limits()

@@ -1,4 +1,4 @@
-"""Serves the declared screens: sign in, check the audience and the CSRF token, run the function in a thread."""
+"""Serves the declared screens: find the session, check the audience and the CSRF token, and answer in a thread."""
 
 import importlib
 import logging
@@ -15,23 +15,21 @@ from starlette.responses import RedirectResponse, Response
 from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from metering.accounts.authentication import authenticate
-from metering.accounts.sign_in_rate_limit import SignInRateLimit
-from metering.api.app import SMALL_BODY_BYTES, Fault, in_thread, read_body, respond_in_thread, room_for_body
-from metering.core.errors import Forbidden, NotFound, Refusal, TooLarge, Unauthorized
-from metering.core.pacing import giving_way
+from metering.api.app import Fault, read_body, respond_in_thread, room_for_body
+from metering.core.errors import Forbidden, NotFound, Refusal, Unauthorized
 from metering.dashboard import pages, pickers
 from metering.dashboard.actions import Action
 from metering.dashboard.blocks import Notice, Page, Search
-from metering.dashboard.form_data import FormData, parse
-from metering.dashboard.page_request import PageRequest, url
+from metering.dashboard.form_data import parse
+from metering.dashboard.page_request import PageRequest
 from metering.dashboard.rendering import render, render_page
 from metering.dashboard.routing import Screen, declared
-from metering.dashboard.session import ROOT, Flash, Session, flash_of, session_of, set_flash, set_session
+from metering.dashboard.session import ROOT, Flash, Session, flash_of, session_of, set_flash
+from metering.dashboard.sign_in import SignIn, csrf_refusal, read_small_body, to_sign_in, with_wait
 from metering.ledger.posting import Ledger
 from metering.operations.runner import all_operations
 
-# For the pages that need no credential: signing in and out, and failures. They use no database connection.
+# For the pages that need no session: signing in and out, and failures. They use no database connection.
 THREADS = 3
 
 _HEADERS = {
@@ -64,8 +62,10 @@ def routes(ledger: Ledger) -> list[BaseRoute]:
     return [
         *(Route(path, lambda _: RedirectResponse(ROOT)) for path in ("/", f"{ROOT}/")),
         Mount(f"{ROOT}/static", StaticFiles(directory=Path(__file__).with_name("static"))),
-        site.route("/sign-in", site.sign_in, "GET", "POST"),
-        site.route("/sign-out", site.sign_out, "POST"),
+        site.route("/sign-in", site.sign_in.with_secret, "GET", "POST"),
+        site.route("/sign-in/sso", site.sign_in.to_provider, "GET"),
+        site.route("/sign-in/callback", site.sign_in.from_provider, "GET"),
+        site.route("/sign-out", site.sign_in.sign_out, "POST"),
         *(site.route(screen.path, partial(site.serve, screen), "GET", "POST") for screen in screens),
     ]
 
@@ -78,7 +78,7 @@ class _Site:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._threads = anyio.CapacityLimiter(THREADS)
-        self._sign_ins = SignInRateLimit(ledger.config.limits.failed_sign_ins_per_minute)
+        self.sign_in = SignIn(ledger, self._threads)
 
     def route(self, path: str, handler: Handler, *methods: str) -> Route:
         async def respond(request: Request) -> Response:
@@ -99,21 +99,17 @@ class _Site:
     async def serve(self, screen: Screen, request: Request) -> Response:
         ledger, session, query = self._ledger, session_of(request), request.query_params
         try:
-            if not session.secret:
-                raise Unauthorized("")
-            principal = await authenticate(ledger.db, session.secret)
+            signed_in = await self.sign_in.resume(request)
         except Unauthorized as refusal:
-            wanted = request.scope["raw_path"].decode("latin-1") + (f"?{query}" if query else "")
-            response = RedirectResponse(url("sign-in", next=None if wanted == ROOT else wanted), 303)
-            if session.secret:
-                set_session(Session(), request, set_flash(Flash(refusal.message), request, response))
-            return response
-        page_request = PageRequest(ledger, principal, request.scope, query)
+            return to_sign_in(request, refusal.message)
+        principal = signed_in.principal
+        page_request = PageRequest(ledger, principal, request.scope, query, signed_in.id)
         answer = partial(_answer, screen, page_request, session, request)
         if request.method == "POST":
             async with room_for_body(request, principal):
                 # No form that a customer can send takes an upload.
-                act = partial(answer, await self._body(request, small=not principal.is_among("unbound")))
+                read = read_body if principal.is_among("unbound") else read_small_body
+                act = partial(answer, await read(request, ledger.config.limits))
                 only_reads = principal.role not in ("admin", "manager")
                 return await respond_in_thread(ledger, request, principal, act, only_reads=only_reads)
         if "" in query.values():  # A form sends its empty fields too, which would clutter a URL that people share.
@@ -121,48 +117,10 @@ class _Site:
             return RedirectResponse(f"{page_request.path}?{given}".rstrip("?"), 303)
         return await respond_in_thread(ledger, request, principal, partial(answer, None), only_reads=True)
 
-    async def sign_in(self, request: Request) -> Response:
-        ledger, session = self._ledger, session_of(request)
-
-        def form(status: int, message: str) -> Response:
-            page = render(ledger, "sign_in.html", status, csrf_token=session.csrf_token, message=message)
-            return set_session(session, request, set_flash(Flash(), request, page))
-
-        if request.method != "POST":
-            return await in_thread(ledger.db, partial(form, 200, flash_of(request).text), self._threads)
-        body = await self._body(request, small=True)
-        try:
-            secret = (await self._checked_form(session, request, body)).text("secret")
-            await self._sign_ins.authenticate(ledger.db, secret, request.client.host if request.client else "")
-        except Refusal as refusal:
-            refused = partial(form, refusal.status, refusal.message)
-            return _with_wait(refusal, await in_thread(ledger.db, refused, self._threads))
-        wanted = request.query_params.get("next", "")
-        is_ours = wanted.startswith((f"{ROOT}/", f"{ROOT}?"))
-        return set_session(Session(secret), request, RedirectResponse(wanted if is_ours else ROOT, 303))
-
-    async def sign_out(self, request: Request) -> Response:
-        await self._checked_form(session_of(request), request, await self._body(request, small=True))
-        return set_session(Session(), request, RedirectResponse(url("sign-in"), 303))
-
-    async def _checked_form(self, session: Session, request: Request, body: bytes) -> FormData:
-        """Parses in a thread: anyone can send a sign-in form, and even a small one could delay live streams."""
-        parse_it = giving_way()(partial(_checked_form, session, request, body))
-        return await anyio.to_thread.run_sync(parse_it, limiter=self._threads)
-
-    async def _body(self, request: Request, *, small: bool) -> bytes:
-        limits = self._ledger.config.limits
-        if not small:
-            return await read_body(request, limits)
-        try:
-            return await read_body(request, replace(limits, api_body_bytes=SMALL_BODY_BYTES))
-        except TooLarge:
-            raise TooLarge(f"The form is over {SMALL_BODY_BYTES:,} bytes.") from None
-
     async def _failure(self, refusal: Refusal) -> Response:
         values = {"heading": _heading(refusal), "message": refusal.message}
         draw = partial(render, self._ledger, "failure.html", refusal.status, **values)
-        return _with_wait(refusal, await anyio.to_thread.run_sync(draw, limiter=self._threads))
+        return with_wait(refusal, await anyio.to_thread.run_sync(draw, limiter=self._threads))
 
 
 def _answer(
@@ -180,7 +138,7 @@ def _answer(
     except Refusal as refusal:
         plain = page_request.with_query([])
         page = Page(_heading(refusal), [Notice(refusal.message, "bad")], status=refusal.status)
-        return _with_wait(refusal, render_page(screen, plain, session, page, offers_forms=False))
+        return with_wait(refusal, render_page(screen, plain, session, page, offers_forms=False))
 
 
 def _pick(screen: Screen, page_request: PageRequest, request: Request) -> Page | Response:
@@ -199,7 +157,7 @@ def _pick(screen: Screen, page_request: PageRequest, request: Request) -> Page |
 
 def _act(screen: Screen, page_request: PageRequest, session: Session, request: Request, body: bytes) -> Response:
     form = parse(request.headers.get("content-type", ""), body)
-    refusal = _csrf_refusal(session, request, form)
+    refusal = csrf_refusal(session, request, form)
     # Someone who has signed in again in another tab gets the form back. Another site cannot fill one in this way.
     if refusal and request.headers.get("sec-fetch-site") != "same-origin":
         raise refusal
@@ -212,25 +170,5 @@ def _act(screen: Screen, page_request: PageRequest, session: Session, request: R
     )
 
 
-def _checked_form(session: Session, request: Request, body: bytes) -> FormData:
-    form = parse(request.headers.get("content-type", ""), body)
-    if refusal := _csrf_refusal(session, request, form):
-        raise refusal
-    return form
-
-
-def _csrf_refusal(session: Session, request: Request, form: FormData) -> Forbidden | None:
-    is_foreign = request.headers.get("sec-fetch-site", "same-origin") not in ("same-origin", "none")
-    if is_foreign or not session.accepts(form.text("csrf_token")):
-        return Forbidden("The form is out of date, or came from another site. Load the page again, and resend it.")
-    return None
-
-
 def _heading(refusal: Refusal) -> str:
     return _HEADINGS.get(refusal.status, "That did not work")
-
-
-def _with_wait(refusal: Refusal, response: Response) -> Response:
-    if refusal.retry_after_s is not None:
-        response.headers["Retry-After"] = str(refusal.retry_after_s)
-    return response

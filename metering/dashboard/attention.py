@@ -17,6 +17,7 @@ from metering.dashboard.page_request import PageRequest, Parameter, url
 from metering.dashboard.receivable_attention import receivable_items
 from metering.dashboard.selection import Selection
 from metering.dashboard.service_attention import MOST_OF_A_KIND, service_items
+from metering.dashboard.token_attention import token_items
 from metering.ledger.rollups.figures import ESTIMATED_SOURCES, Figures
 from metering.ledger.tables import IS_FLAGGED, entries
 from metering.reports.corrections import late_correction_times
@@ -43,6 +44,7 @@ def needs_attention(request: PageRequest, selection: Selection) -> list[Item]:
     found += mail_items(request, selection)
     found += expiring_items(request)
     found += self_service_items(request)
+    found += token_items(request)
     return sorted(found, key=lambda item: ("bad", "warn", "info").index(item.tone))
 
 

@@ -71,9 +71,9 @@ class Unconfirmed(Exception):
 
 
 class PageRequest:
-    def __init__(self, ledger: Ledger, principal: Principal, scope: Scope, query: QueryParams) -> None:
+    def __init__(self, ledger: Ledger, principal: Principal, scope: Scope, query: QueryParams, session_id: str) -> None:
         self.ledger, self.currency, self.zone = ledger, ledger.currency, ledger.zone
-        self.principal = principal
+        self.principal, self.session_id = principal, session_id
         self._scope = scope
         self.path = quote(scope["path"])
         self.query = query
@@ -101,7 +101,7 @@ class PageRequest:
         return origin_of(self._scope)
 
     def with_query(self, query: list[tuple[str, str]]) -> "PageRequest":
-        return PageRequest(self.ledger, self.principal, self._scope, QueryParams([*query]))
+        return PageRequest(self.ledger, self.principal, self._scope, QueryParams([*query]), self.session_id)
 
     def get(self, name: str) -> str | None:
         return self.query.get(name) or None

@@ -39,7 +39,13 @@ _MENU = {
         "/catalogue": "List prices",
         "/events": "Import events",
     },
-    "Accounts": {"/customers": "Customers", "/keys": "Keys", "/budgets": "Budgets", "/tokens": "Tokens"},
+    "Accounts": {
+        "/customers": "Customers",
+        "/keys": "Keys",
+        "/budgets": "Budgets",
+        "/tokens": "Tokens",
+        "/sessions": "Sessions",
+    },
     "Settings": {"/seller": "Seller", "/webhooks": "Webhooks", "/audit": "Audit log"},
 }
 

@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Callable
 
+from metering.accounts.sessions import remove_ended
 from metering.credits import expiry
 from metering.db import DatabaseUnavailable
 from metering.ledger.posting import Ledger
@@ -14,10 +15,16 @@ log = logging.getLogger(__name__)
 
 Job = Callable[[Ledger], object]
 
+
+def remove_ended_sessions(ledger: Ledger) -> None:
+    remove_ended(ledger.db)
+
+
 JOBS: list[tuple[Job, float]] = [
     (expiry.refresh_balances, 1),
     (expiry.announce_expiring, 5),
     (announce_overdue, 60),
+    (remove_ended_sessions, 60),
 ]
 """Each job, and the seconds between its runs."""
 

@@ -6,6 +6,7 @@ import time
 
 from metering.accounts.authentication import ADMIN_TOKEN_ENV
 from metering.accounts.first_run import create_first_credentials
+from metering.accounts.oidc_roles import client_secret_of, role_warnings
 from metering.core.config import Config
 from metering.db import DatabaseUnavailable
 from metering.ledger.posting import Ledger
@@ -24,12 +25,16 @@ _WAIT_FOR_DATABASE_S = 30
 def start(config: Config, host: str, port: int, workers: int) -> None:
     """A wrong setting is refused before the first credentials are made, since those are shown only once."""
     log_to_stdout(config)
+    if config.oidc:
+        client_secret_of(config.oidc)
     with listen(host, port) as listener:
         ledger = _wait_for_ledger(config)
         if workers > 1:  # A single worker checks its upstreams before the greeting, but several start only after it.
             for upstream in config.upstreams:
                 check(upstream)
         if warning := upgrade_warning(ledger.db):
+            log.warning("%s", warning)
+        for warning in role_warnings(ledger.db, config.oidc) if config.oidc else ():
             log.warning("%s", warning)
 
         def greet() -> None:

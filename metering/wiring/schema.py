@@ -1,6 +1,7 @@
 """The whole schema: importing this module adds every package's tables to `metadata`."""
 
 import metering.accounts.change_rate
+import metering.accounts.sessions
 import metering.accounts.submissions
 import metering.accounts.tables
 import metering.audit.tables

@@ -13,6 +13,7 @@ from metering.ledger.records import Record, Request
 from tests.support.business import MONTH, seed
 from tests.support.fake_stripe import stripe_account
 from tests.support.mail_server import EMAIL, URL_ENV, mail_server
+from tests.support.signed_in import open_session
 
 pytestmark = pytest.mark.parametrize("database", ["sqlite"])
 
@@ -42,6 +43,10 @@ def tour(api):
     api.patch("/seller", json={"name": "Seller Ltd", "country": "DE", "tax_id": "DE000000000"})
     acme = seed(api)["acme"]
     token = api.made("/tokens", name="finance")["id"]
+    api.delete(f"/sessions/{open_session(api.ledger)}")
+    open_session(api.ledger)
+    api.get("/sessions")
+    api.made("/sessions/end-all", holder="operator")
     # Nothing is sent to it: only a whole server delivers webhooks.
     webhook = "/webhooks/" + api.made("/webhooks", url=api.url)["id"]
     delivery = api.made(f"{webhook}/test")["id"]
@@ -124,9 +129,9 @@ def test_every_route_is_described_and_answers_as_described(api):
     responses = []
     api.event_hooks["response"] = [responses.append]
     tour(api)
-    succeeded = set()
+    succeeded, fixed_first = set(), sorted(description["paths"], key=lambda path: path.count("{"))
     for response in responses:
-        path = next(path for path in description["paths"] if compile_path(path)[0].match(response.url.path))
+        path = next(path for path in fixed_first if compile_path(path)[0].match(response.url.path))
         described = operations[response.request.method, path]["responses"]
         content = described["4XX" if response.is_client_error else str(response.status_code)]["content"]
         schema = content[response.headers["content-type"].partition(";")[0]].get("schema")

@@ -1,6 +1,8 @@
 """`site(secret)` is a client that has signed in, beside the `api` fixture and on the same ledger.
 
 `browse(url, secret)` is a page of Chromium that has signed in, and `tab` an admin's on that ledger.
+
+Here `clock` keeps visitors signed in however far it is set, unless it is given `keeps_sessions=False`.
 """
 
 import contextlib
@@ -16,6 +18,8 @@ import pytest
 from playwright.sync_api import sync_playwright
 from starlette.applications import Starlette
 
+from metering.accounts.sessions import sessions
+from metering.core.times import parse_time
 from metering.dashboard.app import routes
 from tests.conftest import missing
 from tests.support.sockets import serving
@@ -56,6 +60,9 @@ class Visitor(httpx.Client):
             self.csrf_token = self.value_of(response, "csrf_token")
         return response
 
+    def is_signed_in(self):
+        return self.page("/budgets", follow_redirects=False).status_code == 200
+
     def submit(self, path, do, /, files=None, options=(), **fields):
         data = {"csrf_token": self.csrf_token, "do": do, **fields}
         return self.post(f"{self.url}/dashboard{path}", data=data, files=files, **dict(options))
@@ -85,6 +92,31 @@ class Visitor(httpx.Client):
     @staticmethod
     def links_of(response):
         return [html.unescape(href) for href in re.findall(r'<a [^>]*href="([^"#]*)', response.text)]
+
+
+@pytest.fixture
+def ledgers():
+    return []
+
+
+@pytest.fixture
+def new_ledger(new_ledger, ledgers):
+    def new(**settings):
+        ledgers.append(new_ledger(**settings))
+        return ledgers[-1]
+
+    return new
+
+
+@pytest.fixture
+def clock(clock, ledgers):
+    def set_to(moment, keeps_sessions=True):
+        for ledger in ledgers if keeps_sessions else ():
+            with ledger.db.write() as connection:
+                connection.execute(sessions.update().values(expires_at_ms=parse_time("2999-01-01", "expiry")))
+        clock(moment)
+
+    return set_to
 
 
 @pytest.fixture

@@ -41,6 +41,7 @@ PAGES = {
         "/seller",
         *("/audit", "/audit/{id}"),
         "/tokens",
+        "/sessions",
         "/events",
         "/bank-import",
         "/webhooks",

@@ -24,6 +24,7 @@ from metering.wiring.schema import metadata
 from tests.support.fake_stripe import stripe_account
 from tests.support.mail_server import EMAIL, URL_ENV, mail_server
 from tests.support.month_end import open_record
+from tests.support.signed_in import open_session
 
 MONTH, AT_MS = "2025-11", 1_763_000_000_000
 PERIOD = f"/periods/{MONTH}"
@@ -142,6 +143,9 @@ def accounts(do):
     do("keys revoke", do.api.key().key_id, form=("/keys/{}", "revoke"))
     do("tokens create", id="1", name="finance", wrong={"customer_id": "nobody"}, form=("/tokens", "create"))
     do("tokens revoke", "tok_1", form=("/tokens", "revoke", {"token_id": "{}"}))
+    do("sessions end", open_session(do.api.ledger), form=("/sessions", "end", {"session_id": "{}"}))
+    open_session(do.api.ledger)
+    do("sessions end-all", holder="operator", wrong={"holder": "nobody"}, form=("/sessions", "end-all"))
 
     new = {"id": "b", "customer_id": "acme", "limit": "5", "period": "day", "end_user": END_USER}
     do("budgets create", **new, wrong={"limit": "much"}, form=("/budgets", "create", {"owner": "customer_id:acme"}))

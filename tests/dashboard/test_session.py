@@ -1,3 +1,5 @@
+import base64
+
 import pytest
 
 pytestmark = pytest.mark.parametrize("database", ["sqlite"])
@@ -52,6 +54,26 @@ def test_a_sign_in_leads_to_the_page_that_was_wanted_and_never_off_the_site(api,
 def test_an_unreadable_cookie_is_no_session(site, cookie):
     response = site().page(headers={"Cookie": f"metering_session={cookie}"})
     assert (response.status_code, response.url.path) == (200, "/dashboard/sign-in")
+
+
+@pytest.mark.parametrize("path", ["", "/sign-in"])
+def test_a_cookie_that_holds_the_credential_leads_to_the_sign_in_and_is_replaced(api, site, path):
+    """Releases before sessions set `NONCE.SECRET`, with the secret in base64."""
+    visitor, encoded = site(), base64.urlsafe_b64encode(api.secret.encode()).decode().rstrip("=")
+    visitor.cookies.set("metering_session", f"{'5a' * 16}.{encoded}", "127.0.0.1", "/dashboard")
+    response = visitor.page(path)
+    assert (response.status_code, response.url.path) == (200, "/dashboard/sign-in")
+    assert encoded not in str(dict(visitor.cookies))
+    assert visitor.sign_in(api.secret).url.path == "/dashboard"
+
+
+def test_a_form_from_another_site_signs_nobody_out(admin, site):
+    from_elsewhere = {"Sec-Fetch-Site": "cross-site"}
+    for path in "sign-in", "sign-out", "keys":  # A browser sends no cookie with these.
+        response = site().post(f"{admin.url}/dashboard/{path}", headers=from_elsewhere, follow_redirects=False)
+        assert "set-cookie" not in response.headers
+    assert admin.submit("/sign-out", None, csrf_token="wrong").status_code == 403
+    assert admin.is_signed_in()
 
 
 def test_every_answer_forbids_scripts_frames_and_caching(admin):

@@ -6,12 +6,15 @@ from functools import partial
 from msgspec.structs import replace
 
 from metering.accounts.tokens import Token, list_tokens
+from metering.core.times import now_ms
 from metering.dashboard import display
 from metering.dashboard.blocks import Cell, Field, Form, Page, Row, Rows, Table
 from metering.dashboard.form_data import FormData
 from metering.dashboard.page_request import PageRequest, Unconfirmed
 from metering.dashboard.routing import Done, screen
 from metering.operations.tokens import create_token, own_token_warnings, revoke_token
+
+_HEADINGS = ["Token", "Role", "Sees", "Secret", "Created", "Expires", "Status"]
 
 
 @screen("/tokens", "admin")
@@ -39,16 +42,17 @@ def tokens(request: PageRequest) -> Page:
             choices={"": "All customers", **request.customer_choices},
             hint="Without a customer, it sees them all, and your costs.",
         ),
+        Field("expires_at", "Expires", kind="date", hint="It is refused from the start of this day. Empty for never."),
     ]
     active = {"": "Choose one"} | {
         each.id: f"{each.name} ({each.hint}){', yours' * (each.id == request.principal.token_id)}"
         for each in found
-        if each.revoked_at_ms is None
+        if each.status(now_ms()) == "active"
     }
     which = Field("token_id", "Token", choices=active, required=True)
     blocks = [
         Form("New token", fields, {"create": "Create token"}, "A token of one customer sees no cost or margin."),
-        Table("tokens", "All tokens", ["Token", "Role", "Sees", "Secret", "Created", "Status"], rows, "No tokens yet."),
+        Table("tokens", "All tokens", _HEADINGS, rows, "No tokens yet."),
         Form("Revoke a token", [which], {"revoke": "Revoke"}, "Whoever uses it is signed out.", is_final=True),
     ]
     return Page("Tokens", blocks, "For the dashboard and the API. The proxy takes keys only.")
@@ -75,7 +79,13 @@ def _rows(request: PageRequest, shown: Sequence[Token]) -> list[Row]:
             request.customer(each.customer_id) if each.customer_id else Cell("All customers"),
             Cell(each.hint, code=True),
             request.day(each.created_at_ms),
-            Cell("Active", tone="good") if each.revoked_at_ms is None else Cell("Revoked", tone="quiet"),
+            request.day(each.expires_at_ms),
+            _status(each),
         ]
         for each in shown
     ]
+
+
+def _status(token: Token) -> Cell:
+    status = token.status(now_ms())
+    return Cell(display.label(status), tone="good" if status == "active" else "quiet")
