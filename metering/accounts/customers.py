@@ -60,6 +60,11 @@ class Customer(msgspec.Struct, frozen=True, kw_only=True):
     tokens_per_minute: TokensPerMinute | None = None
     max_concurrent: AtOnce | None = None
 
+    @property
+    def has_limits(self) -> bool:
+        rates = self.requests_per_minute, self.tokens_per_minute, self.max_concurrent
+        return bool(self.models or self.upstreams or self.max_output_tokens or any(rates))
+
     def searched_text(self) -> str:
         return " ".join(filter(None, (self.id, self.name, self.email, self.tax_id)))
 
@@ -128,6 +133,14 @@ def list_customers(
         query = query.where(customers.c.id > after)
     with connection.execute(query) as rows:
         return matching(map(_customer_of, rows), Customer.searched_text, search, limit)
+
+
+def limited_customers(connection: sa.Connection) -> dict[str, Customer]:
+    """Those that have limits, by id."""
+    row = customers.c
+    numbers = row.max_output_tokens, row.requests_per_minute, row.tokens_per_minute, row.max_concurrent
+    has_limits = sa.or_(row.models != [], row.upstreams != [], sa.func.coalesce(*numbers).is_not(None))
+    return {found.id: _customer_of(found) for found in connection.execute(customers.select().where(has_limits))}
 
 
 def update_customer(connection: sa.Connection, customer_id: str, change: CustomerChange) -> Customer:

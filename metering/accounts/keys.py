@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, tzinfo
-from fnmatch import fnmatchcase
-from typing import Annotated, Any
+from operator import attrgetter
+from typing import Annotated, Any, Literal
 
 import msgspec
 import sqlalchemy as sa
@@ -13,8 +13,18 @@ from msgspec import UNSET, Meta, UnsetType
 from msgspec.structs import asdict, replace
 
 from metering.accounts.credentials import digest_of, hint_of, id_of, new_secret, oldest_first
-from metering.accounts.customers import DEFAULT_CUSTOMER, get_customer, given
-from metering.accounts.limits import AtOnce, Models, MostOutput, PerMinute, TokensPerMinute, Upstreams, check_names
+from metering.accounts.customers import DEFAULT_CUSTOMER, Customer, get_customer, given, limited_customers
+from metering.accounts.limits import (
+    AtOnce,
+    Models,
+    MostOutput,
+    PerMinute,
+    RateLimits,
+    TokensPerMinute,
+    Upstreams,
+    check_names,
+    matches,
+)
 from metering.accounts.tables import ACCOUNTS, access_tokens, api_keys
 from metering.core.errors import Conflict, Invalid, NotFound
 from metering.core.search import matching
@@ -26,7 +36,10 @@ MIN_SECRET_CHARS = 12
 MAX_SECRET_CHARS = 4096
 
 _SECRET_IN_USE = "secret is already in use, or belongs to a revoked key. Each key needs its own."
+_COLUMNS = [str(column.name) for column in api_keys.columns]
+_RATES = attrgetter("requests_per_minute", "tokens_per_minute", "max_concurrent")
 
+NumericLimit = Literal["max_output_tokens", "requests_per_minute", "tokens_per_minute", "max_concurrent"]
 KeyId = Annotated[str, Meta(description="An id of your own, after `key_`. Sending it again changes nothing.")]
 Name = Annotated[str, Meta(description="What reports call the key.")]
 Tags = Annotated[dict[str, str], Meta(description="Added to each of its entries, such as team=search.")]
@@ -54,9 +67,58 @@ class Key(msgspec.Struct, frozen=True, kw_only=True):
     revoked_at_ms: int | None = None
     created_by: str | None = None
     """The `Principal.id` of the manager who made it. None if an admin did."""
+    customer_limits: Customer | None = None
+    """Its customer, if that has limits and the key comes from a `Keyring` or `under`. It is not stored with the key."""
+
+    def under(self, customer: Customer) -> "Key":
+        return replace(self, customer_limits=customer if customer.has_limits else None)
 
     def allows_model(self, name: str) -> bool:
-        return not self.models or any(name == pattern or fnmatchcase(name, pattern) for pattern in self.models)
+        return self.who_forbids_model(name) is None
+
+    def who_forbids_model(self, name: str | None) -> str | None:
+        """The start of a refusal, if there is one. No name stands for any model that the provider may choose."""
+        if self.models and not _allows(self.models, name):
+            return "This key"
+        if (customer := self.customer_limits) and not _allows(customer.models, name):
+            return f'The customer "{customer.id}"'
+        return None
+
+    def allows_upstream(self, name: str) -> bool:
+        return self.who_forbids_upstream(name) is None
+
+    def who_forbids_upstream(self, name: str) -> str | None:
+        if self.upstreams and name not in self.upstreams:
+            return "This key"
+        if (customer := self.customer_limits) and customer.upstreams and name not in customer.upstreams:
+            return f'The customer "{customer.id}"'
+        return None
+
+    def lowest(self, limit: NumericLimit) -> int | None:
+        """The lower of its own limit and its customer's."""
+        own: int | None = getattr(self, limit)
+        if self.customer_limits is None:
+            return own
+        return min(filter(None, (own, getattr(self.customer_limits, limit))), default=None)
+
+    def rate_limits(self) -> list[RateLimits]:
+        """Its own and its customer's, as far as they have any."""
+        found = []
+        if self.requests_per_minute or self.tokens_per_minute or self.max_concurrent:
+            found.append(RateLimits(("key", self.id), *_RATES(self)))
+        if self.customer_limits and any(rates := _RATES(self.customer_limits)):
+            found.append(RateLimits(("customer", self.customer_id), *rates))
+        return found
+
+    def loosened(self, limit: NumericLimit, by: int | None = None) -> "Key":
+        """With that limit raised `by` so much, or else lifted, for the key and for its customer."""
+
+        def changes(limited: Key | Customer) -> dict[str, int | None]:
+            most = getattr(limited, limit)
+            return {limit: None if most is None or by is None else most + by}
+
+        customer = self.customer_limits
+        return replace(self, **changes(self), customer_limits=customer and replace(customer, **changes(customer)))
 
     def status(self, at_ms: int) -> str:
         """`active`, `revoked` or `expired`."""
@@ -99,10 +161,15 @@ class KeyChange(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Keyring:
-    """Every key, revoked and expired ones too, so that a refusal can say why."""
+    """Every key, revoked and expired ones too, so that a refusal can say why. Each has its customer's limits."""
 
     def __init__(self, connection: sa.Connection) -> None:
-        self._by_digest = {row.digest: _key_of(row) for row in connection.execute(api_keys.select())}
+        keys = {row.digest: _key_of(row) for row in connection.execute(api_keys.select())}
+        limited = limited_customers(connection)
+        self._by_digest = {
+            digest: key.under(limited[key.customer_id]) if key.customer_id in limited else key
+            for digest, key in keys.items()
+        }
         self.by_id = {key.id: key for key in self._by_digest.values()}
 
     def find(self, secret: str) -> Key | None:
@@ -120,7 +187,8 @@ def create_key(
     key, secret = draft_key(connection, new, zone)
     key = replace(key, created_by=created_by)
     with _refusing_secret_in_use():
-        connection.execute(api_keys.insert().values(digest=digest_of(secret), **asdict(key)))
+        stored = {field: value for field, value in asdict(key).items() if field != "customer_limits"}
+        connection.execute(api_keys.insert().values(digest=digest_of(secret), **stored))
     changed(connection, ACCOUNTS)
     return key, secret
 
@@ -211,8 +279,12 @@ def revoke_key(connection: sa.Connection, key_id: str) -> Key:
     return key
 
 
+def _allows(patterns: tuple[str, ...], model: str | None) -> bool:
+    return (not patterns or "*" in patterns) if model is None else matches(patterns, model)
+
+
 def _key_of(row: sa.Row[*tuple[Any, ...]]) -> Key:
-    return msgspec.convert(row, Key, from_attributes=True)
+    return msgspec.convert(dict(zip(_COLUMNS, row, strict=True)), Key)
 
 
 def _store(connection: sa.Connection, key_id: str, **columns: Any) -> None:

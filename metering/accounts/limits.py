@@ -1,8 +1,10 @@
 """The limits that a key and a customer both have. A request must pass those of its key and those of its customer."""
 
 from collections.abc import Sequence
-from typing import Annotated
+from fnmatch import fnmatchcase
+from typing import Annotated, Literal
 
+import msgspec
 from msgspec import Meta
 
 from metering.core.errors import Invalid
@@ -26,3 +28,23 @@ def check_names(names: Sequence[str] | None, field: str) -> tuple[str, ...]:
     if len(names := names or ()) > MAX_PATTERNS:
         raise Invalid(f"{field} has {len(names):,} names; the limit is {MAX_PATTERNS}.")
     return tuple(check_text(name, f"A name in {field}") for name in names)
+
+
+def matches(patterns: Sequence[str], model: str) -> bool:
+    """Whether `models` allow a model."""
+    return not patterns or any(model == pattern or fnmatchcase(model, pattern) for pattern in patterns)
+
+
+class RateLimits(msgspec.Struct, frozen=True):
+    """The limits that are counted over a key's requests, or over those of all a customer's keys."""
+
+    owner: tuple[Literal["key", "customer"], str]
+    requests_per_minute: int | None
+    tokens_per_minute: int | None
+    max_concurrent: int | None
+
+    @property
+    def whose(self) -> str:
+        """Begins a refusal."""
+        kind, id = self.owner
+        return "This key" if kind == "key" else f'The customer "{id}", with all its keys together,'

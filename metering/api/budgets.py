@@ -5,11 +5,13 @@ import msgspec
 from metering.accounts import get_customer, get_key
 from metering.accounts.keys import no_such_key
 from metering.api.routing import Call, Endpoints, Only, Page, Paging
-from metering.budgets import budgets
+from metering.budgets import budgets, end_users
 from metering.budgets.allowance import Allowance, allowance_of
-from metering.budgets.views import BudgetView, budget_view
+from metering.budgets.views import BudgetView, EndUserView, budget_view
 from metering.core.errors import Invalid
 from metering.core.search import Search
+from metering.core.views import view_from
+from metering.operations.manager_rules import visible_budget
 
 endpoints = Endpoints()
 
@@ -17,12 +19,18 @@ endpoints = Endpoints()
 class BudgetQuery(Paging, frozen=True):
     """`customer_id` gives the budgets on a customer and those on its keys.
 
-    `search` looks in the id, name, period and the id of the key or customer.
+    `search` looks in the id, name, tag, end user, period and the id of the key or customer.
     """
 
     key_id: Only | None = None
     customer_id: Only | None = None
     search: Search | None = None
+
+
+class EndUserQuery(Paging, frozen=True):
+    """`end_user` gives that one, even if they have spent nothing."""
+
+    end_user: Only | None = None
 
 
 class AllowanceQuery(msgspec.Struct, frozen=True):
@@ -55,14 +63,18 @@ def list_budgets(call: Call, query: BudgetQuery) -> Page[BudgetView]:
 @endpoints.get("/budgets/{id}", "any")
 def get_budget(call: Call, id: str) -> BudgetView:
     """Show a budget."""
-    standing = budgets.get_budget(call.ledger, id)
-    customer_id, key_id = standing.budget.customer_id, standing.budget.key_id
-    if key_id is not None:
-        with call.ledger.db.read() as connection:
-            customer_id = get_key(connection, key_id).customer_id
-    if not call.principal.may_see(customer_id, key_id):
-        raise budgets.no_such_budget(id)
-    return budget_view(standing, call.ledger.currency)
+    return budget_view(_standing(call, id), call.ledger.currency)
+
+
+@endpoints.get("/budgets/{id}/end-users", "any")
+def list_end_users(call: Call, id: str, query: EndUserQuery) -> Page[EndUserView]:
+    """List, by name, the end users who have spent or hold something in the present period of a `*` budget."""
+    standing = _standing(call, id)
+    if not standing.budget.is_for_each_end_user:
+        raise Invalid(f'The budget "{id}" keeps no figures by end user, since its end_user is not "*".')
+    with call.ledger.db.read() as connection:
+        found = end_users.by_name(connection, standing, after=query.cursor, limit=query.limit + 1, only=query.end_user)
+    return query.page([view_from(EndUserView, each) for each in found], lambda each: each.end_user)
 
 
 @endpoints.get("/allowance", "any")
@@ -76,3 +88,9 @@ def get_allowance(call: Call, query: AllowanceQuery) -> Allowance:
     if not call.principal.may_see(key.customer_id, key.id):
         raise no_such_key()
     return allowance_of(call.ledger, key.id)
+
+
+def _standing(call: Call, id: str) -> budgets.Standing:
+    with call.ledger.db.read() as connection:
+        visible_budget(connection, call.principal, id)
+    return budgets.get_budget(call.ledger, id)

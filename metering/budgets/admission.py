@@ -5,15 +5,15 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from metering.budgets import alerts, rate_limit
-from metering.budgets.budgets import Budget, budgets_of
-from metering.budgets.funds import Fund, read_funds
-from metering.budgets.hold_requests import Decision, HoldRequest, Quote, Unpriced, too_many_at_once
-from metering.budgets.tables import rate_windows
-from metering.core.errors import OverBudget, Unavailable
+from metering.budgets import alerts
+from metering.budgets.batch_rates import BatchRates
+from metering.budgets.budgets import Budget, Scope, budgets_of
+from metering.budgets.funds import Fund, read_funds, seconds_until_room
+from metering.budgets.hold_requests import Decision, HoldRequest, Quote, Unpriced
+from metering.budgets.warnings import coverage
+from metering.core.errors import Invalid, OverBudget, Refusal, Unavailable
 from metering.core.money import format_nanos
 from metering.core.times import format_time, now_ms
-from metering.db import upsert
 from metering.ledger import owners
 from metering.ledger.holds import Held, release
 from metering.ledger.posting import Ledger
@@ -25,7 +25,6 @@ _EXTEND = holds.update().where(holds.c.request_id == sa.bindparam("extended"))
 _AMOUNTS = sa.select(holds.c.request_id, holds.c.amount_nanos).where(
     holds.c.request_id.in_(sa.bindparam("ids", expanding=True))
 )
-_WINDOWS = rate_windows.select().where(rate_windows.c.key_id.in_(sa.bindparam("ids", expanding=True)))
 
 
 def decide(ledger: Ledger, worker_id: str, batch: Sequence[HoldRequest], abandoned: list[Request]) -> list[Decision]:
@@ -34,6 +33,7 @@ def decide(ledger: Ledger, worker_id: str, batch: Sequence[HoldRequest], abandon
         locked: list[owners.Owner] = [("key", request.key_id) for request in abandoned]
         locked += [("key", asked.key.id) for asked in batch]
         locked += [("customer", asked.key.customer_id) for asked in batch if asked.spends]
+        locked += [each.owner for asked in batch for each in asked.key.rate_limits()]
         owners.lock(connection, locked)
         release(connection, [request.id for request in abandoned])
         state = _BatchState(connection, ledger, batch)
@@ -49,25 +49,23 @@ class _BatchState:
         self._connection = connection
         self._ledger = ledger
         self._at_ms = now_ms()
-        self._held = Held(connection)
-        self._funds = read_funds(connection, ledger, [asked.request for asked in batch if asked.spends], self._held)
-        self._windows = self._read(_WINDOWS, [asked.key.id for asked in batch if asked.key.requests_per_minute])
+        held = Held(connection)
+        self._funds = read_funds(connection, ledger, [asked.request for asked in batch if asked.spends], held)
+        self._rates = BatchRates(connection, batch, held, self._at_ms)
         self._amounts = self._read(_AMOUNTS, [asked.request.id for asked in batch if asked.extends])
         self._taken: list[Mapping[str, Any]] = []
         self._extended: list[Mapping[str, Any]] = []
-        self._counted: set[str] = set()
-        self._exhausted: dict[tuple[str, int], Fund] = {}
+        self._exhausted: dict[Scope, Fund] = {}
         self._unpriced: dict[str, Request] = {}
 
     def admit(self, asked: HoldRequest) -> Decision:
         key, request, quote = asked.key, asked.request, asked.quote
         funds = self._funds.get(request.id, [])
-        window = self._windows.get(key.id, [])
-        if asked.spends and (budget := self._budget_ahead_of_clock(request)):
-            return Decision(refusal=_clock_is_behind(budget))
+        if asked.spends and (refusal := self._would_go_uncounted(asked)):
+            return Decision(refusal=refusal)
         if funds and quote is None and not asked.is_precheck:
             return self._refuse_unpriced(asked)
-        if key.requests_per_minute and (refusal := rate_limit.refusal(window, key.requests_per_minute, self._at_ms)):
+        if refusal := self._rates.refusal(asked):
             return Decision(refusal=refusal)
         tokens, nanos, caps = asked.wanted_tokens, 0, False
         if funds and quote:
@@ -86,18 +84,18 @@ class _BatchState:
             caps = asked.uncapped_nanos > max(available_nanos - nanos, 0)
             nanos += 0 if caps else asked.uncapped_nanos
             nanos += min(asked.spare_nanos, max(available_nanos - nanos, 0))
-        if key.max_concurrent and self._held.requests[key.id] >= key.max_concurrent:
-            return Decision(refusal=too_many_at_once(key.max_concurrent), blocked_by_holds=True)
+        if refusal := self._rates.refusal_by_holds(asked):
+            return Decision(refusal=refusal, blocked_by_holds=True)
         if asked.is_precheck:
             return self._refuse_if_spent(funds)
 
-        if key.requests_per_minute:
-            self._windows[key.id] = rate_limit.with_request(window, self._at_ms)
-            self._counted.add(key.id)
-        if asked.spends or key.max_concurrent:
+        self._rates.count(asked)
+        if asked.spends or asked.estimate.least or key.lowest("max_concurrent"):
             hold = {"request_id": request.id, "key_id": request.key_id, "customer_id": request.customer_id}
-            self._taken.append(hold | {"started_at_ms": request.started_at_ms, "amount_nanos": nanos})
-            self._held.requests[key.id] += 1
+            # Every hold has these, so that a budget which is made while the request is open counts it.
+            labels = {"tags": request.tags or None, "end_user": request.end_user or None}
+            amounts = {"amount_nanos": nanos, "tokens": self._rates.reserve(asked)}
+            self._taken.append({**hold, **labels, **amounts, "started_at_ms": request.started_at_ms})
             for fund in funds:
                 fund.held_nanos += nanos
         return Decision(tokens, caps_named_models=caps)
@@ -128,24 +126,26 @@ class _BatchState:
             connection.execute(_TAKE, [{**hold, "worker_id": worker_id} for hold in self._taken])
         if self._extended:
             connection.execute(_EXTEND, self._extended)
-        if self._counted:
-            insert = upsert(connection, rate_windows)
-            connection.execute(
-                insert.on_conflict_do_update(index_elements=["key_id"], set_={"seconds": insert.excluded.seconds}),
-                [{"key_id": key_id, "seconds": self._windows[key_id]} for key_id in self._counted],
-            )
+        self._rates.write()
         for fund in self._exhausted.values():
             assert fund.budget
             spent_nanos = fund.budget.limit_nanos - fund.unspent_nanos
-            alerts.announce_budget(connection, self._ledger, fund.budget, fund.start_ms, spent_nanos, {None})
+            alerts.announce_budget(
+                connection, self._ledger, fund.budget, fund.start_ms, spent_nanos, {None}, fund.end_user
+            )
         for model, request in sorted(self._unpriced.items()):
             alerts.announce_unpriced(connection, self._ledger, model, request.upstream, request.key_id, self._at_ms)
 
-    def _budget_ahead_of_clock(self, request: Request) -> Budget | None:
-        """A hard budget that counts from a later time than this clock shows, and so would miss the request."""
-        hard = budgets_of(self._ledger.db).value.hard
-        budgets = (budget for owner in owners.owners_of(request) for budget in hard.get(owner, ()))
-        return next((budget for budget in budgets if self._at_ms < budget.counts_from_ms), None)
+    def _would_go_uncounted(self, asked: HoldRequest) -> Refusal | None:
+        """The refusal of a request that a hard budget would miss."""
+        request = asked.request
+        for budget in budgets_of(self._ledger.db).value.hard_over(request):
+            # A body that has not been read may still name the end user.
+            if budget.lacks_end_user(request) and not asked.is_precheck:
+                return _needs_end_user(budget, self._ledger.config.end_user_header)
+            if self._at_ms < budget.counts_from_ms and budget.covers(request.tags, request.end_user):
+                return _clock_is_behind(budget)
+        return None
 
     def _read(self, query: sa.Executable, ids: list[str]) -> dict[str, Any]:
         return {row[0]: row[1] for row in self._connection.execute(query, {"ids": list(set(ids))})} if ids else {}
@@ -160,10 +160,11 @@ class _BatchState:
         exhausted = [fund for fund in funds if fund.unspent_nanos <= 0]
         for fund in exhausted:
             if fund.budget and fund.budget.limit_nanos:
-                self._exhausted[fund.budget.id, fund.start_ms] = fund
+                self._exhausted[fund.budget.scope(fund.start_ms, fund.end_user)] = fund
         if not exhausted:
             return Decision()
-        return Decision(refusal=exhausted[0].refusal(self._ledger.currency, "Nothing that has a price can be served."))
+        consequence, wait_s = "Nothing that has a price can be served.", seconds_until_room(exhausted, 1, self._at_ms)
+        return Decision(refusal=exhausted[0].refusal(self._ledger.currency, consequence, wait_s))
 
     def _refuse_spending(self, asked: HoldRequest, quote: Quote, funds: list[Fund], fitting_tokens: int) -> Decision:
         needed_nanos = quote.nanos(asked.min_tokens)
@@ -172,11 +173,15 @@ class _BatchState:
             # A hard budget stops short of its limit, so a refusal is what shows that it is exhausted. That does not
             # apply if most of it is unspent, or if the request is larger than the whole budget.
             if (budget := fund.budget) and max(needed_nanos, 2 * fund.unspent_nanos) <= budget.limit_nanos:
-                self._exhausted[budget.id, fund.start_ms] = fund
+                self._exhausted[budget.scope(fund.start_ms, fund.end_user)] = fund
         advice = asked.advice or _advice(asked, quote, fitting_tokens, blocked_by_holds=not exhausted)
         message = f"This request needs {format_nanos(needed_nanos)}{advice}"
         tightest = min(exhausted or funds, key=lambda fund: fund.available_nanos)
-        return Decision(refusal=tightest.refusal(self._ledger.currency, message), blocked_by_holds=not exhausted)
+        short = [fund for fund in funds if fund.available_nanos < needed_nanos]
+        wait_s = seconds_until_room(exhausted or short, needed_nanos, self._at_ms)
+        return Decision(
+            refusal=tightest.refusal(self._ledger.currency, message, wait_s), blocked_by_holds=not exhausted
+        )
 
 
 def _advice(asked: HoldRequest, quote: Quote, fitting_tokens: int, *, blocked_by_holds: bool) -> str:
@@ -195,6 +200,15 @@ def _advice(asked: HoldRequest, quote: Quote, fitting_tokens: int, *, blocked_by
         return " for its prompt."
     causes = f"Lower {' or '.join(names.others)}." if fitting_tokens > 0 and names.others else "No answer to it fits."
     return f", of which its prompt is {format_nanos(quote.prompt_nanos)}. {causes}"
+
+
+def _needs_end_user(budget: Budget, header: str) -> Invalid:
+    owner = "This key" if budget.key_id else "This key's customer"
+    return Invalid(
+        f"{owner} has a hard budget{coverage(budget)} ({budget.id}), and this request names no end user. "
+        f'Send the header {header}, or "user" in a body that takes it. A batch needs the header.',
+        "end_user_required",
+    )
 
 
 def _clock_is_behind(budget: Budget) -> Unavailable:

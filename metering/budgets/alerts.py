@@ -6,6 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from metering.budgets.budgets import Budget, period_of
+from metering.budgets.end_user_totals import end_user_id
 from metering.core.money import format_nanos
 from metering.core.times import format_known_time, format_time, month_of
 from metering.ledger.entries import Entry
@@ -25,15 +26,28 @@ def reached(budget: Budget, spent_nanos: int) -> set[int | None]:
 
 
 def announce_budget(
-    connection: sa.Connection, ledger: Ledger, budget: Budget, start_ms: int, spent_nanos: int, marks: set[int | None]
+    connection: sa.Connection,
+    ledger: Ledger,
+    budget: Budget,
+    start_ms: int,
+    spent_nanos: int,
+    marks: set[int | None],
+    end_user: str | None = None,
 ) -> None:
-    """Announces `marks`, as `reached` gives them: once for each period, and once more if the limit is changed."""
+    """Announces `marks`, as `reached` gives them: once for each period, and once more if the limit is changed.
+
+    `end_user` is whose total it is, if the budget is for each end user separately.
+    """
+    # An id leaves no trace of a name that is forgotten, and tells it from the same name afterwards.
+    whose = f" {end_user_id(connection, end_user)}" if marks and end_user and budget.is_for_each_end_user else ""
     for percent in sorted(marks, key=lambda mark: (mark is None, mark)):
         data: dict[str, Any] = {
             "budget_id": budget.id,
             "name": budget.name,
             "key_id": budget.key_id,
             "customer_id": budget.customer_id,
+            "tag": budget.tag,
+            "end_user": end_user if budget.is_for_each_end_user else budget.end_user,
             "hard": budget.hard,
             "period": budget.period,
             "period_start": None if budget.period == "total" else format_time(start_ms),
@@ -43,7 +57,7 @@ def announce_budget(
             "spent": format_nanos(spent_nanos),
         }
         # A budget that is deleted and made again under its id is another budget.
-        once = f"{budget.id} {budget.created_at_ms} {budget.period} {start_ms} {budget.limit_nanos} {percent}"
+        once = f"{budget.id} {budget.created_at_ms} {budget.period} {start_ms} {budget.limit_nanos} {percent}{whose}"
         if percent is None:
             announce(connection, "budget.exhausted", once, data)
         else:

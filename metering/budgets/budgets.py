@@ -1,7 +1,7 @@
 """Reads budgets, and what each has spent and held in its current period."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from datetime import tzinfo
 from typing import Literal
 
@@ -9,19 +9,19 @@ import msgspec
 import sqlalchemy as sa
 
 from metering.accounts.tables import api_keys
+from metering.budgets.end_user_totals import highest_totals, read_shares
 from metering.budgets.tables import budget_totals, budgets
 from metering.core.errors import NotFound
 from metering.core.search import matching
 from metering.core.text import check_text
 from metering.core.times import now_ms
-from metering.db import Cached, Database, exact_sum
+from metering.db import Cached, Database
 from metering.db.bulk import lookup_batches
-from metering.ledger.holds import Held
-from metering.ledger.owners import Owner, quarter_hour
+from metering.ledger.holds import Held, labelled_holds
+from metering.ledger.owners import Owned, Owner, owners_of
 from metering.ledger.posting import Ledger
+from metering.ledger.records import Request
 from metering.ledger.rollups.calendar import cached_bounds
-from metering.ledger.tables import entries
-from metering.plans.terms import TERMS
 
 CACHE = "budgets"
 EACH_END_USER = "*"
@@ -30,6 +30,8 @@ Period = Literal["day", "week", "month", "total"]
 PERIOD_ADJECTIVES = {"day": "daily", "week": "weekly", "month": "monthly", "total": "total"}
 TotalId = tuple[str, int]
 """A budget's id and the start of one of its periods."""
+Scope = tuple[str, int, str | None]
+"""What shares one limit: a `TotalId` and, if the budget is for each end user separately, an end user's name."""
 
 _TOTALS = sa.select(budget_totals).where(
     budget_totals.c.budget_id.in_(sa.bindparam("ids", expanding=True)),
@@ -63,16 +65,42 @@ class Budget(msgspec.Struct, frozen=True, kw_only=True):
         return self.tag is None and self.end_user is None
 
     @property
+    def is_for_each_end_user(self) -> bool:
+        return self.end_user == EACH_END_USER
+
+    def covers_tags(self, tags: Mapping[str, str]) -> bool:
+        if self.tag is None:
+            return True
+        name, _, value = self.tag.partition(":")
+        return tags.get(name) == value
+
+    def covers(self, tags: Mapping[str, str], end_user: str | None) -> bool:
+        """Whether it counts a request, a hold or an entry of its owner."""
+        is_its_end_user = bool(end_user) if self.is_for_each_end_user else self.end_user in (None, end_user)
+        return is_its_end_user and self.covers_tags(tags)
+
+    def lacks_end_user(self, request: Request) -> bool:
+        """Whether the request would escape it by naming no end user."""
+        return self.is_for_each_end_user and not request.end_user and self.covers_tags(request.tags)
+
+    def scope(self, start_ms: int, end_user: str | None) -> Scope:
+        return self.id, start_ms, end_user if self.is_for_each_end_user else None
+
+    @property
     def owner(self) -> Owner:
         return ("key", self.key_id) if self.key_id else ("customer", self.customer_id or "")
 
     def searched_text(self) -> str:
         kind = "hard" if self.hard else "soft"
-        return " ".join((self.id, self.name or "", self.owner[1], PERIOD_ADJECTIVES[self.period], kind))
+        words = self.id, self.name, self.owner[1], self.tag, self.end_user, PERIOD_ADJECTIVES[self.period], kind
+        return " ".join(filter(None, words))
 
 
 class Standing(msgspec.Struct, frozen=True):
-    """A budget with what it has spent and held in one period."""
+    """A budget with what it has spent and held in one period.
+
+    If it is for each end user separately, the figures are those of the end user who has the least left.
+    """
 
     budget: Budget
     period_start_ms: int
@@ -91,6 +119,11 @@ class Budgets(msgspec.Struct, frozen=True):
 
     every: Mapping[Owner, list[Budget]]
     hard: Mapping[Owner, list[Budget]]
+
+    def hard_over(self, owned: Owned) -> Iterator[Budget]:
+        """Those on its key and on its customer, whatever they cover."""
+        for owner in owners_of(owned):
+            yield from self.hard.get(owner, ())
 
 
 def budgets_of(db: Database) -> Cached[Budgets]:
@@ -135,41 +168,68 @@ def read_totals(connection: sa.Connection, wanted: Collection[TotalId]) -> dict[
     return totals
 
 
-def ledger_totals(
-    connection: sa.Connection, budget: Budget, zone: tzinfo, *, after_entry_id: int | None = None
-) -> dict[int, int]:
-    """What the entries themselves add up to, by the start of each of the budget's periods."""
-    kind, name = budget.owner
-    quarter = quarter_hour(entries.c.started_at_ms)
-    query = sa.select(quarter, exact_sum(entries.c.amount_nanos)).group_by(quarter)
-    query = query.where(entries.c[f"{kind}_id"] == name, entries.c.started_at_ms >= budget.counts_from_ms)
-    query = query.where(sa.func.coalesce(entries.c.category, "").not_in(TERMS))
-    # An entry is never booked before it started, so the first condition only points the database to an index.
-    if after_entry_id is None:
-        query = query.where(entries.c.booked_at_ms >= budget.counts_from_ms)
-    else:
-        query = query.where(entries.c.id > after_entry_id)
-    totals: defaultdict[int, int] = defaultdict(int)
-    for quarter_ms, nanos in connection.execute(query):
-        totals[period_of(budget.period, quarter_ms, zone)[0]] += nanos
-    return totals
+def held_in_scopes(
+    connection: sa.Connection,
+    periods: Iterable[tuple[Budget, int, int | None]],
+    customer_ids: Collection[str] | None = None,
+    end_users: Collection[str] | None = None,
+) -> Counter[Scope]:
+    """What is held under budgets that cover only some requests, each in a period with this start and end."""
+    by_owner, held = defaultdict(list), Counter[Scope]()
+    for period in periods:
+        by_owner[period[0].owner].append(period)
+    for hold in labelled_holds(connection, customer_ids, end_users) if by_owner else ():
+        for owner in owners_of(hold) if hold.amount_nanos else ():
+            for budget, start_ms, end_ms in by_owner.get(owner, ()):
+                is_within = start_ms <= hold.started_at_ms and (end_ms is None or hold.started_at_ms < end_ms)
+                if is_within and budget.covers(hold.tags or {}, hold.end_user):
+                    held[budget.scope(start_ms, hold.end_user)] += hold.amount_nanos
+    return held
 
 
 def standings(connection: sa.Connection, found: Iterable[Budget], zone: tzinfo) -> list[Standing]:
     at_ms = now_ms()
-    periods = {budget: period_of(budget.period, at_ms, zone) for budget in found}
+    periods = [(budget, *period_of(budget.period, at_ms, zone)) for budget in found]
     held = Held(connection)
-    totals = read_totals(connection, [(budget.id, start_ms) for budget, (start_ms, _) in periods.items()])
-    return [
-        Standing(budget, start_ms, end_ms, totals[budget.id, start_ms], held.nanos(budget.owner, start_ms, end_ms))
-        for budget, (start_ms, end_ms) in periods.items()
-    ]
+    scoped = held_in_scopes(connection, [period for period in periods if not period[0].covers_all_requests])
+    totals = read_totals(connection, [(budget.id, start_ms) for budget, start_ms, _ in periods])
+    starts = {budget.id: start_ms for budget, start_ms, _ in periods if budget.is_for_each_end_user}
+    nearest = _nearest_to_limit(connection, starts, scoped)
+
+    def figures(budget: Budget, start_ms: int, end_ms: int | None) -> tuple[int, int]:
+        if budget.is_for_each_end_user:
+            return nearest.get(budget.id, (0, 0))
+        if budget.covers_all_requests:
+            return totals[budget.id, start_ms], held.nanos(budget.owner, start_ms, end_ms)
+        return totals[budget.id, start_ms], scoped[budget.id, start_ms, None]
+
+    return [Standing(*period, *figures(*period)) for period in periods]
 
 
-def budgets_over(connection: sa.Connection, zone: tzinfo, customer_id: str, key_id: str | None) -> list[Standing]:
-    """Those that count what a customer spends, with that key if there is one."""
-    on_key = sa.false() if key_id is None else budgets.c.key_id == key_id
-    return standings(connection, read_budgets(connection, on_key | (budgets.c.customer_id == customer_id)), zone)
+def _nearest_to_limit(
+    connection: sa.Connection, starts: Mapping[str, int], held: Mapping[Scope, int]
+) -> dict[str, tuple[int, int]]:
+    """By budget: what the end user with the least left has spent and holds. That one holds something or spent most."""
+    nearest = {id: (nanos, 0) for id, nanos in highest_totals(connection, starts).items()}
+    holding = [(id, start_ms, name) for id, start_ms, name in held if name is not None]
+    spent = read_shares(connection, holding)
+    for share in holding:
+        figures = spent[share], held[share]
+        nearest[share[0]] = max(figures, nearest.get(share[0], figures), key=sum)
+    return nearest
+
+
+def budgets_over(
+    connection: sa.Connection, zone: tzinfo, customer_id: str, key_id: str | None, tags: Mapping[str, str] = {}
+) -> list[Standing]:
+    """Those that count all that a customer spends: with that key if there is one, and with those tags."""
+    found = read_budgets(connection, on_either(customer_id, key_id))
+    return standings(connection, [budget for budget in found if budget.covers(tags, None)], zone)
+
+
+def on_either(customer_id: str, key_id: str | None) -> sa.ColumnElement[bool]:
+    """True of the budgets on the customer itself, and of those on the key."""
+    return (sa.false() if key_id is None else budgets.c.key_id == key_id) | (budgets.c.customer_id == customer_id)
 
 
 def get_budget(ledger: Ledger, budget_id: str) -> Standing:

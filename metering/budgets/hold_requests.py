@@ -6,7 +6,7 @@ from math import ceil
 import msgspec
 
 from metering.accounts import Key
-from metering.core.errors import Forbidden, Refusal, TooMany
+from metering.core.errors import Forbidden, Refusal
 from metering.ledger.records import Request
 from metering.meter.request.output_limits import GivenNames
 
@@ -63,6 +63,14 @@ class Unpriced(msgspec.Struct, frozen=True):
         return Forbidden(message, "model_unpriced")
 
 
+class Estimate(msgspec.Struct, frozen=True):
+    """The input and output tokens that a request reserves under `tokens_per_minute`, until its real count is known."""
+
+    least: int = 0
+    """It is refused if there is no room for these. Zero if no such limit applies to it."""
+    wanted: int = 0
+
+
 class HoldRequest(msgspec.Struct, frozen=True, kw_only=True):
     """Asks to admit a request and take its hold or, if it `extends`, to enlarge a running stream's hold."""
 
@@ -73,6 +81,7 @@ class HoldRequest(msgspec.Struct, frozen=True, kw_only=True):
     quote: Quote | None = None
     """None if it is under no spending limit, or a model has no price."""
     unpriced: Unpriced | None = None
+    estimate: Estimate = Estimate()
     wanted_tokens: int = 0
     min_tokens: int = 0
     answers: int = 1
@@ -105,12 +114,3 @@ class Decision(msgspec.Struct, frozen=True):
     """Whether it would be granted but for other requests' holds. Some of those requests may have ended."""
     caps_named_models: bool = False
     """There was no room for `uncapped_nanos`."""
-
-
-def too_many_at_once(most: int) -> TooMany:
-    return TooMany(
-        f"This key may have {most:,} requests open at once (max_concurrent), and has none left. "
-        "Try again when one has ended.",
-        "too_many_concurrent_requests",
-        retry_after_s=1,
-    )

@@ -30,9 +30,29 @@ budget_totals = sa.Table(
     sa.Column("spent_nanos", Nanos, nullable=False),
 )
 
+BY_BUDGET = sa.column("end_user_id", sa.BigInteger) > sa.literal_column("0")
+"""True of every row. Only a query with this condition can use the index by budget, so admission cannot be planned to
+walk through all of a budget's end users, whatever the database's statistics say."""
+
+end_user_totals = sa.Table(
+    "end_user_totals",
+    metadata,
+    sa.Column("end_user_id", sa.BigInteger, primary_key=True, autoincrement=False),
+    sa.Column("budget_id", sa.Text, primary_key=True),
+    sa.Column("period_start_ms", sa.BigInteger, primary_key=True),
+    sa.Column("spent_nanos", Nanos, nullable=False),
+    sa.Index(
+        "ix_end_user_totals_by_budget",
+        *("budget_id", "period_start_ms", "spent_nanos"),
+        sqlite_where=sa.text(str(BY_BUDGET)),
+        postgresql_where=sa.text(str(BY_BUDGET)),
+    ),
+)
+"""In place of `budget_totals`, for a budget that is for each end user separately."""
+
 rate_windows = sa.Table(
     "rate_windows",
     metadata,
-    sa.Column("key_id", sa.Text, primary_key=True),
+    sa.Column("id", sa.Text, primary_key=True),
     sa.Column("seconds", Json, nullable=False),
 )

@@ -8,7 +8,11 @@ from metering.core.views import view_from
 
 
 class BudgetView(msgspec.Struct, frozen=True, kw_only=True):
-    """`spent`, `held` and `remaining` are for the present period. `remaining` is negative once it is overspent."""
+    """`spent`, `held` and `remaining` are for the present period. `remaining` is negative once it is overspent.
+
+    If `end_user` is `*`, each end user has the `limit`, and those three are of the end user who has the least left.
+    `created_by` is null unless the budget is a manager's.
+    """
 
     id: str
     name: str | None
@@ -28,6 +32,15 @@ class BudgetView(msgspec.Struct, frozen=True, kw_only=True):
     resets_at: str | None
     created_at: str
     created_by: str | None = None
+
+
+class EndUserView(msgspec.Struct, frozen=True):
+    """One end user's figures in the present period of a budget."""
+
+    end_user: str
+    spent: str
+    held: str
+    remaining: str
 
 
 def budget_view(standing: Standing, currency: str) -> BudgetView:

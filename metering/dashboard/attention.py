@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from msgspec.structs import replace
 
 from metering.budgets.budgets import list_budgets
+from metering.budgets.warnings import coverage
 from metering.dashboard import display
 from metering.dashboard.blocks import Item, Link, Tone
 from metering.dashboard.credit_attention import expiring_items
@@ -172,7 +173,8 @@ def _budgets(request: PageRequest) -> Iterator[Item]:
         is_spent = standing.spent_nanos >= budget.limit_nanos
         state = "is spent" if is_spent else f"is at {display.percent(standing.spent_nanos, budget.limit_nanos)}"
         spent, limit = request.money(standing.spent_nanos), request.money(budget.limit_nanos)
-        text = f"{request.name_of(f'{kind}_id', owner)}: {spent} of {limit}."
+        whose = ", by the one who has the least left" if budget.is_for_each_end_user else ""
+        text = f"{request.name_of(f'{kind}_id', owner)}: {spent} of {limit}{coverage(budget)}{whose}."
         yield Item(
             f"Budget {f'“{budget.name}” ' if budget.name else ''}{state}", text, "bad" if is_spent else "warn", link
         )

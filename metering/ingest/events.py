@@ -247,8 +247,7 @@ def _upstream(config: Config, key: Key, event: UsageEvent) -> Upstream | None:
     """The named upstream, or else the one that the proxy would have chosen."""
     for upstream in config.upstreams:
         if event.upstream is None:
-            allowed = not key.upstreams or upstream.name in key.upstreams
-            chosen = allowed and upstream.serves(event.model)
+            chosen = key.allows_upstream(upstream.name) and upstream.serves(event.model)
         else:
             chosen = upstream.name == event.upstream
         if chosen:

@@ -1,10 +1,12 @@
-"""Money and concurrency slots set aside for requests that have not settled yet."""
+"""Money, tokens and concurrency slots set aside for requests that have not settled yet."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from typing import Any
 
 import sqlalchemy as sa
 
+from metering.core.times import now_ms
 from metering.db import exact_sum
 from metering.ledger.owners import Owner, owners_of, quarter_hour
 from metering.ledger.posting import LedgerTransaction
@@ -14,10 +16,15 @@ from metering.ledger.tables import holds
 _DEFERRED = "deferred"
 _OPEN = sa.func.count(sa.func.nullif(holds.c.worker_id, _DEFERRED))
 _QUARTER = quarter_hour(holds.c.started_at_ms)
+# Deferred work may wait for days, so its tokens stay reserved only for its first minute.
+_RESERVES = (holds.c.worker_id != _DEFERRED) | (holds.c.started_at_ms > sa.bindparam("minute_ago_ms"))
+_TOKENS = sa.func.coalesce(sa.func.sum(sa.case((_RESERVES, holds.c.tokens))), 0)
+_GROUPS = holds.c.key_id, holds.c.customer_id, _QUARTER
 # There are only as many holds as limited requests in flight, so they are all summed, and need no index to slow them.
-_SUMS = sa.select(holds.c.key_id, holds.c.customer_id, _QUARTER, exact_sum(holds.c.amount_nanos), _OPEN).group_by(
-    holds.c.key_id, holds.c.customer_id, _QUARTER
-)
+_SUMS = sa.select(*_GROUPS, exact_sum(holds.c.amount_nanos), _OPEN, _TOKENS).group_by(*_GROUPS)
+_LABELLED = holds.select().where(holds.c.tags.is_not(None) | holds.c.end_user.is_not(None))
+_OF_CUSTOMERS = _LABELLED.where(holds.c.customer_id.in_(sa.bindparam("customers", expanding=True)))
+_OF_END_USERS = _OF_CUSTOMERS.where(holds.c.end_user.in_(sa.bindparam("end_users", expanding=True)))
 _RELEASE = holds.delete().where(holds.c.request_id == sa.bindparam("released"))
 
 
@@ -26,18 +33,31 @@ class Held:
 
     def __init__(self, connection: sa.Connection) -> None:
         self._nanos: defaultdict[Owner, list[tuple[int, int]]] = defaultdict(list)
-        self.requests: Counter[str] = Counter()
-        """By key."""
-        for row in connection.execute(_SUMS):
-            key_id, _, quarter_ms, nanos, count = row
-            self.requests[key_id] += count
+        self.requests: Counter[Owner] = Counter()
+        self.tokens: Counter[Owner] = Counter()
+        """Reserved under `tokens_per_minute`."""
+        for row in connection.execute(_SUMS, {"minute_ago_ms": now_ms() - 60_000}):
+            _, _, quarter_ms, nanos, count, tokens = row
             for owner in owners_of(row):
+                self.requests[owner] += count
+                self.tokens[owner] += tokens
                 self._nanos[owner].append((quarter_ms, nanos))
 
     def nanos(self, owner: Owner, start_ms: int = 0, end_ms: int | None = None) -> int:
         """For the requests that started in a range."""
         found = self._nanos.get(owner, ())
         return sum(nanos for at_ms, nanos in found if start_ms <= at_ms and (end_ms is None or at_ms < end_ms))
+
+
+def labelled_holds(
+    connection: sa.Connection, customer_ids: Collection[str] | None = None, end_users: Collection[str] | None = None
+) -> Iterable[sa.Row[*tuple[Any, ...]]]:
+    """Those that have tags or an end user: all of them, or some customers', or some of those customers' end users'."""
+    if customer_ids is None:
+        return connection.execute(_LABELLED)
+    if end_users is None:
+        return connection.execute(_OF_CUSTOMERS, {"customers": list(customer_ids)})
+    return connection.execute(_OF_END_USERS, {"customers": list(customer_ids), "end_users": list(end_users)})
 
 
 def release(connection: sa.Connection, request_ids: Collection[str]) -> None:

@@ -195,7 +195,7 @@ refusal_batches = sa.Table(
 )
 """The last batch that each worker added to `refusals`, so that a retry after a lost commit reply is idempotent."""
 
-# A hold is also a key's slot among its concurrent requests, so it may be for no money.
+# A hold is also a slot among the concurrent requests, and a reservation of tokens, so it may be for no money.
 holds = sa.Table(
     "holds",
     metadata,
@@ -205,4 +205,7 @@ holds = sa.Table(
     sa.Column("customer_id", sa.Text, nullable=False),
     sa.Column("started_at_ms", sa.BigInteger, nullable=False),
     sa.Column("amount_nanos", Nanos, nullable=False),
+    sa.Column("tags", Json),
+    sa.Column("end_user", sa.Text),
+    sa.Column("tokens", sa.Integer),
 )

@@ -18,13 +18,14 @@ from metering.budgets.budgets import (
     Budget,
     Period,
     Standing,
-    ledger_totals,
     period_of,
     read_budget,
     read_budgets,
     standings,
 )
-from metering.budgets.tables import budget_totals, budgets
+from metering.budgets.end_users import nearest_to_limit
+from metering.budgets.ledger_totals import Totals, first_period_nanos, ledger_totals, store_totals
+from metering.budgets.tables import budgets
 from metering.budgets.views import BudgetView, budget_view
 from metering.budgets.warnings import spent_warnings
 from metering.core.errors import Conflict, Invalid
@@ -42,6 +43,10 @@ from metering.operations.runner import Context, Preview, operation
 MAX_ALERTS = 20
 MAX_ALERT_PERCENT = 1_000
 MAX_BUDGETS_EACH = 50
+MAX_ANNOUNCED = 100
+"""The end users for whom a new or changed budget announces what they have already passed."""
+
+_FORGOTTEN = sa.select(sa.func.count()).where(tables.end_users.c.digest.is_(None))
 
 Name = Annotated[str, Meta(description="What refusals and alerts call it.")]
 Limit = Annotated[str, Meta(description='The most to spend in a period, such as "25.00".')]
@@ -89,9 +94,9 @@ def create_budget(context: Context, body: NewBudget) -> BudgetView:
     manager_rules.recheck(context, manager_rules.check_new_budget)
     _check_room(txn.connection, budget, of_managers=[budget.created_by is not None])
     txn.connection.execute(budgets.insert().values(asdict(budget)))
-    _store_totals(txn, budget, totals)
-    context.warnings += spent_warnings(txn.ledger, budget, totals.get(budget.counts_from_ms, 0)) + owner_warnings
-    return _published(txn, budget, set())
+    store_totals(txn.connection, budget, totals)
+    context.warnings += spent_warnings(txn.ledger, budget, first_period_nanos(budget, totals)) + owner_warnings
+    return _published(txn, budget, None)
 
 
 @create_budget.on_preview
@@ -135,7 +140,8 @@ def update_budget(context: Context, id: str, body: BudgetChange) -> BudgetView:
         return _change(context.txn, id, settings)
     totals = _totals_under_lock(context, replace(seen, **settings))
     manager_rules.recheck(context, manager_rules.check_budget_change, id)
-    if read_budget(context.connection, id).owner != seen.owner:
+    now = read_budget(context.connection, id)
+    if (now.owner, now.tag, now.end_user) != (seen.owner, seen.tag, seen.end_user):
         raise Conflict(f'The budget "{id}" was replaced meanwhile. Try again.')
     return _change(context.txn, id, settings, totals)
 
@@ -156,7 +162,7 @@ def delete_budget(context: Context, id: str) -> BudgetView:
     context.warnings += without_budget_warnings(txn.connection, standing.budget)
     owners.lock(txn.connection, [standing.budget.owner])
     txn.connection.execute(budgets.delete().where(budgets.c.id == id))
-    _store_totals(txn, standing.budget, {})
+    store_totals(txn.connection, standing.budget, {})
     changed(txn.connection, CACHE)
     return budget_view(standing, txn.ledger.currency)
 
@@ -219,42 +225,41 @@ def _budget_of(new: NewBudget, ledger: Ledger) -> Budget:
     )
 
 
-def _totals_under_lock(context: Context, budget: Budget) -> dict[int, int]:
+def _totals_under_lock(context: Context, budget: Budget) -> Totals:
     """Sums the ledger for each of the budget's periods. Only the newest entries are read while the ledger is locked."""
     zone = context.ledger.zone
     with context.ledger.db.read() as connection:
         last_entry_id = connection.execute(tables.books.select()).one().last_entry_id
-        totals = ledger_totals(connection, budget, zone)
+        totals, forgotten = ledger_totals(connection, budget, zone), connection.scalar(_FORGOTTEN)
     later = ledger_totals(context.txn.connection, budget, zone, after_entry_id=last_entry_id)
-    return {start_ms: totals.get(start_ms, 0) + later.get(start_ms, 0) for start_ms in {*totals, *later}}
+    if budget.end_user is not None and context.connection.scalar(_FORGOTTEN) != forgotten:
+        raise Conflict("An end user was forgotten while the ledger was being read. Try again.")
+    return {total: totals.get(total, 0) + later.get(total, 0) for total in {*totals, *later}}
 
 
 def _change(
-    txn: LedgerTransaction, budget_id: str, settings: dict[str, object], totals: dict[int, int] | None = None
+    txn: LedgerTransaction, budget_id: str, settings: dict[str, object], totals: Totals | None = None
 ) -> BudgetView:
-    before = _standing(txn, read_budget(txn.connection, budget_id))
-    budget = replace(before.budget, **settings)
+    before = read_budget(txn.connection, budget_id)
+    budget = replace(before, **settings)
     owners.lock(txn.connection, [budget.owner])
     txn.connection.execute(budgets.update().where(budgets.c.id == budget_id).values(asdict(budget)))
     if totals is None:
-        return _published(txn, budget, alerts.reached(before.budget, before.spent_nanos))
-    _store_totals(txn, budget, totals)
-    return _published(txn, budget, set())
+        return _published(txn, budget, before)
+    store_totals(txn.connection, budget, totals)
+    return _published(txn, budget, None)
 
 
-def _store_totals(txn: LedgerTransaction, budget: Budget, totals: dict[int, int]) -> None:
-    txn.connection.execute(budget_totals.delete().where(budget_totals.c.budget_id == budget.id))
-    rows = [{"budget_id": budget.id, "period_start_ms": start, "spent_nanos": nanos} for start, nanos in totals.items()]
-    if rows:
-        txn.connection.execute(budget_totals.insert(), rows)
-
-
-def _published(txn: LedgerTransaction, budget: Budget, reached_before: set[int | None]) -> BudgetView:
+def _published(txn: LedgerTransaction, budget: Budget, before: Budget | None) -> BudgetView:
     """Makes the workers reload their budgets, and announces any threshold that the new settings have passed."""
-    changed(txn.connection, CACHE)
-    standing = _standing(txn, budget)
-    marks = alerts.reached(budget, standing.spent_nanos) - reached_before
-    alerts.announce_budget(txn.connection, txn.ledger, budget, standing.period_start_ms, standing.spent_nanos, marks)
+    connection, standing = txn.connection, _standing(txn, budget)
+    changed(connection, CACHE)
+    spent: dict[str | None, int] = {None: standing.spent_nanos}
+    if budget.is_for_each_end_user:
+        spent = {each.end_user: each.spent_nanos for each in nearest_to_limit(connection, standing, MAX_ANNOUNCED)}
+    for end_user, nanos in spent.items():
+        marks = alerts.reached(budget, nanos) - (alerts.reached(before, nanos) if before else set())
+        alerts.announce_budget(connection, txn.ledger, budget, standing.period_start_ms, nanos, marks, end_user)
     return budget_view(standing, txn.ledger.currency)
 
 
@@ -272,6 +277,8 @@ def _checked_tag(tag: str | None) -> str | None:
     name, colon, value = tag.partition(":")
     if not colon:
         raise Invalid('tag needs a name and a value with ":" between them, such as team:search.')
+    if (name, value) != (name.strip(), value.strip()):
+        raise Invalid("tag has a space around its name or value, as no request's tag has. Write it like team:search.")
     check_tags({name: value}, "tag")
     return tag
 

@@ -15,11 +15,14 @@ from metering.operations.manager_warnings import without_prepaid_warnings
 from metering.operations.receivable_previews import preview_suspension
 from metering.operations.runner import Context, Preview, operation
 from metering.reports.key_warnings import recently_unpriced_warnings
+from metering.reports.limit_warnings import customer_warnings
+from metering.reports.warnings import unknown_upstreams
 
 
 @operation("customers create", "POST /customers", creates=True)
 def create_customer(context: Context, body: Customer) -> Customer:
     """Create a customer, with an id of your choice."""
+    context.warnings += unknown_upstreams(body.upstreams, context.ledger.config, "its keys cannot reach it")
     return customers.create_customer(context.connection, body)
 
 
@@ -30,7 +33,7 @@ def _(ledger: Ledger, connection: sa.Connection, body: Customer) -> Customer | N
 
 @operation("customers update", "PATCH /customers/{id}")
 def update_customer(context: Context, id: str, body: CustomerChange) -> Customer:
-    """Change a customer's details. Issued invoices keep the old ones."""
+    """Change a customer's details and limits. Issued invoices keep the old details."""
     context.warnings += _preview_update(context.ledger, id, body).warnings
     return customers.update_customer(context.connection, id, body)
 
@@ -58,6 +61,7 @@ def _preview_update(ledger: Ledger, id: str, body: CustomerChange) -> Preview:
                 f"Its usage of {', '.join(waiting)} is not invoiced yet, and so is taxed at {after.tax_percent}% too, "
                 f"not at {before.tax_percent}%."
             )
+        warnings += customer_warnings(connection, ledger.config, before, after)
         service = preview_suspension(ledger, connection, before, after)
     return Preview(effects + service.effects, warnings + service.warnings)
 

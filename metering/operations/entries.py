@@ -6,9 +6,13 @@ from typing import Annotated, Literal
 import msgspec
 import sqlalchemy as sa
 from msgspec import Meta
+from msgspec.structs import replace
 
 from metering.billing.periods import closed_until_ms
 from metering.billing.remainders import account_of, has_credit_notes
+from metering.budgets.end_user_totals import end_user_id, has_totals
+from metering.budgets.end_users import budgets_naming, forget_end_user
+from metering.budgets.warnings import describe
 from metering.core.errors import Invalid
 from metering.core.money import format_decimal, parse_amount
 from metering.core.phrases import counted
@@ -73,13 +77,19 @@ def _(ledger: Ledger, body: NewAdjustment) -> Preview:
 
 @operation("end-users forget", "DELETE /end-users/{name:path}")
 def delete_end_user(context: Context, name: str) -> Forgotten:
-    """Erase an end user's name. Entries keep their figures, and if the name comes again it is a new end user."""
+    """Erase an end user's name. Entries keep their figures, and a budget for that end user alone is deleted.
+
+    If the name comes again it is a new end user, who has spent nothing.
+    """
     _check_name(name)
     if context.ledger.db.is_sqlite:
         context.after_commit(lambda: _empty_log(context.ledger.db))
     erase = end_users.update().where(end_users.c.digest == digest(name)).values(digest=None, text=None)
     # The ledger is locked, because a writer that has just looked the name up relies on it until it commits.
-    known = context.txn.connection.execute(erase).rowcount > 0
+    txn = context.txn
+    context.warnings += _budget_warnings(context.ledger, txn.connection, name)
+    was_in_budgets = forget_end_user(txn, name)
+    known = txn.connection.execute(erase).rowcount > 0 or was_in_budgets
     context.notes.append("The name is forgotten." if known else "No end user has that name, so nothing was changed.")
     return Forgotten(known)
 
@@ -88,16 +98,30 @@ def delete_end_user(context: Context, name: str) -> Forgotten:
 def _(ledger: Ledger, name: str) -> Preview:
     _check_name(name)
     with ledger.db.read() as connection:
-        if not connection.scalar(sa.select(end_users.c.id).filter_by(digest=digest(name))):
-            return Preview()
+        warnings = _budget_warnings(ledger, connection, name)
+        if end_user_id(connection, name) is None:
+            return Preview(warnings=warnings)
         report = usage_report(ledger, Filters(end_user=name), ["customer_id"], connection=connection)
     return Preview(
         [
             f'The name "{name}" is erased for good from {counted(report.total.requests, "request")} of '
             f"{counted(len(report.rows), 'customer')}. Their figures stay, but the name no longer finds them.",
             "Backups, earlier exports and tags keep it.",
-        ]
+        ],
+        warnings,
     )
+
+
+def _budget_warnings(ledger: Ledger, connection: sa.Connection, name: str) -> list[str]:
+    """They do not repeat the name."""
+    warnings = [
+        f"The end user's own {describe(replace(each, end_user=None), ledger.currency)} on the {each.owner[0]} "
+        f"{each.owner[1]} is deleted, since it holds the name."
+        for each in budgets_naming(connection, name)
+    ]
+    if has_totals(connection, name):
+        warnings.append("If the name comes again, it starts from nothing under each budget for each end user.")
+    return warnings
 
 
 def _check_name(end_user: str) -> None:
@@ -115,7 +139,7 @@ def _preview(ledger: Ledger, connection: sa.Connection, adjustment: Adjustment) 
         f"It charges again what went back twice on {part.number}, so it takes that invoice's tax rate of "
         f"{format_decimal(part.tax.percent)}%, whatever the customer's is now."
     )
-    return msgspec.structs.replace(preview, effects=[preview.effects[0], taxed, *preview.effects[1:]])
+    return replace(preview, effects=[preview.effects[0], taxed, *preview.effects[1:]])
 
 
 def _parsed(new: NewAdjustment, zone: tzinfo) -> Adjustment:

@@ -38,6 +38,8 @@ async def _reply_in_pieces(send: Send, status: int, headers: Headers, pieces: li
 
 async def refuse(send: Send, protocol: Protocol, refusal: Refusal, *headers: tuple[bytes, bytes]) -> None:
     retry = [] if refusal.retry_after_s is None else [(b"retry-after", b"%d" % refusal.retry_after_s)]
+    if refusal.status == 429 and not retry:
+        retry = [(b"x-should-retry", b"false")]  # OpenAI's and Anthropic's SDKs would otherwise send it again.
     body = protocol.error_body(refusal.status, refusal.code, refusal.message)
     own = protocol.error_headers(refusal.status) if protocol.error_headers else ()
     await reply(send, refusal.status, [JSON, *retry, *own, *headers], body)

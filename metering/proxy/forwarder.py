@@ -18,7 +18,7 @@ from metering.ledger.posting import Ledger
 from metering.ledger.records import Record, Request
 from metering.ledger.settled_records import amount_of
 from metering.ledger.writer import Writer
-from metering.meter import Call, Meter
+from metering.meter import Call, Meter, Usage
 from metering.meter.counting.prompt_count import PromptCount
 from metering.meter.media_meter import MediaMeter
 from metering.meter.objects.made import MADE_BY_PROTOCOL
@@ -113,7 +113,7 @@ class Forwarder:
         """Checks every model that the call names against the key, and chooses the upstream unless it is given."""
         if self.limiter.has_spending_limit(key):
             call = await self.offloader.search(key.id, call, BILLED_TOOLS)
-        elif key.models or key.max_output_tokens:
+        elif key.models or key.max_output_tokens or key.customer_limits:
             call = await self.offloader.search(key.id, call, TOOLS_WITH_MODELS)
         elif lists_models(call):
             call = await self.offloader.search(key.id, call, NO_TOOLS)
@@ -140,15 +140,16 @@ class Forwarder:
         incoming: Incoming,
         exhausted: Refusal | None = None,
     ) -> Admitted:
-        """Writes in any maximum, and takes a hold if the key has limits."""
+        """Writes in any maximum, and takes a hold if any limit applies to the request."""
         hold = prompt = None
         asked_maximum = call.max_output_tokens
         # The key may have been given a limit while its body was arriving.
-        is_limited = self.limiter.is_limited(key)
-        if key.max_output_tokens or (is_limited and self.limiter.has_spending_limit(key)):
-            call = with_max_tokens(call, key.max_output_tokens, target)
+        is_limited = self.limiter.is_limited(key) and self.limiter.applies_to(key, request)
+        limit = key.lowest("max_output_tokens")
+        if limit or (is_limited and self.limiter.spends(request)):
+            call = with_max_tokens(call, limit, target)
             if call.named_models:
-                call = with_nested_max_tokens(call, key.max_output_tokens, key.max_output_tokens)
+                call = with_nested_max_tokens(call, limit, limit)
         if is_limited:
             self._journal.admitting[request.id] = request.started_at_ms
             try:
@@ -166,7 +167,7 @@ class Forwarder:
 
     async def hold(self, key: Key, request: Request, quoting: Quoting) -> Hold | None:
         """In place of `admit`, for a request that works out its own cost and gets no maximum."""
-        if not self.limiter.is_limited(key):
+        if not self.limiter.applies_to(key, request):
             return None
         self._journal.admitting[request.id] = request.started_at_ms
         try:
@@ -197,7 +198,8 @@ class Forwarder:
             self.unsettled -= 1
             self.open_streams -= request.stream
             if hold:
-                hold.settled()
+                usage = record.reading.usage if record.reading else Usage()
+                hold.settled(usage.input_tokens + usage.output_tokens)
                 self._writer.hurry()
             if record.reading:  # Deferred work is counted when it is charged.
                 asyncio.get_running_loop().call_soon(self._on_settled, record)  # The client need not wait for it.
@@ -209,7 +211,7 @@ class Forwarder:
         exhausted = None
         if is_limited and not context.is_small:
             providers = [target.provider for target in usable_by(key, self.targets)]
-            exhausted = await self.limiter.precheck(key, describe_unread(key), providers)
+            exhausted = await self.limiter.precheck(key, describe_unread(key, incoming), providers)
         call, target = await read(context)
         request = describe(call, key, target, incoming)
         admitted = await self.admit(key, request, call, target, incoming, exhausted)
@@ -251,11 +253,10 @@ class Forwarder:
 
 def check_named_models(key: Key, call: Call) -> None:
     for model in call.named_models:
-        if model.name is None and key.models and "*" not in key.models:
-            message = f'This key may use only some models, but "{model.field}" lets the provider choose. Name each.'
-            raise Forbidden(message, "model_not_allowed")
-        if model.name and not key.allows_model(model.name):
-            message = f'This key may not use the model "{model.name}", which "{model.field}" names.'
+        if model.name != "" and (who := key.who_forbids_model(model.name)):
+            message = f'{who} may not use the model "{model.name}", which "{model.field}" names.'
+            if model.name is None:
+                message = f'{who} may use only some models, but "{model.field}" lets the provider choose. Name each.'
             raise Forbidden(message, "model_not_allowed")
 
 
@@ -277,10 +278,11 @@ def describe(call: Call, key: Key, target: Target, incoming: Incoming) -> Reques
     )
 
 
-def describe_unread(key: Key) -> Request:
+def describe_unread(key: Key, incoming: Incoming | None = None) -> Request:
     """All that is known of a request before its body is read."""
     at_ms = now_ms()
-    return Request(_new_id(at_ms), at_ms, key.id, key.customer_id, "", None, "", "", False, {}, None)
+    tags, end_user = (incoming.tags() | key.tags, incoming.end_user()) if incoming else ({}, None)
+    return Request(_new_id(at_ms), at_ms, key.id, key.customer_id, "", None, "", "", False, tags, end_user)
 
 
 def _new_id(at_ms: int) -> str:

@@ -24,7 +24,7 @@ class Hold:
     """Call `extend` whenever a stream's output passes `extend_at`, and `settled` or `abandon` at the end."""
 
     def __init__(
-        self, asked: HoldRequest, decision: Decision, queue: AdmissionQueue, flush: Flush, on_end: Callable[[], None]
+        self, asked: HoldRequest, decision: Decision, queue: AdmissionQueue, flush: Flush, on_end: Callable[[int], None]
     ) -> None:
         tokens = decision.tokens
         is_shortened = asked.fallback is not None and tokens < asked.wanted_tokens
@@ -62,11 +62,11 @@ class Hold:
             await asyncio.shield(extending)
         return True
 
-    def settled(self) -> None:
+    def settled(self, used_tokens: int = 0) -> None:
         """The settlement is in the journal. The transaction that writes its entry releases the hold."""
         if not self._ended:
             self._ended = True
-            self._on_end()
+            self._on_end(used_tokens)
 
     def abandon(self) -> None:
         """The request was never forwarded, so no entry will come."""

@@ -1,7 +1,6 @@
-"""Checks a request against its key's rate limit, concurrency limit, hard budgets and prepaid credit."""
+"""Checks a request against the rate and concurrency limits, hard budgets and credit of its key and its customer."""
 
 import asyncio
-from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 from functools import partial
@@ -9,12 +8,10 @@ from functools import partial
 from msgspec.structs import replace
 
 from metering.accounts import Key
-from metering.budgets import rate_limit
 from metering.budgets.budgets import budgets_of
 from metering.budgets.funds import prepaid_of
-from metering.budgets.hold_requests import Decision, HoldRequest, Unpriced, too_many_at_once
+from metering.budgets.hold_requests import Decision, Estimate, HoldRequest, Unpriced
 from metering.core.errors import OverBudget, Refusal, Unavailable
-from metering.core.times import now_ms
 from metering.ledger.posting import Ledger
 from metering.ledger.records import Request
 from metering.meter import Call, Counter
@@ -24,7 +21,8 @@ from metering.pricing.ceilings import may_be_free
 from metering.proxy.admission_queue import AdmissionQueue
 from metering.proxy.hold import Flush, Hold
 from metering.proxy.offload import Offloader
-from metering.proxy.quotes import subject_of, with_quote
+from metering.proxy.own_counts import OwnCounts
+from metering.proxy.quotes import estimate_of, subject_of, with_quote
 
 # A client can have its answer a moment before the entry that releases its hold is written, here or on another replica.
 _RETRY_DELAYS_S = (0, 0.02, 0.04, 0.08, 0.12, 0.2)
@@ -47,44 +45,56 @@ class Limiter:
         self._book = book_of(ledger.db)
         self._queue = AdmissionQueue(ledger, worker_id)
         self._unpriced: set[str] = set()
-        # This worker's own counts of each key's requests. They alone apply while the database is unavailable.
-        self._admitting: defaultdict[str, int] = defaultdict(int)
-        self._open: defaultdict[str, int] = defaultdict(int)
-        self._windows: defaultdict[str, rate_limit.Window] = defaultdict(list)
+        self._counts = OwnCounts()
 
     def is_limited(self, key: Key) -> bool:
-        """Whether the key's requests need `admit`. It does no I/O."""
-        return bool(key.requests_per_minute or key.max_concurrent) or self.has_spending_limit(key)
+        """Whether any of the key's requests may need `admit`. It does no I/O."""
+        if key.requests_per_minute or key.tokens_per_minute or key.max_concurrent:
+            return True
+        return self.has_spending_limit(key) or bool(key.customer_limits and key.rate_limits())
+
+    def applies_to(self, key: Key, request: Request) -> bool:
+        """Whether this request needs `admit`. One that no budget covers may not, though others of its key do."""
+        return bool(key.rate_limits()) or self.spends(request)
 
     def has_spending_limit(self, key: Key) -> bool:
-        """Whether the key is under a hard budget or prepaid credit."""
+        """Whether any of the key's requests may be under a hard budget or prepaid credit."""
         hard = self._budgets.value.hard
         # A new key may be cached before its customer is. It is then taken as prepaid, so that the database decides.
         prepaid = self._prepaid.value.get(key.customer_id, True)
         return prepaid or ("key", key.id) in hard or ("customer", key.customer_id) in hard
 
+    def spends(self, request: Request) -> bool:
+        """Whether the request is under prepaid credit or a hard budget, or lacks the end user that one needs."""
+        if self._prepaid.value.get(request.customer_id, True):
+            return True
+        hard = self._budgets.value.hard_over(request)
+        return any(budget.covers(request.tags, request.end_user) or budget.lacks_end_user(request) for budget in hard)
+
     @asynccontextmanager
     async def check_rate_limits(self, key: Key) -> AsyncIterator[None]:
         """Raises `TooMany` by this worker's own counts. Inside the block, the request counts as a concurrent one."""
-        if refusal := self._rate_limit_refusal(key):
+        limits = key.rate_limits()
+        if refusal := self._counts.rate_refusal(limits):
             raise refusal
         delays_s = list(_RETRY_DELAYS_S)
-        while key.max_concurrent and self._admitting[key.id] + self._open[key.id] >= key.max_concurrent:
+        while refusal := self._counts.concurrency_refusal(limits, with_admitting=True):
             if not delays_s:
-                raise too_many_at_once(key.max_concurrent)
+                raise refusal
             await asyncio.sleep(delays_s.pop(0))
-        self._admitting[key.id] += 1
-        try:
+        with self._counts.admitting(limits):
             yield
-        finally:
-            self._admitting[key.id] -= 1
 
     async def precheck(self, key: Key, request: Request, providers: Iterable[str | None]) -> Refusal | None:
         """Before a large body is read, raises the refusal that the request would get with any body.
 
         If a limit is exhausted but the body may name a free model, the refusal is returned instead, for `admit`.
         """
-        asked = HoldRequest(key=key, request=request, spends=self.has_spending_limit(key), is_precheck=True)
+        if not self.applies_to(key, request):
+            return None
+        asked = HoldRequest(
+            key=key, request=request, spends=self.spends(request), estimate=Estimate(1), is_precheck=True
+        )
         refusal, book = (await self._decide_with_retries(asked)).refusal, self._book.value
         if refusal and not (isinstance(refusal, OverBudget) and may_be_free(book, key.customer_id, providers)):
             raise refusal
@@ -94,8 +104,7 @@ class Limiter:
         self, key: Key, request: Request, call: Call, counter: Counter, tier: str | None, exhausted: Refusal | None
     ) -> tuple[Hold, PromptCount | None]:
         """The hold, and the prompt's count if that was needed. If it is refused or cancelled, nothing stays held."""
-        spends = self.has_spending_limit(key) and not call.is_free
-        asked, prompt = HoldRequest(key=key, request=request, spends=spends), None
+        asked, bound = HoldRequest(key=key, request=request, spends=self.spends(request) and not call.is_free), None
         if asked.spends:
             units = call.rated_units
             cheapest = ceiling(self._book.value, self._currency, subject_of(request), 0, media=False, units=units)
@@ -105,12 +114,18 @@ class Limiter:
                 raise exhausted
             else:
                 bound = await self._offloader.bound(key.id, call, counter)
-                asked, prompt = with_quote(asked, call, bound, tier, self._book.value, self._currency), bound.count
-        return await self._take_hold(asked), prompt
+                asked = with_quote(asked, call, bound, tier, self._book.value, self._currency)
+        if key.lowest("tokens_per_minute"):
+            bound = bound or await self._offloader.bound(key.id, call, counter)
+            asked = replace(asked, estimate=estimate_of(call, bound))
+            refusal = self._counts.rate_refusal(key.rate_limits(), asked.estimate.least)
+            if refusal and refusal.retry_after_s:
+                await self._flush()  # A request that has just ended may have used more than it reserved.
+        return await self._take_hold(asked), bound.count if bound else None
 
     async def admit_quoted(self, key: Key, request: Request, quoting: Quoting) -> Hold:
         """`admit`, for a request whose cost is not that of one call. `quoting` runs in a thread."""
-        asked = HoldRequest(key=key, request=request, spends=self.has_spending_limit(key))
+        asked = HoldRequest(key=key, request=request, spends=self.spends(request))
         if asked.spends:
             asked = await self._offloader.in_thread(key.id, partial(quoting, asked, self._book.value, self._currency))
         return await self._take_hold(asked)
@@ -118,7 +133,7 @@ class Limiter:
     @asynccontextmanager
     async def admit_free(self, key: Key, request: Request) -> AsyncIterator[None]:
         hold = None
-        if key.requests_per_minute or key.max_concurrent:
+        if key.lowest("requests_per_minute") or key.lowest("max_concurrent"):
             async with self.check_rate_limits(key):
                 hold = await self._take_hold(HoldRequest(key=key, request=request))
         try:
@@ -128,23 +143,20 @@ class Limiter:
                 hold.abandon()
 
     async def _take_hold(self, asked: HoldRequest) -> Hold:
-        key = asked.key
         if asked.unpriced and asked.unpriced.model:
             asked = self._announcing_unpriced(asked, asked.unpriced.model)
         decision = await self._decide_with_retries(asked)
         if decision.refusal:
             raise decision.refusal
-        self._open[key.id] += 1
-        if key.requests_per_minute:
-            self._windows[key.id] = rate_limit.with_request(self._windows[key.id], now_ms())
-        return Hold(asked, decision, self._queue, self._flush, partial(self._ended, key.id))
+        self._counts.opened(asked)
+        return Hold(asked, decision, self._queue, self._flush, partial(self._counts.ended, asked))
 
     async def count(self, key: Key, request: Request) -> None:
-        """Counts a request against the key's rate limit, apart from its hold. Raises `TooMany`."""
-        asked = HoldRequest(key=replace(key, max_concurrent=None), request=request)
+        """Counts a request against `requests_per_minute`, apart from its hold. Raises `TooMany`."""
+        asked = HoldRequest(key=key.loosened("max_concurrent"), request=request)
         if refusal := (await self._decide(asked)).refusal:
             raise refusal
-        self._windows[key.id] = rate_limit.with_request(self._windows[key.id], now_ms())
+        self._counts.count(key.rate_limits())
 
     def has_rate(self, request: Request, unit: str) -> bool:
         """Whether the price of the request's model has a rate for a named unit."""
@@ -183,14 +195,4 @@ class Limiter:
         except Unavailable:
             if asked.spends:
                 raise
-        key = asked.key
-        if key.max_concurrent and self._open[key.id] >= key.max_concurrent:
-            return Decision(refusal=too_many_at_once(key.max_concurrent))
-        return Decision(refusal=self._rate_limit_refusal(key))
-
-    def _rate_limit_refusal(self, key: Key) -> Refusal | None:
-        per_minute = key.requests_per_minute
-        return rate_limit.refusal(self._windows[key.id], per_minute, now_ms()) if per_minute else None
-
-    def _ended(self, key_id: str) -> None:
-        self._open[key_id] -= 1
+        return Decision(refusal=self._counts.refusal(asked))

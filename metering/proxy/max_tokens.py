@@ -22,7 +22,9 @@ def with_max_tokens(call: Call, limit: int | None, target: Target) -> Call:
     output, asked = call.route.protocol.output, call.max_output_tokens
     if asked is None and call.route.protocol.needs_maximum:
         remedy = f'Set its own maximum, such as "{output.maximums[0]}".' if output.maximums else "Use a key with none."
-        message = f'This key has a limit, and the proxy cannot limit the output of "{call.model}". {remedy}'
+        message = (
+            f'This key or its customer has a limit, and the proxy cannot limit the output of "{call.model}". {remedy}'
+        )
         raise Invalid(message, "maximum_required")
     tokens = asked
     if limit:

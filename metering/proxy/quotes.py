@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from metering import pricing
-from metering.budgets.hold_requests import Fallback, HoldRequest, Quote, Unpriced
+from metering.budgets.hold_requests import Estimate, Fallback, HoldRequest, Quote, Unpriced
 from metering.ledger.records import Request
 from metering.meter import Call, Usage
 from metering.meter.counting.prompt_bound import PromptBound
@@ -31,6 +31,8 @@ _TOOL_OUTPUT_TOKENS = 8_192
 # The provider may count with another tokenizer, and frame the prompt in its own way.
 _MARGIN_PERCENT = 15
 _MARGIN_TOKENS = 8
+# Reserved under `tokens_per_minute` for each answer that has no maximum. Most answers are shorter.
+_USUAL_ANSWER_TOKENS = 1_024
 _MEDIA_IN_NAME = ("audio", "image", "tts")
 
 
@@ -52,6 +54,17 @@ def subject_of(request: Request, tier: str | None = None, model: str | None = No
         started_at_ms=request.started_at_ms,
         region=request.region,
     )
+
+
+def estimate_of(call: Call, prompt: PromptBound) -> Estimate:
+    """A maximum that only a limit wrote in says little about the answer, so the call counts as having none."""
+    most, answers = call.max_output_tokens, max(call.answers, 1)
+    is_written = call.changes and call.route.protocol.output.maximum(replace(call, changes={}).output_fields) is None
+    if most is None or is_written:
+        usual = min(most or _USUAL_ANSWER_TOKENS, _USUAL_ANSWER_TOKENS)
+        return Estimate(prompt.max_tokens + answers, prompt.max_tokens + answers * usual)
+    tokens = max(prompt.max_tokens + answers * most, 1)
+    return Estimate(tokens, tokens)
 
 
 def with_quote(

@@ -9,8 +9,9 @@ import sqlalchemy as sa
 from msgspec.structs import replace
 
 from metering import pricing
-from metering.accounts import Key, get_customer
-from metering.budgets.budgets import budgets_over
+from metering.accounts import Customer, Key, get_customer
+from metering.budgets.budgets import EACH_END_USER, budgets_over, on_either, read_budgets
+from metering.budgets.tables import budgets
 from metering.budgets.warnings import credit_warnings, spent_warnings
 from metering.core.config import Upstream
 from metering.core.patterns import is_exact, overlap
@@ -25,6 +26,7 @@ from metering.pricing.tables import prices
 from metering.receivables.suspension import Suspension, suspension_of
 from metering.reports.filters import Filters
 from metering.reports.key_activity import RECENT_DAYS
+from metering.reports.limit_warnings import barred_by_customer, models_within
 from metering.reports.usage import usage_report
 from metering.reports.warnings import unknown_upstreams
 from metering.usage.named_units import METERED_UNITS
@@ -39,28 +41,35 @@ def key_warnings(connection: sa.Connection, ledger: Ledger, key: Key) -> list[st
     if key.revoked_at_ms is not None:
         return [f"{_NO_MODEL}: it is revoked, and stays so. Create a new one."]
     customer = get_customer(connection, key.customer_id)
-    found = budgets_over(connection, ledger.zone, customer.id, key.id)
-    has_hard_limit = customer.prepaid or any(each.budget.hard for each in found)
+    found = budgets_over(connection, ledger.zone, customer.id, key.id, key.tags)
+    hard = read_budgets(connection, on_either(customer.id, key.id), budgets.c.hard)
+    has_hard_limit = customer.prepaid or any(each.covers(key.tags, EACH_END_USER) for each in hard)
     return [
         *_expiry_warnings(ledger, key),
         *_suspension_warnings(suspension_of(connection, ledger.zone, customer.id)),
         *unknown_upstreams(key.upstreams, ledger.config, "the key cannot reach it"),
-        *_Reach(connection, ledger, key).warnings(has_hard_limit),
+        *barred_by_customer(key, customer),
+        *_Reach(connection, ledger, key, customer).warnings(has_hard_limit),
         *credit_warnings(customer, balance_of(connection, customer.id).before_holds_nanos, ledger.currency),
         *(text for each in found for text in spent_warnings(ledger, each.budget, each.spent_nanos)),
     ]
 
 
-def recently_unpriced_warnings(connection: sa.Connection, ledger: Ledger, owner: Owner) -> list[str]:
+def recent(filters: Filters, owner: Owner) -> Filters:
+    """Narrowed to the last days of a key or a customer."""
+    return replace(filters, from_ms=now_ms() - RECENT_DAYS * DAY_MS, **{f"{owner[0]}_id": owner[1]})
+
+
+def recently_unpriced_warnings(
+    connection: sa.Connection, ledger: Ledger, owner: Owner, covered: Filters | None = None
+) -> list[str]:
     """For a key or a customer that comes under a hard limit, which refuses what has no price."""
-    kind, name = owner
-    recent = replace(Filters(from_ms=now_ms() - RECENT_DAYS * DAY_MS), **{f"{kind}_id": name})
-    rows = usage_report(ledger, recent, ["model"], connection=connection).rows
+    rows = usage_report(ledger, recent(covered or Filters(), owner), ["model"], connection=connection).rows
     if not (models := [row.group[0] for row in rows if row.group[0] and row.figures.unpriced_requests > 0]):
         return []
     return [
-        f"In the last {RECENT_DAYS} days this {kind} used {quoted_names(models)} without a price. Under a hard limit "
-        "an unpriced model is refused until it has a price."
+        f"In the last {RECENT_DAYS} days this {owner[0]} used {quoted_names(models)} without a price. Under a hard "
+        "limit an unpriced model is refused until it has a price."
     ]
 
 
@@ -80,10 +89,11 @@ def _suspension_warnings(suspension: Suspension | None) -> Iterator[str]:
 class _Reach:
     """Where each of a key's patterns leads, by the settings, our own prices and the list prices."""
 
-    def __init__(self, connection: sa.Connection, ledger: Ledger, key: Key) -> None:
-        self._connection, self._ledger, self._key = connection, ledger, key
-        self._usable = [each for each in ledger.config.upstreams if not key.upstreams or each.name in key.upstreams]
-        routes = {pattern: self._upstreams_for(pattern) for pattern in key.models or ["*"]}
+    def __init__(self, connection: sa.Connection, ledger: Ledger, key: Key, customer: Customer) -> None:
+        self._connection, self._ledger, self._key = connection, ledger, key.under(customer)
+        self._names_models = bool(key.models or customer.models)
+        self._usable = [each for each in ledger.config.upstreams if self._key.allows_upstream(each.name)]
+        routes = {pattern: self._upstreams_for(pattern) for pattern in models_within(key, customer)}
         self._routes = {pattern: upstreams for pattern, upstreams in routes.items() if upstreams}
         self._unserved = routes.keys() - self._routes.keys()
 
@@ -92,7 +102,11 @@ class _Reach:
         if not self._ledger.config.upstreams:
             return
         if not self._usable:
-            yield f"{_NO_MODEL}: none of its upstreams is in the settings. Correct them, or allow all."
+            customer = self._key.customer_limits
+            whose = (
+                "the upstreams that it and its customer allow" if customer and customer.upstreams else "its upstreams"
+            )
+            yield f"{_NO_MODEL}: none of {whose} is in the settings. Correct them, or allow all."
             return
         if self._unserved:
             served = {pattern for each in self._usable for pattern in each.models}
@@ -116,7 +130,7 @@ class _Reach:
             yield (
                 f"{_NO_MODEL if len(unpriced) == len(self._routes) else 'Some models are out of reach'}: under a hard "
                 f"budget or prepaid credit an unpriced model is refused, and "
-                f"{quoted_names(unpriced) + ' has no' if self._key.models else 'no model has a'} price in "
+                f"{quoted_names(unpriced) + ' has no' if self._names_models else 'no model has a'} price in "
                 f"{self._ledger.currency}. Add a price, or the exchange rate that it lacks."
             )
 

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 
 from metering.accounts.sessions import remove_ended
+from metering.budgets.past_periods import drop_past_totals
 from metering.credits import expiry
 from metering.db import DatabaseUnavailable
 from metering.ledger.posting import Ledger
@@ -25,6 +26,7 @@ JOBS: list[tuple[Job, float]] = [
     (expiry.announce_expiring, 5),
     (announce_overdue, 60),
     (remove_ended_sessions, 60),
+    (drop_past_totals, 600),
 ]
 """Each job, and the seconds between its runs."""
 

@@ -98,12 +98,14 @@ class Target:
 
 
 def usable_by(key: Key, targets: Sequence[Target]) -> Sequence[Target]:
-    return [target for target in targets if target.name in key.upstreams] if key.upstreams else targets
+    if key.upstreams or key.customer_limits:
+        return [target for target in targets if key.allows_upstream(target.name)]
+    return targets
 
 
 def check_allowed(key: Key, model: str) -> None:
-    if not key.allows_model(model):
-        raise Forbidden(f'This key may not use the model "{model}".', "model_not_allowed")
+    if who := key.who_forbids_model(model):
+        raise Forbidden(f'{who} may not use the model "{model}".', "model_not_allowed")
 
 
 def choose(targets: Sequence[Target], key: Key, model: str) -> Target:
@@ -111,7 +113,7 @@ def choose(targets: Sequence[Target], key: Key, model: str) -> Target:
     for target in usable_by(key, targets):
         if target.serves(model):
             return target
-    raise NotFound(f'No upstream that this key may use serves the model "{model}".', "model_not_found")
+    raise NotFound(f'No upstream that {_limited(key)} may use serves the model "{model}".', "model_not_found")
 
 
 def choose_without_model(
@@ -123,7 +125,15 @@ def choose_without_model(
         for target in usable:
             if target.name == name:
                 return target
-        raise Forbidden(f"This key may use no upstream named {name[:100]!a}.", "upstream_not_allowed")
+        who = key.who_forbids_upstream(name) or "This key"
+        raise Forbidden(f"{who} may use no upstream named {name[:100]!a}.", "upstream_not_allowed")
     if not usable:
-        raise NotFound("There is no upstream that this key may use.")
+        raise NotFound(f"There is no upstream that {_limited(key)} may use.")
     return next((target for target in usable if target.provider in route.providers), usable[0])
+
+
+def _limited(key: Key) -> str:
+    """Whose lists of upstreams apply."""
+    if not (key.customer_limits and key.customer_limits.upstreams):
+        return "this key"
+    return f'{"both this key and " * bool(key.upstreams)}the customer "{key.customer_id}"'

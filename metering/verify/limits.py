@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import sqlalchemy as sa
 
 from metering.billing.periods import booked_between
-from metering.budgets.budgets import ledger_totals, read_budgets
-from metering.budgets.tables import budget_totals
+from metering.budgets.budgets import read_budgets
+from metering.budgets.ledger_totals import ledger_totals, stored_totals
 from metering.core.money import format_nanos
 from metering.core.times import bounds, format_time, month_of
 from metering.credits.credits import MOVEMENT_BY_KIND
@@ -20,17 +20,17 @@ from metering.ledger.tables import entries, holds
 
 
 def budgets(ledger: Ledger, connection: sa.Connection) -> Iterator[str]:
-    """Each budget's total, in each of its periods, is the sum of the entries."""
+    """Each budget's total, in each of its periods and for each of its end users, is the sum of the entries."""
     for budget in read_budgets(connection):
-        rows = connection.execute(budget_totals.select().where(budget_totals.c.budget_id == budget.id))
-        stored = {row.period_start_ms: row.spent_nanos for row in rows}
-        summed = ledger_totals(connection, budget, ledger.zone)
-        for start_ms in sorted({*stored, *summed}):
-            if stored.get(start_ms, 0) != summed.get(start_ms, 0):
+        stored, summed = stored_totals(connection, budget), ledger_totals(connection, budget, ledger.zone)
+        for total in sorted({*stored, *summed}):
+            if stored.get(total, 0) != summed.get(total, 0):
+                start_ms, end_user_id = total
                 period = "total" if budget.period == "total" else f"the {budget.period} from {format_time(start_ms)}"
+                whose = "" if end_user_id is None else f" for the end user with the id {end_user_id}"
                 yield (
-                    f"The budget {budget.id} has spent {format_nanos(stored.get(start_ms, 0))} in {period}, "
-                    f"but its entries add up to {format_nanos(summed.get(start_ms, 0))}."
+                    f"The budget {budget.id} has spent {format_nanos(stored.get(total, 0))} in {period}{whose}, "
+                    f"but its entries add up to {format_nanos(summed.get(total, 0))}."
                 )
 
 

@@ -113,6 +113,8 @@ def tour(api):
         api.made("/stripe/link", customer_id="acme", stripe_id=fake.add("customers", email="ap@example.com")["id"])
         api.made("/stripe/push")
         api.get("/stripe/documents")
+    each = api.made("/budgets", key_id=acme.key, end_user="*", limit="5", period="total")["id"]
+    api.get(f"/budgets/{each}/end-users")
     for path in ["usage/completions", "usage/embeddings", "costs"]:
         api.get(f"{api.url}/v1/organization/{path}?start_time=1736467200&group_by[]=project_id&group_by[]=api_key_id")
     for path in [f"/keys/{acme.key}", f"/tokens/{token}", f"/budgets/{acme.budget}", webhook, "/end-users/acme-user"]:

@@ -8,15 +8,24 @@ from functools import partial
 import sqlalchemy as sa
 from msgspec.structs import replace
 
-from metering.budgets.allowance import allowance_of
-from metering.budgets.budgets import PERIOD_ADJECTIVES, Budget, Standing, owned_by, read_budgets, standings
-from metering.budgets.warnings import spent_warnings
+from metering.budgets.allowance import BudgetLeft, allowance_of
+from metering.budgets.budgets import (
+    EACH_END_USER,
+    PERIOD_ADJECTIVES,
+    Budget,
+    Standing,
+    owned_by,
+    read_budgets,
+    standings,
+)
+from metering.budgets.end_users import EndUserStanding, nearest_to_limit
+from metering.budgets.warnings import coverage, spent_warnings
 from metering.core.errors import Invalid
 from metering.core.money import format_decimal, format_nanos, parse_amount
 from metering.core.times import format_known_time
 from metering.dashboard import display
 from metering.dashboard.attention import NEAR_LIMIT_PERCENT
-from metering.dashboard.blocks import Cell, Field, Form, Link, Notice, Page, Row, Rows, Stat, Stats, Table, Tone
+from metering.dashboard.blocks import Block, Cell, Field, Form, Link, Notice, Page, Row, Rows, Stat, Stats, Table, Tone
 from metering.dashboard.figures import amount_cell
 from metering.dashboard.form_data import FormData
 from metering.dashboard.page_request import PageRequest, idempotency_key, url
@@ -26,6 +35,8 @@ from metering.operations.budgets import NewBudget, create_budget, delete_budget,
 from metering.operations.manager_rules import budget_change_refusal, visible_budget
 
 _PERIODS = {"month": "Monthly", "week": "Weekly", "day": "Daily", "total": "In total"}
+# Callers make up end users, so a page reads only so many.
+_MOST_END_USERS = 2_000
 
 
 @screen("/budgets", "any")
@@ -35,7 +46,9 @@ def budgets(request: PageRequest) -> Page:
     owners |= {f"key_id:{id}": f"Key: {name}" for id, name in request.key_choices.items()}
     chosen = request.get("new_for") or ""
     owner = Field("owner", "Applies to", chosen, choices=owners, required=True)
-    fields = [idempotency_key(), owner, *_fields(request, None)]
+    tag = Field("tag", "Only for the tag", hint="Such as team:search. Empty covers all.")
+    end_user = Field("end_user", "Only for the end user", hint="A name, or * for each end user separately.")
+    fields = [idempotency_key(), owner, tag, end_user, *_fields(request, None)]
     title = "This key's budgets" if key_id else "Your budgets" if customer_id else "All budgets"
     blocks = [
         Form(
@@ -57,6 +70,8 @@ def create(request: PageRequest, form: FormData) -> Done:
     if field not in ("customer_id", "key_id"):
         raise Invalid("owner is empty. Choose a customer or a key.")
     created = request.run(create_budget, form.read(NewBudget, **{field: owner})).result
+    if created.end_user == EACH_END_USER:
+        return Done("Created the budget. Each end user has its limit.", url("budgets", created.id))
     return Done(f"Created the budget. {request.money(created.spent)} of it is spent so far.", url("budgets"))
 
 
@@ -79,11 +94,43 @@ def budget(request: PageRequest, id: str) -> Page:
     refusal = budget_change_refusal(request.principal, found)
     blocks = [
         *(Notice(text, "warn") for text in spent_warnings(request.ledger, found, standing.spent_nanos)),
-        Stats(stats),
+        *(_each_end_user(request, standing) if found.is_for_each_end_user else [Stats(stats)]),
         *([Notice(refusal.message)] if refusal else forms),
     ]
-    subtitle = f"On the {kind} {request.name_of(f'{kind}_id', owner)}"
+    subtitle = f"On the {kind} {request.name_of(f'{kind}_id', owner)}{coverage(found)}"
     return Page(found.name or "Budget", blocks, subtitle, parent=Link("Budgets", url("budgets")))
+
+
+def _each_end_user(request: PageRequest, standing: Standing) -> list[Block]:
+    found = standing.budget
+    with request.ledger.db.read() as connection:
+        nearest = nearest_to_limit(connection, standing, _MOST_END_USERS, request.get("end_users_search") or "")
+
+    def rows(shown: Sequence[EndUserStanding]) -> list[Row]:
+        return [
+            [
+                Cell(each.end_user),
+                _used(replace(standing, spent_nanos=each.spent_nanos)),
+                *map(request.amount, (each.spent_nanos, each.held_nanos, each.remaining_nanos)),
+            ]
+            for each in shown
+        ]
+
+    stats = [
+        Stat(
+            "Limit for each end user",
+            request.money(found.limit_nanos),
+            " · ".join(filter(None, (_PERIODS[found.period], _resets(request, standing)))),
+        ),
+        Stat("Least remaining", request.money(standing.remaining_nanos), "Of the end user nearest the limit"),
+    ]
+    note = "Those with the least left come first."
+    if len(nearest) == _MOST_END_USERS:
+        note += f" These are the first {_MOST_END_USERS:,}. A search finds any other, and the API lists them all."
+    headings = ["End user", "#Used", "#Spent", "#Held", "#Remaining"]
+    listed = Rows(nearest, lambda each: each.end_user, rows)
+    empty = "No end user has spent anything in this period."
+    return [Stats(stats), Table("end_users", "End users", headings, listed, empty, note=note, most_rows=25)]
 
 
 budget.runs("update", update_budget, "Saved.")
@@ -115,14 +162,14 @@ def _rows(request: PageRequest, shown: Sequence[Budget]) -> list[Row]:
         spent = _spent_cells(request, connection, found)
     rows: list[Row] = []
     for standing in found:
-        each, resets_at_ms = standing.budget, standing.resets_at_ms
-        resets = f"resets {display.day(resets_at_ms, request.zone, year=False)}" if resets_at_ms else ""
+        each = standing.budget
+        owner = request.key(each.key_id) if each.key_id else request.customer(each.customer_id or "")
         href = url("budgets", each.id) if request.principal.is_among(budget.audience) else None
         rows.append(
             [
                 Cell(each.name or "Unnamed", href),
-                request.key(each.key_id) if each.key_id else request.customer(each.customer_id or ""),
-                Cell(_PERIODS[each.period], note=resets),
+                owner if each.covers_all_requests else replace(owner, note=coverage(each).strip()),
+                Cell(_PERIODS[each.period], note=_resets(request, standing)),
                 Cell("Refuses", tone="info") if each.hard else Cell("Alerts", tone="quiet"),
                 _used(standing),
                 spent[each.id],
@@ -132,15 +179,22 @@ def _rows(request: PageRequest, shown: Sequence[Budget]) -> list[Row]:
     return rows
 
 
+def _resets(request: PageRequest, standing: Standing) -> str:
+    return f"resets {display.day(standing.resets_at_ms, request.zone, year=False)}" if standing.resets_at_ms else ""
+
+
 def _spent_cells(request: PageRequest, connection: sa.Connection, found: Sequence[Standing]) -> dict[str, Cell]:
     """By budget. A budget counts entries by when they started, and the list of requests by when they were booked.
 
     The two differ by late usage of a closed month. No list then adds up to the figure, so it is not a link.
     """
-    alike = defaultdict(list)
+    alike, cells = defaultdict(list), {}
     for each in found:
-        alike[f"{each.budget.owner[0]}_id", each.period_start_ms or None, each.resets_at_ms].append(each)
-    cells = {}
+        if each.budget.covers_all_requests:
+            alike[f"{each.budget.owner[0]}_id", each.period_start_ms or None, each.resets_at_ms].append(each)
+        else:
+            note = "by the end user with least left" if each.budget.is_for_each_end_user else ""
+            cells[each.budget.id] = replace(request.amount(each.spent_nanos), note=note)
     for (field, from_ms, to_ms), group in alike.items():
         booked = figures_by(request, field, {each.budget.owner[1] for each in group}, (from_ms, to_ms), connection)
         for each in group:
@@ -166,21 +220,23 @@ def _allowance(request: PageRequest, key_id: str) -> Stats:
     def shown(amount: str | None, otherwise: str) -> str:
         return otherwise if amount is None else request.money(parse_amount(amount, "amount"))
 
+    def shared(each: BudgetLeft) -> Stat:
+        title = f"Your account's {PERIOD_ADJECTIVES[each.period]} budget{f' for {each.tag}' if each.tag else ''}"
+        left = (
+            f"{shown(each.limit, '')} for each end user"
+            if each.remaining is None
+            else f"{shown(each.remaining, '')} left"
+        )
+        return Stat(title, left, "Shared by all its keys" + ("" if each.hard else "; it only alerts"))
+
+    note = "Under the limits of this key and your account"
+    if any(each.hard and (each.end_user or each.tag) for each in allowance.budgets):
+        note = "In all. A budget for a tag or an end user may leave less"
     return Stats(
         [
-            Stat(
-                "Left to spend", shown(allowance.remaining, "No limit"), "Under the limits of this key and your account"
-            ),
+            Stat("Left to spend", shown(allowance.remaining, "No limit"), note),
             Stat("Credit", shown(allowance.credit, "Not prepaid")),
-            *(
-                Stat(
-                    f"Your account's {PERIOD_ADJECTIVES[each.period]} budget",
-                    f"{shown(each.remaining, '')} left",
-                    "Shared by all its keys" + ("" if each.hard else "; it only alerts"),
-                )
-                for each in allowance.budgets
-                if each.on == "customer"
-            ),
+            *(shared(each) for each in allowance.budgets if each.on == "customer"),
         ]
     )
 

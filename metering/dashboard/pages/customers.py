@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from metering.accounts.customers import Customer, get_customer
 from metering.budgets.warnings import credit_warnings
 from metering.core.errors import Invalid
+from metering.core.lists import format_list
 from metering.core.times import bounds, now_ms
 from metering.credits.balances import Balance, balance_of, balances_of
 from metering.dashboard import display
@@ -49,6 +50,13 @@ from metering.operations.customers import create_customer, update_customer
 from metering.operations.entries import NewAdjustment, create_adjustment
 from metering.plans.store import read_schedules
 from metering.receivables.suspension import in_force, read_suspensions
+
+_COUNTS = {
+    "requests_per_minute": ("Requests a minute", "Of all its keys together."),
+    "tokens_per_minute": ("Tokens a minute", "Input and output, of all its keys together."),
+    "max_concurrent": ("Requests at once", "Of all its keys together."),
+    "max_output_tokens": ("Output tokens an answer", "A key's own may be lower."),
+}
 
 
 @screen("/customers", "token")
@@ -138,6 +146,7 @@ def customer(request: PageRequest, id: str) -> Page:
         subscription_table(request, id),
         key_table(request, "Your keys" if is_own else "Keys", id),
         budget_table(request, "Your budgets" if is_own else "Budgets", customer_id=id),
+        _limit_facts(found, is_own),
         Facts("Your billing details" if is_own else "Details", details),
         Form("Edit details", _fields(found), {"update": "Save"}, edits=True),
     ]
@@ -196,7 +205,24 @@ def _fields(customer: Customer) -> list[Field]:
         Field("payment_days", "Days to pay", str(customer.payment_days), "decimal", required=True),
         Field("prepaid", "Prepaid", "true" * customer.prepaid, "check", hint="Requests are refused without credit."),
         *suspension_fields(customer),
+        Field(
+            "models", "Models", format_list(customer.models), hint="For all its keys, such as gpt-5*. Empty allows all."
+        ),
+        Field("upstreams", "Upstreams", format_list(customer.upstreams), hint="For all its keys. Empty allows all."),
+        *(
+            Field(name, label, str(getattr(customer, name) or ""), "decimal", hint=f"{hint} Empty means no limit.")
+            for name, (label, hint) in _COUNTS.items()
+        ),
     ]
+
+
+def _limit_facts(customer: Customer, is_own: bool) -> Facts | None:
+    if not customer.has_limits:
+        return None
+    limits = {"Models": format_list(customer.models) or "All", "Upstreams": format_list(customer.upstreams) or "All"}
+    for name, (label, _) in _COUNTS.items():
+        limits[label] = display.count(most) if (most := getattr(customer, name)) else "No limit"
+    return Facts(f"Limits of all {'your' if is_own else 'its'} keys together", limits)
 
 
 def _adjustment_form(request: PageRequest) -> Form:

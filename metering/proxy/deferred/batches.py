@@ -153,10 +153,11 @@ def _checked(calls: list[tuple[Call, Group]], key: Key, target: Target) -> list[
             message = f'The batch goes to the upstream "{target.name}", which does not serve the model "{call.model}".'
             raise NotFound(message, "model_not_found")
         mapped = replace(call, model=target.settings.deployments.get(call.model, call.model))
-        if limit := key.max_output_tokens:
+        if limit := key.lowest("max_output_tokens"):
             capped = with_nested_max_tokens(with_max_tokens(mapped, limit, target), limit, limit)
             if (capped.changes, capped.named_models) != (mapped.changes, mapped.named_models):
-                message = f"This key allows {limit:,} output tokens. Give each request of a batch that maximum or less"
+                who = "This key" if limit == key.max_output_tokens else f'The customer "{key.customer_id}"'
+                message = f"{who} allows {limit:,} output tokens. Give each request of a batch that maximum or less"
                 raise Invalid(f"{message}, and any reasoning budget below it.", "max_output_tokens_exceeded")
         checked.append((mapped, group))
     return checked

@@ -156,7 +156,7 @@ def _own(key: Key, reference: Reference, objects: list[StoredObject], target: Ta
     own = [stored for stored in _deciding(objects, target) if stored.customer_id == key.customer_id]
     if not own:
         raise not_found(reference)
-    return max(own, key=lambda stored: (not key.upstreams or stored.upstream in key.upstreams, stored.at_ms))
+    return max(own, key=lambda stored: (key.allows_upstream(stored.upstream), stored.at_ms))
 
 
 def _deciding(objects: list[StoredObject], target: Target | None) -> list[StoredObject]:

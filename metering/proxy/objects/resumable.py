@@ -10,8 +10,6 @@ import secrets
 from collections.abc import AsyncIterator
 from urllib.parse import urlsplit
 
-from msgspec.structs import replace
-
 from metering.accounts.keys import Key
 from metering.core.errors import Conflict, Invalid, NotFound, TooLarge
 from metering.meter.objects.ids import Reference, object_id
@@ -53,7 +51,7 @@ async def key_of(forwarder: Forwarder, incoming: Incoming) -> Key:
 async def serve(forwarder: Forwarder, context: Context) -> None:
     is_chunk = bool(_parameter(context.incoming.query, "upload_id"))
     # An upload counts once against the rate limit, since the SDKs give up on a chunk that is refused.
-    key = replace(context.key, requests_per_minute=None) if is_chunk else context.key
+    key = context.key.loosened("requests_per_minute") if is_chunk else context.key
     async with admitted(forwarder, context, key) as context:
         forwarder.objects.check_writable()
         await (_send_chunk if is_chunk else _begin)(forwarder, context)

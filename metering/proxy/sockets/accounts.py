@@ -133,7 +133,7 @@ class Accounts:
             return
         forwarder, key = self._forwarder, self._forwarder.keys.current(self._context.key)
         counts = turn.is_asked and not (entry and entry.is_counted)
-        if counts and key.requests_per_minute:
+        if counts and key.lowest("requests_per_minute"):
             await forwarder.limiter.count(key, self._holds.describe(key, turn.call))
         if entry is None:
             transcriptions = sum(other.kind == "transcription" for other in self._open)

@@ -36,7 +36,8 @@ async def check(
         if target and chosen is not target:
             message = f'The model "{call.model}" has another upstream than this socket. Open a second socket for it.'
             raise Invalid(message, "model_not_on_socket")
-        call, target = replace(with_max_tokens(checked, key.max_output_tokens, chosen), model=call.model), chosen
+        capped = with_max_tokens(checked, key.lowest("max_output_tokens"), chosen)
+        call, target = replace(capped, model=call.model), chosen
     target = target or choose_without_model(forwarder.targets, key, context.route, context.incoming)
     if call is None:
         return frame, target

@@ -67,7 +67,7 @@ async def _check_limits(forwarder: Forwarder, context: Context) -> None:
     if limiter.is_limited(key):
         async with limiter.check_rate_limits(key):
             providers = [target.provider for target in usable_by(key, forwarder.targets)]
-            await limiter.precheck(key, describe_unread(key), providers)
+            await limiter.precheck(key, describe_unread(key, context.incoming), providers)
 
 
 def _realtime_link(forwarder: Forwarder, context: Context, query: list[tuple[str, str]]) -> Link:

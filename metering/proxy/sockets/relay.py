@@ -87,7 +87,7 @@ class SocketRelay:
             if not link.upstream:
                 await link.connect()
                 self._start_reading()
-            await link.send(link.parts()[0].to_upstream(frame, data, key.max_output_tokens), is_text)
+            await link.send(link.parts()[0].to_upstream(frame, data, key.lowest("max_output_tokens")), is_text)
 
     async def _admit(self, key: Key, data: bytes, is_text: bool) -> Frame:
         forwarder, context, link = self._forwarder, self._context, self._link
@@ -100,7 +100,7 @@ class SocketRelay:
         session, accounts = link.parts()
         if not (running := _running(session)):
             self._waiting_since = self._loop.time()
-        session.from_caller(frame, key.max_output_tokens)
+        session.from_caller(frame, key.lowest("max_output_tokens"))
         try:
             # Audio that went on while a hold is being renewed could begin a response that nothing covers.
             if session.take_change() or accounts.is_busy:

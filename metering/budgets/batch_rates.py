@@ -1,0 +1,69 @@
+"""The rate limits and the limits on concurrency that a batch of requests competes for."""
+
+from collections.abc import Iterator, Sequence
+
+import sqlalchemy as sa
+
+from metering.accounts.limits import RateLimits
+from metering.budgets import rate_limit
+from metering.budgets.hold_requests import HoldRequest
+from metering.budgets.rate_limit import WindowId
+from metering.budgets.rate_windows import read_windows, write_windows
+from metering.core.errors import TooMany
+from metering.ledger.holds import Held
+from metering.ledger.owners import owners_of
+
+
+class BatchRates:
+    """Read once under the locks, and updated as each request is admitted."""
+
+    def __init__(self, connection: sa.Connection, batch: Sequence[HoldRequest], held: Held, at_ms: int) -> None:
+        self._connection, self._held, self._at_ms = connection, held, at_ms
+        self._windows = read_windows(connection, (id for asked in batch for id in _windows_of(asked)))
+        self._counted: set[WindowId] = set()
+
+    def refusal(self, asked: HoldRequest) -> TooMany | None:
+        """By what the last minute has used."""
+        return rate_limit.refusal(asked.key.rate_limits(), self._windows, self._at_ms, asked.estimate.least)
+
+    def refusal_by_holds(self, asked: HoldRequest) -> TooMany | None:
+        """By what the open requests hold."""
+        for each in asked.key.rate_limits():
+            if each.max_concurrent and self._held.requests[each.owner] >= each.max_concurrent:
+                return rate_limit.too_many_at_once(each)
+        for each, left in self._tokens_left(asked):
+            if left < asked.estimate.least:
+                return rate_limit.tokens_are_reserved(each, left, self._held.tokens[each.owner], asked.estimate.least)
+        return None
+
+    def count(self, asked: HoldRequest) -> None:
+        for each in asked.key.rate_limits():
+            if each.requests_per_minute:
+                id: WindowId = ("requests", each.owner)
+                self._windows[id] = rate_limit.with_count(self._windows[id], self._at_ms)
+                self._counted.add(id)
+
+    def reserve(self, asked: HoldRequest) -> int:
+        """For a request that gets a hold. Gives the tokens that the hold reserves."""
+        tokens = min([asked.estimate.wanted, *(left for _, left in self._tokens_left(asked))])
+        for owner in owners_of(asked.request):
+            self._held.requests[owner] += 1
+            self._held.tokens[owner] += tokens
+        return tokens
+
+    def write(self) -> None:
+        write_windows(self._connection, {id: self._windows[id] for id in self._counted})
+
+    def _tokens_left(self, asked: HoldRequest) -> Iterator[tuple[RateLimits, int]]:
+        for each in asked.key.rate_limits() if asked.estimate.least else ():
+            if each.tokens_per_minute:
+                used = rate_limit.total(self._windows["tokens", each.owner], self._at_ms)
+                yield each, each.tokens_per_minute - used - self._held.tokens[each.owner]
+
+
+def _windows_of(asked: HoldRequest) -> Iterator[WindowId]:
+    for each in () if asked.extends else asked.key.rate_limits():
+        if each.requests_per_minute:
+            yield "requests", each.owner
+        if each.tokens_per_minute and asked.estimate.least:
+            yield "tokens", each.owner
