@@ -68,10 +68,13 @@ def get_budget(call: Call, id: str) -> BudgetView:
 
 @endpoints.get("/budgets/{id}/end-users", "any")
 def list_end_users(call: Call, id: str, query: EndUserQuery) -> Page[EndUserView]:
-    """List, by name, the end users who have spent or hold something in the present period of a `*` budget."""
+    """List, by name, the end users who have spent or hold something in the present period of a `*` budget.
+
+    Any other budget keeps no figures by end user, so its list is empty.
+    """
     standing = _standing(call, id)
     if not standing.budget.is_for_each_end_user:
-        raise Invalid(f'The budget "{id}" keeps no figures by end user, since its end_user is not "*".')
+        return Page([], None)
     with call.ledger.db.read() as connection:
         found = end_users.by_name(connection, standing, after=query.cursor, limit=query.limit + 1, only=query.end_user)
     return query.page([view_from(EndUserView, each) for each in found], lambda each: each.end_user)

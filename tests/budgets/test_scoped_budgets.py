@@ -183,7 +183,7 @@ def test_the_end_users_are_listed_in_pages_to_those_who_may_see_the_budget(acme,
     assert json.loads(cli("budgets", "end-users", budget, "--json").out) == rows
     assert api.get(path, params={"end_user": "new"}).json()["data"][0]["remaining"] == "5.000000000"
     assert [client.get(path).status_code for client in (api.key("acme"), api.reader("default"))] == [404, 404]
-    assert api.get(f"/budgets/{acme.budget('5')}/end-users").status_code == 400
+    assert api.get(f"/budgets/{acme.budget('5')}/end-users?end_user=ann").json()["data"] == []
 
 
 @on_sqlite

@@ -202,10 +202,10 @@ def test_made_up_end_users_and_tags_leave_nothing_in_a_workers_memory(proxy):
         gc.collect()
         return len(tracemalloc.take_snapshot().filter_traces(ours).traces)
 
-    blocks_after(range(30))
+    assert proxy.call(user="first").status_code == 200  # The tokenizer is loaded before tracing slows that down.
     tracemalloc.start()
     try:
-        before, after = blocks_after(range(30, 60)), blocks_after(range(60, 360))
+        before, after = blocks_after(range(50)), blocks_after(range(50, 350))
     finally:
         tracemalloc.stop()
     print("BLOCKS", before, after)

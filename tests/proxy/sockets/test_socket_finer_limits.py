@@ -47,9 +47,10 @@ def test_each_turn_counts_once_against_the_customers_rate(new_user):
     assert socket.read_error() == "rate_limit_exceeded"
 
 
-@pytest.mark.parametrize("dialect", [REALTIME, RESPONSES, LIVE])
-def test_a_socket_ends_when_its_turns_have_used_the_minutes_tokens(new_user, provider, dialect):
-    provider.script = answers(usage=(3000, 100))
+@pytest.mark.parametrize(("dialect", "used"), [(REALTIME, 3000), (RESPONSES, 5000), (LIVE, 3000)])
+def test_a_socket_ends_when_its_turns_have_used_the_minutes_tokens(new_user, provider, dialect, used):
+    # A voice turn reads the conversation again, so it needs as much as the last one used.
+    provider.script = answers(usage=(used, 100))
     user = new_user(tokens_per_minute=5000)
     socket = user.dial(dialect)
     socket.ask()
