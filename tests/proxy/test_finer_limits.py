@@ -2,19 +2,19 @@
 
 import gc
 import json
+import re
 import threading
-import tracemalloc
 from collections import Counter
 from decimal import Decimal
-from pathlib import Path
+from itertools import filterfalse
 
 import anthropic
 import openai
 import pytest
 import sqlalchemy as sa
 
-import metering
 from metering.core.times import format_time, now_ms
+from metering.db.interning import digest
 from tests.support.limits import STANDARD_PROMPT, at_once, differences, open_holds
 from tests.support.service import CHAT
 from tests.support.sockets import wait_for
@@ -39,6 +39,15 @@ def error_of(answer):
 
 def status_of(caller):
     return int(caller.read_until(b"\r\n\r\n").split()[1])
+
+
+def texts_in_memory():
+    """Every short text that any object of this process refers to."""
+    gc.collect()
+    texts, level = set(), gc.get_objects()
+    while level := list(filterfalse(gc.is_tracked, gc.get_referents(*level))):
+        texts.update(each for each in level if type(each) in (str, bytes) and len(each) < 100)
+    return texts
 
 
 def test_a_request_must_pass_the_models_and_upstreams_of_both_key_and_customer(proxy, upstream):
@@ -192,25 +201,15 @@ def test_made_up_end_users_and_tags_leave_nothing_in_a_workers_memory(proxy):
     limit_customer(proxy, requests_per_minute=10**6, tokens_per_minute=10**9)
     for scope in {"end_user": "*"}, {"tag": "team:search"}:
         proxy.api.made("/budgets", key_id=proxy.key_id, limit="100", period="day", **scope)
-    ours = [tracemalloc.Filter(True, str(Path(package.__file__).parent / "*")) for package in (metering, sa)]
-
-    def blocks_after(numbers):
-        for number in numbers:
-            headers = {"x-metering-user": f"user {number}", "x-metering-tags": f"team=search,run={number}"}
-            assert proxy.call(headers=headers, stream=False, max_tokens=100).status_code == 200
-        wait_for(lambda: not open_holds(proxy.ledger))
-        gc.collect()
-        return len(tracemalloc.take_snapshot().filter_traces(ours).traces)
-
-    assert proxy.call(user="first").status_code == 200  # The tokenizer is loaded before tracing slows that down.
-    tracemalloc.start()
-    try:
-        before, after = blocks_after(range(50)), blocks_after(range(50, 350))
-    finally:
-        tracemalloc.stop()
-    print("BLOCKS", before, after)
-    # Whatever is kept for each name takes a block at least.
-    assert after - before < 300
+    for number in range(100):
+        headers = {"x-metering-user": f"made-up-{number}", "x-metering-tags": f"team=search,run=made-up-{number}"}
+        assert proxy.call(headers=headers, stream=False, max_tokens=100).status_code == 200
+    wait_for(lambda: not open_holds(proxy.ledger))
+    texts = texts_in_memory()
+    named = {number for text in texts if isinstance(text, str) for number in re.findall(r"made-up-(\d+)", text)}
+    hashed = {number for number in range(100) if digest(f"made-up-{number}") in texts}
+    # The last batch may linger, and a compiled statement keeps the values of its first use.
+    assert proxy.key in texts and len(named) < 25 and len(hashed) < 25
 
 
 @pytest.mark.parametrize("database", ["postgresql"])
