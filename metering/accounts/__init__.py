@@ -1,11 +1,11 @@
-"""Customers, their API keys, and the tokens that open the API and the dashboard.
+"""Customers, their API keys, the tokens that open the API and the dashboard, and the dashboard's sessions.
 
 What always holds:
 
 - A secret is shown once and kept only as its SHA-256 digest. No two keys or tokens share one.
-- Nothing is deleted, since entries point here. A key keeps its id and its customer for life.
+- Only sessions are deleted, since entries point to the rest. A key keeps its id and its customer for life.
 - The customer `default` exists from the first migration on.
-- Every change bumps the cache version "accounts", so each worker sees it within a second.
+- Every change bumps the cache version "accounts", so each worker sees it within a second. Sessions are not cached.
 - `access.Principal` alone decides who may see and do what.
 """
 

@@ -2,7 +2,7 @@
 
 What always holds: a page names its audience, and `accounts.access` alone decides who is in it and what they may see;
 database work and rendering run in threads; users' text is escaped in a page and neutralised in a file; only a POST
-with the session's CSRF token changes anything; and a page needs no script and nothing from another host.
+with the session's CSRF token changes anything but a session; and a page needs no script and nothing from another host.
 """
 
 MADE_UP_MARKER = "MADE-UP.txt"
