@@ -6,7 +6,8 @@ from metering.core.errors import TooMany
 from metering.core.times import now_ms
 from metering.db import Json, metadata, upsert
 
-CHANGES_PER_MINUTE = 60
+# Each change makes every worker reload its keys or its budgets.
+CHANGES_PER_MINUTE = 30
 
 _MINUTE_MS = 60_000
 

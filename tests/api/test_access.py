@@ -48,8 +48,7 @@ def ledger(new_ledger):
 
 @pytest.fixture
 def business(api):
-    api.patch("/seller", json={"name": "Seller Ltd", "country": "DE", "tax_id": "DE000000000"})
-    return with_managers(api, seed(api))
+    return with_managers(api, seed)
 
 
 def names_of(customer):

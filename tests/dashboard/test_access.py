@@ -79,8 +79,7 @@ def ledger(new_ledger):
 
 @pytest.fixture
 def business(api):
-    api.patch("/seller", json={"name": "Seller Ltd", "country": "DE", "tax_id": "DE000000000"})
-    return with_managers(api, seed_with_webhook(api))
+    return with_managers(api, seed_with_webhook)
 
 
 def filled(path, own):

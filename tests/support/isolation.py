@@ -1,7 +1,7 @@
 """For the walks that try everything as one of the customer acme's credentials.
 
 UPSTREAMS                   settings whose name and address no customer may learn from a warning
-with_managers(api, found)   gives each customer of `business.seed` managers, and keys and budgets of every kind
+with_managers(api, seed)    runs a seed of business.py, and adds managers, and keys and budgets of every kind
 bodies(operation, ...)      what to send to an operation that a manager may call: each field, with each value
 protected(ledger, acme)     every stored value that acme's manager has no right to change
 assert_discreet(text)       no cost, nothing of globex, and nothing that is meant for the operator
@@ -21,7 +21,9 @@ _RECORDS |= {"audit_log", "audit_results", "audit_objects"}
 _REQUIRED = {"name": "tried", "limit": "999999", "period": "day"}
 
 
-def with_managers(api, customers):
+def with_managers(api, seed):
+    api.patch("/seller", json={"name": "Seller Ltd", "country": "DE", "tax_id": "DE000000000"})
+    customers = seed(api)
     for own in customers.values():
         limits = {"models": [f"{own.id}-*"], "requests_per_minute": 100, "tokens_per_minute": 9000}
         api.patch(f"/customers/{own.id}", json=limits).raise_for_status()
