@@ -91,7 +91,7 @@ def create_budget(context: Context, body: NewBudget) -> BudgetView:
         _check_room(connection, budget, of_managers=[budget.created_by is not None])
         owner_warnings = budget_previews.owner_warnings(connection, context.ledger, budget)
     totals, txn = _totals_under_lock(context, budget), context.txn
-    manager_rules.recheck(context, manager_rules.check_new_budget)
+    manager_rules.recheck(context, manager_rules.check_new_budget, body.end_user)
     _check_room(txn.connection, budget, of_managers=[budget.created_by is not None])
     txn.connection.execute(budgets.insert().values(asdict(budget)))
     store_totals(txn.connection, budget, totals)

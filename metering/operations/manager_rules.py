@@ -4,7 +4,7 @@ Each rule is checked twice: before the preview and the replay, and again in the 
 changed something meanwhile. Another customer's key or budget is refused in the words for one that does not exist.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import sqlalchemy as sa
 
@@ -13,7 +13,7 @@ from metering.accounts.access import Principal
 from metering.accounts.change_rate import check_change_rate, count_change
 from metering.accounts.keys import Key, NewKey, no_such_key
 from metering.accounts.tables import api_keys
-from metering.budgets.budgets import Budget, no_such_budget, owned_by, read_budget, read_budgets
+from metering.budgets.budgets import EACH_END_USER, Budget, no_such_budget, owned_by, read_budget, read_budgets
 from metering.budgets.tables import budgets
 from metering.core.errors import Conflict, Forbidden, Invalid, Refusal
 from metering.operations.runner import Context
@@ -22,6 +22,9 @@ from metering.operations.runner import Context
 MAX_KEYS = 500
 MAX_BUDGETS = 100
 MAX_NAMES = 20
+# Alerts go to the operator's webhooks, and a budget for each end user sends them for every name that callers make up.
+MAX_ALERTS = 5
+MAX_FOR_EACH_END_USER = 5
 
 
 def recheck(context: Context, rule: Callable[..., None], *inputs: object) -> None:
@@ -127,9 +130,20 @@ def check_budget_owner(
         own_key(connection, manager, key_id)
 
 
-def check_new_budget(connection: sa.Connection, manager: Principal) -> None:
+def check_alerts(percents: Sequence[int]) -> None:
+    if len(percents) > MAX_ALERTS:
+        raise Invalid(f"alert_percents has {len(percents):,} numbers; a manager's limit is {MAX_ALERTS}.")
+
+
+def check_new_budget(connection: sa.Connection, manager: Principal, end_user: str | None) -> None:
     customer_id = customer_of(manager)
-    if len(read_budgets(connection, *owned_by(customer_id, None), budgets.c.created_by.is_not(None))) >= MAX_BUDGETS:
+    theirs = read_budgets(connection, *owned_by(customer_id, None), budgets.c.created_by.is_not(None))
+    if end_user == EACH_END_USER and sum(each.is_for_each_end_user for each in theirs) >= MAX_FOR_EACH_END_USER:
+        raise Conflict(
+            f"Your account's managers have {MAX_FOR_EACH_END_USER} budgets for each end user, which is the limit. "
+            "Delete one first."
+        )
+    if len(theirs) >= MAX_BUDGETS:
         raise Conflict(f"Your account's managers have {MAX_BUDGETS} budgets, which is the limit. Delete one first.")
     check_change_rate(connection, customer_id)
 

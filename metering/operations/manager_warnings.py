@@ -8,14 +8,13 @@ from metering.accounts import Customer, Key, get_customer
 from metering.accounts.tables import api_keys
 from metering.budgets.budgets import Budget, budgets_over
 from metering.budgets.warnings import credit_warnings, spent_warnings
-from metering.core.patterns import overlap
 from metering.core.phrases import counted
-from metering.core.text import quoted_names
 from metering.core.times import now_ms, to_datetime
 from metering.credits.balances import balance_of
 from metering.ledger.posting import Ledger
 from metering.operations.manager_rules import covering_budgets, keys_by_managers
 from metering.receivables.suspension import suspension_of
+from metering.reports.limit_warnings import barred_by_customer
 
 _COUNTS = {
     "requests_per_minute": "requests a minute",
@@ -29,11 +28,12 @@ def own_key_warnings(connection: sa.Connection, ledger: Ledger, key: Key) -> lis
     """As `key_warnings`, for the key's customer. They tell nothing of the operator's upstreams and prices."""
     customer = get_customer(connection, key.customer_id)
     suspension = suspension_of(connection, ledger.zone, customer.id)
-    over = budgets_over(connection, ledger.zone, customer.id, key.id)
+    over = budgets_over(connection, ledger.zone, customer.id, key.id, key.tags)
     return [
         *expiry_warnings(ledger, key),
         *([suspension.refusal().message] if suspension else []),
         *_beyond_the_customers(key, customer),
+        *barred_by_customer(key, customer),
         *credit_warnings(customer, balance_of(connection, customer.id).before_holds_nanos, ledger.currency),
         *(text for each in over for text in spent_warnings(ledger, each.budget, each.spent_nanos)),
     ]
@@ -51,11 +51,6 @@ def _beyond_the_customers(key: Key, customer: Customer) -> Iterator[str]:
         own, shared = getattr(key, field), getattr(customer, field)
         if own and shared and own > shared:
             yield f"Your account is limited to {shared:,} {unit}, so this key cannot reach its own {own:,}."
-    barred = [name for name in key.models if not any(overlap(name, allowed) for allowed in customer.models)]
-    if customer.models and barred:
-        yield f"Your account may use only {quoted_names(customer.models)}, so {quoted_names(barred)} is refused."
-    if customer.upstreams and (barred := [name for name in key.upstreams if name not in customer.upstreams]):
-        yield f"Your account may use only the upstreams {quoted_names(customer.upstreams)}, not {quoted_names(barred)}."
 
 
 def without_budget_warnings(connection: sa.Connection, budget: Budget) -> list[str]:

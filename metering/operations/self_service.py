@@ -65,13 +65,15 @@ def _(connection: sa.Connection, manager: Principal, id: str) -> None:
 @create_budget.on_authorize
 def _(connection: sa.Connection, manager: Principal, body: NewBudget) -> None:
     assert body.id == _own_id(manager, body.id), "as_meant_by comes first"
+    rules.check_alerts(body.alert_percents)
     rules.check_budget_owner(connection, manager, body.customer_id, body.key_id)
     if body.id is None or not read_budgets(connection, budgets.c.id == body.id, *owned_by(manager.customer_id, None)):
-        rules.check_new_budget(connection, manager)
+        rules.check_new_budget(connection, manager, body.end_user)
 
 
 @update_budget.on_authorize
 def _(connection: sa.Connection, manager: Principal, id: str, body: BudgetChange) -> None:
+    rules.check_alerts(body.alert_percents or ())
     rules.check_budget_change(connection, manager, id)
 
 

@@ -3,6 +3,7 @@
 import io
 import re
 import zipfile
+from itertools import product
 
 import msgspec
 import pyarrow.parquet
@@ -159,6 +160,10 @@ def test_a_customer_is_told_no_cost_and_nothing_that_depends_on_another(api, bus
         assert text.startswith("200"), (where, text)
         assert_discreet(text, COSTS, globex, where)
     assert reads(acme.manager, open_to("token", "any"), acme) == to_reader
+    for id, endpoint in product(acme.budgets, open_to("any")):
+        if noun_of(endpoint) == "budgets":
+            assert_discreet(text_of(ask(acme.manager, endpoint, id)), COSTS, globex, (endpoint.path, id))
+    assert "acme-user" in acme.manager.get(f"/budgets/{acme.each_end_user}/end-users").text
     assert "4.301466810" in to_key["/api/v1/entries", "{}"]
 
     # The same search does find what an unbound reader is told.

@@ -86,7 +86,7 @@ def test_it_is_told_which_limits_bind_a_key_and_nothing_of_the_upstreams(api, ma
     body = {"name": "app", "models": ["gpt-5*", "o3"], "requests_per_minute": 61, "max_concurrent": 5}
     expected = [
         "Your account is limited to 60 requests a minute, so this key cannot reach its own 61.",
-        'Your account may use only "gpt-*", so "o3" is refused.',
+        'The key\'s customer may use only "gpt-*", so "o3" is refused.',
     ]
     assert (
         manager.made("/keys?preview=true", **body)["warnings"] == manager.made("/keys", **body)["warnings"] == expected
@@ -178,6 +178,16 @@ def test_changes_that_race_on_several_replicas_pass_no_limit(api, api_for, manag
         statuses = threads.map(lambda client: client.post(path, json=body).status_code, replicas * 3)
     assert sorted(statuses) == [201] * 3 + [status] * 6
     assert api.post(path, json={"customer_id": "acme", **body}).status_code == 201
+
+
+@sqlite_only
+def test_its_budgets_cannot_flood_the_operators_webhooks(api, manager):
+    made = [manager.post("/budgets", json={"end_user": "*", **MONTHLY}) for _ in range(6)]
+    assert [each.status_code for each in made] == [201] * 5 + [409]
+    six = {"alert_percents": [10, 20, 30, 40, 50, 60]}
+    assert manager.post("/budgets", json=MONTHLY | six).status_code == 400
+    assert manager.patch(f"/budgets/{made[0].json()['id']}", json=six).status_code == 400
+    api.made("/budgets", customer_id="acme", end_user="*", **MONTHLY, **six)
 
 
 @sqlite_only

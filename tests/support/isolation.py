@@ -9,8 +9,10 @@ assert_discreet(text)       no cost, nothing of globex, and nothing that is mean
 
 import re
 
+from metering.core.times import format_time, now_ms
 from metering.operations.inputs import fields_of
 from metering.wiring.schema import metadata
+from tests.support.business import use
 
 UPSTREAMS = [{"name": "wholesaler", "base_url": "http://wholesaler.invalid/v1", "models": ["wholesale-*"]}]
 OPERATORS_OWN = re.compile(r"wholesale|api_key_env|exchange rate|list price|(?i:add) (a|any) price|in the settings")
@@ -40,8 +42,10 @@ def with_managers(api, seed):
         api.patch(f"/budgets/{edited}", json={"limit": "300"}).raise_for_status()
         budget(colleague), budget(api, key_id=own.managers_key)
         budget(api, customer_id=own.id, tag=f"team:{own.id}-team"), budget(api, customer_id=own.id, end_user="*")
+        use(api, own.id, own.key, "today", format_time(now_ms()), uncached_input_tokens=1_000_000)
         listed = api.get("/budgets", params={"customer_id": own.id}).json()["data"]
         own.budgets = [each["id"] for each in listed]
+        own.each_end_user = next(each["id"] for each in listed if each["end_user"] == "*")
         own.manager_id = next(each["created_by"] for each in listed if each["id"] == own.managers_budget)
     return customers
 
@@ -64,7 +68,7 @@ def bodies(operation, own, other):
         "hard": [False],
         "alert_percents": [[1]],
         "tag": ["team:another"],
-        "end_user": ["*"],
+        "end_user": ["*", f"{own.id}-user"],
     }
     fields = fields_of(body) if (body := operation.parameters.get("body")) else []
     least = {field.name: _REQUIRED[field.name] for field in fields if field.required}
