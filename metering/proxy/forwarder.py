@@ -111,9 +111,10 @@ class Forwarder:
 
     async def check(self, key: Key, call: Call, target: Target | None = None) -> tuple[Call, Target]:
         """Checks every model that the call names against the key, and chooses the upstream unless it is given."""
+        customer = key.customer_limits
         if self.limiter.has_spending_limit(key):
             call = await self.offloader.search(key.id, call, BILLED_TOOLS)
-        elif key.models or key.max_output_tokens or key.customer_limits:
+        elif key.models or key.max_output_tokens or (customer and (customer.models or customer.max_output_tokens)):
             call = await self.offloader.search(key.id, call, TOOLS_WITH_MODELS)
         elif lists_models(call):
             call = await self.offloader.search(key.id, call, NO_TOOLS)

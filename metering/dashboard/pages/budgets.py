@@ -151,24 +151,27 @@ def budget_table(
     may_create = request.principal.is_among(create_budget.audience)
     links = [Link("New budget", url("budgets", new_for=owner))] if owner and may_create else []
     headings = ["Budget", "Applies to", "Period", "At the limit", "#Used", "#Spent", "#Held", "#Limit", "#Remaining"]
+    if has_scopes := not all(each.covers_all_requests for each in found):
+        headings.insert(2, "Covers")
     empty = "This key has no budget of its own." if key_id else "No budgets yet."
-    rows = Rows(found, text_of, partial(_rows, request))
+    rows = Rows(found, text_of, partial(_rows, request, has_scopes))
     return Table("budgets", title, headings, rows, empty, links=links)
 
 
-def _rows(request: PageRequest, shown: Sequence[Budget]) -> list[Row]:
+def _rows(request: PageRequest, has_scopes: bool, shown: Sequence[Budget]) -> list[Row]:
     with request.ledger.db.read() as connection:
         found = standings(connection, shown, request.zone)
         spent = _spent_cells(request, connection, found)
     rows: list[Row] = []
     for standing in found:
         each = standing.budget
-        owner = request.key(each.key_id) if each.key_id else request.customer(each.customer_id or "")
+        covers = coverage(each).removeprefix(" for ") or "all requests"
         href = url("budgets", each.id) if request.principal.is_among(budget.audience) else None
         rows.append(
             [
                 Cell(each.name or "Unnamed", href),
-                owner if each.covers_all_requests else replace(owner, note=coverage(each).strip()),
+                request.key(each.key_id) if each.key_id else request.customer(each.customer_id or ""),
+                *([Cell(covers[0].upper() + covers[1:])] if has_scopes else []),
                 Cell(_PERIODS[each.period], note=_resets(request, standing)),
                 Cell("Refuses", tone="info") if each.hard else Cell("Alerts", tone="quiet"),
                 _used(standing),
@@ -193,7 +196,7 @@ def _spent_cells(request: PageRequest, connection: sa.Connection, found: Sequenc
         if each.budget.covers_all_requests:
             alike[f"{each.budget.owner[0]}_id", each.period_start_ms or None, each.resets_at_ms].append(each)
         else:
-            note = "by the end user with least left" if each.budget.is_for_each_end_user else ""
+            note = "nearest the limit" if each.budget.is_for_each_end_user else ""
             cells[each.budget.id] = replace(request.amount(each.spent_nanos), note=note)
     for (field, from_ms, to_ms), group in alike.items():
         booked = figures_by(request, field, {each.budget.owner[1] for each in group}, (from_ms, to_ms), connection)

@@ -148,7 +148,7 @@ def customer(request: PageRequest, id: str) -> Page:
         budget_table(request, "Your budgets" if is_own else "Budgets", customer_id=id),
         _limit_facts(found, is_own),
         Facts("Your billing details" if is_own else "Details", details),
-        Form("Edit details", _fields(found), {"update": "Save"}, edits=True),
+        Form("Edit details and limits", _fields(found), {"update": "Save"}, edits=True),
     ]
     links = [
         Link("Usage", url(customer_id=id)),
