@@ -62,7 +62,7 @@ def store_totals(connection: sa.Connection, budget: Budget, totals: Mapping[tupl
     if budget.is_for_each_end_user:
         connection.execute(end_user_totals.delete().where(*of_budget(budget.id)))
         shares = [(id, budget.id, start_ms, nanos) for (start_ms, id), nanos in totals.items()]
-        insert_rows(connection, end_user_totals, shares)
+        insert_rows(connection, end_user_totals, sorted(shares))  # In the key's order it is quicker.
     else:
         connection.execute(budget_totals.delete().where(budget_totals.c.budget_id == budget.id))
         insert_rows(connection, budget_totals, [(budget.id, start, nanos) for (start, _), nanos in totals.items()])
