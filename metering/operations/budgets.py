@@ -242,12 +242,12 @@ def _change(
 ) -> BudgetView:
     before = read_budget(txn.connection, budget_id)
     budget = replace(before, **settings)
+    if totals is not None:
+        store_totals(txn.connection, budget, totals)
+    # Admission waits from here on, so the totals, which may be many, come first.
     owners.lock(txn.connection, [budget.owner])
     txn.connection.execute(budgets.update().where(budgets.c.id == budget_id).values(asdict(budget)))
-    if totals is None:
-        return _published(txn, budget, before)
-    store_totals(txn.connection, budget, totals)
-    return _published(txn, budget, None)
+    return _published(txn, budget, before if totals is None else None)
 
 
 def _published(txn: LedgerTransaction, budget: Budget, before: Budget | None) -> BudgetView:
