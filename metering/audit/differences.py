@@ -1,5 +1,6 @@
 """What a row of the audit log changed, in words."""
 
+import re
 from typing import Any
 
 from metering.audit.log import AuditRow
@@ -9,8 +10,9 @@ UNFINISHED = "It is still running, or was cut short after it had changed somethi
 
 _MOST_FIELDS = 4
 _MOST_CHARS = 80
+_PADDED_AMOUNT = re.compile(r"^(-?\d+\.(?=\d{9}$)\d\d+?)0*$")
 # These say little of a change, or the row says them already.
-_UNINFORMATIVE = ("id", "created_at", "currency", "hint", "number")
+_UNINFORMATIVE = ("id", "created_at", "number")
 
 
 def changed_fields(row: AuditRow) -> list[str]:
@@ -25,9 +27,9 @@ def summary_of(row: AuditRow) -> str:
     if row.after is None:
         return "Deleted."
     before, after = row.before, row.after
-    names = [
-        name for name in changed_fields(row) if name not in _UNINFORMATIVE and (before or after[name] is not False)
-    ]
+    names = [name for name in changed_fields(row) if name not in _UNINFORMATIVE]
+    if not before:
+        names = [name for name in names if after[name] is not False and name not in ("hint", "currency")]
     parts = [
         f"{name}: {_short(before.get(name)) + ' → ' if before else ''}{_short(after.get(name))}"
         for name in names[:_MOST_FIELDS]
@@ -36,5 +38,5 @@ def summary_of(row: AuditRow) -> str:
 
 
 def _short(value: Any) -> str:
-    text = as_text(value) or "none"
+    text = _PADDED_AMOUNT.sub(r"\1", as_text(value)) or "none"
     return text if len(text) <= _MOST_CHARS else f"{text[: _MOST_CHARS - 1]}…"

@@ -81,5 +81,7 @@ def object_cell(request: PageRequest, row: AuditRow) -> Cell:
         return Cell(label)
     has_page = kind in _SECTIONS and kind not in ("budget", "webhook")
     href = url(_SECTIONS[kind], id) if has_page else url("audit", history_of=f"{kind}:{id}")
-    name = (row.after or row.before or {}).get("name")
-    return Cell(name if isinstance(name, str) else id, href, id, label)
+    fields = row.after or row.before or {}
+    if kind == "price":
+        return Cell(f"{fields.get('model')} ({fields.get('side')})", href, id, f"{label} {id}")
+    return Cell(fields.get("name") or id, href, id, label)

@@ -25,6 +25,8 @@ def test_each_objects_page_shows_its_own_history_to_an_admin_alone(api, admin, s
         assert "/dashboard/audit" not in reader.page(page).text
         assert reader.page(f"{page}?csv=changes").status_code in (403, 404)
     assert admin.table("/prices", "changes")[0]["Change"].startswith("output: 9 → 8")
+    api.patch(f"/budgets/{acme.budget}", json={"limit": "0.125"})
+    assert admin.table(f"/budgets/{acme.budget}", "changes")[0]["Change"] == "limit: 500.00 → 0.125"
 
 
 def test_the_log_is_filtered_and_paged_and_names_stay_text(api, admin):

@@ -53,7 +53,7 @@ def change(request: PageRequest, id: str) -> Page:
         "Who": Cell(row.actor, url("audit", actor=row.actor_id or row.actor)),
         "Their id": Cell(row.actor_id, code=True) if row.actor_id else None,
         "Role": display.label(row.role),
-        "Through": VIAS[row.via],
+        "Via": VIAS[row.via],
         "Object": object_cell(request, row),
     }
     given = {name: as_text(value) or "none" for name, value in row.parameters.items()}
@@ -92,7 +92,7 @@ def _bar(request: PageRequest) -> Search:
         Field("from", "From", kind="date"),
         Field("through", "Through", kind="date"),
         Field("actor", "Who"),
-        Field("via", "By", choices={"": "All", **VIAS}),
+        Field("via", "Via", choices={"": "All", **VIAS}),
         Field("action", "Action", choices={"": "All", **actions}),
         Field("object_id", "Object's id"),
         *(Field(name, kind="hidden") for name in _WITHOUT_FIELD),
