@@ -20,8 +20,8 @@ from metering.core.slots import slot_mover
 
 T = TypeVar("T")
 
-# A thread uses one database connection. The five totals come to 20 of the 23 that a worker has, so that the ledger's
-# writer, the jobs and the proxy never wait for one.
+# A thread uses one database connection. The five totals come to 20 of the 26 that a worker has, and sessions use two,
+# so that the ledger's writer, the jobs and the proxy never wait for one.
 READING = Shares(credential=3, admin=3, customer=4, non_admins=6, total=8)
 # A pool of its own, so that no report delays a revocation, not even the same admin's report.
 CHANGING = Shares(credential=3, admin=3, total=4)

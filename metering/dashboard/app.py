@@ -110,7 +110,7 @@ class _Site:
                 # No form that a customer can send takes an upload.
                 read = read_body if principal.is_among("unbound") else read_small_body
                 act = partial(answer, await read(request, ledger.config.limits))
-                only_reads = principal.role not in ("admin", "manager")
+                only_reads = not principal.is_among("manager")
                 return await respond_in_thread(ledger, request, principal, act, only_reads=only_reads)
         if "" in query.values():  # A form sends its empty fields too, which would clutter a URL that people share.
             given = urlencode([pair for pair in query.multi_items() if pair[1]], safe=":")

@@ -205,7 +205,7 @@ def _create_engine(text: str) -> sa.Engine:
         url,
         pool_size=6,
         pool_use_lifo=True,  # Each SQLite connection fills a cache of its own, so reuse the most recent ones.
-        max_overflow=17,
+        max_overflow=20,
         pool_timeout=LOCK_WAIT_S,
         hide_parameters=True,
         connect_args={"timeout": LOCK_WAIT_S, "isolation_level": None} if is_sqlite else {},

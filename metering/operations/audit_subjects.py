@@ -178,6 +178,8 @@ SUBJECTS = {
     "keys rotate": _KEY,
     "keys revoke": _KEY,
     "tokens revoke": _TOKEN,
+    "sessions end": Subject("session", omits=("address", "browser")),
+    "sessions end-all": Subject("session", _in_result("holder")),
     "budgets create": Subject("budget", omits=_FIGURES),
     "budgets update": _BUDGET,
     "budgets delete": _BUDGET,

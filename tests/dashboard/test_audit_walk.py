@@ -40,8 +40,9 @@ def ledger(new_ledger):
 
 
 class Walk:
-    def __init__(self, via, api, cli, admin, folder):
-        self.via, self.api, self.cli, self.admin, self.folder = via, api, cli, admin, folder
+    def __init__(self, via, api, cli, site, folder):
+        self.via, self.api, self.cli, self.site, self.folder = via, api, cli, site, folder
+        self.admin = site(api.secret)
         self.db, self.walked, self.secrets = api.ledger.db, set(), [api.secret]
 
     def __call__(self, name, /, *path, wrong=None, form=None, command=None, file=None, repeats=False, **body):
@@ -146,6 +147,13 @@ def accounts(do):
     do("sessions end", open_session(do.api.ledger), form=("/sessions", "end", {"session_id": "{}"}))
     open_session(do.api.ledger)
     do("sessions end-all", holder="operator", wrong={"holder": "nobody"}, form=("/sessions", "end-all"))
+    holder = do.api.made("/tokens", name="visitor")
+    visitors = [do.site(holder["secret"]) for _ in range(3)]
+    do.secrets += [visitor.cookies["metering_session"] for visitor in visitors]
+    session = do.api.get("/sessions").json()["data"][0]["id"]
+    do("sessions end", session, form=("/sessions", "end", {"session_id": "{}"}))
+    row = do("sessions end-all", holder=holder["id"], wrong={"holder": "nobody"}, form=("/sessions", "end-all"))
+    assert row["after"]["ended"] == 2
 
     new = {"id": "b", "customer_id": "acme", "limit": "5", "period": "day", "end_user": END_USER}
     do("budgets create", **new, wrong={"limit": "much"}, form=("/budgets", "create", {"owner": "customer_id:acme"}))
@@ -289,9 +297,9 @@ def offered_by(via):
 @pytest.mark.parametrize(
     ("database", "via"), [("sqlite", "api"), ("sqlite", "cli"), ("sqlite", "dashboard"), ("postgresql", "api")]
 )
-def test_each_operation_writes_one_row_and_none_if_it_fails_or_is_a_replay(via, api, cli, admin, tmp_path):
+def test_each_operation_writes_one_row_and_none_if_it_fails_or_is_a_replay(via, api, cli, site, tmp_path):
     cli("--help")  # It declares every command.
-    story(walk := Walk(via, api, cli, admin, tmp_path))
+    story(walk := Walk(via, api, cli, site, tmp_path))
     assert set().union(*map(offered_by, ("api", "cli", "dashboard"))) == set(OPERATIONS)
     # A comparison changes nothing.
     assert offered_by(via) - walk.walked - {"reconcile compare"} == set()
@@ -306,4 +314,4 @@ def test_each_operation_writes_one_row_and_none_if_it_fails_or_is_a_replay(via, 
     assert len(walk.secrets) > 4 and "Chargeback" in stored
     assert [each for each in (PRIVATE, *walk.secrets) if each in stored] == []
     for row in api.get("/audit", params={"limit": 1000}).json()["data"] * (via == "dashboard"):
-        assert row["action"] in admin.words(f"/audit/{row['id']}")
+        assert row["action"] in walk.admin.words(f"/audit/{row['id']}")
