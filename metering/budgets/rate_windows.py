@@ -27,7 +27,7 @@ def write_windows(connection: sa.Connection, windows: Mapping[WindowId, Window])
     if windows:
         insert = upsert(connection, rate_windows)
         connection.execute(
-            insert.on_conflict_do_update(index_elements=["id"], set_={"seconds": insert.excluded.seconds}),
+            insert.on_conflict_do_update(index_elements=[rate_windows.c.id], set_={"seconds": insert.excluded.seconds}),
             [{"id": _row_id(each), "seconds": seconds} for each, seconds in windows.items()],
         )
 
@@ -58,5 +58,6 @@ def _load_limited(connection: sa.Connection) -> frozenset[Owner]:
 
 
 def _row_id(window: WindowId) -> str:
-    counted, (kind, id) = window
-    return f"{counted} {kind} {id}"
+    """A key's requests are under its bare id, as in the released format."""
+    counted, (kind, name) = window
+    return name if (counted, kind) == ("requests", "key") else f"{counted} {kind} {name}"

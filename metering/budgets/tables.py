@@ -53,6 +53,7 @@ end_user_totals = sa.Table(
 rate_windows = sa.Table(
     "rate_windows",
     metadata,
-    sa.Column("id", sa.Text, primary_key=True),
+    # The column keeps its released name, since replicas of that release use it during an upgrade.
+    sa.Column("key_id", sa.Text, key="id", primary_key=True),
     sa.Column("seconds", Json, nullable=False),
 )

@@ -1,4 +1,4 @@
-"""Holds that know their tags, end user and tokens, a total for each end user, and a customer's rate windows."""
+"""Holds that know their tags, end user and tokens, and a total for each end user."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -13,8 +13,6 @@ def upgrade() -> None:
     op.add_column("holds", sa.Column("tags", sa.Text()))
     op.add_column("holds", sa.Column("end_user", sa.Text()))
     op.add_column("holds", sa.Column("tokens", sa.Integer()))
-    op.alter_column("rate_windows", "key_id", new_column_name="id")
-    op.execute("UPDATE rate_windows SET id = 'requests key ' || id")
     op.create_table(
         "end_user_totals",
         sa.Column("end_user_id", sa.BigInteger(), autoincrement=False, nullable=False),
