@@ -3,6 +3,7 @@
 import asyncio
 import importlib
 import logging
+import re
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import cache
@@ -74,8 +75,15 @@ def routes(ledger: Ledger) -> list[BaseRoute]:
     description = cache(lambda: describe(endpoints))
     return [
         Route(f"{PREFIX}/openapi.json", lambda _: answer(description())),
-        *(Route(path, _Resource(ledger, methods)) for path, methods in by_path.items()),
+        *(_route(path, _Resource(ledger, methods)) for path, methods in by_path.items()),
     ]
+
+
+def _route(path: str, resource: "_Resource") -> Route:
+    """Starlette's own pattern stops at a line break, which an end user's name may have."""
+    route = Route(path, resource)
+    route.path_regex = re.compile(route.path_regex.pattern, re.DOTALL)
+    return route
 
 
 async def require_access(ledger: Ledger, request: Request, audience: Audience) -> Principal:

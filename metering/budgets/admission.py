@@ -206,7 +206,7 @@ def _needs_end_user(budget: Budget, header: str) -> Invalid:
     owner = "This key" if budget.key_id else "This key's customer"
     return Invalid(
         f"{owner} has a hard budget{coverage(budget)} ({budget.id}), and this request names no end user. "
-        f'Send the header {header}, or "user" in a body that takes it. A batch needs the header.',
+        f'Send the header {header}, or "user" as a string in a body that takes it. A batch needs the header.',
         "end_user_required",
     )
 

@@ -24,7 +24,8 @@ class BatchRates:
 
     def refusal(self, asked: HoldRequest) -> TooMany | None:
         """By what the last minute has used."""
-        return rate_limit.refusal(asked.key.rate_limits(), self._windows, self._at_ms, asked.estimate.least)
+        limits, tokens = asked.key.rate_limits(), asked.estimate.least
+        return rate_limit.refusal(limits, self._windows, self._at_ms, tokens, self._held.tokens)
 
     def refusal_by_holds(self, asked: HoldRequest) -> TooMany | None:
         """By what the open requests hold."""

@@ -30,9 +30,16 @@ def total(window: Sequence[list[int]], at_ms: int) -> int:
 
 
 def refusal(
-    limits: Iterable[RateLimits], windows: Mapping[WindowId, Window], at_ms: int, tokens: int = 0
+    limits: Iterable[RateLimits],
+    windows: Mapping[WindowId, Window],
+    at_ms: int,
+    tokens: int,
+    reserved: Mapping[Owner, int],
 ) -> TooMany | None:
-    """None if every window has room for one more request of that many tokens. Otherwise the longest wait."""
+    """None if every window has room for one more request of that many tokens. Otherwise the longest wait.
+
+    Tokens that are `reserved` refuse nothing here, but they are about to join the window, and so lengthen a wait.
+    """
     waits = []
     for each in limits:
         if (most := each.requests_per_minute) and (
@@ -45,8 +52,10 @@ def refusal(
             window = windows.get(("tokens", each.owner), ())
             if tokens > most:
                 return _never_fits(each, tokens)
-            if wait_s := _wait_s(window, most - tokens, at_ms):
-                waits.append((wait_s, f"{_tokens_left(each, most - total(window, at_ms))}. {_needs(tokens)}"))
+            if _wait_s(window, most - tokens, at_ms):
+                window = with_count(window, at_ms, reserved[each.owner])
+                cause = f"{_tokens_left(each, most - total(window, at_ms))}. {_needs(tokens)}"
+                waits.append((_wait_s(window, most - tokens, at_ms), cause))
     if not waits:
         return None
     wait_s, cause = max(waits)

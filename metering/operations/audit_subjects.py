@@ -135,6 +135,12 @@ def _payments(result: Any, details: Fields) -> Iterable[tuple[str, object]]:
         yield from (("invoice", number) for number in row.invoices)
 
 
+def _deleted_budgets(result: Any, details: Fields) -> Iterable[tuple[str, object]]:
+    for budget in details.get("deleted_budgets", ()):
+        yield "budget", budget["id"]
+        yield ("key", budget["key_id"]) if budget["key_id"] else ("customer", budget["customer_id"])
+
+
 def _prices(result: Any, details: Fields) -> Iterable[tuple[str, object]]:
     yield from (("price", id) for id in details.get("withdrew", ()))
     for price in getattr(result, "added", ()):
@@ -207,7 +213,7 @@ SUBJECTS = {
     "events create": Subject("entry", _no_id, omits=("events",)),
     "events import": Subject("entry", _no_id, summary=_entered),
     "settlements import": Subject("entry", _no_id),
-    "end-users forget": Subject("end_user", _no_id, omits=("name",)),
+    "end-users forget": Subject("end_user", _no_id, omits=("name",), related=_deleted_budgets),
     "credits add": Subject("credit", _in_result("id")),
     "credits void": Subject("credit", lambda given, result: given["credit_id"], _grant),
     "credits invoice": _DOCUMENT,

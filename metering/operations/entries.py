@@ -16,7 +16,7 @@ from metering.budgets.warnings import describe
 from metering.core.errors import Invalid
 from metering.core.money import format_decimal, parse_amount
 from metering.core.phrases import counted
-from metering.core.text import check_text
+from metering.core.text import MAX_NAME_CHARS, check_text
 from metering.core.times import bounds, month_of, now_ms, parse_time
 from metering.db import Database
 from metering.db.interning import digest
@@ -81,13 +81,16 @@ def delete_end_user(context: Context, name: str) -> Forgotten:
 
     If the name comes again it is a new end user, who has spent nothing.
     """
-    _check_name(name)
+    name = _as_stored(name)
     if context.ledger.db.is_sqlite:
         context.after_commit(lambda: _empty_log(context.ledger.db))
     erase = end_users.update().where(end_users.c.digest == digest(name)).values(digest=None, text=None)
     # The ledger is locked, because a writer that has just looked the name up relies on it until it commits.
     txn = context.txn
     context.warnings += _budget_warnings(context.ledger, txn.connection, name)
+    if own := budgets_naming(txn.connection, name):
+        owners = ({"id": each.id, "customer_id": each.customer_id, "key_id": each.key_id} for each in own)
+        context.audit.details["deleted_budgets"] = list(owners)
     was_in_budgets = forget_end_user(txn, name)
     known = txn.connection.execute(erase).rowcount > 0 or was_in_budgets
     context.notes.append("The name is forgotten." if known else "No end user has that name, so nothing was changed.")
@@ -96,7 +99,7 @@ def delete_end_user(context: Context, name: str) -> Forgotten:
 
 @delete_end_user.on_preview
 def _(ledger: Ledger, name: str) -> Preview:
-    _check_name(name)
+    name = _as_stored(name)
     with ledger.db.read() as connection:
         warnings = _budget_warnings(ledger, connection, name)
         if end_user_id(connection, name) is None:
@@ -124,8 +127,9 @@ def _budget_warnings(ledger: Ledger, connection: sa.Connection, name: str) -> li
     return warnings
 
 
-def _check_name(end_user: str) -> None:
-    check_text(end_user, "The end user's name", max_chars=1_024)
+def _as_stored(end_user: str) -> str:
+    """The proxy keeps only the start of a long name."""
+    return check_text(end_user[:MAX_NAME_CHARS], "The end user's name")
 
 
 def _preview(ledger: Ledger, connection: sa.Connection, adjustment: Adjustment) -> Preview:

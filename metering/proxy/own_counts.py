@@ -26,7 +26,7 @@ class OwnCounts:
         self._windows: defaultdict[WindowId, Window] = defaultdict(list)
 
     def rate_refusal(self, limits: Sequence[RateLimits], tokens: int = 0) -> TooMany | None:
-        return rate_limit.refusal(limits, self._windows, now_ms(), tokens)
+        return rate_limit.refusal(limits, self._windows, now_ms(), tokens, self._reserved)
 
     def concurrency_refusal(self, limits: Sequence[RateLimits], *, with_admitting: bool) -> TooMany | None:
         for each in limits:

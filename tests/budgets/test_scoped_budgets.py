@@ -1,6 +1,7 @@
 """Budgets by tag and by end user, without a server. A claim holds 0.003."""
 
 import json
+from urllib.parse import quote
 
 import pytest
 import sqlalchemy as sa
@@ -236,3 +237,15 @@ def test_admission_asks_for_end_users_in_sets_and_only_when_a_budget_needs_them(
     acme.budget("1", end_user="*")
     assert not any("end_user_totals" in each or "rate_windows" in each for each in plain)
     assert len(statements([f"user {number}" for number in range(50)])) == len(plain) + 2
+
+
+@pytest.mark.parametrize("database", ["sqlite"])
+@pytest.mark.parametrize("name", ["x" * 300, "two\nlines", "ends\n"], ids=["long", "break", "final break"])
+def test_any_name_that_the_proxy_takes_is_forgotten_and_its_budget_is_in_the_audit_log(acme, api, name):
+    acme.use("0.1", name[:256]), acme.use("0.2", "ends")
+    budget = api.made("/budgets", customer_id="default", end_user=name[:256], limit="1", period="day")["id"]
+    assert api.delete(f"/end-users/{quote(name)}").json()["forgotten"]
+    assert [entry["end_user"] for entry in api.get("/entries").json()["data"]] == [None, "ends"]
+    for history_of in (f"budget:{budget}", "customer:default"):
+        last = api.get("/audit", params={"history_of": history_of}).json()["data"][-1]
+        assert [each["id"] for each in last["after"]["deleted_budgets"]] == [budget]

@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from metering.accounts import Customer, Key
 from metering.budgets.hold_requests import Estimate, HoldRequest
+from metering.budgets.rate_limit import refusal
 from metering.core.times import format_time, now_ms
 from metering.ledger.holds import keep_for_deferred_work
 from metering.ledger.records import Request
@@ -41,3 +42,11 @@ def test_without_the_database_a_worker_counts_a_customers_tokens_over_its_keys()
     counts.ended(first, 400)
     assert counts.refusal(second) is None
     assert counts.refusal(replace(second, estimate=Estimate(601, 601))).retry_after_s > 30
+
+
+def test_the_wait_allows_for_tokens_that_open_requests_are_about_to_use():
+    (limits,) = Key(id="key_1", name="app", tokens_per_minute=5_000).rate_limits()
+    windows = {("tokens", limits.owner): [[0, 2_000]]}
+    idle, busy = (refusal([limits], windows, 30_000, 4_000, {limits.owner: reserved}) for reserved in (0, 2_000))
+    assert (idle.retry_after_s, busy.retry_after_s) == (30, 60)
+    assert "has 3,000 left" in idle.message and "has 1,000 left" in busy.message
