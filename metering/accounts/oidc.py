@@ -137,7 +137,8 @@ class Provider:
             async with asyncio.timeout(self._settings.timeout_s):
                 yield
         except MismatchingIssuerError as error:
-            log.warning("oidc.issuer is not what the provider calls itself: %.300a", error.description)
+            both_names = str(error.description).partition(" If ")[0]  # The rest is advice for Authlib's callers.
+            log.warning("oidc.issuer is not what the provider calls itself: %.300a", both_names)
             raise _unavailable() from None
         except InvalidIDTokenError as error:
             log.warning("Single sign-on: the ID token was refused: %.60a", error.error)

@@ -160,9 +160,7 @@ def sessions_of(connection: sa.Connection, holder: str) -> list[StoredSession]:
     named = sessions.alias()
     email = lower_ascii(check_text(holder, "holder", max_chars=300))
     by_email = sa.select(named.c.holder).where(named.c.method == "oidc", named.c.name == email)
-    rows = connection.execute(_open().where((sessions.c.holder == holder) | sessions.c.holder.in_(by_email))).all()
-    if not rows:
-        raise NotFound("holder has no open session. Give an email address, or a `holder` from the list of sessions.")
+    rows = connection.execute(_open().where((sessions.c.holder == holder) | sessions.c.holder.in_(by_email)))
     return list(map(_session_of, rows))
 
 

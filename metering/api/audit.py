@@ -10,6 +10,7 @@ from metering.api.routing import MAX_PAGE, Call, Endpoints, Page, Paging
 from metering.audit import export
 from metering.audit.log import AuditRow, get_row, list_rows
 from metering.audit.query import AuditQuery
+from metering.operations.audit_filters import filters_of
 from metering.reports.exports import CONTENT_TYPES
 
 endpoints = Endpoints()
@@ -24,7 +25,7 @@ class AuditPageQuery(AuditQuery, frozen=True):
 @endpoints.get("/audit", "admin")
 def list_audit(call: Call, query: AuditPageQuery) -> Page[AuditRow]:
     """List who changed what, oldest first."""
-    filters, newest_first = query.filters(call.ledger.zone), query.order == "desc"
+    filters, newest_first = filters_of(call.ledger, query), query.order == "desc"
     paging = Paging(query.cursor, query.limit)
     with call.ledger.db.read() as connection:
         found = list_rows(connection, filters, paging.limit + 1, paging.after_number, newest_first=newest_first)
@@ -41,12 +42,12 @@ def get_audit(call: Call, id: int) -> AuditRow:
 @endpoints.get("/exports/audit.csv", "admin", media=["text/csv"])
 def export_audit_as_csv(call: Call, query: AuditQuery) -> Response:
     """Export the audit log as CSV."""
-    pieces = export.as_csv(call.ledger.db, query.filters(call.ledger.zone))
+    pieces = export.as_csv(call.ledger.db, filters_of(call.ledger, query))
     return download(pieces, CONTENT_TYPES["entries.csv"], "audit.csv")
 
 
 @endpoints.get("/exports/audit.jsonl", "admin", media=[CONTENT_TYPES["entries.jsonl"]])
 def export_audit_as_json_lines(call: Call, query: AuditQuery) -> Response:
     """Export the audit log as JSON Lines."""
-    pieces = export.as_json_lines(call.ledger.db, query.filters(call.ledger.zone))
+    pieces = export.as_json_lines(call.ledger.db, filters_of(call.ledger, query))
     return download(pieces, CONTENT_TYPES["entries.jsonl"], "audit.jsonl")

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from metering.audit.redaction import redacted
 from metering.audit.tables import audit_log, audit_objects, audit_results
+from metering.core.config import lower_ascii
 from metering.core.errors import NotFound
 from metering.core.text import check_text
 from metering.core.times import now_ms
@@ -126,7 +127,8 @@ def _conditions(filters: AuditFilters) -> list[sa.ColumnElement[bool]]:
         where.append(log.at_ms < filters.to_ms)
     if filters.actor is not None:
         actor = _checked(filters.actor, "actor")
-        where.append((log.actor == actor) | (log.actor_id == actor))
+        # An email address is stored in lower case.
+        where.append(log.actor.in_([actor, lower_ascii(actor)]) | (log.actor_id == actor))
     for name in ("via", "action", "object_type", "object_id"):
         if (value := getattr(filters, name)) is not None:
             where.append(log[name] == _checked(value, name))

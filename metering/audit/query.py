@@ -28,8 +28,8 @@ class AuditQuery(msgspec.Struct, frozen=True, kw_only=True):
     def filters(self, zone: tzinfo) -> AuditFilters:
         from_ms = None if self.start is None else parse_time(self.start, "from", zone)
         to_ms = None if self.to is None else parse_time(self.to, "to", zone)
-        if from_ms is not None and to_ms is not None and from_ms > to_ms:
-            raise Invalid('"from" is later than "to". Swap them.')
+        if from_ms is not None and to_ms is not None and from_ms >= to_ms:
+            raise Invalid("The range is empty, since it does not end after it begins. Check its dates.")
         kind, _, id = (self.history_of or "").partition(":")
         if self.history_of is not None and not (kind and id):
             raise Invalid("history_of must be an object's type and its id, such as customer:acme.")

@@ -17,6 +17,7 @@ from metering.cli.exports import write_whole
 from metering.cli.generated import generate_reader
 from metering.cli.shell import Shell
 from metering.db import Database
+from metering.operations.audit_filters import filters_of
 
 
 class Latest(AuditQuery, frozen=True):
@@ -29,8 +30,9 @@ class ToFile(AuditQuery, frozen=True):
 
 def _latest(call: Call, query: Latest) -> list[AuditRow]:
     """List the latest changes, oldest first."""
+    filters = filters_of(call.ledger, query)
     with call.ledger.db.read() as connection:
-        return list_rows(connection, query.filters(call.ledger.zone), query.last, newest_first=True)[::-1]
+        return list_rows(connection, filters, query.last, newest_first=True)[::-1]
 
 
 def _show(shell: Shell, rows: list[AuditRow]) -> None:
@@ -44,7 +46,7 @@ def _declare_export(
     name: str, description: str, pieces_of: Callable[[Database, AuditFilters], Iterator[bytes]]
 ) -> None:
     def write(call: Call, query: ToFile) -> None:
-        pieces = pieces_of(call.ledger.db, query.filters(call.ledger.zone))
+        pieces = pieces_of(call.ledger.db, filters_of(call.ledger, query))
         sys.stdout.buffer.writelines(pieces) if query.output is None else write_whole(Path(query.output), pieces)
 
     write.__doc__ = description

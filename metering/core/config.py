@@ -22,6 +22,14 @@ DEFAULT_FILE = Path("metering.toml")
 UPSTREAM_KEY_ENV = "METERING_UPSTREAM_KEY"
 OIDC_CALLBACK_PATH = "/dashboard/sign-in/callback"
 
+_VARIABLE_NAME, _WORD = r"^[A-Za-z_][A-Za-z0-9_]*\Z", r"^[!-~]+\Z"
+_PATTERNS_IN_WORDS = {
+    _VARIABLE_NAME: "the name of an environment variable, and not its value",
+    _WORD: "one word in ASCII",
+}
+
+VariableName = Annotated[str, Meta(pattern=_VARIABLE_NAME)]
+Word = Annotated[str, Meta(pattern=_WORD)]
 Seconds = Annotated[float, Meta(gt=0, le=7 * 86_400)]
 Count = Annotated[int, Meta(gt=0)]
 HeaderName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]+$")]
@@ -123,7 +131,7 @@ class Invoices(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Email(msgspec.Struct, frozen=True, kw_only=True):
-    smtp_url_env: Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]*\Z")]
+    smtp_url_env: VariableName
     """The environment variable that holds the mail server's URL, such as `smtp://user:password@host:587`."""
     sender: str = msgspec.field(name="from")
     """The sender, such as `Example GmbH <billing@example.com>`."""
@@ -155,13 +163,13 @@ class OidcRole(msgspec.Struct, frozen=True, kw_only=True):
 class Oidc(msgspec.Struct, frozen=True, kw_only=True):
     issuer: str
     """The identity provider's URL, exactly as its discovery document gives it."""
-    client_id: Annotated[str, Meta(pattern=r"^[!-~]+\Z")]
+    client_id: Word
     """The id under which the dashboard is registered there."""
-    client_secret_env: Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]*\Z")]
+    client_secret_env: VariableName
     """The environment variable that holds the client secret. Only `metering serve` reads it."""
     redirect_uri: str | None = None
     """Such as `https://billing.example.com/dashboard/sign-in/callback`. By default it follows from each request."""
-    scopes: tuple[Annotated[str, Meta(pattern=r"^[!-~]+\Z")], ...] = ("openid", "email", "profile")
+    scopes: tuple[Word, ...] = ("openid", "email", "profile")
     """The scopes to ask for."""
     groups_claim: Annotated[str, Meta(min_length=1)] = "groups"
     """The claim that lists a person's groups."""
@@ -361,7 +369,10 @@ def _read(path: Path) -> Config:
     except UnicodeDecodeError:
         raise Invalid(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except (tomllib.TOMLDecodeError, msgspec.ValidationError, Invalid) as error:
-        raise Invalid(f"{path}: {str(error).replace('`$.', '`')}") from None
+        cause = str(error)
+        for pattern, words in _PATTERNS_IN_WORDS.items():
+            cause = cause.replace(f"`str` matching regex {pattern!r}", words)
+        raise Invalid(f"{path}: {cause.replace('`$.', '`')}") from None
 
 
 def _refuse_unknown(value: Any, expected: msgspec.inspect.Type, where: str) -> None:

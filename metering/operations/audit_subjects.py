@@ -142,7 +142,7 @@ def _deleted_budgets(result: Any, details: Fields) -> Iterable[tuple[str, object
 
 
 def _prices(result: Any, details: Fields) -> Iterable[tuple[str, object]]:
-    yield from (("price", id) for id in details.get("withdrew", ()))
+    yield from (("price", id) for id in (*details.get("withdrew", ()), details.get("replaces")) if id)
     for price in getattr(result, "added", ()):
         named = {"price": price.id, "customer": price.customer_id, "plan": price.plan_id}
         yield from ((kind, id) for kind, id in named.items() if id is not None)

@@ -48,6 +48,10 @@ MAX_ANNOUNCED = 100
 
 _FORGOTTEN = sa.select(sa.func.count()).where(tables.end_users.c.digest.is_(None))
 
+_TAKEN_OVER = (
+    "A manager made this budget. It is now yours: they can no longer change it, and it counts as a limit that you set."
+)
+
 Name = Annotated[str, Meta(description="What refusals and alerts call it.")]
 Limit = Annotated[str, Meta(description='The most to spend in a period, such as "25.00".')]
 Resets = Annotated[Period, Meta(description="When it starts again. Weeks begin on Monday.")]
@@ -135,6 +139,7 @@ def update_budget(context: Context, id: str, body: BudgetChange) -> BudgetView:
         ).warnings
     if context.actor.principal.is_admin:
         settings["created_by"] = None
+        context.warnings += [_TAKEN_OVER] if seen.created_by else []
     if "period" not in settings:
         manager_rules.recheck(context, manager_rules.check_budget_change, id)
         return _change(context.txn, id, settings)

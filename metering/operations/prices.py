@@ -70,7 +70,8 @@ def add_price(context: Context, body: NewPrice) -> PriceView:
     """Add a price for a model, or for `*`. Past requests keep their amounts until they are rerated."""
     plan = _plan_of_price(context.ledger, body)
     price = prices.store_price(context.connection, plan.prices[0])
-    context.audit.before = (old := prices.predecessor(context.connection, price)) and price_view(old)
+    if old := prices.predecessor(context.connection, price):
+        context.audit.before, context.audit.details["replaces"] = price_view(old), old.id
     _carry_out(context, plan)
     return prices.stored_view(context.connection, price)
 

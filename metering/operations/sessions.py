@@ -19,6 +19,7 @@ _HOW_TO_KEEP_OUT = {
     "admin_token": f"change {ADMIN_TOKEN_ENV}",
     "oidc": "remove them at the identity provider, or from [[oidc.roles]]",
 }
+_NONE_OPEN = "They have no open session. If you expected one, check the address or id against the list of sessions."
 
 
 class Holder(msgspec.Struct, frozen=True):
@@ -26,8 +27,10 @@ class Holder(msgspec.Struct, frozen=True):
 
 
 class EndedSessions(msgspec.Struct, frozen=True):
-    holder: str
-    name: str
+    """`holder` and `name` are null if there was no session to end."""
+
+    holder: str | None
+    name: str | None
     ended: int
 
 
@@ -41,8 +44,10 @@ def end_session(context: Context, id: str) -> SessionView:
 
 @operation("sessions end-all", "POST /sessions/end-all")
 def end_all_sessions(context: Context, body: Holder) -> EndedSessions:
-    """End every session of one person, token or key."""
-    found = sessions.sessions_of(context.connection, body.holder)
+    """End every session of one person, token or key. It is idempotent."""
+    if not (found := sessions.sessions_of(context.connection, body.holder)):
+        context.warnings.append(_NONE_OPEN)
+        return EndedSessions(None, None, 0)
     sessions.end_sessions(context.connection, found)
     context.notes.append(_can_return(found[0]))
     return EndedSessions(found[0].holder, found[0].name, len(found))
@@ -52,6 +57,8 @@ def end_all_sessions(context: Context, body: Holder) -> EndedSessions:
 def _(ledger: Ledger, body: Holder) -> Preview:
     with ledger.db.read() as connection:
         found = sessions.sessions_of(connection, body.holder)
+    if not found:
+        return Preview()
     return Preview([f'This ends {counted(len(found), "session")} of "{found[0].name}".', _can_return(found[0])])
 
 

@@ -97,7 +97,7 @@ def test_a_private_google_account_under_a_work_address_is_refused():
         ),
         (TABLE.replace(".com", ".com/.well-known/openid-configuration"), "oidc.issuer"),
         (TABLE.replace('"metering"', '""'), "oidc.client_id"),
-        (TABLE.replace("OIDC_SECRET", "hunter2-hunter2"), "oidc.client_secret_env"),
+        (TABLE.replace("OIDC_SECRET", "hunter2-hunter2"), "and not its value - at `oidc.client_secret_env"),
         (TABLE + 'client_secret = "hunter2"', '"oidc.client_secret" is not a setting'),
         (TABLE + 'redirect_uri = "https://billing.example.com/callback"', "oidc.redirect_uri"),
         (TABLE + 'scopes = ["email"]', "oidc.scopes"),

@@ -133,8 +133,11 @@ def test_the_log_is_filtered_paged_and_exported(api, cli, clock, tmp_path):
     (line,) = csv.DictReader(io.StringIO(text))
     assert (line["object_id"], json.loads(line["after"])["id"]) == ("'=1+1", "=1+1")
     assert (tmp_path / "audit.csv").read_bytes() == text.encode()
-    for query in ("from=soon", "history_of=acme", "from=2026-02-01&to=2026-01-01", "actor="):
+    for query in ("from=soon", "history_of=acme", "from=2026-02-01&to=2026-01-01", "actor=", "object_type=prices"):
         assert api.get(f"/exports/audit.csv?{query}").status_code == 400
+    assert "Did you mean prices.add?" in cli("audit", "list", "--action", "price.add", code=1).err
+    assert "Did you mean customer?" in api.get("/audit?history_of=customers:b").text
+    assert len(rows(api, actor="TESTS")) == 2
 
 
 @pytest.mark.parametrize(

@@ -24,9 +24,12 @@ def test_each_objects_page_shows_its_own_history_to_an_admin_alone(api, admin, s
         assert "Changes: last by tests" in admin.words(page)
         assert "/dashboard/audit" not in reader.page(page).text
         assert reader.page(f"{page}?csv=changes").status_code in (403, 404)
-    assert admin.table("/prices", "changes")[0]["Change"].startswith("output: 9 → 8")
+    assert admin.table("/prices", "changes")[0]["Change"].startswith("model: *; output: 9 → 8")
+    assert [row["object_id"] for row in api.get("/audit?history_of=price:1").json()["data"]] == ["1", "3"]
     api.patch(f"/budgets/{acme.budget}", json={"limit": "0.125"})
     assert admin.table(f"/budgets/{acme.budget}", "changes")[0]["Change"] == "limit: 500.00 → 0.125"
+    api.delete(f"/budgets/{acme.budget}")
+    assert admin.table("/budgets", "changes")[0]["Change"].startswith(f"Deleted. key_id: {acme.key}; limit: 0.125")
 
 
 def test_the_log_is_filtered_and_paged_and_names_stay_text(api, admin):
@@ -40,4 +43,5 @@ def test_the_log_is_filtered_and_paged_and_names_stay_text(api, admin):
     assert len(admin.table("/audit?action=customers.update", "audit")) == 60
     assert "<b>Acme" not in admin.page("/audit/61").text and "<b>Acme</b>" in admin.words("/audit/61")
     assert "No change matches" in admin.words("/audit?through=2020-01-01")
+    assert admin.page("/audit?from=2026-01-02&through=2026-01-01").status_code == 400
     assert (admin.page("/audit?from=soon").status_code, admin.page("/audit/999").status_code) == (400, 404)

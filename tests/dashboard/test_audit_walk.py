@@ -24,7 +24,6 @@ from metering.wiring.schema import metadata
 from tests.support.fake_stripe import stripe_account
 from tests.support.mail_server import EMAIL, URL_ENV, mail_server
 from tests.support.month_end import open_record
-from tests.support.signed_in import open_session
 
 MONTH, AT_MS = "2025-11", 1_763_000_000_000
 PERIOD = f"/periods/{MONTH}"
@@ -144,15 +143,12 @@ def accounts(do):
     do("keys revoke", do.api.key().key_id, form=("/keys/{}", "revoke"))
     do("tokens create", id="1", name="finance", wrong={"customer_id": "nobody"}, form=("/tokens", "create"))
     do("tokens revoke", "tok_1", form=("/tokens", "revoke", {"token_id": "{}"}))
-    do("sessions end", open_session(do.api.ledger), form=("/sessions", "end", {"session_id": "{}"}))
-    open_session(do.api.ledger)
-    do("sessions end-all", holder="operator", wrong={"holder": "nobody"}, form=("/sessions", "end-all"))
     holder = do.api.made("/tokens", name="visitor")
     visitors = [do.site(holder["secret"]) for _ in range(3)]
     do.secrets += [visitor.cookies["metering_session"] for visitor in visitors]
     session = do.api.get("/sessions").json()["data"][0]["id"]
     do("sessions end", session, form=("/sessions", "end", {"session_id": "{}"}))
-    row = do("sessions end-all", holder=holder["id"], wrong={"holder": "nobody"}, form=("/sessions", "end-all"))
+    row = do("sessions end-all", holder=holder["id"], wrong={"holder": ""}, form=("/sessions", "end-all"))
     assert row["after"]["ended"] == 2
 
     new = {"id": "b", "customer_id": "acme", "limit": "5", "period": "day", "end_user": END_USER}

@@ -87,7 +87,7 @@ def test_deliveries_are_paged_filtered_and_searched_for_admins_alone(ledger, api
     test = api.made(f"{path}/test")
     assert "501–520 of 520" in admin.words(f"{path}?state=failed&deliveries_page=21")
     assert len(admin.table(f"{path}?state=failed", "deliveries")) == 520
-    found = admin.words(f"{path}?deliveries_search={test['event_id']}")
+    found = admin.words(f"{path}?deliveries_search={test['event_id']}").partition("Changes: last by")[0]
     assert "webhook.test" in found and found.count("msg_") == 1
     assert "to send: 520." in admin.done(path, "retry-failed")
     assert admin.page(f"{path}/deliveries/x").status_code == 404

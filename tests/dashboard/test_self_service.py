@@ -70,3 +70,12 @@ def test_an_admin_sees_managers_keys_that_nothing_limits_until_that_is_mended(ap
     assert warning in admin.words()
     api.patch("/customers/acme", json={"prepaid": True})
     assert warning not in admin.words()
+
+
+def test_an_admin_is_told_who_made_a_key_and_that_editing_a_budget_takes_it_over(api, admin, manager):
+    theirs = api.manager("acme")
+    key, budget = theirs.made("/keys", name="app")["id"], theirs.made("/budgets", limit="9", period="day")["id"]
+    assert "Created by manager, a manager" in admin.words(f"/keys/{key}")
+    assert "Created by A manager" in manager.words(f"/keys/{key}")
+    assert "warnings" not in theirs.patch(f"/budgets/{budget}", json={"name": "ours"}).json()
+    assert "It is now yours" in api.patch(f"/budgets/{budget}", json={"name": "mine"}).json()["warnings"][0]

@@ -123,7 +123,7 @@ def test_sessions_are_listed_searched_and_ended_in_each_front_end(ledger, api, c
     admin.done("/sessions", "end", session_id=found[1]["id"])
     assert [visitor.is_signed_in() for visitor in visitors] == [True, True, False, False]
     assert "Ended 2 sessions" in admin.done("/sessions", "end-all", holder=token["id"])
-    assert "no open session" in cli("sessions", "end-all", token["id"], code=1).err
+    assert "no open session" in cli("sessions", "end-all", token["id"]).err
     assert "tests This session" in admin.words("/sessions")
 
 

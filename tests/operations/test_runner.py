@@ -1,6 +1,6 @@
 import pytest
 
-from metering.accounts.access import Principal
+from metering.accounts.access import WRITERS, Principal
 from metering.accounts.customers import Customer, create_customer, list_customers
 from metering.core.errors import Forbidden, Invalid
 from metering.operations import customers, invoices
@@ -18,7 +18,7 @@ def customer_ids(ledger):
 @pytest.mark.parametrize("database", ["sqlite"])
 def test_access_is_checked_before_anything_else_whichever_front_end_asks(ledger):
     reader = Actor(Principal(role="reader"), "dashboard")
-    open_to_readers = [operation.name for operation in all_operations() if operation.audience != "admin"]
+    open_to_readers = [operation.name for operation in all_operations() if operation.audience not in WRITERS]
     assert open_to_readers == ["reconcile compare"]
     for operation in all_operations():
         if operation.name not in open_to_readers:

@@ -11,12 +11,13 @@ from metering.audit.log import AuditFilters, AuditRow, get_row, list_rows
 from metering.audit.query import AuditQuery
 from metering.core.errors import Invalid
 from metering.core.phrases import as_text
-from metering.core.times import bounds, parse_time
+from metering.core.times import bounds, format_time, parse_time
 from metering.dashboard import display
 from metering.dashboard.audit_blocks import HEADINGS, VIAS, audit_rows, object_cell, when
 from metering.dashboard.blocks import Block, Cell, Facts, Field, Link, Notice, Page, Search, Table
 from metering.dashboard.page_request import PageRequest, url
 from metering.dashboard.routing import screen
+from metering.operations.audit_filters import filters_of
 from metering.operations.inputs import fields_of, read_typed
 from metering.operations.runner import all_operations
 from metering.tabular.writer import CONTENT_TYPE
@@ -80,10 +81,9 @@ def _fields(row: AuditRow) -> Table:
 
 def _filters(request: PageRequest) -> AuditFilters:
     typed = {field.name: value for field in fields_of(AuditQuery) if (value := request.get(field.name))}
-    filters = read_typed(AuditQuery, typed).filters(request.zone)
     if through := request.get("through"):
-        return replace(filters, to_ms=bounds("day", parse_time(through, "through", request.zone), request.zone)[1])
-    return filters
+        typed["to"] = format_time(bounds("day", parse_time(through, "through", request.zone), request.zone)[1])
+    return filters_of(request.ledger, read_typed(AuditQuery, typed))
 
 
 def _bar(request: PageRequest) -> Search:

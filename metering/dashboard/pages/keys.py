@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from metering.accounts import Customer
 from metering.accounts.keys import Key, no_such_key
+from metering.audit.log import AuditFilters, list_rows
 from metering.core.lists import format_list, format_tag_list
 from metering.core.times import bounds, format_time, now_ms
 from metering.dashboard import display
@@ -73,7 +74,7 @@ def key(request: PageRequest, id: str) -> Page:
         "Secret": Cell(found.hint, code=True),
         "Tags": format_tag_list(found.tags),
         "Created": request.day(found.created_at_ms),
-        "Created by": found.created_by and ("You" if found.created_by == request.principal.id else "A manager"),
+        "Created by": found.created_by and _creator(request, found),
         "Revoked": None if found.revoked_at_ms is None else request.day(found.revoked_at_ms),
     }
     customer = request.customers[found.customer_id]
@@ -141,6 +142,15 @@ def key_table(request: PageRequest, title: str, customer_id: str | None = None) 
 def _status(key: Key) -> Cell:
     status = key.status(now_ms())
     return Cell(display.label(status), tone="good" if status == "active" else "quiet")
+
+
+def _creator(request: PageRequest, key: Key) -> str:
+    """Of a key that a manager made. Only an admin is told which."""
+    if not request.principal.is_among("admin"):
+        return "You" if key.created_by == request.principal.id else "A manager"
+    with request.ledger.db.read() as connection:
+        rows = list_rows(connection, AuditFilters(action=create_key.action, object_id=key.id), 1)
+    return f"{rows[0].actor}, a manager" if rows else "A manager"
 
 
 def _limit(key: Key, customer: Customer, name: str, owner: str) -> Cell | str:

@@ -49,7 +49,7 @@ def end(request: PageRequest, form: FormData) -> Done:
 @sessions.action("end-all")
 def end_all(request: PageRequest, form: FormData) -> Done:
     result = request.run(end_all_sessions, Holder(form.text("holder"))).result
-    return Done(f"Ended {display.counted(result.ended, 'session')} of “{result.name}”.")
+    return Done(f"Ended {display.counted(result.ended, 'session')} of “{result.name}”." if result.ended else "")
 
 
 def _rows(request: PageRequest, shown: Sequence[StoredSession]) -> list[Row]:
