@@ -5,7 +5,9 @@ from functools import lru_cache
 from itertools import chain
 from typing import Any, TypeVar
 
+import msgspec
 import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql
 
 T = TypeVar("T")
 
@@ -26,17 +28,45 @@ def insert_rows(connection: sa.Connection, table: sa.Table, rows: Iterable[Seque
         if values[0] is not None or values.count(None) < len(values):
             names.append(name)
             columns.append(map(convert, values) if convert else values)
-    prepared = list(zip(*columns, strict=True))
-    marks = "(" + ", ".join(["?" if connection.dialect.name == "sqlite" else "%s"] * len(names)) + ")"
-    statement = f"INSERT INTO {table.name} ({', '.join(names)}) VALUES {marks}"
-    # SQLite's driver releases the GIL at each statement, which costs a busy server a thread switch, so several rows
-    # share one statement. PostgreSQL's driver already sends its statements together.
-    size = _ROWS_IN_A_STATEMENT
-    grouped = len(prepared) // size * size if connection.dialect.name == "sqlite" else 0
-    if grouped:
-        groups = [tuple(chain.from_iterable(prepared[at : at + size])) for at in range(0, grouped, size)]
+    if not names:
+        return
+    target, prepared = f"{table.name} ({', '.join(names)})", zip(*columns, strict=True)
+    if connection.dialect.name == "postgresql":
+        connection.exec_driver_sql(f"COPY {target} FROM STDIN", execution_options={"copied_rows": prepared})
+    else:
+        _insert_in_groups(connection, target, list(prepared))
+
+
+def copy_rows(cursor: Any, statement: str, _: object, context: Any) -> bool:
+    """Handles SQLAlchemy's `do_execute`, so that a COPY has the errors and the events of any other statement."""
+    if (rows := context.execution_options.get("copied_rows")) is None:
+        return False
+    with cursor.copy(statement) as copy:
+        for row in rows:
+            copy.write_row(row)
+    return True
+
+
+def insert_from_json(table: sa.Table) -> postgresql.Insert:
+    """Inserts any number of whole rows into PostgreSQL by one statement. Its parameter `rows` is from `as_json`."""
+    each = sa.func.jsonb_array_elements(sa.cast(sa.bindparam("rows", type_=sa.Text), postgresql.JSONB)).alias("each")
+    values = (sa.cast(sa.literal_column(f"each ->> {at}"), column.type) for at, column in enumerate(table.columns))
+    return postgresql.insert(table).from_select(list(table.columns), sa.select(*values).select_from(each))
+
+
+def as_json(rows: Iterable[Sequence[Any]]) -> str:
+    """PostgreSQL reads a JSON number as a decimal, so none is rounded."""
+    return msgspec.json.encode(list(rows)).decode()
+
+
+def _insert_in_groups(connection: sa.Connection, target: str, rows: Sequence[Sequence[Any]]) -> None:
+    """SQLite's driver releases the GIL at each statement, which costs a busy server a thread switch."""
+    marks = "(" + ", ".join("?" * len(rows[0])) + ")"
+    statement, size = f"INSERT INTO {target} VALUES {marks}", _ROWS_IN_A_STATEMENT
+    if grouped := len(rows) // size * size:
+        groups = [tuple(chain.from_iterable(rows[at : at + size])) for at in range(0, grouped, size)]
         connection.exec_driver_sql(statement + f", {marks}" * (size - 1), groups)
-    if rest := prepared[grouped:]:
+    if rest := rows[grouped:]:
         connection.exec_driver_sql(statement, rest)
 
 

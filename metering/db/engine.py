@@ -12,6 +12,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from metering.core.cancellation import Cancellation, current_cancellation, set_cancellable
 from metering.core.errors import Invalid, Unavailable
+from metering.db.bulk import copy_rows
 from metering.db.caches import Cached, read_versions, versions
 from metering.db.columns import SQLITE_FUNCTIONS
 from metering.db.observers import current_observer
@@ -211,6 +212,8 @@ def _create_engine(text: str) -> sa.Engine:
         connect_args={"timeout": LOCK_WAIT_S, "isolation_level": None} if is_sqlite else {},
     )
     sa.event.listen(engine, "connect", _prepare_sqlite if is_sqlite else _prepare_postgresql)
+    if not is_sqlite:
+        sa.event.listen(engine, "do_execute", copy_rows)
     return engine
 
 

@@ -7,6 +7,8 @@ from typing import Any, Protocol
 
 import sqlalchemy as sa
 
+_WRITES = ("INSERT", "UPDATE", "DELETE", "COPY")
+
 
 class Observer(Protocol):
     def after_begin(self, connection: sa.Connection) -> None: ...
@@ -39,4 +41,4 @@ class Writes:
     def _note(self, connection: sa.Connection, cursor: Any, statement: str, *_: object) -> None:
         # SQLite counts the rows of a statement with RETURNING only as they are fetched.
         is_uncounted = connection.dialect.name == "sqlite" and cursor.description is not None
-        self.any |= statement.startswith(("INSERT", "UPDATE", "DELETE")) and (is_uncounted or cursor.rowcount != 0)
+        self.any |= statement.startswith(_WRITES) and (is_uncounted or cursor.rowcount != 0)

@@ -21,7 +21,7 @@ IS_REQUEST = entries.c.kind.in_([kind for kind, requests in REQUESTS_BY_KIND.ite
 """True of a request's entries and of their corrections."""
 
 
-class Entry(msgspec.Struct, frozen=True, kw_only=True):
+class Entry(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     """One row of `entries`, field for column. `LedgerTransaction.post` sets `id` and `booked_at_ms`."""
 
     id: int = 0

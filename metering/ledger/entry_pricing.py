@@ -26,8 +26,10 @@ def priced(txn: LedgerTransaction, entries: Sequence[Entry]) -> list[Entry]:
     if any(entry.steps for entry in entries):
         entries = [part for entry in entries for part in divided(book, txn.ledger.currency, entry)]
     charges = [charge_for(book, txn.ledger.currency, entry) for entry in entries]
-    used = (rates for charge in charges for rates in (charge.cost_rates, charge.sell_rates) if rates)
-    ids = store_rates(txn.connection, used)
+    # Rates are slow to hash, and a batch's charges share a few objects, so they are looked up by identity.
+    used = {id(rates): rates for charge in charges for rates in (charge.cost_rates, charge.sell_rates) if rates}
+    stored = store_rates(txn.connection, used.values())
+    ids = {identity: stored[rates] for identity, rates in used.items()}
     return [
         replace(
             entry,
@@ -35,8 +37,8 @@ def priced(txn: LedgerTransaction, entries: Sequence[Entry]) -> list[Entry]:
             details=consistent(entry.usage).details if entry.details else entry.details,
             cost_nanos=charge.cost_nanos,
             amount_nanos=charge.amount_nanos,
-            cost_rates_id=ids[charge.cost_rates] if charge.cost_rates else None,
-            sell_rates_id=ids[charge.sell_rates] if charge.sell_rates else None,
+            cost_rates_id=ids[id(charge.cost_rates)] if charge.cost_rates else None,
+            sell_rates_id=ids[id(charge.sell_rates)] if charge.sell_rates else None,
             flags=flags_with(entry, charge),
         )
         for entry, charge in zip(entries, charges, strict=True)

@@ -98,8 +98,6 @@ class LedgerTransaction:
 
     def _add_tag_values(self, new: dict[str, int]) -> None:
         rows = [
-            {"tag_set_id": number, "name": name, "value": value}
-            for text, number in new.items()
-            for name, value in msgspec.json.decode(text).items()
+            (number, name, value) for text, number in new.items() for name, value in msgspec.json.decode(text).items()
         ]
-        self.connection.execute(tables.tag_values.insert(), rows)
+        insert_rows(self.connection, tables.tag_values, rows)

@@ -9,7 +9,7 @@ from metering.ledger.entries import Outcome
 from metering.usage.readings import Reading
 
 
-class Request(msgspec.Struct, frozen=True, array_like=True):
+class Request(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """What is known of a request before it is forwarded."""
 
     id: str
@@ -28,7 +28,7 @@ class Request(msgspec.Struct, frozen=True, array_like=True):
     batch_id: str | None = None
 
 
-class Record(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
+class Record(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     """A request as it stood at one moment: opened, in progress (it has a reading) or settled (it has an outcome).
 
     Each record is self-contained, so a request's latest record is enough to post its entry.

@@ -14,6 +14,8 @@ from metering.ledger.records import Record, StoredObject
 
 # Most requests settle sooner than this, and so are never written as open at all.
 STORE_OPEN_EVERY_S = 0.3
+# About 2,000 entries. SQLite's batches are smaller, since there admission waits for the whole of each.
+_POSTGRESQL_BATCH_BYTES = 2**20
 
 
 class Replay:
@@ -24,6 +26,7 @@ class Replay:
         self._ledger = ledger
         self._on_posted = on_posted
         self._live = live
+        self._batch_bytes = segments.BATCH_BYTES if ledger.db.is_sqlite else _POSTGRESQL_BATCH_BYTES
         self._unstored: dict[str, Record] = {}
         """The latest record of each open request, where the database does not have it yet."""
         self._stored: set[str] = set()
@@ -33,7 +36,7 @@ class Replay:
 
     def step(self) -> bool:
         """Posts the next batch. Returns whether more is waiting."""
-        lines, position = self.reader.peek()
+        lines, position = self.reader.peek(self._batch_bytes)
         self.enter(lines)
         self.reader.advance(position)
         if not lines:

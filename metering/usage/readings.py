@@ -11,7 +11,7 @@ from msgspec.structs import asdict, replace
 UsageSource = Literal["provider", "counted", "mixed", "imported", "none"]
 
 
-class Usage(msgspec.Struct, frozen=True, omit_defaults=True):
+class Usage(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """Four disjoint token totals. `reasoning_tokens` is a part of `output_tokens`.
 
     `details` holds the non-zero counts of the other rows of the table in `units.py`, and `units` the non-zero
@@ -43,7 +43,7 @@ class Step(msgspec.Struct, frozen=True, omit_defaults=True):
     """The provider does not bill this step."""
 
 
-class Reading(msgspec.Struct, frozen=True, omit_defaults=True):
+class Reading(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """All that an answer has shown so far. The journal stores it, so its field names are a file format."""
 
     usage: Usage = Usage()

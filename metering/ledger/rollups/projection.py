@@ -1,7 +1,7 @@
 """Adds a batch of entries to every tier: it is summed in Python, and written with one statement for each table."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import tzinfo
 from functools import cache
 from itertools import groupby
@@ -13,6 +13,7 @@ from msgspec.structs import astuple
 from sqlalchemy.dialects import postgresql, sqlite
 
 from metering.db import exact_add
+from metering.db.bulk import as_json, insert_from_json
 from metering.db.columns import for_sqlite
 from metering.ledger.entries import Entry
 from metering.ledger.posting import LedgerTransaction
@@ -32,23 +33,24 @@ from metering.ledger.rollups.tables import (
 from metering.ledger.tables import BLOCK_SIZE
 
 _DIMENSIONS = {tier: attrgetter(*blanks(tier)) for tier in TIERS}
+_ALL_DIMENSIONS = attrgetter(*{name for tier in TIERS for name in blanks(tier)})
 _BLANKS = {tier: list(blanks(tier).values()) for tier in TIERS}
 _ZERO = sa.literal_column("0", sa.Integer)
 
 
 def add(books: LedgerTransaction, posted: Sequence[Entry]) -> None:
-    connection, is_sqlite = books.connection, books.ledger.db.is_sqlite
-    figures = [figures_of(entry) for entry in posted]
-    days = list(_days(posted, books.ledger.zone))
-    hours = _hours(posted)
+    # Entries that share their row in every tier are summed once, and the first of them stands for all.
+    alike: defaultdict[tuple[Any, ...], list[Entry]] = defaultdict(list)
+    places = zip(_days(posted, books.ledger.zone), _hours(posted), map(_ALL_DIMENSIONS, posted), strict=True)
+    for place, entry in zip(places, posted, strict=True):
+        alike[place].append(entry)
+    sums = [(day, hour, own[0], _total(list(map(figures_of, own)))) for (day, hour, _), own in alike.items()]
     for tier in TIERS:
         groups: defaultdict[tuple[int, tuple[Any, ...]], list[Figures]] = defaultdict(list)
-        places = zip(hours if tier is key_hours else days, map(_DIMENSIONS[tier], posted), strict=True)
-        for place, part in zip(places, figures, strict=True):
-            groups[place].append(part)
-        rows = [_row(tier, *place, parts, is_sqlite) for place, parts in groups.items()]
-        connection.exec_driver_sql(_upsert(tier, is_sqlite), rows)
-    connection.exec_driver_sql(_upsert(entry_blocks, is_sqlite), list(_blocks(posted)))
+        for day, hour, entry, figures in sums:
+            groups[hour if tier is key_hours else day, _names(tier, entry)].append(figures)
+        _merge(books, tier, _rows(tier, groups, books.ledger.db.is_sqlite))
+    _merge(books, entry_blocks, _blocks(posted))
     if with_units := [entry for entry in posted if entry.units]:
         _add_units(books, with_units)
 
@@ -59,14 +61,15 @@ def _add_units(books: LedgerTransaction, posted: Sequence[Entry]) -> None:
     for tier, table in UNIT_TIERS.items():
         starts = _hours(posted) if tier is key_hours else _days(posted, books.ledger.zone)
         sums: Counter[tuple[int, tuple[Any, ...], str]] = Counter()
-        for start_ms, values, units in zip(starts, map(_DIMENSIONS[tier], posted), used, strict=True):
+        for start_ms, entry, units in zip(starts, posted, used, strict=True):
+            values = _names(tier, entry)
             for unit, nanos in units:
                 sums[start_ms, values, unit] += nanos
         rows = [
-            (start_ms, *_names(tier, values), unit, for_sqlite(nanos) if is_sqlite else nanos)
+            (start_ms, *values, unit, for_sqlite(nanos) if is_sqlite else nanos)
             for (start_ms, values, unit), nanos in sums.items()
         ]
-        books.connection.exec_driver_sql(_upsert(table, is_sqlite), rows)
+        _merge(books, table, rows)
 
 
 def _hours(posted: Sequence[Entry]) -> list[int]:
@@ -81,15 +84,20 @@ def _days(posted: Sequence[Entry], zone: tzinfo) -> Iterator[int]:
         yield start_ms
 
 
-def _row(
-    tier: sa.Table, start_ms: int, values: tuple[Any, ...], parts: list[Figures], is_sqlite: bool
-) -> tuple[Any, ...]:
-    numbers = astuple(parts[0] if len(parts) == 1 else total_of(parts))
-    return (start_ms, *_names(tier, values), *(map(for_sqlite, numbers) if is_sqlite else numbers))
+def _total(parts: Sequence[Figures]) -> Figures:
+    return parts[0] if len(parts) == 1 else total_of(parts)
 
 
-def _names(tier: sa.Table, values: tuple[Any, ...]) -> list[Any]:
-    return [value or instead for value, instead in zip(values, _BLANKS[tier], strict=True)]
+def _rows(
+    tier: sa.Table, groups: Mapping[tuple[int, tuple[Any, ...]], list[Figures]], is_sqlite: bool
+) -> Iterator[tuple[Any, ...]]:
+    for (start_ms, values), parts in groups.items():
+        numbers = astuple(_total(parts))
+        yield start_ms, *values, *(map(for_sqlite, numbers) if is_sqlite else numbers)
+
+
+def _names(tier: sa.Table, entry: Entry) -> tuple[Any, ...]:
+    return tuple([value or instead for value, instead in zip(_DIMENSIONS[tier](entry), _BLANKS[tier], strict=True)])
 
 
 def _blocks(posted: Sequence[Entry]) -> Iterator[tuple[int, int, int]]:
@@ -98,10 +106,15 @@ def _blocks(posted: Sequence[Entry]) -> Iterator[tuple[int, int, int]]:
         yield block, min(times), max(times)
 
 
+def _merge(books: LedgerTransaction, table: sa.Table, rows: Iterable[tuple[Any, ...]]) -> None:
+    is_sqlite = books.ledger.db.is_sqlite
+    books.connection.exec_driver_sql(_upsert(table, is_sqlite), list(rows) if is_sqlite else (as_json(rows),))
+
+
 @cache
 def _upsert(table: sa.Table, is_sqlite: bool) -> str:
-    """The upsert as SQL for the driver, with a tuple for each row. It runs in every batch, so it is compiled once."""
-    insert = sqlite.insert(table) if is_sqlite else postgresql.insert(table)
+    """The upsert as SQL for the driver. It runs in every batch, so it is compiled once."""
+    insert = sqlite.insert(table) if is_sqlite else insert_from_json(table)
     old, new = table.c, insert.excluded
     if table is entry_blocks:
         least, greatest = (sa.func.min, sa.func.max) if is_sqlite else (sa.func.least, sa.func.greatest)
