@@ -21,6 +21,15 @@ T = TypeVar("T")
 
 LOCK_WAIT_S = 10
 HUNG_AFTER_S = 3
+LOCK_TIMEOUT = f"{LOCK_WAIT_S + 5}s"
+
+# A replica that freezes while it holds the ledger's lock would block all others, so PostgreSQL ends its session.
+# The timeouts are set for each transaction, in the round trip that begins it, since a pooler shares sessions.
+_TIMEOUTS = (
+    f"SET LOCAL idle_in_transaction_session_timeout = '{LOCK_WAIT_S}s'; SET LOCAL lock_timeout = '{LOCK_TIMEOUT}'"
+)
+_BEGIN_READ = f"BEGIN ISOLATION LEVEL REPEATABLE READ; {_TIMEOUTS}"
+_BEGIN_WRITE = f"BEGIN ISOLATION LEVEL READ COMMITTED; {_TIMEOUTS}"
 
 _SQLITE_UNAVAILABLE = {
     sqlite3.SQLITE_BUSY,
@@ -66,10 +75,7 @@ class Database:
             self.engine.connect() as connection,
             _cancellable(connection, cancellation) if cancellation and cancellation.allowed else nullcontext(),
         ):
-            if self.is_sqlite:
-                connection.exec_driver_sql("BEGIN")
-            else:
-                connection.execution_options(isolation_level="REPEATABLE READ")
+            connection.exec_driver_sql("BEGIN" if self.is_sqlite else _BEGIN_READ)
             yield connection
 
     @contextmanager
@@ -79,8 +85,7 @@ class Database:
         names: set[str] = set()
         observer = current_observer.get()
         with _translating_outages(), self._write_lock(), self.engine.connect() as connection:
-            if self.is_sqlite:
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            connection.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else _BEGIN_WRITE)
             info = connection.info
             info["changed"] = names
             try:
@@ -130,6 +135,14 @@ class Database:
         return since is not None and time.monotonic() - since > HUNG_AFTER_S
 
     away = unavailable  # Its released name.
+
+    def write_alone(self, statement: str, *parameters: object) -> Any:
+        """Runs the driver's SQL as a transaction of its own, in one round trip, and gives the value that it selects.
+
+        No observer sees it, and it must set its own `LOCK_TIMEOUT`.
+        """
+        with _translating_outages(), self.engine.connect() as connection:
+            return connection.exec_driver_sql(statement, parameters).scalar_one()
 
     def close(self) -> None:
         self.engine.dispose()
@@ -209,7 +222,8 @@ def _create_engine(text: str) -> sa.Engine:
         max_overflow=20,
         pool_timeout=LOCK_WAIT_S,
         hide_parameters=True,
-        connect_args={"timeout": LOCK_WAIT_S, "isolation_level": None} if is_sqlite else {},
+        # Neither driver begins transactions by itself: `read` and `write` do.
+        connect_args={"timeout": LOCK_WAIT_S, "isolation_level": None} if is_sqlite else {"autocommit": True},
     )
     sa.event.listen(engine, "connect", _prepare_sqlite if is_sqlite else _prepare_postgresql)
     if not is_sqlite:
@@ -263,7 +277,7 @@ def _prepare_postgresql(connection: Any, _: object) -> None:
             "to store names in any language. Make a database with `createdb --encoding=UTF8 --locale=C "
             "--template=template0 NAME`, and use that. Move any data into it with pg_dump."
         )
-    # A replica that freezes while it holds the ledger's lock would block all others, so PostgreSQL ends its session.
-    connection.execute(f"SET idle_in_transaction_session_timeout = '{LOCK_WAIT_S}s'")
-    connection.execute(f"SET lock_timeout = '{LOCK_WAIT_S + 5}s'")
-    connection.commit()
+    # A pooler makes up the process id that it announces. It may give each transaction another session, which would
+    # lack our prepared statements, or have another client's under the same names.
+    if connection.info.backend_pid != connection.execute("SELECT pg_backend_pid()").fetchone()[0]:
+        connection.prepare_threshold = None
