@@ -1,7 +1,7 @@
 """Every page of the dashboard, with many customers and with few: `python -m benchmarks.pages [--only /keys]`.
 
-Both ledgers have the same number of entries: see benchmarks/customer_base.py. An admin asks each for a page in turn, and
-the median times are compared. A page should be under 200 kB, and take at most twice as long with many customers.
+Both ledgers have the same number of entries: see benchmarks/customer_base.py. An admin asks each for a page in turn,
+and the median times are compared. A page should be under 200 kB, and take at most twice as long with many customers.
 """
 
 import argparse

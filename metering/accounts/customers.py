@@ -15,6 +15,7 @@ from metering.core.money import format_decimal, parse_decimal
 from metering.core.search import matching
 from metering.core.text import check_text
 from metering.db import changed
+from metering.db.changes import Subjects, select_changed
 
 DEFAULT_CUSTOMER = "default"
 MAX_ID_CHARS = 128
@@ -94,8 +95,7 @@ class CustomerChange(msgspec.Struct, frozen=True, kw_only=True):
 def create_customer(connection: sa.Connection, new: Customer) -> Customer:
     customer = _checked(new)
     connection.execute(customers.insert().values(asdict(customer)))
-    changed(connection, ACCOUNTS)
-    changed(connection, SUSPENSIONS)
+    _announce(connection, customer.id)
     return customer
 
 
@@ -135,20 +135,20 @@ def list_customers(
         return matching(map(_customer_of, rows), Customer.searched_text, search, limit)
 
 
-def limited_customers(connection: sa.Connection) -> dict[str, Customer]:
+def limited_customers(connection: sa.Connection, among: Subjects = None) -> dict[str, Customer]:
     """Those that have limits, by id."""
     row = customers.c
     numbers = row.max_output_tokens, row.requests_per_minute, row.tokens_per_minute, row.max_concurrent
     has_limits = sa.or_(row.models != [], row.upstreams != [], sa.func.coalesce(*numbers).is_not(None))
-    return {found.id: _customer_of(found) for found in connection.execute(customers.select().where(has_limits))}
+    rows = select_changed(connection, customers.select().where(has_limits), row.id, "customer", among)
+    return {found.id: _customer_of(found) for found in rows}
 
 
 def update_customer(connection: sa.Connection, customer_id: str, change: CustomerChange) -> Customer:
     customer = changed_customer(get_customer(connection, customer_id, lock=True), change)
     details = {field: value for field, value in asdict(customer).items() if field != "id"}
     connection.execute(customers.update().where(customers.c.id == customer_id).values(details))
-    changed(connection, ACCOUNTS)
-    changed(connection, SUSPENSIONS)
+    _announce(connection, customer.id)
     return customer
 
 
@@ -167,6 +167,11 @@ def check_id(chosen: str) -> str:
     if "/" in chosen or chosen in (".", "..") or not chosen.isprintable():
         raise Invalid('id cannot be "." or "..", nor hold "/" or a control character.')
     return chosen
+
+
+def _announce(connection: sa.Connection, customer_id: str) -> None:
+    for name in (ACCOUNTS, SUSPENSIONS):
+        changed(connection, name, ("customer", customer_id))
 
 
 def _customer_of(row: sa.Row[*tuple[Any, ...]]) -> Customer:

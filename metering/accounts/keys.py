@@ -1,7 +1,7 @@
 """API keys: what callers show the proxy, and what their usage is booked to."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, tzinfo
 from operator import attrgetter
@@ -31,6 +31,8 @@ from metering.core.search import matching
 from metering.core.text import check_tags, check_text
 from metering.core.times import now_ms, parse_time
 from metering.db import Cached, Database, changed
+from metering.db.caches import Patch
+from metering.db.changes import Subject, Subjects, ids_of, select_changed
 
 MIN_SECRET_CHARS = 12
 MAX_SECRET_CHARS = 4096
@@ -161,23 +163,69 @@ class KeyChange(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Keyring:
-    """Every key, revoked and expired ones too, so that a refusal can say why. Each has its customer's limits."""
+    """Every key, revoked and expired ones too, so that a refusal can say why. Each has its customer's limits.
 
-    def __init__(self, connection: sa.Connection) -> None:
-        keys = {row.digest: _key_of(row) for row in connection.execute(api_keys.select())}
-        limited = limited_customers(connection)
-        self._by_digest = {
-            digest: key.under(limited[key.customer_id]) if key.customer_id in limited else key
-            for digest, key in keys.items()
-        }
-        self.by_id = {key.id: key for key in self._by_digest.values()}
+    It is changed in place, a key at a time, so that a change takes no longer among many keys than among few.
+    """
+
+    def __init__(self, keys: Mapping[bytes, Key], limited: Mapping[str, Customer]) -> None:
+        """`keys` are by digest, and `limited` are the customers that have limits."""
+        self._by_digest: dict[bytes, Key] = {}
+        self._by_id: dict[str, Key] = {}
+        self._digests: dict[str, bytes] = {}
+        self._limited = dict(limited)
+        self.put_keys(keys)
 
     def find(self, secret: str) -> Key | None:
         return self._by_digest.get(digest_of(secret))
 
+    def get(self, key_id: str) -> Key | None:
+        return self._by_id.get(key_id)
+
+    @property
+    def by_id(self) -> dict[str, Key]:
+        """A copy, which later changes leave alone."""
+        return self._by_id.copy()
+
+    def put_keys(self, keys: Mapping[bytes, Key]) -> None:
+        for digest, stored in keys.items():
+            key = replace(stored, customer_limits=self._limited.get(stored.customer_id))
+            earlier = self._digests.get(key.id, digest)
+            self._by_id[key.id] = self._by_digest[digest] = key
+            self._digests[key.id] = digest
+            # Another key may have adopted the secret that this one gave up.
+            if earlier != digest and (holder := self._by_digest.get(earlier)) and holder.id == key.id:
+                del self._by_digest[earlier]
+
+    def put_limits(self, customer_ids: Iterable[str], limited: Mapping[str, Customer]) -> None:
+        """Those of the customers that are not in `limited` have no limits."""
+        if stale := {id for id in customer_ids if self._limited.get(id) != limited.get(id)}:
+            self._limited = {id: each for id, each in self._limited.items() if id not in stale} | dict(limited)
+            self.put_keys({digest: key for digest, key in self._by_digest.items() if key.customer_id in stale})
+
 
 def keyring_of(db: Database) -> Cached[Keyring]:
-    return db.cached(ACCOUNTS, Keyring)
+    return db.cached(ACCOUNTS, _load_keyring, update=_update_keyring)
+
+
+def keys_by_digest(connection: sa.Connection, among: Subjects = None) -> dict[bytes, Key]:
+    rows = select_changed(connection, api_keys.select(), api_keys.c.id, "key", among)
+    return {row.digest: _key_of(row) for row in rows}
+
+
+def _load_keyring(connection: sa.Connection) -> Keyring:
+    return Keyring(keys_by_digest(connection), limited_customers(connection))
+
+
+def _update_keyring(connection: sa.Connection, subjects: set[Subject]) -> Patch[Keyring]:
+    keys, limited = keys_by_digest(connection, subjects), limited_customers(connection, subjects)
+
+    def apply(keyring: Keyring) -> Keyring:
+        keyring.put_limits(ids_of("customer", subjects), limited)
+        keyring.put_keys(keys)
+        return keyring
+
+    return apply
 
 
 def create_key(
@@ -189,7 +237,7 @@ def create_key(
     with _refusing_secret_in_use():
         stored = {field: value for field, value in asdict(key).items() if field != "customer_limits"}
         connection.execute(api_keys.insert().values(digest=digest_of(secret), **stored))
-    changed(connection, ACCOUNTS)
+    changed(connection, ACCOUNTS, ("key", key.id))
     return key, secret
 
 
@@ -243,6 +291,14 @@ def list_keys(
         return matching(map(_key_of, rows), Key.searched_text, search, limit)
 
 
+def has_other_active_key(connection: sa.Connection, key: Key) -> bool:
+    """Whether its customer has."""
+    row = api_keys.c
+    is_active = row.revoked_at_ms.is_(None) & (row.expires_at_ms.is_(None) | (row.expires_at_ms > now_ms()))
+    others = sa.select(row.id).where(row.customer_id == key.customer_id, row.id != key.id, is_active)
+    return connection.scalar(others.limit(1)) is not None
+
+
 def update_key(connection: sa.Connection, key_id: str, change: KeyChange, zone: tzinfo = UTC) -> Key:
     settings = _checked(given(change), zone)
     key = get_key(connection, key_id, lock=True)
@@ -289,7 +345,7 @@ def _key_of(row: sa.Row[*tuple[Any, ...]]) -> Key:
 
 def _store(connection: sa.Connection, key_id: str, **columns: Any) -> None:
     connection.execute(api_keys.update().where(api_keys.c.id == key_id).values(columns))
-    changed(connection, ACCOUNTS)
+    changed(connection, ACCOUNTS, ("key", key_id))
 
 
 def _with_secret(connection: sa.Connection, key: Key, adopted: str | None) -> tuple[Key, str]:

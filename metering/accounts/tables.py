@@ -5,7 +5,7 @@ import sqlalchemy as sa
 from metering.db import Json, metadata
 
 ACCOUNTS = "accounts"
-"""The name under which copies of these tables are cached."""
+"""The name under which copies of these tables are cached. A change names its `key`, `token` or `customer`."""
 
 SUSPENSIONS = "suspensions"
 """The name under which workers cache who is suspended, and from when."""
@@ -53,6 +53,7 @@ api_keys = sa.Table(
     sa.Column("max_output_tokens", sa.Integer),
     sa.Column("tokens_per_minute", sa.Integer),
     sa.Column("created_by", sa.Text),
+    sa.Index("ix_api_keys_by_age", "created_at_ms", "id"),
 )
 
 access_tokens = sa.Table(

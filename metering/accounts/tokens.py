@@ -1,5 +1,6 @@
 """Access tokens, which open the API and the dashboard but not the proxy."""
 
+from collections.abc import Mapping
 from datetime import UTC, tzinfo
 from typing import Annotated, Any, Literal
 
@@ -16,6 +17,8 @@ from metering.core.search import matching
 from metering.core.text import check_text
 from metering.core.times import format_time, now_ms, parse_time
 from metering.db import Cached, Database, changed
+from metering.db.caches import Patch, replacing
+from metering.db.changes import Subject, Subjects, select_changed
 
 SECRET_PREFIX = "mt"
 
@@ -51,9 +54,14 @@ class NewToken(msgspec.Struct, frozen=True, kw_only=True):
     expires_at: Annotated[str, Meta(description="A date or a time, from which it is refused.")] | None = None
 
 
-def tokens_of(db: Database) -> Cached[dict[bytes, Token]]:
+def tokens_of(db: Database) -> Cached[Mapping[bytes, Token]]:
     """Every token, by the digest of its secret."""
-    return db.cached(ACCOUNTS, _load)
+    return db.cached(ACCOUNTS, tokens_by_digest, update=_update)
+
+
+def tokens_by_digest(connection: sa.Connection, among: Subjects = None) -> Mapping[bytes, Token]:
+    rows = select_changed(connection, access_tokens.select(), access_tokens.c.id, "token", among)
+    return {row.digest: _token_of(row) for row in rows}
 
 
 def create_token(connection: sa.Connection, new: NewToken, zone: tzinfo = UTC) -> tuple[Token, str]:
@@ -79,7 +87,7 @@ def create_token(connection: sa.Connection, new: NewToken, zone: tzinfo = UTC) -
         expires_at_ms=expires_at_ms,
     )
     connection.execute(access_tokens.insert().values(digest=digest_of(secret), **asdict(token)))
-    changed(connection, ACCOUNTS)
+    changed(connection, ACCOUNTS, ("token", token.id))
     return token, secret
 
 
@@ -122,7 +130,7 @@ def revoke_token(connection: sa.Connection, token_id: str) -> Token:
         .values(revoked_at_ms=sa.func.coalesce(access_tokens.c.revoked_at_ms, now_ms()))
     )
     connection.execute(revoke)
-    changed(connection, ACCOUNTS)
+    changed(connection, ACCOUNTS, ("token", token_id))
     return get_token(connection, token_id)
 
 
@@ -134,5 +142,6 @@ def _token_of(row: sa.Row[*tuple[Any, ...]]) -> Token:
     return msgspec.convert(row, Token, from_attributes=True)
 
 
-def _load(connection: sa.Connection) -> dict[bytes, Token]:
-    return {row.digest: _token_of(row) for row in connection.execute(access_tokens.select())}
+def _update(connection: sa.Connection, subjects: set[Subject]) -> Patch[Mapping[bytes, Token]]:
+    fresh = tokens_by_digest(connection, subjects)
+    return replacing(fresh, fresh)  # A token keeps its digest for good.

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from datetime import tzinfo
-from typing import Literal
+from typing import Literal, cast
 
 import msgspec
 import sqlalchemy as sa
@@ -17,6 +17,8 @@ from metering.core.text import check_text
 from metering.core.times import now_ms
 from metering.db import Cached, Database
 from metering.db.bulk import lookup_batches
+from metering.db.caches import Patch, replacing
+from metering.db.changes import Subject, Subjects, ids_of
 from metering.ledger.holds import Held, labelled_holds
 from metering.ledger.owners import Owned, Owner, owners_of
 from metering.ledger.posting import Ledger
@@ -127,16 +129,29 @@ class Budgets(msgspec.Struct, frozen=True):
 
 
 def budgets_of(db: Database) -> Cached[Budgets]:
-    return db.cached(CACHE, _load)
+    return db.cached(CACHE, load_budgets, update=_update)
 
 
-def _load(connection: sa.Connection) -> Budgets:
+def load_budgets(connection: sa.Connection, among: Subjects = None) -> Budgets:
+    """`among` names owners."""
+    if among is None:
+        return by_owner(read_budgets(connection))
+    owned = budgets.c.key_id.in_(ids_of("key", among)) | budgets.c.customer_id.in_(ids_of("customer", among))
+    return by_owner(read_budgets(connection, owned))
+
+
+def by_owner(found: Iterable[Budget]) -> Budgets:
     every, hard = defaultdict(list), defaultdict(list)
-    for budget in read_budgets(connection):
+    for budget in found:
         every[budget.owner].append(budget)
         if budget.hard:
             hard[budget.owner].append(budget)
     return Budgets(dict(every), dict(hard))
+
+
+def _update(connection: sa.Connection, subjects: set[Subject]) -> Patch[Budgets]:
+    fresh, owners = load_budgets(connection, subjects), cast("set[Owner]", subjects)
+    return lambda known: Budgets(replacing(owners, fresh.every)(known.every), replacing(owners, fresh.hard)(known.hard))
 
 
 def period_of(period: Period, at_ms: int, zone: tzinfo) -> tuple[int, int | None]:

@@ -22,7 +22,8 @@ from metering.core.money import format_nanos
 from metering.core.times import format_time
 from metering.credits.cache import spendable
 from metering.db import Cached, Database
-from metering.db.caches import read_versions
+from metering.db.caches import Patch, read_versions, replacing
+from metering.db.changes import Subject, Subjects, ids_of, select_changed
 from metering.ledger.holds import Held
 from metering.ledger.posting import Ledger
 from metering.ledger.records import Request
@@ -67,11 +68,16 @@ class Fund(msgspec.Struct, kw_only=True):
 
 def prepaid_of(db: Database) -> Cached[Mapping[str, bool]]:
     """Whether each customer is prepaid."""
-    return db.cached(ACCOUNTS, _load_prepaid)
+    return db.cached(ACCOUNTS, read_prepaid, update=_update_prepaid)
 
 
-def _load_prepaid(connection: sa.Connection) -> Mapping[str, bool]:
-    return {row.id: row.prepaid for row in connection.execute(sa.select(customers.c.id, customers.c.prepaid))}
+def read_prepaid(connection: sa.Connection, among: Subjects = None) -> Mapping[str, bool]:
+    rows = select_changed(connection, sa.select(customers.c.id, customers.c.prepaid), customers.c.id, "customer", among)
+    return {row.id: row.prepaid for row in rows}
+
+
+def _update_prepaid(connection: sa.Connection, subjects: set[Subject]) -> Patch[Mapping[str, bool]]:
+    return replacing(ids_of("customer", subjects), read_prepaid(connection, subjects))
 
 
 def read_funds(

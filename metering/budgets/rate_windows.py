@@ -10,6 +10,8 @@ from metering.budgets.rate_limit import MINUTE_MS, Window, WindowId, with_count
 from metering.budgets.tables import rate_windows
 from metering.core.times import now_ms
 from metering.db import upsert
+from metering.db.caches import Patch
+from metering.db.changes import Subject, Subjects, select_changed
 from metering.ledger.entries import Entry
 from metering.ledger.owners import Owner, owners_of
 from metering.ledger.posting import LedgerTransaction
@@ -35,7 +37,8 @@ def write_windows(connection: sa.Connection, windows: Mapping[WindowId, Window])
 def tokens_used(txn: LedgerTransaction, posted: Sequence[Entry]) -> Counter[Owner]:
     """What the requests that have just ended used, for each key and customer that has `tokens_per_minute`."""
     used: Counter[Owner] = Counter()
-    if limited := txn.ledger.db.cached(ACCOUNTS, _load_limited).current(txn.connection, txn.versions):
+    cache = txn.ledger.db.cached(ACCOUNTS, _load_limited, update=_update_limited)
+    if limited := cache.current(txn.connection, txn.versions):
         since_ms = now_ms() - MINUTE_MS
         for entry in posted:
             is_live = entry.kind == "usage" and entry.usage_source != "imported" and entry.batch_id is None
@@ -50,11 +53,18 @@ def add_tokens(connection: sa.Connection, used: Mapping[Owner, int]) -> None:
     write_windows(connection, {id: with_count(window, at_ms, used[id[1]]) for id, window in windows.items()})
 
 
-def _load_limited(connection: sa.Connection) -> frozenset[Owner]:
-    def ids(table: sa.Table) -> Iterable[str]:
-        return connection.scalars(sa.select(table.c.id).where(table.c.tokens_per_minute.is_not(None)))
+def _load_limited(connection: sa.Connection, among: Subjects = None) -> frozenset[Owner]:
+    def ids(table: sa.Table, kind: str) -> Iterable[str]:
+        query = sa.select(table.c.id).where(table.c.tokens_per_minute.is_not(None))
+        return (row.id for row in select_changed(connection, query, table.c.id, kind, among))
 
-    return frozenset([*(("key", id) for id in ids(api_keys)), *(("customer", id) for id in ids(customers))])
+    keys, owners = ids(api_keys, "key"), ids(customers, "customer")
+    return frozenset([*(("key", id) for id in keys), *(("customer", id) for id in owners)])
+
+
+def _update_limited(connection: sa.Connection, subjects: set[Subject]) -> Patch[frozenset[Owner]]:
+    fresh = _load_limited(connection, subjects)
+    return lambda known: known if known & subjects == fresh else (known - subjects) | fresh
 
 
 def _row_id(window: WindowId) -> str:

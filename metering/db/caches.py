@@ -1,45 +1,38 @@
-"""In-memory copies of tables that seldom change, reloaded when their version number changes."""
+"""In-memory copies of tables that seldom change, brought up to date when their version number changes."""
 
 import threading
-from collections.abc import Callable
-from typing import Generic, TypeVar
+from collections.abc import Callable, Collection, Mapping
+from typing import Generic, Protocol, TypeVar
 
 import sqlalchemy as sa
 
-from metering.db.columns import metadata
+from metering.db.changes import Subject, changed, changed_between, read_versions, versions
 
+__all__ = ["Cached", "Follower", "Patch", "Update", "changed", "read_versions", "replacing", "versions"]
+
+K = TypeVar("K")
 T = TypeVar("T")
 
-versions = sa.Table(
-    "versions",
-    metadata,
-    sa.Column("name", sa.Text, primary_key=True),
-    sa.Column("number", sa.BigInteger, nullable=False),
-)
-
-_VERSIONS = sa.select(versions.c.name, versions.c.number)
-
-
-def changed(connection: sa.Connection, name: str) -> None:
-    """Tells every worker to reload its caches of `name` once this write transaction has committed."""
-    connection.info["changed"].add(name)
-
-
-def read_versions(connection: sa.Connection) -> dict[str, int]:
-    return {row.name: row.number for row in connection.execute(_VERSIONS)}
+Patch = Callable[[T], T]
+"""Puts changes into a value. It runs under a lock, and does no I/O."""
+Update = Callable[[sa.Connection, set[Subject]], Patch[T]]
+"""Reads the subjects that have changed."""
 
 
 class Cached(Generic[T]):
-    """`value` is read with no I/O and no lock. It is replaced whole, so what `load` returns must not be changed."""
+    """`value` is read with no I/O and no lock, and its readers must not change it."""
 
     value: T
 
-    def __init__(self, name: str, load: Callable[[sa.Connection], T], *further_names: str) -> None:
+    def __init__(
+        self, name: str, load: Callable[[sa.Connection], T], *further_names: str, update: Update[T] | None = None
+    ) -> None:
+        """Without `update`, each change loads the value anew."""
         self.name = name
         self.names = frozenset((name, *further_names))
         """A change to any of them makes it stale."""
-        self._load = load
-        self._version = -1
+        self._load, self._update = load, update
+        self._versions: dict[str, int] | None = None
         self._storing = threading.Lock()
 
     def current(self, connection: sa.Connection, known_versions: dict[str, int] | None = None) -> T:
@@ -48,10 +41,54 @@ class Cached(Generic[T]):
             return self._load(connection)
         # The version is read before the rows, so a change that falls between the two is loaded again next time.
         numbers = read_versions(connection) if known_versions is None else known_versions
-        version = sum(numbers.get(name, 0) for name in self.names)
-        if version > self._version:
-            value = self._load(connection)
-            with self._storing:
-                if version > self._version:
-                    self.value, self._version = value, version
+        while self._is_behind(held := self._versions, numbers):
+            subjects = changed_between(connection, held, numbers) if held and self._update else None
+            if self._update and subjects is not None:
+                apply = self._update(connection, subjects)
+                with self._storing:
+                    # Another thread may have applied some of the same changes meanwhile, which does no harm.
+                    if self._versions and self._is_behind(self._versions, numbers):
+                        self._store(apply(self.value), numbers)
+            else:
+                value = self._load(connection)
+                with self._storing:
+                    if self._is_behind(self._versions, numbers):
+                        self._store(value, numbers)
         return self.value
+
+    def expire(self) -> None:
+        """The value stays in use until `current` has loaded it anew."""
+        with self._storing:
+            self._versions = None
+
+    def _store(self, value: T, numbers: Mapping[str, int]) -> None:
+        self.value, self._versions = value, {name: numbers.get(name, 0) for name in self.names}
+
+    @staticmethod
+    def _is_behind(held: Mapping[str, int] | None, numbers: Mapping[str, int]) -> bool:
+        return held is None or any(numbers.get(name, 0) > number for name, number in held.items())
+
+
+class Follower(Protocol):
+    """A copy of cached tables that is kept outside this process's memory."""
+
+    names: frozenset[str]
+
+    def follow(self, known_versions: Mapping[str, int]) -> None: ...
+
+    def expire(self) -> None: ...
+
+
+def replacing(stale: Collection[K], fresh: Mapping[K, T]) -> Patch[Mapping[K, T]]:
+    """The `stale` keys go, but for those that are in `fresh`."""
+
+    def apply(known: Mapping[K, T]) -> Mapping[K, T]:
+        if all(known.get(key) == fresh.get(key) for key in stale):
+            return known
+        result = {**known, **fresh}
+        for key in stale:
+            if key not in fresh:
+                result.pop(key, None)
+        return result
+
+    return apply

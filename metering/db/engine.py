@@ -13,7 +13,8 @@ from sqlalchemy.dialects import postgresql, sqlite
 from metering.core.cancellation import Cancellation, current_cancellation, set_cancellable
 from metering.core.errors import Invalid, Unavailable
 from metering.db.bulk import copy_rows
-from metering.db.caches import Cached, read_versions, versions
+from metering.db.caches import Cached, Follower, Update
+from metering.db.changes import Subjects, publish, read_versions
 from metering.db.columns import SQLITE_FUNCTIONS
 from metering.db.observers import current_observer
 
@@ -65,6 +66,9 @@ class Database:
         # SQLite waits for its lock by sleeping and retrying. Threads of one process queue on this lock instead.
         self._sqlite_lock = threading.Lock()
         self._unanswered_since: float | None = None
+        self._last_versions: dict[str, int] = {}
+        self._was_away = False
+        self.follower: Follower | None = None
 
     @contextmanager
     def read(self) -> Iterator[sa.Connection]:
@@ -82,7 +86,7 @@ class Database:
     def write(self) -> Iterator[sa.Connection]:
         """A transaction that commits when the block ends. On SQLite it is the only one, so never nest two."""
         set_cancellable(False)  # A change may take several transactions, and must not stop between two.
-        names: set[str] = set()
+        names: dict[str, Subjects] = {}
         observer = current_observer.get()
         with _translating_outages(), self._write_lock(), self.engine.connect() as connection:
             connection.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else _BEGIN_WRITE)
@@ -96,37 +100,55 @@ class Database:
                     observer.before_commit(connection)
             finally:
                 info.pop("changed", None)
-            # Versions are locked last and in one order, so they take no part in a deadlock.
-            for name in sorted(names):
-                statement = upsert(connection, versions).values(name=name, number=1)
-                connection.execute(
-                    statement.on_conflict_do_update(index_elements=["name"], set_={"number": versions.c.number + 1})
-                )
+            publish(connection, names)
             connection.commit()
         if observer:
             observer.after_commit()
-        if any(cache.names & names for cache in list(self._caches.values())):
+        if names and any(not copy.names.isdisjoint(names) for copy in self._copies()):
             with suppress(DatabaseUnavailable):  # The change is committed, and the next refresh finds it.
                 self.refresh()
 
-    def cached(self, name: str, load: Callable[[sa.Connection], T], *further_names: str) -> Cached[T]:
+    def cached(
+        self, name: str, load: Callable[[sa.Connection], T], *further_names: str, update: Update[T] | None = None
+    ) -> Cached[T]:
         """This process's one cache of what `load` returns. The first call reads the database."""
         if load not in self._caches:
-            cache = Cached(name, load, *further_names)
-            with self.read() as connection:
-                cache.current(connection)
+            cache = Cached(name, load, *further_names, update=update)
+            self._fill(cache)
             self._caches.setdefault(load, cache)
         return self._caches[load]
 
     def refresh(self) -> None:
-        """Reloads the caches whose tables have changed. A server calls this several times a second."""
+        """Brings the caches up to date. A server calls this several times a second."""
         self._unanswered_since = self._unanswered_since or time.monotonic()
+        earlier = self._last_versions
+        try:
+            with self.read() as connection:
+                known_versions = self._last_versions = read_versions(connection)
+                self._unanswered_since = None
+                # A standby or a backup may have taken over, and would give the same numbers to other changes.
+                if self._was_away or any(known_versions.get(name, 0) < number for name, number in earlier.items()):
+                    self._was_away = False
+                    for copy in self._copies():
+                        copy.expire()
+                if self.follower:  # It comes first, so that a restart forgets nothing that this process has acted on.
+                    self.follower.follow(known_versions)
+                self._update_caches(connection, known_versions)
+        except DatabaseUnavailable:
+            self._was_away = True
+            raise
+
+    def _fill(self, cache: Cached[Any]) -> None:
         with self.read() as connection:
-            known_versions = read_versions(connection)
-            self._unanswered_since = None
-            # Keys come last, so that no key is ever known without the budget and the prices that were made with it.
-            for cache in sorted(self._caches.values(), key=lambda cache: cache.name == "accounts"):
-                cache.current(connection, known_versions)
+            cache.current(connection)
+
+    def _update_caches(self, connection: sa.Connection, known_versions: dict[str, int]) -> None:
+        # Keys come last, so that no key is ever known without the budget and the prices that were made with it.
+        for cache in sorted(self._caches.values(), key=lambda cache: cache.name == "accounts"):
+            cache.current(connection, known_versions)
+
+    def _copies(self) -> list[Cached[Any] | Follower]:
+        return [*self._caches.values(), *([self.follower] if self.follower else [])]
 
     @property
     def unavailable(self) -> bool:

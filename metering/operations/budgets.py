@@ -168,7 +168,7 @@ def delete_budget(context: Context, id: str) -> BudgetView:
     owners.lock(txn.connection, [standing.budget.owner])
     txn.connection.execute(budgets.delete().where(budgets.c.id == id))
     store_totals(txn.connection, standing.budget, {})
-    changed(txn.connection, CACHE)
+    changed(txn.connection, CACHE, standing.budget.owner)
     return budget_view(standing, txn.ledger.currency)
 
 
@@ -258,7 +258,7 @@ def _change(
 def _published(txn: LedgerTransaction, budget: Budget, before: Budget | None) -> BudgetView:
     """Makes the workers reload their budgets, and announces any threshold that the new settings have passed."""
     connection, standing = txn.connection, _standing(txn, budget)
-    changed(connection, CACHE)
+    changed(connection, CACHE, budget.owner)
     spent: dict[str | None, int] = {None: standing.spent_nanos}
     if budget.is_for_each_end_user:
         spent = {each.end_user: each.spent_nanos for each in nearest_to_limit(connection, standing, MAX_ANNOUNCED)}

@@ -154,8 +154,7 @@ def _preview_revocation(ledger: Ledger, id: str) -> Preview:
             f"Its {describe(budget, ledger.currency)} does not pass to a new key."
             for budget in read_budgets(connection, budgets.c.key_id == id)
         ]
-        active = [each.id for each in keys.list_keys(connection, key.customer_id) if each.status(now_ms()) == "active"]
-        if active == [id]:
+        if key.status(now_ms()) == "active" and not keys.has_other_active_key(connection, key):
             effects.append("Its customer has no other active key.")
     return Preview(effects, _in_use(activity, "Its callers are refused once it is revoked."))
 

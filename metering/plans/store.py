@@ -55,7 +55,7 @@ def add_subscription(connection: sa.Connection, subscription: Subscription) -> S
     row = msgspec.structs.asdict(subscription)
     del row["number"]
     number = connection.execute(subscriptions.insert().returning(subscriptions.c.number), row).scalar_one()
-    changed(connection, SUBSCRIPTIONS)
+    changed(connection, SUBSCRIPTIONS, ("customer", subscription.customer_id))
     return msgspec.structs.replace(subscription, number=number)
 
 

@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from copy import copy
 from decimal import Decimal
 from typing import Any, Literal, NamedTuple
 
@@ -10,6 +11,8 @@ import msgspec
 import sqlalchemy as sa
 
 from metering.db import Cached, Database
+from metering.db.caches import Patch
+from metering.db.changes import Subject, ids_of
 from metering.plans.schedule import Schedule
 from metering.plans.store import read_schedules
 from metering.plans.tables import SUBSCRIPTIONS
@@ -114,19 +117,18 @@ class PriceBook:
         self._prices: dict[tuple[str | None, str | None, str], list[Price]] = defaultdict(list)
         self._dated: dict[str, set[str]] = defaultdict(set)
         self._exchange: dict[tuple[str, str], list[ExchangeRate]] = defaultdict(list)
-        self.with_free_prices: set[str | None] = set()
-        """The customers for whom some price is zero. Null is everyone."""
-        free_plans = set()
+        self._with_own_free_prices: set[str | None] = set()
+        self._free_plans: set[str] = set()
         for price in self.prices:
             if not any((price.rates or price.units).values()) and price.markup_percent in (None, -100):
                 if price.plan_id:
-                    free_plans.add(price.plan_id)
+                    self._free_plans.add(price.plan_id)
                 else:
-                    self.with_free_prices.add(price.customer_id)
+                    self._with_own_free_prices.add(price.customer_id)
             self._prices[price.customer_id, price.plan_id, price.model].append(price)
             self._dated[undated(price.model)].add(price.model)
-        if free_plans:
-            self.with_free_prices.update(each for each in self.schedules if free_plans & self.plans_held(each))
+        self.with_free_prices = self._with_own_free_prices | self._on_free_plans()
+        """The customers for whom some price is zero. Null is everyone."""
         for rate in sorted(self.exchange_rates, key=lambda rate: (rate.effective_from_ms, rate.id)):
             self._exchange[rate.currency, rate.ledger_currency].append(rate)
 
@@ -134,6 +136,16 @@ class PriceBook:
         """The book as it would be with these. A price takes the place of the one that has its id."""
         by_id = {price.id: price for price in (*self.prices, *prices)}
         return PriceBook(by_id.values(), (*self.exchange_rates, *exchange_rates), self.catalogue, self.schedules)
+
+    def with_schedules(self, schedules: Mapping[str, Schedule]) -> "PriceBook":
+        """The book with these customers' schedules replaced. It shares the index of prices with this one."""
+        book = copy(self)
+        book.schedules, book.memo = {**self.schedules, **schedules}, {}
+        book.with_free_prices = self._with_own_free_prices | book._on_free_plans()
+        return book
+
+    def _on_free_plans(self) -> set[str]:
+        return {id for id in self.schedules if self._free_plans & self.plans_held(id)} if self._free_plans else set()
 
     def prices_named(self, customer_id: str | None, model: str, plan_id: str | None = None) -> list[Price]:
         """Cost and sell prices, in force or not. With no customer and no plan, those that are for everyone."""
@@ -184,7 +196,13 @@ def load_book(connection: sa.Connection) -> PriceBook:
 
 
 def book_of(db: Database) -> Cached[PriceBook]:
-    return db.cached(CACHE, load_book, SUBSCRIPTIONS)
+    return db.cached(CACHE, load_book, SUBSCRIPTIONS, update=_update_schedules)
+
+
+def _update_schedules(connection: sa.Connection, subjects: set[Subject]) -> Patch[PriceBook]:
+    """Only a subscription names what it changes. Any other change loads the book anew."""
+    fresh = read_schedules(connection, ids_of("customer", subjects))
+    return lambda book: book.with_schedules(fresh)
 
 
 def current_book(db: Database) -> PriceBook:

@@ -27,7 +27,7 @@ class Keys:
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="refresh")
 
     async def keep_fresh(self) -> None:
-        """Reloads every cache whose tables have changed: keys, tokens, prices and budgets."""
+        """Brings every cache up to date: keys, tokens, prices and budgets."""
         while True:
             await asyncio.sleep(REFRESH_EVERY_S)
             try:
@@ -59,13 +59,15 @@ class Keys:
 
     async def by_id(self, key_id: str) -> Key:
         """For a credential that stands for a key. Raises if that is no longer active."""
-        if key_id not in self._keyring.value.by_id:
+        if self._keyring.value.get(key_id) is None:
             await refresh_after_miss(self._db)
-        return self.current(self._keyring.value.by_id[key_id])
+        key = self._keyring.value.get(key_id)
+        assert key is not None, "keys are never deleted"
+        return self.current(key)
 
     def current(self, key: Key) -> Key:
         """The key as it is now, for a caller that stays connected. Raises if it may no longer be used."""
-        key = self._keyring.value.by_id.get(key.id, key)
+        key = self._keyring.value.get(key.id) or key
         self._check(key)
         return key
 
@@ -77,7 +79,7 @@ class Keys:
             raise suspension.refusal()
 
     def is_revoked(self, key_id: str) -> bool:
-        key = self._keyring.value.by_id.get(key_id)
+        key = self._keyring.value.get(key_id)
         return key is not None and key.revoked_at_ms is not None
 
     def named_by(self, secrets: list[str]) -> Key | None:

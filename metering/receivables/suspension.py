@@ -1,6 +1,6 @@
 """Whose requests are refused, and from when. Workers cache the instant, so a suspension begins with no job."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import tzinfo
 from functools import cache, partial
 from typing import Literal
@@ -12,6 +12,8 @@ from metering.accounts.tables import SUSPENSIONS, customers
 from metering.core.errors import Forbidden, OverBudget, Refusal
 from metering.core.times import now_ms, to_datetime
 from metering.db import Cached
+from metering.db.caches import Patch, replacing
+from metering.db.changes import Subject, Subjects, ids_of, select_changed
 from metering.ledger.posting import Ledger
 from metering.receivables.aging import overdue_from_ms
 from metering.receivables.allocation import Account
@@ -52,6 +54,10 @@ def in_force(suspension: Suspension | None) -> Suspension | None:
 
 def read_suspensions(connection: sa.Connection, zone: tzinfo, customer_id: str | None = None) -> dict[str, Suspension]:
     """By customer: those in force, and those that will be unless it pays."""
+    return suspensions_among(connection, zone, None if customer_id is None else {("customer", customer_id)})
+
+
+def suspensions_among(connection: sa.Connection, zone: tzinfo, among: Subjects) -> dict[str, Suspension]:
     query = (
         sa.select(
             *customers.c["id", "suspended", "suspend_after_days"], *debtors.c["oldest_due_at_ms", "oldest_number"]
@@ -59,7 +65,7 @@ def read_suspensions(connection: sa.Connection, zone: tzinfo, customer_id: str |
         .outerjoin(debtors, debtors.c.customer_id == customers.c.id)
         .where(customers.c.suspended | customers.c.suspend_after_days.is_not(None))
     )
-    rows = connection.execute(query if customer_id is None else query.where(customers.c.id == customer_id))
+    rows = select_changed(connection, query, customers.c.id, "customer", among)
     found = {id: suspension_from(suspended, days, at_ms, number, zone) for id, suspended, days, at_ms, number in rows}
     return {id: suspension for id, suspension in found.items() if suspension}
 
@@ -69,8 +75,8 @@ def suspension_of(connection: sa.Connection, zone: tzinfo, customer_id: str) -> 
     return in_force(read_suspensions(connection, zone, customer_id).get(customer_id))
 
 
-def suspensions_of(ledger: Ledger) -> Cached[dict[str, Suspension]]:
-    return ledger.db.cached(SUSPENSIONS, _loader(ledger.zone))
+def suspensions_of(ledger: Ledger) -> Cached[Mapping[str, Suspension]]:
+    return ledger.db.cached(SUSPENSIONS, _loader(ledger.zone), update=partial(_update, ledger.zone))
 
 
 def nanos_to_resume(account: Account, after_days: int, zone: tzinfo) -> int:
@@ -80,7 +86,11 @@ def nanos_to_resume(account: Account, after_days: int, zone: tzinfo) -> int:
     return sum(debt.due_nanos for debt in unpaid if overdue_from_ms(debt.due_at_ms, after_days, zone) <= at_ms)
 
 
+def _update(zone: tzinfo, connection: sa.Connection, subjects: set[Subject]) -> Patch[Mapping[str, Suspension]]:
+    return replacing(ids_of("customer", subjects), suspensions_among(connection, zone, subjects))
+
+
 @cache
-def _loader(zone: tzinfo) -> Callable[[sa.Connection], dict[str, Suspension]]:
+def _loader(zone: tzinfo) -> Callable[[sa.Connection], Mapping[str, Suspension]]:
     """A database keeps one cache for each function, so each zone has one function."""
     return partial(read_suspensions, zone=zone)
