@@ -88,18 +88,18 @@ class Metering(Gateway):
 class Checkout(Gateway):
     """As `Metering`, but run from the files in `source`. It makes its own ledger, whose schema may be an older one."""
 
-    def __init__(self, stack, upstream, name, source):
+    def __init__(self, stack, upstream, name, source, **variables):
         folder, port, token = temporary_folder(stack), free_port(), secrets.token_hex()
         (folder / "metering.toml").write_text(METERING.format(upstream=upstream.port))
         env = {name: value for name, value in os.environ.items() if not name.startswith("METERING_")}
-        env |= {"PYTHONPATH": str(source), "METERING_ADMIN_TOKEN": token}
+        env |= {"PYTHONPATH": str(source), "METERING_ADMIN_TOKEN": token, **variables}
         command = [sys.executable, "-m", "metering", "serve", "--port", str(port)]
         pid = _start(stack, name, port, command, cwd=folder, env=env).pid
-        self._api = Api(None, f"http://127.0.0.1:{port}", token, stack)
-        super().__init__(name, port, pid, self._api.made("/keys", name="benchmark")["secret"])
+        self.api = Api(None, f"http://127.0.0.1:{port}", token, stack)
+        super().__init__(name, port, pid, self.api.made("/keys", name="benchmark")["secret"])
 
     def wait_for_ledger(self):
-        wait_for(lambda: self._api.get("/usage").json()["total"]["requests"] == self.answered)
+        wait_for(lambda: self.api.get("/usage").json()["total"]["requests"] == self.answered)
 
 
 def temporary_folder(stack):

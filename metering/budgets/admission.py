@@ -8,7 +8,8 @@ import sqlalchemy as sa
 from metering.budgets import alerts
 from metering.budgets.batch_rates import BatchRates
 from metering.budgets.budgets import Budget, Scope, budgets_of
-from metering.budgets.funds import Fund, read_funds, seconds_until_room
+from metering.budgets.funds import Fund, funds_over, prepaid_of, read_funds, seconds_until_room
+from metering.budgets.guarded_holds import take_holds_if_room
 from metering.budgets.hold_requests import Decision, HoldRequest, Quote, Unpriced
 from metering.budgets.warnings import coverage
 from metering.core.errors import Invalid, OverBudget, Refusal, Unavailable
@@ -20,6 +21,10 @@ from metering.ledger.posting import Ledger
 from metering.ledger.records import Request
 from metering.ledger.tables import holds
 
+# A larger batch shares the cost of several round trips, and reading its figures once is then less work.
+_MOST_IN_ONE_ROUND_TRIP = 16
+_BOUNDLESS_NANOS = 10**38
+
 _TAKE = holds.insert()
 _EXTEND = holds.update().where(holds.c.request_id == sa.bindparam("extended"))
 _AMOUNTS = sa.select(holds.c.request_id, holds.c.amount_nanos).where(
@@ -29,38 +34,77 @@ _AMOUNTS = sa.select(holds.c.request_id, holds.c.amount_nanos).where(
 
 def decide(ledger: Ledger, worker_id: str, batch: Sequence[HoldRequest], abandoned: list[Request]) -> list[Decision]:
     """Releases the holds of the `abandoned` requests, and then gives a decision for each hold request, in order."""
+    locked = [owner for request in abandoned for owner in owners.owners_of(request)]
+    locked += [("key", asked.key.id) for asked in batch]
+    locked += [("customer", asked.key.customer_id) for asked in batch if asked.spends]
+    locked += [each.owner for asked in batch for each in asked.key.rate_limits()]
+    if not abandoned and (decisions := _decide_if_ample(ledger, worker_id, batch, locked)):
+        return decisions
     with ledger.db.write() as connection:
-        locked: list[owners.Owner] = [("key", request.key_id) for request in abandoned]
-        locked += [("key", asked.key.id) for asked in batch]
-        locked += [("customer", asked.key.customer_id) for asked in batch if asked.spends]
-        locked += [each.owner for asked in batch for each in asked.key.rate_limits()]
         owners.lock(connection, locked)
         release(connection, [request.id for request in abandoned])
-        state = _BatchState(connection, ledger, batch)
+        state = _BatchState(ledger, worker_id)
+        state.read(connection, batch)
         decisions = [state.extend(asked) if asked.extends else state.admit(asked) for asked in batch]
-        state.write(worker_id)
+        state.write(connection)
     return decisions
+
+
+def _decide_if_ample(
+    ledger: Ledger, worker_id: str, batch: Sequence[HoldRequest], locked: list[owners.Owner]
+) -> list[Decision] | None:
+    """Decides as if the funds had no limit, and has PostgreSQL check that they are ample as it takes the holds.
+
+    That is one round trip. None if the batch needs the real figures, and then nothing has changed.
+    """
+    if ledger.db.is_sqlite or not 0 < len(batch) <= _MOST_IN_ONE_ROUND_TRIP or not all(map(_only_spends, batch)):
+        return None
+    # The versions come first. The caches are then at least as new, and are current if those versions still are.
+    versions, budgets, prepaid = ledger.db.refreshed_versions, budgets_of(ledger.db), prepaid_of(ledger.db)
+    state = _BatchState(ledger, worker_id)
+    state.funds = funds_over([asked.request for asked in batch], budgets.value, prepaid.value, ledger.zone)
+    funds = {id(fund): fund for own in state.funds.values() for fund in own}.values()
+    for fund in funds:
+        fund.unspent_nanos = _BOUNDLESS_NANOS
+    decisions = [state.admit(asked) for asked in batch]
+    if len(state.taken) < len(batch):
+        return None
+    assumed = {name: versions.get(name, 0) for name in budgets.names | prepaid.names}
+    # No rule of `admit` looks at more than twice a hold, so with that much room the real figures decide the same.
+    rooms = [(fund, 2 * fund.held_nanos) for fund in funds]
+    return decisions if take_holds_if_room(ledger.db, locked, assumed, rooms, state.taken) else None
+
+
+def _only_spends(asked: HoldRequest) -> bool:
+    return asked.spends and not (asked.extends or asked.is_precheck or asked.key.rate_limits())
 
 
 class _BatchState:
     """The figures that a batch needs, read once under the locks and updated as each hold is granted."""
 
-    def __init__(self, connection: sa.Connection, ledger: Ledger, batch: Sequence[HoldRequest]) -> None:
-        self._connection = connection
+    def __init__(self, ledger: Ledger, worker_id: str) -> None:
+        self.funds: Mapping[str, list[Fund]] = {}
+        self.taken: list[Mapping[str, Any]] = []
         self._ledger = ledger
+        self._worker_id = worker_id
         self._at_ms = now_ms()
-        held = Held(connection)
-        self._funds = read_funds(connection, ledger, [asked.request for asked in batch if asked.spends], held)
-        self._rates = BatchRates(connection, batch, held, self._at_ms)
-        self._amounts = self._read(_AMOUNTS, [asked.request.id for asked in batch if asked.extends])
-        self._taken: list[Mapping[str, Any]] = []
+        self._rates = BatchRates(self._at_ms)
+        self._amounts: dict[str, int] = {}
         self._extended: list[Mapping[str, Any]] = []
         self._exhausted: dict[Scope, Fund] = {}
         self._unpriced: dict[str, Request] = {}
 
+    def read(self, connection: sa.Connection, batch: Sequence[HoldRequest]) -> None:
+        held = Held(connection, {asked.request.customer_id for asked in batch})
+        self.funds = read_funds(connection, self._ledger, [asked.request for asked in batch if asked.spends], held)
+        self._rates.read(connection, batch, held)
+        if extended := {asked.request.id for asked in batch if asked.extends}:
+            self._amounts = dict(connection.execute(_AMOUNTS, {"ids": list(extended)}).all())
+
     def admit(self, asked: HoldRequest) -> Decision:
+        """`_decide_if_ample` relies on this: room beyond twice the hold makes no difference to a decision."""
         key, request, quote = asked.key, asked.request, asked.quote
-        funds = self._funds.get(request.id, [])
+        funds = self.funds.get(request.id, [])
         if asked.spends and (refusal := self._would_go_uncounted(asked)):
             return Decision(refusal=refusal)
         if funds and quote is None and not asked.is_precheck:
@@ -95,14 +139,15 @@ class _BatchState:
             # Every hold has these, so that a budget which is made while the request is open counts it.
             labels = {"tags": request.tags or None, "end_user": request.end_user or None}
             amounts = {"amount_nanos": nanos, "tokens": self._rates.reserve(asked)}
-            self._taken.append({**hold, **labels, **amounts, "started_at_ms": request.started_at_ms})
+            opened = {"worker_id": self._worker_id, "started_at_ms": request.started_at_ms}
+            self.taken.append({**hold, **labels, **amounts, **opened})
             for fund in funds:
                 fund.held_nanos += nanos
         return Decision(tokens, caps_named_models=caps)
 
     def extend(self, asked: HoldRequest) -> Decision:
         assert asked.quote
-        funds, quote = self._funds[asked.request.id], asked.quote
+        funds, quote = self.funds[asked.request.id], asked.quote
         if not funds:
             return Decision(asked.wanted_tokens)
         if (has_nanos := self._amounts.get(asked.request.id)) is None:
@@ -120,13 +165,12 @@ class _BatchState:
         refusal = tightest.refusal(self._ledger.currency, "This stream has used up its part, so it was cut.")
         return Decision(tokens, refusal, blocked_by_holds=tightest.held_nanos > has_nanos)
 
-    def write(self, worker_id: str) -> None:
-        connection = self._connection
-        if self._taken:
-            connection.execute(_TAKE, [{**hold, "worker_id": worker_id} for hold in self._taken])
+    def write(self, connection: sa.Connection) -> None:
+        if self.taken:
+            connection.execute(_TAKE, self.taken)
         if self._extended:
             connection.execute(_EXTEND, self._extended)
-        self._rates.write()
+        self._rates.write(connection)
         for fund in self._exhausted.values():
             assert fund.budget
             spent_nanos = fund.budget.limit_nanos - fund.unspent_nanos
@@ -147,9 +191,6 @@ class _BatchState:
                 return _clock_is_behind(budget)
         return None
 
-    def _read(self, query: sa.Executable, ids: list[str]) -> dict[str, Any]:
-        return {row[0]: row[1] for row in self._connection.execute(query, {"ids": list(set(ids))})} if ids else {}
-
     def _refuse_unpriced(self, asked: HoldRequest) -> Decision:
         unpriced = asked.unpriced or Unpriced(asked.request.model)
         if asked.announces_unpriced and unpriced.model:
@@ -160,7 +201,7 @@ class _BatchState:
         exhausted = [fund for fund in funds if fund.unspent_nanos <= 0]
         for fund in exhausted:
             if fund.budget and fund.budget.limit_nanos:
-                self._exhausted[fund.budget.scope(fund.start_ms, fund.end_user)] = fund
+                self._exhausted[fund.scope] = fund
         if not exhausted:
             return Decision()
         consequence, wait_s = "Nothing that has a price can be served.", seconds_until_room(exhausted, 1, self._at_ms)
@@ -173,7 +214,7 @@ class _BatchState:
             # A hard budget stops short of its limit, so a refusal is what shows that it is exhausted. That does not
             # apply if most of it is unspent, or if the request is larger than the whole budget.
             if (budget := fund.budget) and max(needed_nanos, 2 * fund.unspent_nanos) <= budget.limit_nanos:
-                self._exhausted[budget.scope(fund.start_ms, fund.end_user)] = fund
+                self._exhausted[fund.scope] = fund
         advice = asked.advice or _advice(asked, quote, fitting_tokens, blocked_by_holds=not exhausted)
         message = f"This request needs {format_nanos(needed_nanos)}{advice}"
         tightest = min(exhausted or funds, key=lambda fund: fund.available_nanos)

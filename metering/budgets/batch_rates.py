@@ -1,5 +1,6 @@
 """The rate limits and the limits on concurrency that a batch of requests competes for."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import sqlalchemy as sa
@@ -7,34 +8,41 @@ import sqlalchemy as sa
 from metering.accounts.limits import RateLimits
 from metering.budgets import rate_limit
 from metering.budgets.hold_requests import HoldRequest
-from metering.budgets.rate_limit import WindowId
+from metering.budgets.rate_limit import Window, WindowId
 from metering.budgets.rate_windows import read_windows, write_windows
 from metering.core.errors import TooMany
 from metering.ledger.holds import Held
-from metering.ledger.owners import owners_of
+from metering.ledger.owners import Owner, owners_of
 
 
 class BatchRates:
     """Read once under the locks, and updated as each request is admitted."""
 
-    def __init__(self, connection: sa.Connection, batch: Sequence[HoldRequest], held: Held, at_ms: int) -> None:
-        self._connection, self._held, self._at_ms = connection, held, at_ms
-        self._windows = read_windows(connection, (id for asked in batch for id in _windows_of(asked)))
+    def __init__(self, at_ms: int) -> None:
+        """Until `read`, it knows of nothing that is used or held, which suits keys with no such limits."""
+        self._at_ms = at_ms
+        self._windows: dict[WindowId, Window] = {}
+        self._requests: Counter[Owner] = Counter()
+        self._tokens: Counter[Owner] = Counter()
         self._counted: set[WindowId] = set()
+
+    def read(self, connection: sa.Connection, batch: Sequence[HoldRequest], held: Held) -> None:
+        self._windows = read_windows(connection, (id for asked in batch for id in _windows_of(asked)))
+        self._requests, self._tokens = held.requests, held.tokens
 
     def refusal(self, asked: HoldRequest) -> TooMany | None:
         """By what the last minute has used."""
         limits, tokens = asked.key.rate_limits(), asked.estimate.least
-        return rate_limit.refusal(limits, self._windows, self._at_ms, tokens, self._held.tokens)
+        return rate_limit.refusal(limits, self._windows, self._at_ms, tokens, self._tokens)
 
     def refusal_by_holds(self, asked: HoldRequest) -> TooMany | None:
         """By what the open requests hold."""
         for each in asked.key.rate_limits():
-            if each.max_concurrent and self._held.requests[each.owner] >= each.max_concurrent:
+            if each.max_concurrent and self._requests[each.owner] >= each.max_concurrent:
                 return rate_limit.too_many_at_once(each)
         for each, left in self._tokens_left(asked):
             if left < asked.estimate.least:
-                return rate_limit.tokens_are_reserved(each, left, self._held.tokens[each.owner], asked.estimate.least)
+                return rate_limit.tokens_are_reserved(each, left, self._tokens[each.owner], asked.estimate.least)
         return None
 
     def count(self, asked: HoldRequest) -> None:
@@ -48,18 +56,18 @@ class BatchRates:
         """For a request that gets a hold. Gives the tokens that the hold reserves."""
         tokens = min([asked.estimate.wanted, *(left for _, left in self._tokens_left(asked))])
         for owner in owners_of(asked.request):
-            self._held.requests[owner] += 1
-            self._held.tokens[owner] += tokens
+            self._requests[owner] += 1
+            self._tokens[owner] += tokens
         return tokens
 
-    def write(self) -> None:
-        write_windows(self._connection, {id: self._windows[id] for id in self._counted})
+    def write(self, connection: sa.Connection) -> None:
+        write_windows(connection, {id: self._windows[id] for id in self._counted})
 
     def _tokens_left(self, asked: HoldRequest) -> Iterator[tuple[RateLimits, int]]:
         for each in asked.key.rate_limits() if asked.estimate.least else ():
             if each.tokens_per_minute:
                 used = rate_limit.total(self._windows["tokens", each.owner], self._at_ms)
-                yield each, each.tokens_per_minute - used - self._held.tokens[each.owner]
+                yield each, each.tokens_per_minute - used - self._tokens[each.owner]
 
 
 def _windows_of(asked: HoldRequest) -> Iterator[WindowId]:

@@ -1,6 +1,7 @@
 """The money that a batch of requests competes for: hard budgets in their periods, and prepaid balances."""
 
 from collections.abc import Mapping, Sequence
+from datetime import tzinfo
 
 import msgspec
 import sqlalchemy as sa
@@ -9,6 +10,7 @@ from metering.accounts.tables import ACCOUNTS, customers
 from metering.budgets.budgets import (
     PERIOD_ADJECTIVES,
     Budget,
+    Budgets,
     Scope,
     budgets_of,
     held_in_scopes,
@@ -39,7 +41,12 @@ class Fund(msgspec.Struct, kw_only=True):
     start_ms: int = 0
     end_ms: int | None = None
     unspent_nanos: int = 0
-    held_nanos: int
+    held_nanos: int = 0
+
+    @property
+    def scope(self) -> Scope:
+        assert self.budget
+        return self.budget.scope(self.start_ms, self.end_user)
 
     @property
     def available_nanos(self) -> int:
@@ -88,7 +95,24 @@ def read_funds(
         return {}
     versions = read_versions(connection)
     known = budgets_of(ledger.db).current(connection, versions)
-    prepaid = prepaid_of(ledger.db).current(connection, versions)
+    funds = funds_over(requests, known, prepaid_of(ledger.db).current(connection, versions), ledger.zone)
+    scopes = {fund.scope: fund for own in funds.values() for fund in own if fund.budget}
+    credit = {fund.customer_id: fund for own in funds.values() for fund in own if not fund.budget}
+    for fund in scopes.values():
+        if fund.budget and fund.budget.covers_all_requests:
+            fund.held_nanos = held.nanos(fund.budget.owner, fund.start_ms, fund.end_ms)
+    _subtract_spent(connection, scopes)
+    _add_scoped_holds(connection, scopes)
+    for customer_id, nanos in spendable(connection, ledger.db, versions, credit).items():
+        credit[customer_id].unspent_nanos = nanos
+        credit[customer_id].held_nanos = held.nanos(("customer", customer_id))
+    return funds
+
+
+def funds_over(
+    requests: Sequence[Request], known: Budgets, prepaid: Mapping[str, bool], zone: tzinfo
+) -> Mapping[str, list[Fund]]:
+    """As `read_funds`, but with nothing spent, held or credited."""
     scopes: dict[Scope, Fund] = {}
     credit: dict[str, Fund] = {}
     funds: dict[str, list[Fund]] = {}
@@ -98,7 +122,7 @@ def read_funds(
         for budget in known.hard_over(request):
             if request.started_at_ms < budget.counts_from_ms or not budget.covers(request.tags, request.end_user):
                 continue
-            start_ms, end_ms = period_of(budget.period, request.started_at_ms, ledger.zone)
+            start_ms, end_ms = period_of(budget.period, request.started_at_ms, zone)
             if (scope := budget.scope(start_ms, request.end_user)) not in scopes:
                 scopes[scope] = Fund(
                     customer_id=customer_id,
@@ -107,17 +131,10 @@ def read_funds(
                     start_ms=start_ms,
                     end_ms=end_ms,
                     unspent_nanos=budget.limit_nanos,
-                    held_nanos=held.nanos(budget.owner, start_ms, end_ms) if budget.covers_all_requests else 0,
                 )
             own.append(scopes[scope])
         if prepaid.get(customer_id):
-            if customer_id not in credit:
-                credit[customer_id] = Fund(customer_id=customer_id, held_nanos=held.nanos(("customer", customer_id)))
-            own.append(credit[customer_id])
-    _subtract_spent(connection, scopes)
-    _add_scoped_holds(connection, scopes)
-    for customer_id, nanos in spendable(connection, ledger.db, versions, credit).items():
-        credit[customer_id].unspent_nanos = nanos
+            own.append(credit.setdefault(customer_id, Fund(customer_id=customer_id)))
     return funds
 
 

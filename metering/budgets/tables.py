@@ -3,6 +3,10 @@
 import sqlalchemy as sa
 
 from metering.db import Json, Nanos, metadata
+from metering.ledger.tables import holds
+
+# Admission sums only the holds of the customers that it decides for.
+sa.Index(None, holds.c.customer_id)
 
 budgets = sa.Table(
     "budgets",

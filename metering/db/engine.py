@@ -3,7 +3,7 @@
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, TypeVar
 
@@ -62,6 +62,8 @@ class Database:
     def __init__(self, url: str) -> None:
         self.engine = _create_engine(url)
         self.is_sqlite = self.engine.dialect.name == "sqlite"
+        self.refreshed_versions: Mapping[str, int] = {}
+        """Every cache is at least as new as these."""
         self._caches: dict[Callable[[sa.Connection], Any], Cached[Any]] = {}
         # SQLite waits for its lock by sleeping and retrying. Threads of one process queue on this lock instead.
         self._sqlite_lock = threading.Lock()
@@ -146,6 +148,7 @@ class Database:
         # Keys come last, so that no key is ever known without the budget and the prices that were made with it.
         for cache in sorted(self._caches.values(), key=lambda cache: cache.name == "accounts"):
             cache.current(connection, known_versions)
+        self.refreshed_versions = known_versions
 
     def _copies(self) -> list[Cached[Any] | Follower]:
         return [*self._caches.values(), *([self.follower] if self.follower else [])]

@@ -20,10 +20,11 @@ _QUARTER = quarter_hour(holds.c.started_at_ms)
 _RESERVES = (holds.c.worker_id != _DEFERRED) | (holds.c.started_at_ms > sa.bindparam("minute_ago_ms"))
 _TOKENS = sa.func.coalesce(sa.func.sum(sa.case((_RESERVES, holds.c.tokens))), 0)
 _GROUPS = holds.c.key_id, holds.c.customer_id, _QUARTER
-# There are only as many holds as limited requests in flight, so they are all summed, and need no index to slow them.
 _SUMS = sa.select(*_GROUPS, exact_sum(holds.c.amount_nanos), _OPEN, _TOKENS).group_by(*_GROUPS)
+_ARE_THEIRS = holds.c.customer_id.in_(sa.bindparam("customers", expanding=True))
+_THEIR_SUMS = _SUMS.where(_ARE_THEIRS)
 _LABELLED = holds.select().where(holds.c.tags.is_not(None) | holds.c.end_user.is_not(None))
-_OF_CUSTOMERS = _LABELLED.where(holds.c.customer_id.in_(sa.bindparam("customers", expanding=True)))
+_OF_CUSTOMERS = _LABELLED.where(_ARE_THEIRS)
 _OF_END_USERS = _OF_CUSTOMERS.where(holds.c.end_user.in_(sa.bindparam("end_users", expanding=True)))
 _RELEASE = holds.delete().where(holds.c.request_id == sa.bindparam("released"))
 
@@ -31,12 +32,14 @@ _RELEASE = holds.delete().where(holds.c.request_id == sa.bindparam("released"))
 class Held:
     """What each key and customer holds, as read at one moment."""
 
-    def __init__(self, connection: sa.Connection) -> None:
+    def __init__(self, connection: sa.Connection, customer_ids: Collection[str] | None = None) -> None:
+        """With `customer_ids`, it reads only the holds of those customers and their keys."""
         self._nanos: defaultdict[Owner, list[tuple[int, int]]] = defaultdict(list)
         self.requests: Counter[Owner] = Counter()
         self.tokens: Counter[Owner] = Counter()
         """Reserved under `tokens_per_minute`."""
-        for row in connection.execute(_SUMS, {"minute_ago_ms": now_ms() - 60_000}):
+        query, theirs = (_SUMS, {}) if customer_ids is None else (_THEIR_SUMS, {"customers": list(customer_ids)})
+        for row in connection.execute(query, {"minute_ago_ms": now_ms() - 60_000, **theirs}):
             _, _, quarter_ms, nanos, count, tokens = row
             for owner in owners_of(row):
                 self.requests[owner] += count

@@ -11,10 +11,10 @@ from metering.ledger.rollups.calendar import QUARTER_HOUR_MS
 Owner = tuple[Literal["key", "customer"], str]
 
 
-_LOCK_CLASS = 0x6C696D74
+LOCK_CLASS = 0x6C696D74
 # Owners share a fixed number of locks, so that no batch can fill PostgreSQL's lock table.
 _LOCKS = 256
-_LOCK = sa.text(f"SELECT pg_advisory_xact_lock({_LOCK_CLASS}, n) FROM unnest(CAST(:locks AS integer[])) AS n")
+_LOCK = sa.text(f"SELECT pg_advisory_xact_lock({LOCK_CLASS}, n) FROM unnest(CAST(:locks AS integer[])) AS n")
 
 
 class Owned(Protocol):
@@ -37,10 +37,13 @@ def lock(connection: sa.Connection, owners: Iterable[Owner]) -> None:
 
     SQLite needs nothing, as it has one writer at a time.
     """
-    if connection.dialect.name == "postgresql":
-        locks = sorted({zlib.crc32(name.encode()) % _LOCKS for _, name in owners})
-        if locks:
-            connection.execute(_LOCK, {"locks": locks})
+    if connection.dialect.name == "postgresql" and (locks := lock_numbers(owners)):
+        connection.execute(_LOCK, {"locks": locks})
+
+
+def lock_numbers(owners: Iterable[Owner]) -> list[int]:
+    """In the order in which they must be taken."""
+    return sorted({zlib.crc32(name.encode()) % _LOCKS for _, name in owners})
 
 
 def quarter_hour(column: sa.ColumnElement[int]) -> sa.ColumnElement[int]:

@@ -98,7 +98,8 @@ class AdmissionQueue:
                 self._thread, decide, self._ledger, self._worker_id, batch, list(abandoned.values())
             )
         except Exception as error:
-            self._abandoned |= abandoned
+            # A statement may outlive its connection. Releasing the whole batch at once waits behind it for its locks.
+            self._abandoned |= abandoned | {asked.request.id: asked.request for asked in batch if not asked.extends}
             # The writer already reports an outage.
             if not isinstance(error, DatabaseUnavailable):
                 log.exception("Limits could not be checked.")
