@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 
 def download(pieces: Iterator[bytes], content_type: str, file_name: str | None = None) -> StreamingResponse:
-    """Makes each piece only after the client has read the last. A failure visibly aborts the response."""
+    """Makes one piece while the client reads the last, and no more. A failure visibly aborts the response."""
     headers = {"Content-Disposition": f'attachment; filename="{file_name}"'} if file_name else {}
     return _Download(pieces, content_type, headers)
 
@@ -54,26 +54,24 @@ class _Download(StreamingResponse):
         super().__init__(self._in_threads(), media_type=content_type, headers=headers)
         self._pieces = pieces
         self._in_use = threading.Lock()
+        self._job: Job[bytes | None] | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             await super().__call__(scope, receive, send)
         finally:
+            if self._job:
+                self._job.cancel()
             self.close()
 
     def close(self) -> None:
         _CLOSING.submit(self._close)
 
     async def _in_threads(self) -> AsyncIterator[bytes]:
-        cancellation = Cancellation()
-        while True:
-            job = Job(pools().downloading, self.principal, self._next, cancellation)
-            try:
-                await asyncio.wait([job.task])
-            finally:
-                job.cancel()
-            if (piece := job.task.result()) is None:
-                return
+        start = partial(Job, pools().downloading, self.principal, self._next, Cancellation())
+        self._job = start()
+        while (piece := await _result(self._job)) is not None:
+            self._job = start()
             yield piece
 
     def _next(self) -> bytes | None:
@@ -85,6 +83,11 @@ class _Download(StreamingResponse):
             if isinstance(self._pieces, Generator):
                 self._pieces.close()
             self._pieces = iter(())
+
+
+async def _result(job: Job[bytes | None]) -> bytes | None:
+    await asyncio.wait([job.task])  # Awaiting the task itself would let it be cancelled, and give up its slot early.
+    return job.task.result()
 
 
 class _SlowReader(Exception):

@@ -12,15 +12,13 @@ import threading
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import ExitStack
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from subprocess import PIPE, Popen
-
-import msgspec
 
 from metering.accounts.access import OPERATOR, Principal
 from metering.accounts.quotas import Quota, Shares
 from metering.core.errors import Invalid, Unavailable
+from metering.reports.export_pages import Column, Page, flat
 
 MAX_AT_ONCE = 4
 """The limit for one admin token, and for all keys and readers together."""
@@ -37,9 +35,8 @@ _quota_lock = threading.RLock()
 
 
 def parquet_pieces(
-    fields: list[str], pages: Iterable[list[list[object]]], principal: Principal = OPERATOR
+    fields: list[str], pages: Iterable[Page], principal: Principal = OPERATOR
 ) -> Generator[bytes, None, None]:
-    """`pages` hold rows of flat values, with times and amounts as the text that the API gives."""
     if importlib.util.find_spec("arro3") is None:
         raise Invalid('Parquet needs an extra: pip install "metering[parquet]". CSV and JSON Lines need none.')
     pieces = _pieces(fields, pages, principal)
@@ -48,9 +45,7 @@ def parquet_pieces(
     return pieces
 
 
-def _pieces(
-    fields: list[str], pages: Iterable[list[list[object]]], principal: Principal
-) -> Generator[bytes, None, None]:
+def _pieces(fields: list[str], pages: Iterable[Page], principal: Principal) -> Generator[bytes, None, None]:
     with ExitStack() as cleanup:
         with _quota_lock:
             _quota.take(principal)
@@ -61,8 +56,10 @@ def _pieces(
         cleanup.callback(child.communicate)
         cleanup.callback(child.kill)
         yield b""
-        for page in chain(pages, [None]):
-            yield from _exchange(child, page)
+        try:
+            yield from _exchange(child, iter(pages))
+        except (BrokenPipeError, EOFError):
+            raise Unavailable("The Parquet writer stopped, so the file is not complete. Export it again.") from None
 
 
 def _release(principal: Principal) -> None:
@@ -70,13 +67,19 @@ def _release(principal: Principal) -> None:
         _quota.release(principal)
 
 
-def _exchange(child: Popen[bytes], page: list[list[object]] | None) -> Iterator[bytes]:
-    """Sends the child a page, or None to end the file, and yields the pieces of the file that are ready."""
+def _exchange(child: Popen[bytes], pages: Iterator[Page]) -> Iterator[bytes]:
+    """Sends the child each page, and then None to end the file. The next page is read while the child works."""
     assert child.stdin and child.stdout
-    try:
-        child.stdin.write(msgspec.json.encode(page) + b"\n")
+    page = next(pages, None)
+    while True:
+        child.stdin.write(marshal.dumps(page and list(map(_message, page))))
         child.stdin.flush()
+        is_last, page = page is None, next(pages, None)
         yield from iter(partial(marshal.load, child.stdout), b"")
+        if is_last:
+            return
         yield b""  # This lets the caller stop between pages, even if no piece was ready.
-    except (BrokenPipeError, EOFError):
-        raise Unavailable("The Parquet writer stopped, so the file is not complete. Export it again.") from None
+
+
+def _message(column: Column) -> tuple[str, bytes, dict[bytes, str | None]]:
+    return column.kind, column.joined, {code: flat(value) for code, value in column.values.items()}

@@ -1,17 +1,20 @@
 """The child process that writes one Parquet file. Its arguments are the names of the columns.
 
-Each line of stdin is a JSON array of rows, and `null` ends the file. The answer to each line is the pieces of the file
-that are ready, often none, and then an empty piece. `marshal` keeps the pieces apart.
+Each message on stdin is a page, as the fields of each `export_pages.Column`, and None ends the file. The answer to each
+is the pieces of the file that are ready, often none, and then an empty piece. `marshal` keeps them all apart.
+
+It imports nothing of metering, to stay small. The sizes below decide the file's bytes, which a closed month keeps.
 """
 
 import io
-import json
 import marshal
 import os
 import sys
 from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 from typing import IO, Any, cast
 
+import msgspec
 from arro3.core import Array, DataType, Field, RecordBatch, RecordBatchReader, Schema
 from arro3.io import write_parquet
 
@@ -20,7 +23,10 @@ _ROWS_IN_A_GROUP = 100_000
 # Each column has buffers of its own. Gzip needs the least memory of the codecs.
 _DICTIONARY_BYTES = 16_384
 _PAGE_BYTES = 131_072
+_ROWS_IN_A_BATCH = 125
 
+_SEPARATOR, _NULL = b"\xff", b"\xfe"
+_Column = tuple[str, bytes, dict[bytes, str | None]]
 _WHOLE_NUMBERS = ("id", "status", "first_token_ms", "requests", "corrects")
 
 
@@ -42,33 +48,66 @@ def _send(piece: bytes) -> None:
 
 
 def _batches(schema: Schema) -> Iterator[RecordBatch]:
+    # Many columns are the same from one page to the next, such as those that are null throughout.
+    earlier: list[tuple[_Column, Array]] = []
+    while page := _receive():
+        made = zip_longest(schema.types, page, earlier, fillvalue=(None, None))
+        earlier = [(column, array if column == last else _array(kind, *column)) for kind, column, (last, array) in made]
+        whole = RecordBatch([array for _, array in earlier], schema=schema)
+        for at in range(0, whole.num_rows, _ROWS_IN_A_BATCH):
+            yield whole.slice(at, min(_ROWS_IN_A_BATCH, whole.num_rows - at))
+        _send(b"")
+
+
+def _receive() -> Any:
     try:
-        while page := json.loads(sys.stdin.buffer.readline()):
-            yield RecordBatch(list(map(_column, schema.names, zip(*page, strict=True))), schema=schema)
-            _send(b"")
-    except json.JSONDecodeError:
+        return marshal.load(sys.stdin.buffer)
+    except EOFError:
         os._exit(1)  # The input was cut off, so the parent has gone.
 
 
-def _column(field: str, values: Sequence[Any]) -> Array:
+def _array(arrow_type: Any, kind: str, joined: bytes, values: dict[bytes, str | None]) -> Array:
+    if kind == "coded":
+        places = {code: place for place, code in enumerate(values)}
+        codes = Array(list(map(places.__getitem__, joined.split(_SEPARATOR))), DataType.int32())
+        return Array(list(values.values()), arrow_type).take(codes)
+    if kind == "text":
+        cells = joined.split(_SEPARATOR)
+        texts = [None if cell == _NULL else cell for cell in cells] if _NULL in joined else cells
+        return _cast(texts, DataType.binary(), arrow_type)
+    if kind == "amount":
+        return _cast([_decimal(nanos) for nanos in joined.decode().split(",")], DataType.string(), arrow_type)
+    numbers = msgspec.json.decode(b"[%b]" % joined)
+    return _cast(numbers, DataType.int64(), arrow_type) if kind == "time" else Array(numbers, arrow_type)
+
+
+def _decimal(nanos: str) -> str | None:
+    if nanos == "null":
+        return None
+    digits = nanos.zfill(11)
+    return f"{digits[:-9]}.{digits[-9:]}"
+
+
+def _cast(values: Sequence[Any], given: DataType, wanted: DataType) -> Array:
+    array = Array(values, given)
+    converted = array.cast(wanted)
+    if converted.null_count != array.null_count:
+        raise ValueError(f"A value does not fit {wanted}, and would be written as null.")
+    return converted
+
+
+def _type(field: str) -> DataType:
     if field in ("cost", "amount"):
-        return _parsed(values, DataType.decimal128(38, 9))
+        return DataType.decimal128(38, 9)
     if field.endswith("_at"):
-        return _parsed(values, DataType.timestamp("ms", tz="UTC"))
+        return DataType.timestamp("ms", tz="UTC")
     if field in _WHOLE_NUMBERS or field.endswith("_tokens"):
-        return Array(values, DataType.int64())
-    return Array(values, DataType.bool() if field == "stream" else DataType.string())
-
-
-def _parsed(texts: Sequence[str | None], kind: DataType) -> Array:
-    array = Array(texts, DataType.string()).cast(kind)
-    if array.null_count != texts.count(None):
-        raise ValueError(f"A value does not fit {kind}, and would be written as null.")
-    return array
+        return DataType.int64()
+    return DataType.bool() if field == "stream" else DataType.string()
 
 
 if __name__ == "__main__":
-    schema = Schema([Field(field, _column(field, []).type) for field in sys.argv[1:]])
+    schema = Schema([Field(field, _type(field)) for field in sys.argv[1:]])
     write_parquet(
         RecordBatchReader.from_batches(schema, _batches(schema)),
         cast(IO[bytes], _Output()),

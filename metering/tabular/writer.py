@@ -16,6 +16,7 @@ Cell = str | int | Decimal | None
 
 # Spreadsheets skip white space before they look for a formula, and some read the full-width signs as the plain ones.
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
+_NEEDS_QUOTES = re.compile(r'[",\r\n]')
 _ROWS_IN_A_PIECE = 500
 
 
@@ -41,6 +42,12 @@ def restorable(text: str) -> str:
 def restored(text: str) -> str:
     """Undoes `neutralised` and `restorable`."""
     return text[1:] if text.startswith("'") and _FORMULA.match(text.lstrip("'")) else text
+
+
+def csv_cell(text: str) -> bytes:
+    """One cell as `csv_lines` writes it, for a caller that puts its lines together itself."""
+    text = text if type(text) is Verbatim else neutralised(text)
+    return ('"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text).encode()
 
 
 def csv_lines(rows: Iterable[Sequence[Cell]]) -> bytes:

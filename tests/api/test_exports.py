@@ -16,6 +16,7 @@ import sqlalchemy as sa
 from benchmarks import history
 from metering.core.errors import Unavailable
 from metering.reports import parquet_writer
+from metering.reports.export_pages import Column
 from metering.reports.parquet import MAX_AT_ONCE, parquet_pieces
 from tests.support.entries import book
 from tests.support.sockets import wait_for
@@ -74,17 +75,23 @@ def test_a_customers_export_has_no_column_of_costs_even_when_it_is_empty(ledger,
     assert (table.num_rows, table.column_names, "cost" in header) == (0, header.split(","), False)
 
 
-@pytest.mark.parametrize(("field", "value"), [("amount", "1" * 30), ("booked_at", "soon")])
-def test_a_value_that_parquet_cannot_hold_fails_the_export_and_is_never_written_as_null(field, value):
+@pytest.mark.parametrize(
+    ("field", "kind", "value"), [("amount", "amount", b"1" * 39), ("booked_at", "time", b"9" * 20)]
+)
+def test_a_value_that_parquet_cannot_hold_fails_the_export_and_is_never_written_as_null(field, kind, value):
     with pytest.raises(Unavailable, match="not complete"):
-        list(parquet_pieces([field], [[[None], [value]]]))
+        list(parquet_pieces([field], [[Column(kind, b"null," + value)]]))
+
+
+def ids(*numbers):
+    return [Column("literal", ",".join(map(str, numbers)).encode())]
 
 
 def test_parquet_is_sent_in_small_pieces_before_its_last_rows_are_read():
     pieces = []
 
     def pages():
-        yield from ([[n] for n in range(at, at + 1_000)] for at in range(0, 250_000, 1_000))
+        yield from (ids(*range(at, at + 1_000)) for at in range(0, 250_000, 1_000))
         assert sum(map(len, pieces)) > 200_000
 
     for piece in parquet_pieces(["id"], pages()):
@@ -100,7 +107,7 @@ def test_the_parquet_writer_ends_quietly_when_the_server_has_gone():
 
 def test_an_export_fails_and_frees_its_place_when_its_parquet_writer_is_killed():
     for _ in range(MAX_AT_ONCE + 1):
-        pieces = parquet_pieces(["id"], [[[1]], [[2]]])
+        pieces = parquet_pieces(["id"], [ids(1), ids(2)])
         next(pieces)
         (writer,) = parquet_writers()
         writer.kill()
@@ -129,7 +136,7 @@ def parquet_writers():
 def test_abandoned_exports_stop_and_free_everything(ledger, api):
     history.load(ledger, 30_000)
     pages = []
-    sa.event.listen(ledger.db.engine, "before_cursor_execute", lambda *call: pages.append("entries.reason" in call[2]))
+    sa.event.listen(ledger.db.engine, "before_cursor_execute", lambda *call: pages.append("(reason)" in call[2]))
     for _ in range(20):
         begin(api, "entries.csv").close()
     readers = [begin(api, "entries.parquet") for _ in range(MAX_AT_ONCE)]
@@ -138,7 +145,7 @@ def test_abandoned_exports_stop_and_free_everything(ledger, api):
         reader.close()
     wait_for(lambda: not parquet_writers() and ledger.db.engine.pool.checkedout() == 0)
     assert api.get("/exports/entries.parquet?after=29990").is_success
-    assert 0 < sum(pages) < 200  # Each whole export would be 60.
+    assert 0 < sum(pages) < 120  # Each whole export would be 16 or more.
 
 
 def test_streams_are_served_and_settled_while_an_export_waits_for_its_reader(serve, upstream):
@@ -155,5 +162,5 @@ def test_streams_are_served_and_settled_while_an_export_waits_for_its_reader(ser
             assert caller.read_to_end().count(b" word") == 10
             caller.leave()
         wait_for(lambda: proxy.api.get("/usage", params={"key_id": proxy.key_id}).json()["total"]["requests"] == 20)
-        # The export is eight pages of 2 MB, and it has read only as many as fit in the socket. One more is the list's.
-        assert 2 <= sum("entries.reason" in statement and "BETWEEN" in statement for statement in pages) < 8
+        # The export is eight pages of 2 MB, and it has read only as many as fit in the socket.
+        assert 2 <= sum("(reason)" in statement for statement in pages) < 8
