@@ -97,11 +97,13 @@ def _read(
 ) -> dict[str, bytes]:
     """The first `size` entries in the windows of ids, by field."""
     parts = []
-    joined = _from_sqlite if connection.dialect.name == "sqlite" else _from_postgresql
+    convert: Callable[[str, Any, int], bytes] = (
+        _from_sqlite if connection.dialect.name == "sqlite" else _from_postgresql
+    )
     for first, last in windows:
         count, *columns = connection.execute(statement, {"first": first, "last": last, "size": size}).one()
         if count:
-            parts.append([joined(field, column, count) for field, column in zip(fields, columns, strict=True)])
+            parts.append([convert(field, column, count) for field, column in zip(fields, columns, strict=True)])
         if not (size := size - count):
             break
     columns = list(zip(*parts, strict=True))
@@ -136,7 +138,7 @@ def _statement(fields: list[str], filters: Filters, costs: bool, is_sqlite: bool
         .order_by(entries.c.id)
         .limit(sa.bindparam("size"))
     )
-    joined = sa.select(sa.func.count(), *(sa.literal_column(_joining(field, costs, is_sqlite)) for field in fields))
+    joined = sa.select(sa.func.count(), *(sa.literal_column(_joining(f, costs, is_sqlite), sa.Text) for f in fields))
     if is_sqlite:  # It would copy every value out of a subquery, which takes longer than finding the row again.
         outer = entries.alias("page")
         return joined.where(outer.c.id.in_(page))

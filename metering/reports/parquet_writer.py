@@ -11,7 +11,6 @@ import marshal
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from itertools import zip_longest
 from typing import IO, Any, cast
 
 import msgspec
@@ -49,11 +48,12 @@ def _send(piece: bytes) -> None:
 
 def _batches(schema: Schema) -> Iterator[RecordBatch]:
     # Many columns are the same from one page to the next, such as those that are null throughout.
-    earlier: list[tuple[_Column, Array]] = []
+    earlier: dict[int, tuple[_Column, Array]] = {}
     while page := _receive():
-        made = zip_longest(schema.types, page, earlier, fillvalue=(None, None))
-        earlier = [(column, array if column == last else _array(kind, *column)) for kind, column, (last, array) in made]
-        whole = RecordBatch([array for _, array in earlier], schema=schema)
+        for place, column in enumerate(page):
+            if place not in earlier or earlier[place][0] != column:
+                earlier[place] = column, _array(schema.field(place).type, *column)
+        whole = RecordBatch([array for _, array in earlier.values()], schema=schema)
         for at in range(0, whole.num_rows, _ROWS_IN_A_BATCH):
             yield whole.slice(at, min(_ROWS_IN_A_BATCH, whole.num_rows - at))
         _send(b"")
@@ -66,7 +66,7 @@ def _receive() -> Any:
         os._exit(1)  # The input was cut off, so the parent has gone.
 
 
-def _array(arrow_type: Any, kind: str, joined: bytes, values: dict[bytes, str | None]) -> Array:
+def _array(arrow_type: DataType, kind: str, joined: bytes, values: dict[bytes, str | None]) -> Array:
     if kind == "coded":
         places = {code: place for place, code in enumerate(values)}
         codes = Array(list(map(places.__getitem__, joined.split(_SEPARATOR))), DataType.int32())
