@@ -42,9 +42,11 @@ def format_known_time(at_ms: int | None) -> str | None:
 
 def parse_time(text: str, field: str, zone: tzinfo = UTC) -> int:
     """An RFC 3339 time, or a date. One that names no offset is read in `zone`."""
+    plain = text.strip().upper()
+    if " " in plain:  # A "+" that was not escaped in a URL arrives as a space.
+        plain = re.sub(r"(:\d\d(?:\.\d+)?) (\d\d:\d\d)$", r"\1+\2", plain)
     try:
-        # A "+" that was not escaped in a URL arrives as a space.
-        moment = datetime.fromisoformat(re.sub(r"(:\d\d(?:\.\d+)?) (\d\d:\d\d)$", r"\1+\2", text.strip().upper()))
+        moment = datetime.fromisoformat(plain)
     except ValueError:
         raise Invalid(
             f'{field}: "{text[:40]}" is not a date such as 2026-11-30 or a time such as 2026-11-30T09:00:00Z.'

@@ -4,7 +4,7 @@ import difflib
 import io
 import re
 from collections.abc import Callable, Collection, Iterator
-from datetime import tzinfo
+from datetime import datetime, tzinfo
 from typing import Any
 
 import msgspec
@@ -14,7 +14,7 @@ from metering.core.text import parse_tags, quoted_names
 from metering.core.times import format_time
 from metering.ingest.events import AMBIGUOUS_INPUT, UsageEvent
 from metering.ledger.entries import TOKEN_FIELDS
-from metering.tabular.cells import is_number, parse_quantity
+from metering.tabular.cells import is_number, is_plain_count, parse_quantity
 from metering.tabular.lines import text_lines
 from metering.tabular.reader import REMARKS, Row, Table, column_name, nearest_hint
 from metering.tabular.unit_columns import JsonNumber, UnitColumns, decode_json, json_units, unit_headings
@@ -27,6 +27,10 @@ _TEXTS = ("upstream", "protocol", "service_tier", "region", "end_user")
 _OPTIONAL = (*TOKEN_FIELDS, *DETAILS, *_TEXTS, "tags", "units")
 _AMBIGUOUS = ("input_tokens", "prompt_tokens")
 _ALIASES = {"event_id": "id", "timestamp": "started_at", "completion_tokens": "output_tokens"}
+_FIELDS = dict.fromkeys(field for field in UsageEvent.__struct_fields__ if field not in _AMBIGUOUS).keys()
+_ROUNDED = re.compile(r"[0-9][.,][0-9]+E\+[0-9]+")
+_FORMATTED_TIME = re.compile(r"2\d{3}-\d\d-\d\dT(?:[01]\d|2[0-3]):\d\d:\d\d\.\d{3}Z", re.ASCII)
+_REMEMBERED_TAGS, _REMEMBERED_CHARS = 10_000, 1_000
 # Every export of entries has these, and no file of events has a use for them.
 _OF_AN_EXPORT = {"usage_source", "booked_at"}
 _IS_AN_EXPORT = (
@@ -84,24 +88,49 @@ def _csv(
             f"{name} has no column of tokens or units.{others} Add any of {', '.join(TOKEN_FIELDS)}, "
             "or one such as units.gpu_seconds."
         )
-    for row in table:
-        for column in _REQUIRED:
-            if row.text(column) is None:
-                raise row.refusal(column, "the cell is empty.")
-        if re.fullmatch(r"[0-9][.,][0-9]+E\+[0-9]+", row.text("id") or ""):
-            raise row.refusal("id", "a spreadsheet has rounded it. Format the column as text, and save the file again.")
-        fields: dict[str, Any] = {column: row.text(column) for column in (*_REQUIRED, *_TEXTS)}
-        fields |= {column: row.count(column) for column in TOKEN_FIELDS}
-        fields["started_at"] = format_time(row.time("started_at", zone) or 0)
-        fields["details"] = {column: row.count(column) or 0 for column in DETAILS if column in table.columns}
-        fields["tags"] = _tags(row)
-        fields["units"] = format_units(units.read(row, parse_quantity))
-        # Beside tokens, other numbers are mostly a log's timings. Without tokens, they may be all the usage there is.
-        if table.columns.keys().isdisjoint(TOKEN_FIELDS):
-            _refuse_unread_numbers(row, known_units)
-        yield row.where(), _event(fields, row.where())
+    yield from _events(table, units, zone, known_units)
     for sentence in table.skipped:
         note(sentence)
+
+
+def _events(
+    table: Table, units: UnitColumns, zone: tzinfo, known_units: Collection[str]
+) -> Iterator[tuple[str, UsageEvent]]:
+    tokens = [column for column in TOKEN_FIELDS if column in table.columns]
+    details = [column for column in DETAILS if column in table.columns]
+    known_tags: dict[str, Any] = {}
+    for row in table:
+        # This starts as the cells' texts. An event has no field for the columns that are not converted below.
+        fields: dict[str, Any] = row.texts()
+        for column in _REQUIRED:
+            if column not in fields:
+                raise row.refusal(column, "the cell is empty.")
+        if _ROUNDED.fullmatch(fields["id"]):
+            raise row.refusal("id", "a spreadsheet has rounded it. Format the column as text, and save the file again.")
+        for column in tokens:
+            if text := fields.get(column):
+                fields[column] = int(text) if is_plain_count(text) else row.count(column)
+        if not _is_formatted_time(fields["started_at"]):
+            fields["started_at"] = format_time(row.time("started_at", zone) or 0)
+        fields["details"] = {column: row.count(column) or 0 for column in details} if details else {}
+        if (tags := known_tags.get(text := fields.get("tags", ""))) is None:
+            tags = _tags(row)
+            if len(known_tags) < _REMEMBERED_TAGS and len(text) < _REMEMBERED_CHARS:
+                known_tags[text] = tags
+        fields["tags"] = tags
+        fields["units"] = format_units(units.read(row, parse_quantity)) if units.are_there else {}
+        # Beside tokens, other numbers are mostly a log's timings. Without tokens, they may be all the usage there is.
+        if not tokens:
+            _refuse_unread_numbers(row, known_units)
+        yield (where := row.where()), _event(fields, where)
+
+
+def _is_formatted_time(text: str) -> bool:
+    """Whether it is a real time, as `format_time` writes it."""
+    try:
+        return bool(_FORMATTED_TIME.fullmatch(text) and datetime.fromisoformat(text))
+    except ValueError:
+        return False
 
 
 def _check_holds_no_usage(table: Table, heading: str) -> None:
@@ -147,21 +176,26 @@ def _with_exact_units(fields: dict[str, Any], line: str, where: str) -> dict[str
 def _known_fields(fields: Any, where: str) -> dict[str, Any]:
     if not isinstance(fields, dict):
         raise Invalid(f"{where} is not a JSON object. Write one event to a line.")
+    if not fields.keys() <= _FIELDS:
+        _refuse_other_fields(fields, where)
+    given = {name: value for name, value in fields.items() if value is not None} if None in fields.values() else fields
+    return given | {"id": str(given["id"])} if type(given.get("id")) is int else given
+
+
+def _refuse_other_fields(fields: dict[str, Any], where: str) -> None:
     if _OF_AN_EXPORT.issubset(fields):
         raise Invalid(f"{where} {_IS_AN_EXPORT}")
-    known = [field for field in UsageEvent.__struct_fields__ if field not in _AMBIGUOUS]
     for field in fields:
         if field in _AMBIGUOUS:
             raise Invalid(f"{where}: {field} {AMBIGUOUS_INPUT}")
-        if field not in known:
-            hint = f' Write "details": {{"{field}": 1}}.' if field in DETAILS else nearest_hint(field, known)
-            advice = hint or f" The fields are {', '.join(known)}."
+        if field not in _FIELDS:
+            hint = f' Write "details": {{"{field}": 1}}.' if field in DETAILS else nearest_hint(field, _FIELDS)
+            advice = hint or f" The fields are {', '.join(_FIELDS)}."
             raise Invalid(f'{where}: "{field[:60]}" is not a field of an event.{advice}')
-    return fields | {"id": str(fields["id"])} if type(fields.get("id")) is int else fields
 
 
 def _event(fields: dict[str, Any], where: str) -> UsageEvent:
     try:
-        return msgspec.convert({name: n for name, n in fields.items() if n is not None}, UsageEvent, strict=False)
+        return msgspec.convert(fields, UsageEvent, strict=False)
     except (msgspec.ValidationError, UnicodeError) as error:
         raise Invalid(f"{where}: {str(error)[:300].replace('`$.', '`').replace('`', '')}.") from None

@@ -4,6 +4,7 @@ import hashlib
 import unicodedata
 from collections.abc import Sequence
 from functools import lru_cache
+from operator import attrgetter
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import msgspec
@@ -15,7 +16,7 @@ from metering.core.config import Config, Upstream
 from metering.core.errors import Conflict, Invalid
 from metering.core.text import check_tags, check_text
 from metering.core.times import now_ms, parse_time
-from metering.ingest.receipts import Receipt, receipt_for
+from metering.ingest.receipts import Charged, Receipt, receipt_for
 from metering.ledger.entries import TOKEN_FIELDS, Entry
 from metering.ledger.entry_pricing import charge_for, flags_with, priced
 from metering.ledger.posting import Ledger, LedgerTransaction
@@ -36,7 +37,9 @@ AMBIGUOUS_INPUT = (
     "Give uncached_input_tokens, cache_read_tokens and cache_write_tokens, which do not overlap."
 )
 
-_TEXTS = ("id", "key_id", "model", "upstream", "service_tier", "region", "end_user")
+_REMEMBERED = 20_000
+_TOTALS = attrgetter(*TOKEN_FIELDS)
+_encode_sorted = msgspec.json.Encoder(order="sorted").encode
 _NO_BREAK_SPACES = str.maketrans("\u00a0\u2007\u202f", "   ")
 
 if TYPE_CHECKING:
@@ -70,41 +73,109 @@ class UsageEvent(msgspec.Struct, frozen=True, kw_only=True):
     input_tokens: Annotated[int, Meta(description=f"This {AMBIGUOUS_INPUT}")] | None = None
 
 
-class CheckedEvent(msgspec.Struct, frozen=True, array_like=True):
+class _EventEntry(Entry, frozen=True, kw_only=True, array_like=True):
+    """It is staged without the names of its fields."""
+
+
+class CheckedEvent(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """An event that is ready to be priced and posted."""
 
     where: str
     """Its position in the request or the file, for error messages."""
-    entry: Entry
+    entry: _EventEntry
     """`request_id` is made from the event's id, and `record_id` from its content."""
     tags: dict[str, str]
     end_user: str | None
 
 
-def keys_by_id(ledger: Ledger) -> dict[str, Key]:
-    """Every key, including revoked and expired ones, since past usage may be imported for them."""
-    keyring = keyring_of(ledger.db)
-    with ledger.db.read() as connection:
-        return keyring.current(connection).by_id
+class Checker:
+    """Validates the events of one request or file. What they have in common, such as a model, is checked once."""
 
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        keyring = keyring_of(ledger.db)
+        with ledger.db.read() as connection:
+            # Revoked and expired keys are here too, since past usage may be imported for them.
+            self._keys = keyring.current(connection).by_id
+        remembered = lru_cache(maxsize=_REMEMBERED)
+        self._names, self._tags, self._origin = remembered(_names), remembered(_tags), remembered(self._origin_of)
 
-def check_event(ledger: Ledger, keys: dict[str, Key], event: UsageEvent, where: str) -> CheckedEvent:
-    try:
-        return _checked(ledger, keys, _normalized(event), where)
-    except Invalid as error:
-        raise Invalid(f"{where}: {error.message}") from None
+    def check(self, event: UsageEvent, where: str) -> CheckedEvent:
+        try:
+            return self._checked(event, where)
+        except Invalid as error:
+            raise Invalid(f"{where}: {error.message}") from None
+
+    def _checked(self, event: UsageEvent, where: str) -> CheckedEvent:
+        usage = _usage(event)
+        event_id = check_text(_normalized(event.id), "id")
+        model, upstream, service_tier, region = self._names(
+            event.model, event.upstream, event.service_tier, event.region
+        )
+        end_user = None if event.end_user is None else check_text(_normalized(event.end_user), "end_user")
+        tags = self._tags(*event.tags.items()) if event.tags else {}
+        if (key := self._keys.get(_normalized(event.key_id))) is None:
+            # The value is not repeated, because people give a secret in its place.
+            raise Invalid('key_id: there is no such key. `metering keys list` shows the ids, which begin with "key_".')
+        at_ms, started_at_ms = now_ms(), parse_time(event.started_at, "started_at", self._ledger.zone)
+        if started_at_ms > at_ms + CLOCK_SKEW_MS:
+            raise Invalid(f'started_at: "{event.started_at[:40]}" is in the future. Check its time zone.')
+        # The hash covers only what was sent, so a duplicate still matches after the key's tags or the settings change.
+        content = (key.id, event_id, model, started_at_ms, usage, tags, end_user is not None)
+        optional = (upstream, event.protocol, service_tier, *([region] if region else []))
+        provider, usual_region = self._origin(key.id, upstream, model)
+        entry = _EventEntry(
+            request_id=f"evt:{key.id}:{event_id}",
+            record_id=f"event:{hashlib.sha256(_encode_sorted(content + optional)).hexdigest()[:32]}",
+            key_id=key.id,
+            customer_id=key.customer_id,
+            upstream=upstream,
+            provider=provider,
+            protocol=event.protocol,
+            requested_model=model,
+            model=model,
+            service_tier=service_tier,
+            started_at_ms=started_at_ms,
+            settled_at_ms=at_ms,
+            outcome="completed",
+            usage_source="imported",
+            uncached_input_tokens=usage.uncached_input_tokens,
+            cache_read_tokens=usage.cache_read_tokens,
+            cache_write_tokens=usage.cache_write_tokens,
+            output_tokens=usage.output_tokens,
+            reasoning_tokens=usage.reasoning_tokens,
+            details=usage.details or None,
+            units=format_units(usage.units) if usage.units else None,
+            region=region or usual_region,
+        )
+        return CheckedEvent(where, entry, tags | key.tags, end_user)
+
+    def _origin_of(self, key_id: str, name: str | None, model: str) -> tuple[str | None, str | None]:
+        """The provider, and the region of an event that names none."""
+        if upstream := _upstream(self._ledger.config, self._keys[key_id], name, model):
+            return provider_of(upstream), region_of(upstream, model)
+        return name and _provider_named(name), region_prefix(model)
 
 
 def post_events(ledger: Ledger, events: Sequence[CheckedEvent]) -> Receipt:
     """Posts the events that are new, in one transaction."""
+    prepare_pricing(ledger, events)
+    with ledger.transaction() as txn:
+        posted = post_new_events(txn, new_events(txn.connection, events))
+    return receipt_for(posted, ledger.zone, len(events) - len(posted))
+
+
+def prepare_pricing(ledger: Ledger, events: Sequence[CheckedEvent]) -> None:
+    """Loads the prices, which must not happen under the ledger's lock."""
     book_of(ledger.db)
     for provider in {event.entry.provider for event in events}:
         warm(provider)
-    with ledger.transaction() as txn:
-        posted = txn.post(priced(txn, _entries(txn, new_events(txn.connection, events))))
-        rates = load_rates(txn.connection, (n for entry in posted for n in (entry.cost_rates_id, entry.sell_rates_id)))
-    charged = ((each, rates.get(each.cost_rates_id or 0), rates.get(each.sell_rates_id or 0)) for each in posted)
-    return receipt_for(charged, ledger.zone, len(events) - len(posted))
+
+
+def post_new_events(txn: LedgerTransaction, events: Sequence[CheckedEvent]) -> list[Charged]:
+    posted = txn.post(priced(txn, _entries(txn, events)))
+    rates = load_rates(txn.connection, {n for entry in posted for n in (entry.cost_rates_id, entry.sell_rates_id)})
+    return [(each, rates.get(each.cost_rates_id or 0), rates.get(each.sell_rates_id or 0)) for each in posted]
 
 
 def preview_events(ledger: Ledger, events: Sequence[CheckedEvent]) -> Receipt:
@@ -113,7 +184,7 @@ def preview_events(ledger: Ledger, events: Sequence[CheckedEvent]) -> Receipt:
     with ledger.db.read() as connection:
         book = cache.current(connection)
         closed_until_ms = connection.execute(sa.select(books.c.closed_until_ms)).scalar_one()
-    charged = []
+    charged: list[Charged] = []
     for event in events:
         charge = charge_for(book, ledger.currency, event.entry)
         flags = flags_with(event.entry, charge)
@@ -130,7 +201,7 @@ def new_events(connection: sa.Connection, events: Sequence[CheckedEvent]) -> lis
     query = (
         sa.select(entries.c.request_id, entries.c.record_id, end_users.c.text)
         .outerjoin(end_users, end_users.c.id == entries.c.end_user_id)
-        .where(entries.c.request_id.in_([event.entry.request_id for event in events]), entries.c.kind == "usage")
+        .where(_has_id(connection, [event.entry.request_id for event in events]), entries.c.kind == "usage")
     )
     known = {request: (content, name, "the ledger") for request, content, name in connection.execute(query)}
     new = []
@@ -149,13 +220,22 @@ def _check_not_copied(connection: sa.Connection, events: Sequence[CheckedEvent])
     by_id = {(_event_id(event), event.entry.key_id): event for event in events}
     counts = (*TOKEN_FIELDS, "units")
     query = sa.select(entries.c.request_id, entries.c.key_id, *(entries.c[name] for name in counts))
-    for request_id, key_id, *used in connection.execute(query.where(entries.c.request_id.in_([n for n, _ in by_id]))):
+    for request_id, key_id, *used in connection.execute(query.where(_has_id(connection, [n for n, _ in by_id]))):
         event = by_id.get((request_id, key_id))
         if event and any(used) and used == [getattr(event.entry, name) for name in counts]:
             raise Conflict(
                 f'{event.where}: "{request_id}" is a request that the ledger has already, with the same usage. '
                 "It would be charged twice. Leave it out."
             )
+
+
+def _has_id(connection: sa.Connection, request_ids: Sequence[str | None]) -> sa.ColumnElement[bool]:
+    """The ids go as one JSON array. A parameter for each would cost more than looking them up."""
+    array = msgspec.json.encode(request_ids).decode()
+    if connection.dialect.name == "sqlite":
+        return entries.c.request_id.in_(sa.select(sa.func.json_each(array).table_valued("value").c.value))
+    each = sa.select(sa.func.json_array_elements_text(sa.cast(sa.literal(array), sa.JSON)))
+    return entries.c.request_id == sa.any_(sa.func.array(each.scalar_subquery()))
 
 
 def _event_id(event: CheckedEvent) -> str:
@@ -171,71 +251,40 @@ def check_duplicate(event: CheckedEvent, record_id: str | None, end_user: str | 
         )
 
 
-def _normalized(event: UsageEvent) -> UsageEvent:
+def _normalized(text: str) -> str:
     """Undoes the invisible changes that editors make to text, since a changed id would be charged again."""
-    texts = {name: _normalized_text(text) for name in _TEXTS if (text := getattr(event, name))}
-    tags = event.tags and {_normalized_text(name): _normalized_text(value) for name, value in event.tags.items()}
-    if "region" in texts:
-        texts["region"] = texts["region"].lower()
-    return msgspec.structs.replace(event, tags=tags, **texts)
-
-
-def _normalized_text(text: str) -> str:
     return (text if text.isascii() else unicodedata.normalize("NFC", text).translate(_NO_BREAK_SPACES)).strip()
 
 
-def _checked(ledger: Ledger, keys: dict[str, Key], event: UsageEvent, where: str) -> CheckedEvent:
-    usage = _usage(event)
-    for name in ("id", "model", "upstream", "service_tier", "region", "end_user"):
-        if (text := getattr(event, name)) is not None:
-            check_text(text, name)
-    tags = check_tags(event.tags or {})
-    if (key := keys.get(event.key_id)) is None:
-        # The value is not repeated, because people give a secret in its place.
-        raise Invalid('key_id: there is no such key. `metering keys list` shows the ids, which begin with "key_".')
-    at_ms, started_at_ms = now_ms(), parse_time(event.started_at, "started_at", ledger.zone)
-    if started_at_ms > at_ms + CLOCK_SKEW_MS:
-        raise Invalid(f'started_at: "{event.started_at[:40]}" is in the future. Check its time zone.')
-    # The hash covers only what was sent, so a duplicate still matches after the key's tags or the settings change.
-    content = (key.id, event.id, event.model, started_at_ms, usage, tags, event.end_user is not None)
-    optional = (event.upstream, event.protocol, event.service_tier, *filter(None, [event.region]))
-    content_text = msgspec.json.encode((*content, *optional), order="sorted")
-    upstream = _upstream(ledger.config, key, event)
-    entry = Entry(
-        request_id=f"evt:{key.id}:{event.id}",
-        record_id=f"event:{hashlib.sha256(content_text).hexdigest()[:32]}",
-        key_id=key.id,
-        customer_id=key.customer_id,
-        upstream=event.upstream,
-        provider=provider_of(upstream) if upstream else event.upstream and _provider_named(event.upstream),
-        protocol=event.protocol,
-        requested_model=event.model,
-        model=event.model,
-        service_tier=event.service_tier,
-        started_at_ms=started_at_ms,
-        settled_at_ms=at_ms,
-        outcome="completed",
-        usage_source="imported",
-        details=usage.details or None,
-        units=format_units(usage.units) or None,
-        region=event.region or (region_of(upstream, event.model) if upstream else region_prefix(event.model)),
-        **{name: getattr(usage, name) for name in TOKEN_FIELDS},
+def _names(
+    model: str, upstream: str | None, service_tier: str | None, region: str | None
+) -> tuple[str, str | None, str | None, str | None]:
+    return (
+        check_text(_normalized(model), "model"),
+        None if upstream is None else check_text(_normalized(upstream), "upstream"),
+        None if service_tier is None else check_text(_normalized(service_tier), "service_tier"),
+        None if region is None else check_text(_normalized(region).lower(), "region"),
     )
-    return CheckedEvent(where, entry, tags | key.tags, event.end_user)
+
+
+def _tags(*pairs: tuple[str, str]) -> dict[str, str]:
+    return check_tags({_normalized(name): _normalized(value) for name, value in pairs})
 
 
 def _usage(event: UsageEvent) -> Usage:
     if event.input_tokens is not None:
         raise Invalid(f"input_tokens {AMBIGUOUS_INPUT}")
-    totals, details = {name: getattr(event, name) for name in TOKEN_FIELDS}, event.details or {}
-    for name in details.keys() - DETAILS.keys():
-        raise Invalid(f'details: "{name[:40]}" is not one of {", ".join(DETAILS)}.')
-    for name, count in (totals | details).items():
-        if not 0 <= count <= MAX_COUNT:
-            raise Invalid(f"{name} must be from 0 to {MAX_COUNT:,}.")
-    details = {name: count for name, count in details.items() if count}
+    totals: tuple[int, int, int, int, int] = _TOTALS(event)
+    details = event.details or {}
+    if details or min(totals) < 0 or max(totals) > MAX_COUNT:
+        for name in details.keys() - DETAILS.keys():
+            raise Invalid(f'details: "{name[:40]}" is not one of {", ".join(DETAILS)}.')
+        for name, count in (*zip(TOKEN_FIELDS, totals, strict=True), *details.items()):
+            if not 0 <= count <= MAX_COUNT:
+                raise Invalid(f"{name} must be from 0 to {MAX_COUNT:,}.")
+        details = {name: count for name, count in details.items() if count}
     units = parse_quantities({name: str(used) for name, used in event.units.items()}) if event.units else {}
-    usage = Usage(**totals, details=details, units=units)
+    usage = Usage(*totals, details, units)
     if usage.reasoning_tokens > usage.output_tokens:
         raise Invalid("reasoning_tokens is more than output_tokens, which must include it.")
     if usage.details and consistent(usage) != usage:
@@ -243,19 +292,18 @@ def _usage(event: UsageEvent) -> Usage:
     return usage
 
 
-def _upstream(config: Config, key: Key, event: UsageEvent) -> Upstream | None:
+def _upstream(config: Config, key: Key, name: str | None, model: str) -> Upstream | None:
     """The named upstream, or else the one that the proxy would have chosen."""
     for upstream in config.upstreams:
-        if event.upstream is None:
-            chosen = key.allows_upstream(upstream.name) and upstream.serves(event.model)
+        if name is None:
+            chosen = key.allows_upstream(upstream.name) and upstream.serves(model)
         else:
-            chosen = upstream.name == event.upstream
+            chosen = upstream.name == name
         if chosen:
             return upstream
     return None
 
 
-@lru_cache(maxsize=256)
 def _provider_named(upstream: str) -> str | None:
     """Past usage may name a provider that is no longer configured as an upstream."""
     try:

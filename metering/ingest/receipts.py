@@ -4,15 +4,16 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import tzinfo
 from decimal import Decimal
+from functools import cache
 
 import msgspec
 
 from metering.core.text import quoted_names
 from metering.core.times import month_of
 from metering.ledger.entries import Entry
+from metering.ledger.rollups.calendar import QUARTER_HOUR_MS
 from metering.pricing import Rates
 from metering.pricing.missing_rates import missing_rates
-from metering.usage.readings import Usage, total_usage
 
 _MOST_MODELS = 3
 
@@ -83,23 +84,47 @@ class Receipt(msgspec.Struct, frozen=True):
         return Receipt(subtotals, self.duplicates + other.duplicates, months)
 
 
-def receipt_for(
-    charged: Iterable[tuple[Entry, Rates | None, Rates | None]], zone: tzinfo, duplicates: int = 0
-) -> Receipt:
-    """Each priced entry comes with its cost rates and its sell rates."""
+Charged = tuple[Entry, Rates | None, Rates | None]
+"""A priced entry, with its cost rates and its sell rates."""
+
+
+def receipt_for(charged: Iterable[Charged], zone: tzinfo, duplicates: int = 0) -> Receipt:
+    month = cache(lambda quarter_hour: month_of(quarter_hour * QUARTER_HOUR_MS, zone))
     parts, months = defaultdict(list), defaultdict(list)
-    for entry, cost, sell in charged:
-        usage, is_unpriced = entry.usage, entry.amount_nanos is None
-        lacking = frozenset(usage.units if is_unpriced else ())
-        if "partly_priced" in entry.flag_list:
-            lacking = frozenset(unit for missing in missing_rates(usage, cost, sell) for unit in missing.units)
-        subtotal = Subtotal(
-            1, usage.input_tokens, usage.output_tokens, usage.units, entry.amount_nanos or 0, is_unpriced, lacking
-        )
-        parts[entry.customer_id, entry.model or ""].append(subtotal)
-        months[month_of(entry.started_at_ms, zone), month_of(entry.booked_at_ms, zone)].append(subtotal)
-    by_month = {key: _sum(each) for key, each in months.items()}
-    return Receipt({key: _sum(each) for key, each in parts.items()}, duplicates, by_month)
+    for each in charged:
+        entry = each[0]
+        parts[entry.customer_id, entry.model or ""].append(each)
+        months[month(entry.started_at_ms // QUARTER_HOUR_MS), month(entry.booked_at_ms // QUARTER_HOUR_MS)].append(each)
+    by_month = {key: _subtotal(each) for key, each in months.items()}
+    return Receipt({key: _subtotal(each) for key, each in parts.items()}, duplicates, by_month)
+
+
+def _subtotal(charged: Sequence[Charged]) -> Subtotal:
+    entries = [entry for entry, _, _ in charged]
+    amounts = [entry.amount_nanos for entry in entries]
+    return Subtotal(
+        len(entries),
+        sum([entry.uncached_input_tokens + entry.cache_read_tokens + entry.cache_write_tokens for entry in entries]),
+        sum([entry.output_tokens for entry in entries]),
+        _total_units(entry.usage.units for entry in entries if entry.units),
+        sum(filter(None, amounts)),
+        amounts.count(None),
+        frozenset(unit for each in charged if each[0].flags for unit in _without_rate(*each)),
+    )
+
+
+def _without_rate(entry: Entry, cost: Rates | None, sell: Rates | None) -> Iterable[str]:
+    if "partly_priced" in entry.flag_list:
+        return (unit for missing in missing_rates(entry.usage, cost, sell) for unit in missing.units)
+    return (entry.units or ()) if entry.amount_nanos is None else ()
+
+
+def _total_units(parts: Iterable[dict[str, Decimal]]) -> dict[str, Decimal]:
+    total: dict[str, Decimal] = {}
+    for units in parts:
+        for name, used in units.items():
+            total[name] = total.get(name, 0) + used
+    return total
 
 
 def _merged(
@@ -113,7 +138,7 @@ def _sum(parts: Sequence[Subtotal]) -> Subtotal:
         sum(part.events for part in parts),
         sum(part.input_tokens for part in parts),
         sum(part.output_tokens for part in parts),
-        total_usage(Usage(units=part.units) for part in parts if part.units).units,
+        _total_units(part.units for part in parts),
         sum(part.amount_nanos for part in parts),
         sum(part.unpriced for part in parts),
         frozenset().union(*(part.without_rate for part in parts)),

@@ -6,26 +6,33 @@ from contextlib import closing, contextmanager
 from itertools import islice
 
 import msgspec
+import sqlalchemy as sa
 
 from metering.ingest.events import (
     CheckedEvent,
+    Checker,
     UsageEvent,
     check_duplicate,
-    check_event,
-    keys_by_id,
     new_events,
-    post_events,
+    post_new_events,
+    prepare_pricing,
     preview_events,
 )
-from metering.ingest.receipts import Receipt
+from metering.ingest.receipts import Receipt, receipt_for
+from metering.ledger.leases import live_workers
 from metering.ledger.posting import Ledger
+from metering.ledger.tables import books
 
 # A running server's writer waits for the ledger's lock while a batch is posted.
 _BATCH_SIZE = 500
+# With no server, this many batches share a transaction, in which they add to the same rows of the rollups.
+_BATCHES_WITH_NO_SERVER = 20
+# Ids are random, so such a transaction changes thousands of pages of SQLite's indexes.
+_CACHE_KIB = 65_536
 
 _MOST_NAMED = 5
 
-_decode = msgspec.msgpack.Decoder(CheckedEvent).decode
+_decode = msgspec.msgpack.Decoder(list[CheckedEvent]).decode
 
 
 class Staged:
@@ -37,16 +44,22 @@ class Staged:
         self.new = 0
         self.duplicates = 0
         self._first_duplicates: list[str] = []
-        waiting.execute("CREATE TABLE events (request_id TEXT UNIQUE, event BLOB)")
+        self._known_until_id = 0
+        """If the ledger ends with this entry, it has none of the events that wait."""
+        waiting.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")
+        waiting.execute("CREATE TABLE ids (request_id TEXT UNIQUE, record_id TEXT, end_user TEXT, place TEXT)")
+        waiting.execute("CREATE TABLE batches (events BLOB)")
 
     def check(self, events: Iterable[tuple[str, UsageEvent]]) -> None:
         """Validates and stages the events, without writing to the ledger. It raises at the first invalid one."""
-        keys = keys_by_id(self._ledger)
-        checked = (check_event(self._ledger, keys, event, where) for where, event in events)
+        with self._ledger.db.read() as connection:
+            self._known_until_id = connection.execute(sa.select(books.c.last_entry_id)).scalar_one()
+        checker = Checker(self._ledger)
+        checked = (checker.check(event, where) for where, event in events)
         while batch := list(islice(checked, _BATCH_SIZE)):
             with self._ledger.db.read() as connection:
                 unknown = new_events(connection, batch)
-            added = {event.where for event in unknown if self._add(event)}
+            added = {event.where for event in self._add(unknown)}
             self.new += len(added)
             self.duplicates += len(batch) - len(added)
             duplicates = (event.where for event in batch if event.where not in added)
@@ -63,23 +76,45 @@ class Staged:
 
     def post(self) -> Iterator[Receipt]:
         """Yields a receipt as each batch commits. If this is interrupted, importing again adds the rest."""
-        return (post_events(self._ledger, batch) for batch in self._batches())
+        batches = self._batches()
+        while events := next(batches, None):
+            with self._ledger.db.read() as connection:
+                is_served = bool(live_workers(connection))
+            for batch in islice(batches, 0 if is_served else _BATCHES_WITH_NO_SERVER - 1):
+                events += batch
+            yield self._post(events, is_served)
 
     def preview(self) -> Iterator[Receipt]:
         return (preview_events(self._ledger, batch) for batch in self._batches())
 
-    def _batches(self) -> Iterator[list[CheckedEvent]]:
-        rows = self._waiting.execute("SELECT event FROM events ORDER BY rowid")
-        while batch := rows.fetchmany(_BATCH_SIZE):
-            yield [_decode(event) for (event,) in batch]
+    def _post(self, events: list[CheckedEvent], is_served: bool) -> Receipt:
+        prepare_pricing(self._ledger, events)
+        with self._ledger.transaction() as txn:
+            if self._ledger.db.is_sqlite and not is_served:
+                txn.connection.exec_driver_sql(f"PRAGMA cache_size = -{_CACHE_KIB}")
+            is_alone = txn.last_entry_id == self._known_until_id
+            posted = post_new_events(txn, events if is_alone else new_events(txn.connection, events))
+        if is_alone:
+            self._known_until_id = txn.last_entry_id
+        return receipt_for(posted, self._ledger.zone, len(events) - len(posted))
 
-    def _add(self, event: CheckedEvent) -> bool:
-        row = event.entry.request_id, msgspec.msgpack.encode(event)
-        if self._waiting.execute("INSERT OR IGNORE INTO events VALUES (?, ?)", row).rowcount:
-            return True
-        earlier = _decode(self._waiting.execute("SELECT event FROM events WHERE request_id = ?", row[:1]).fetchone()[0])
-        check_duplicate(event, earlier.entry.record_id, earlier.end_user, earlier.where)
-        return False
+    def _batches(self) -> Iterator[list[CheckedEvent]]:
+        return (_decode(events) for (events,) in self._waiting.execute("SELECT events FROM batches ORDER BY rowid"))
+
+    def _add(self, events: list[CheckedEvent]) -> list[CheckedEvent]:
+        """Stages those that no earlier batch has, and gives them."""
+        rows = [(each.entry.request_id, each.entry.record_id, each.end_user, each.where) for each in events]
+        if self._waiting.executemany("INSERT OR IGNORE INTO ids VALUES (?, ?, ?, ?)", rows).rowcount < len(rows):
+            events = list(filter(self._is_first, events))
+        if events:
+            self._waiting.execute("INSERT INTO batches VALUES (?)", [msgspec.msgpack.encode(events)])
+        return events
+
+    def _is_first(self, event: CheckedEvent) -> bool:
+        query = "SELECT record_id, end_user, place FROM ids WHERE request_id = ?"
+        record_id, end_user, place = self._waiting.execute(query, [event.entry.request_id]).fetchone()
+        check_duplicate(event, record_id, end_user, place)
+        return bool(place == event.where)
 
 
 @contextmanager

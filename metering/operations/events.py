@@ -14,9 +14,8 @@ from metering.ingest.event_files import read_events
 from metering.ingest.events import (
     MAX_EVENTS,
     CheckedEvent,
+    Checker,
     UsageEvent,
-    check_event,
-    keys_by_id,
     new_events,
     post_events,
     preview_events,
@@ -79,8 +78,8 @@ def _preview_file(ledger: Ledger, file: BufferedReader, name: str, size_bytes: i
 def _checked(ledger: Ledger, body: EventBatch) -> list[CheckedEvent]:
     if (count := len(body.events)) > MAX_EVENTS:
         raise Invalid(f"There are {count:,} events; the limit is {MAX_EVENTS:,}. Send them in several requests.")
-    keys = keys_by_id(ledger)
-    return [check_event(ledger, keys, each, f"events[{n}]") for n, each in enumerate(body.events)]
+    checker = Checker(ledger)
+    return [checker.check(each, f"events[{n}]") for n, each in enumerate(body.events)]
 
 
 def _load(

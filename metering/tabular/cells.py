@@ -6,6 +6,7 @@ Each error message here is the end of a sentence. `reader` puts the cell's posit
 import re
 import unicodedata
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
 from decimal import Decimal
 
@@ -38,6 +39,9 @@ _MONTHS = "january february march april may june july august september october n
 _CLOCK = re.compile(
     r"(?:t|,? |, ?| at )([0-9]{1,2}):([0-9]{2})(?::([0-9]{2})(?:[.,]([0-9]+))?)? ?([ap]m)?"
     r" ?(z|utc|gmt)? ?(?:([-+])([0-9]{2}):?([0-9]{2})?)?\Z"
+)
+_ISO_TIME = re.compile(
+    r"2\d{3}-\d\d-\d\d[T ](?:[01]\d|2[0-3]):\d\d:\d\d(?:\.\d{1,9})?(?:Z|[-+]\d\d:[0-5]\d)?", re.ASCII
 )
 _DAY_AND_MONTH = re.compile(r"([0-9]{1,2})[-/]([0-9]{1,2})[-/]([0-9]{4}|[0-9]{2})\b")
 _WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ")
@@ -133,8 +137,12 @@ def parse_money(text: str, mark: str | None) -> tuple[Decimal, str | None]:
     return number, match["prefix"] or match["suffix"]
 
 
+def is_plain_count(text: str) -> bool:
+    return len(text) <= 18 and text.isascii() and text.isdigit()
+
+
 def parse_count(text: str, mark: str | None) -> int:
-    if len(text) <= 18 and text.isascii() and text.isdigit():
+    if is_plain_count(text):
         return int(text)
     match = _match(text)
     digits = match["digits"]
@@ -167,6 +175,10 @@ def is_number(text: str) -> bool:
 
 
 def parse_moment(text: str, zone: tzinfo, day_first: bool | None = None) -> int:
+    if _ISO_TIME.fullmatch(text):  # What programs write needs none of the rules below.
+        with suppress(ValueError):
+            moment = datetime.fromisoformat(text)
+            return to_ms(moment if moment.tzinfo else moment.replace(tzinfo=zone))
     text = _WEEKDAY.sub("", _normalize(text).lower()) if len(text) <= _MAX_CHARS else ""
     try:
         if re.fullmatch(r"[3-7][0-9]{4}([.,][0-9]+)?", text):

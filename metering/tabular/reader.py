@@ -106,7 +106,7 @@ class Table:
                 total_at = position
                 self._skip(position, filled[0], "is a total", always_named=True)
                 continue
-            if any(cells[width:]) or any(cells[index] for index in self._unnamed):
+            if any(cells[width:]) or (self._unnamed and any(cells[index] for index in self._unnamed)):
                 raise Invalid(
                     f"{self.name}, row {position} has a value under no heading. "
                     f"Name its column, or put quotes round a value that holds {self.separator!r}."
@@ -200,6 +200,15 @@ class Row:
     def text(self, column: str) -> str | None:
         index = self.table.columns.get(column)
         return None if index is None else plain_text(self._cells[index]) or None
+
+    def texts(self) -> dict[str, str]:
+        """The text of each filled cell that is under a known column."""
+        cells = self._cells
+        return {
+            column: text
+            for column, index in self.table.columns.items()
+            if (cell := cells[index]) and (text := plain_text(cell) if cell[0] == "=" else cell)
+        }
 
     def number(self, column: str, *, currency: str | None = None, percent: bool = False) -> Decimal | None:
         """With a `currency`, the sign of another one is refused. `percent` allows a `%`, and `20%` gives 20."""

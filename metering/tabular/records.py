@@ -35,7 +35,7 @@ def records(lines: Iterable[str], name: str, separator: str, position: int) -> I
         for cells in csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True):
             stop_if_cancelled()
             position += 1
-            yield position, [cell.strip() for cell in cells]
+            yield position, list(map(str.strip, cells))
     except csv.Error as error:
         raise Invalid(f"{name}, row {position + 1} is not CSV ({error}). Check its quotes.") from None
 

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Callable, Collection
 from decimal import Decimal
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from metering.core.errors import Invalid
@@ -95,16 +95,30 @@ def json_units(units: dict[str, Any], where: str) -> dict[str, str]:
 
 
 def decode_json(text: str, where: str, parse_float: Callable[[str], Any] | None = None) -> Any:
-    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        if len(fields := dict(pairs)) < len(pairs):
-            raise Invalid(f"{where} gives a field twice.")
-        return fields
-
     try:
-        return json.loads(text, object_pairs_hook=without_repeats, parse_float=parse_float)
+        if text.startswith("\ufeff"):
+            json.loads(text)  # Its error names the byte order mark, and a decoder's does not.
+        return _decoder(parse_float).decode(text)
+    except _Repeated:
+        raise Invalid(f"{where} gives a field twice.") from None
     except (ValueError, RecursionError) as error:
         cause = getattr(error, "msg", "too large or too deep")
         raise Invalid(f"{where} is not a JSON object ({cause}). Write each one whole, on one line.") from None
+
+
+class _Repeated(Exception):
+    pass
+
+
+@cache
+def _decoder(parse_float: Callable[[str], Any] | None) -> json.JSONDecoder:
+    return json.JSONDecoder(object_pairs_hook=_without_repeats, parse_float=parse_float)
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(fields := dict(pairs)) < len(pairs):
+        raise _Repeated
+    return fields
 
 
 def _named(where: str, name: str, text: str, number: Callable[[str], Decimal]) -> Decimal:

@@ -5,6 +5,7 @@ import pytest
 from metering.accounts.keys import NewKey, create_key
 from metering.ingest.event_files import read_events
 from metering.ingest.staging import staging
+from metering.ledger.leases import renew_lease
 from tests.support.changes import write
 
 HEADER = "id,key_id,model,started_at,uncached_input_tokens,output_tokens,tags\n"
@@ -90,6 +91,8 @@ def test_a_fault_anywhere_is_named_and_nothing_is_written(cli, saved):
 
 def test_an_import_that_stopped_is_finished_by_running_it_again(ledger, cli, saved):
     path = saved(many(700))
+    with ledger.db.write() as connection:  # Beside a server, a transaction is short.
+        renew_lease(connection, "worker", 60, 0, 0)
     with path.open("rb") as stream, staging(ledger) as staged:
         staged.check(read_events(stream, path.name, ledger.zone, print))
         assert next(staged.post()).accepted == 500
