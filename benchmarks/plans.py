@@ -9,13 +9,11 @@ import contextlib
 import itertools
 import statistics
 import tempfile
-import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC
 from fractions import Fraction
 
-from benchmarks.month_end import watch
+from benchmarks.month_end import waits_for_the_lock
 from metering.accounts.keys import NewKey, create_key
 from metering.billing.closing import close_period
 from metering.billing.issuing import issue_invoices
@@ -91,14 +89,11 @@ def in_turn(businesses, step):
 
 def once(business, step):
     """How long it took, and the longest wait for the ledger's lock meanwhile, in milliseconds."""
-    done = threading.Event()
-    with ThreadPoolExecutor(1) as pool:
-        watching, started = pool.submit(watch, business.ledger, done), time.perf_counter()
-        try:
-            step(business.ledger)
-        finally:
-            done.set()
-        return (time.perf_counter() - started) * 1000, watching.result()[0] * 1000
+    with waits_for_the_lock(business.ledger.db) as waits_s:
+        started = time.perf_counter()
+        step(business.ledger)
+        taken_s = time.perf_counter() - started
+    return taken_s * 1000, max(waits_s) * 1000
 
 
 def report(name, plain_ms, with_plans_ms):
