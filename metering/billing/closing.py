@@ -1,5 +1,8 @@
 """Books plans' terms and closes a month under the ledger's lock, and then computes its digest with no lock held."""
 
+from collections.abc import Callable
+from functools import partial
+
 import msgspec
 import sqlalchemy as sa
 
@@ -7,7 +10,7 @@ from metering.billing.digest import digest_of
 from metering.billing.periods import Period, closed_periods, get_period, months_between, open_since_ms
 from metering.billing.review import Blocker, blockers_of, unpriced_of
 from metering.billing.tables import period_digests, periods
-from metering.billing.terms import term_entries
+from metering.billing.terms import foresee_terms, terms_now
 from metering.billing.unpriced import Unpriced, with_later
 from metering.core.errors import Conflict
 from metering.core.times import now_ms
@@ -31,32 +34,41 @@ def foresee_close(ledger: Ledger, month: str, *, force: bool = False) -> Close:
         return _checked(ledger, connection, period, unpriced_of(ledger, connection, period), force)
 
 
-def close_period(ledger: Ledger, month: str, *, force: bool = False) -> Period:
+def close_period(
+    ledger: Ledger, month: str, *, force: bool = False, on_progress: Callable[[float], None] = lambda share: None
+) -> Period:
     """Closes the month and every earlier one. A repeat changes nothing, or completes a close that was cut short."""
-    with ledger.db.read() as connection:
-        period = get_period(connection, month, ledger.zone)
-        seen = connection.execute(sa.select(tables.books.c.last_entry_id)).scalar_one()
-        unpriced = Unpriced() if period.is_closed else unpriced_of(ledger, connection, period)
-    if not period.is_closed:
-        _close(ledger, period, unpriced, seen, force)
-    store_digests(ledger)
+    _close(ledger, month, force)
+    store_digests(ledger, on_progress)
     with ledger.db.read() as connection:
         return get_period(connection, month, ledger.zone)
 
 
-def store_digests(ledger: Ledger) -> None:
+def store_digests(ledger: Ledger, on_progress: Callable[[float], None] = lambda share: None) -> None:
     """For each closed month that has none yet."""
     with ledger.db.read() as connection:
         waiting = [period for period in closed_periods(connection, ledger.zone) if period.digest is None]
-    for period in waiting:
-        count, sha256 = digest_of(ledger.db.read, period.start_ms, period.end_ms)
+
+    def report(done: int, share: float) -> None:
+        on_progress((done + share) / len(waiting))
+
+    for done, period in enumerate(waiting):
+        span = period.start_ms, period.end_ms
+        count, sha256 = digest_of(ledger.db.read, *span, in_threads=True, on_progress=partial(report, done))
         with ledger.db.write() as connection:
             insert = upsert(connection, period_digests).values(period=period.month, entries=count, sha256=sha256)
             connection.execute(insert.on_conflict_do_nothing())
 
 
-def _close(ledger: Ledger, period: Period, unpriced: Unpriced, seen: int, force: bool) -> None:
-    """`unpriced` was counted up to the entry `seen`, so that only later entries are read under the lock."""
+def _close(ledger: Ledger, month: str, force: bool) -> None:
+    """Unpriced requests and terms are worked out first, so that only what changes meanwhile is read under the lock."""
+    with ledger.db.read() as connection:
+        period = get_period(connection, month, ledger.zone)
+        if period.is_closed:
+            return
+        seen = connection.execute(sa.select(tables.books.c.last_entry_id)).scalar_one()
+        unpriced = unpriced_of(ledger, connection, period)
+        terms = foresee_terms(connection, _open_months(ledger, connection, period), ledger.zone)
     with ledger.transaction() as txn:
         if txn.closed_until_ms >= period.end_ms:
             return
@@ -64,8 +76,12 @@ def _close(ledger: Ledger, period: Period, unpriced: Unpriced, seen: int, force:
         close = _checked(ledger, connection, period, with_later(connection, unpriced, seen, period.end_ms), force)
         closed = {"closed_at_ms": now_ms(), "overridden": [blocker.problem for blocker in close.overridden]}
         connection.execute(periods.insert(), [{"period": month, **closed} for month in close.months])
-        txn.post(term_entries(connection, close.months, ledger.zone))
+        txn.post(terms_now(connection, terms, close.months, ledger.zone))
         txn.close_until(period.end_ms)
+
+
+def _open_months(ledger: Ledger, connection: sa.Connection, last: Period) -> list[str]:
+    return list(months_between(open_since_ms(connection, last.start_ms), last.end_ms, ledger.zone))
 
 
 def _checked(ledger: Ledger, connection: sa.Connection, period: Period, unpriced: Unpriced, force: bool) -> Close:
@@ -75,4 +91,4 @@ def _checked(ledger: Ledger, connection: sa.Connection, period: Period, unpriced
         reasons = " ".join(f"{blocker.problem} {blocker.remedy}" for blocker in blockers)
         otherwise = "" if early else " Or force the close: what is charged later then falls in the next open month."
         raise Conflict(f"{period.month} cannot be closed. {reasons}{otherwise}", "close_blocked")
-    return Close(list(months_between(open_since_ms(connection, period.start_ms), period.end_ms, ledger.zone)), blockers)
+    return Close(_open_months(ledger, connection, period), blockers)

@@ -1,14 +1,20 @@
-"""The SHA-256 digest of a month's entries."""
+"""The SHA-256 digest of a month's entries, in order of id, as one array of compact JSON to a line.
+
+`digest_of_rows` is its definition. For entries that are in the database, the database writes the same lines.
+"""
 
 import hashlib
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
 from typing import Any
 
 import msgspec
 import sqlalchemy as sa
 
 from metering.billing.periods import booked_between
+from metering.billing.read_ahead import reading_ahead
+from metering.db import Json, Nanos
 from metering.ledger.tables import entries
 
 # Stored digests depend on this list, so a column that `entries` gains later must not be added to it. The end user is
@@ -24,31 +30,83 @@ COLUMNS = (
 LATER_COLUMNS = ("units", "region", "parent_request_id", "unread", "steps")
 """Hashed for each entry that has any of them. No older entry has, so the digests that were stored before still hold."""
 _NONE_OF_THEM = (None,) * len(LATER_COLUMNS)
-_ALL_COLUMNS = (*COLUMNS, *LATER_COLUMNS, "batch_id")
-_PAGE_IDS = 2_000
+HASHED_COLUMNS = (*COLUMNS, *LATER_COLUMNS, "batch_id")
+"""`batch_id` came later still, and so is hashed only where there is one."""
+_PAGE_IDS = 5_000
 
 
-def digest_of(read: Callable[[], AbstractContextManager[sa.Connection]], start_ms: int, end_ms: int) -> tuple[int, str]:
-    """Counts the entries booked in a closed range, and hashes them in order of id, as one JSON array to a line.
-
-    `read` gives the connection for each page, so that no transaction stays open for the whole month's scan.
-    """
-    booked = booked_between(start_ms, end_ms)
-    ends = sa.select(sa.func.min(entries.c.id), sa.func.max(entries.c.id)).where(booked)
-    with read() as connection:
-        first, last = connection.execute(ends).one()
-    page = sa.select(*(entries.c[name] for name in _ALL_COLUMNS)).where(booked).order_by(entries.c.id)
+def digest_of_rows(rows: Iterable[Sequence[Any]]) -> tuple[int, str]:
+    """Counts and hashes rows of `HASHED_COLUMNS` that are in order of id. Their values are those of an `Entry`."""
     encoder, digest, count = msgspec.json.Encoder(), hashlib.sha256(), 0
-    for low in range(first, last + 1, _PAGE_IDS) if first else ():
-        with read() as connection:
-            rows = connection.execute(page.where(entries.c.id >= low, entries.c.id < low + _PAGE_IDS)).all()
-        digest.update(encoder.encode_lines(map(_hashed, rows)))
-        count += len(rows)
+    for row in map(tuple, rows):
+        if row[-1] is None:
+            row = row[: len(COLUMNS)] if row[len(COLUMNS) : -1] == _NONE_OF_THEM else row[:-1]
+        digest.update(encoder.encode(row) + b"\n")
+        count += 1
     return count, digest.hexdigest()
 
 
-def _hashed(row: sa.Row[*tuple[Any, ...]]) -> tuple[Any, ...]:
-    """`batch_id` came later still, and so is hashed only where there is one."""
-    if row[-1] is not None:
-        return row[:]
-    return row[: len(COLUMNS)] if row[len(COLUMNS) : -1] == _NONE_OF_THEM else row[:-1]
+def digest_of(
+    read: Callable[[], AbstractContextManager[sa.Connection]],
+    start_ms: int,
+    end_ms: int,
+    *,
+    in_threads: bool = False,
+    on_progress: Callable[[float], None] = lambda share: None,
+) -> tuple[int, str]:
+    """Counts and hashes the entries that are booked in a closed range.
+
+    `read` gives the connection for each page, so that no transaction stays open for the whole month's scan. With
+    `in_threads`, it must give another one each time.
+    """
+    ends = sa.select(sa.func.min(entries.c.id), sa.func.max(entries.c.id)).where(booked_between(start_ms, end_ms))
+    with read() as connection:
+        first, last = connection.execute(ends).one()
+
+    def page(low: int) -> tuple[int, str]:
+        limits = {"low": low, "high": low + _PAGE_IDS, "start_ms": start_ms, "end_ms": end_ms}
+        with read() as connection:
+            count, lines = connection.execute(_page_query(connection.dialect.name), limits).one()
+        return count, f"{lines}\n" if count else ""
+
+    lows = range(first, last + 1, _PAGE_IDS) if first else range(0)
+    digest, total = hashlib.sha256(), 0
+    with reading_ahead(page, lows) if in_threads else nullcontext(map(page, lows)) as pages:
+        for done, (count, lines) in enumerate(pages, 1):
+            digest.update(lines.encode())
+            total += count
+            on_progress(done / len(lows))
+    return total, digest.hexdigest()
+
+
+@cache
+def _page_query(dialect: str) -> sa.TextClause:
+    """The number of a page's entries, and their lines."""
+    array = _sqlite_array if dialect == "sqlite" else _postgresql_array
+    line = f"""CASE WHEN batch_id IS NOT NULL THEN {array(HASHED_COLUMNS)}
+        WHEN COALESCE({", ".join(LATER_COLUMNS)}) IS NOT NULL THEN {array(HASHED_COLUMNS[:-1])}
+        ELSE {array(COLUMNS)} END"""
+    # "+ 0" keeps the scan on the ids, and off the index of booking times.
+    page = (
+        "FROM entries WHERE id >= :low AND id < :high AND booked_at_ms + 0 >= :start_ms AND booked_at_ms + 0 < :end_ms"
+    )
+    if dialect == "sqlite":
+        # SQLite gives an aggregate such as this one the rows of a subquery in their order.
+        return sa.text(f"SELECT COUNT(*), group_concat(line, char(10)) FROM (SELECT {line} AS line {page} ORDER BY id)")
+    return sa.text(f"SELECT COUNT(*), string_agg({line}, chr(10) ORDER BY id) {page}")
+
+
+def _sqlite_array(names: Sequence[str]) -> str:
+    forms = {
+        sa.Boolean: "json(CASE WHEN {0} THEN 'true' ELSE 'false' END)",
+        Json: "json({0})",
+        Nanos: "CASE typeof({0}) WHEN 'text' THEN json({0}) ELSE {0} END",
+    }
+    return f"json_array({', '.join(forms.get(type(entries.c[name].type), '{0}').format(name) for name in names)})"
+
+
+def _postgresql_array(names: Sequence[str]) -> str:
+    """Its own JSON arrays have a space after each comma. A `Json` column is stored as compact as it is hashed."""
+    values = (f"to_json({name})" if isinstance(entries.c[name].type, sa.Text) else name for name in names)
+    texts = ", ".join(f"CAST({value} AS TEXT)" for value in values)
+    return f"'[' || array_to_string(ARRAY[{texts}], ',', 'null') || ']'"

@@ -1,11 +1,12 @@
-"""Sums a customer's month into invoice lines. The database adds up the entries, so memory stays bounded."""
+"""Sums customers' months into invoice lines. The database adds up the entries, so memory stays bounded."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import tzinfo
 from decimal import Decimal
 from fractions import Fraction
 from functools import reduce
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -19,16 +20,22 @@ from metering.billing.terms import draft_terms
 from metering.core.currency import round_minor
 from metering.core.money import EXACT, NANOS, format_decimal
 from metering.core.times import month_bounds, month_of
-from metering.ledger.entries import IS_REQUEST, TOKEN_FIELDS, Entry, entry_of, has_flag
-from metering.ledger.rollups.figures import SIGN, sums
-from metering.ledger.rollups.quantities import Quantities, sum_units
-from metering.ledger.tables import entries
+from metering.db import exact_sum
+from metering.ledger.entries import IS_REQUEST, REQUESTS_BY_KIND, TOKEN_FIELDS, Entry, entry_of, has_flag
+from metering.ledger.rollups.figures import ESTIMATED_SOURCES, REQUESTS, SIGN
+from metering.ledger.rollups.quantities import sum_units
+from metering.ledger.rollups.tables import model_days
+from metering.ledger.tables import IS_ADJUSTMENT_OR_NOTE, entries
 from metering.plans.terms import TERMS
 from metering.usage.named_units import unit_named
 from metering.usage.readings import Usage
 from metering.usage.units import DETAILS, UNITS
 
 _DIRECTIONS = ("input", "output", None)
+_PLACES = {
+    name: (_DIRECTIONS.index(unit.direction), list(UNITS).index(unit.part_of or name), place)
+    for place, (name, unit) in enumerate(UNITS.items())
+}
 _CATEGORIES = {
     "fee": "Fee",
     "goodwill": "Goodwill",
@@ -53,8 +60,23 @@ IS_FREE = (
 IS_WAIVED = has_flag("waived")
 _FIRST = entries.alias("first_entry")
 
-_Group = tuple[Any, Quantities]
-"""A row of sums, and the named units of the same entries."""
+
+class _Group(msgspec.Struct, frozen=True, gc=False):
+    """A sum of entries that share their rates, which is all that pricing needs, since it is linear."""
+
+    customer_id: str
+    model: str | None
+    sell_rates_id: int | None
+    concerns: str | None
+    original: bool
+    unpriced: bool
+    free: bool
+    waived: bool
+    requests: int
+    entries: int
+    amount_nanos: int
+    estimated_nanos: int
+    usage: Usage
 
 
 class Charges(msgspec.Struct, frozen=True):
@@ -64,36 +86,72 @@ class Charges(msgspec.Struct, frozen=True):
     unpriced_requests: int = 0
 
 
+class Sums(msgspec.Struct, frozen=True):
+    """All that the database knows of the charges of one customer's month."""
+
+    groups: list[_Group]
+    adjustments: list[Entry]
+    rates: dict[int, pricing.Rates]
+
+    def charges(self, month: str, zone: tzinfo, currency: str) -> Charges:
+        groups = self.groups
+        lines = list(_usage_lines([group for group in groups if not group.free], self.rates, currency))
+        lines += _free_lines([group for group in groups if group.free])
+        lines += [_adjustment_line(entry, month, zone, currency) for entry in self.adjustments]
+        if groups and not lines:
+            lines.append(Line(kind="correction", description="Corrections that cancel out", amount_nanos=0))
+
+        exact_nanos = sum(group.amount_nanos for group in groups)
+        exact_nanos += sum(entry.amount_nanos or 0 for entry in self.adjustments)
+        if rest := round_minor(exact_nanos, currency) - sum(line.amount_nanos for line in lines):
+            lines.append(Line(kind="rounding", description="Rounding", amount_nanos=rest))
+        return Charges(
+            tuple(lines),
+            exact_nanos,
+            sum(group.estimated_nanos for group in groups),
+            sum(max(int(line.quantity), 0) for line in lines if line.unpriced and line.unit == "usage"),
+        )
+
+
 def customers_of(connection: sa.Connection, month: str, zone: tzinfo) -> list[str]:
     """The customers who get an invoice for a month, in the order in which the invoices are numbered."""
-    query = sa.select(entries.c.customer_id).where(booked_between(*month_bounds(month, zone)), IS_INVOICED).distinct()
-    return sorted({*connection.scalars(query), *(each.customer_id for each in draft_terms(connection, month, zone))})
+    start_ms, end_ms = month_bounds(month, zone)
+    users = sa.select(model_days.c.customer_id).where(requests_between(start_ms, end_ms))
+    adjusted = sa.select(entries.c.customer_id).where(adjustments_between(start_ms, end_ms))
+    holders = (each.customer_id for each in draft_terms(connection, month, zone))
+    return sorted({*connection.scalars(users.distinct()), *connection.scalars(adjusted.distinct()), *holders})
+
+
+def requests_between(start_ms: int, end_ms: int) -> sa.ColumnElement[bool]:
+    """The rows of `model_days` that sum the requests of whole days, and their corrections."""
+    kinds = [kind for kind, requests in REQUESTS_BY_KIND.items() if requests]
+    return model_days.c.start_ms.between(start_ms, end_ms - 1) & model_days.c.kind.in_(kinds)
+
+
+def adjustments_between(start_ms: int, end_ms: int) -> sa.ColumnElement[bool]:
+    """The adjustments that are invoiced. "+ 0" keeps the query on their own index, and off that of all entries."""
+    return sa.and_(IS_ADJUSTMENT_OR_NOTE, _IS_ADJUSTMENT, (entries.c.booked_at_ms + 0).between(start_ms, end_ms - 1))
 
 
 def charges_of(connection: sa.Connection, customer_id: str, month: str, zone: tzinfo, currency: str) -> Charges:
+    return read_sums(connection, [customer_id], month, zone)[customer_id].charges(month, zone, currency)
+
+
+def read_sums(connection: sa.Connection, customer_ids: Sequence[str], month: str, zone: tzinfo) -> dict[str, Sums]:
+    """For each of up to a few thousand customers."""
     start_ms, end_ms = month_bounds(month, zone)
-    booked = (entries.c.customer_id == customer_id) & booked_between(start_ms, end_ms)
-    found = _groups(connection, booked, _earlier_month(connection, customer_id, start_ms, zone), start_ms)
-    groups = [group for group, _ in found]
+    own = entries.c.customer_id.in_(customer_ids)
+    concerns = _earlier_month(connection, own, start_ms, zone)
+    groups = _groups(connection, own & booked_between(start_ms, end_ms), concerns, start_ms)
     rates = pricing.load_rates(connection, (group.sell_rates_id for group in groups))
-    by_hand = entries.select().where(booked, _IS_ADJUSTMENT).order_by(entries.c.id)
-    adjustments = [*map(entry_of, connection.execute(by_hand)), *draft_terms(connection, month, zone, [customer_id])]
-
-    lines = list(_usage_lines([(group, units) for group, units in found if not group.free], rates, currency))
-    lines += _free_lines([group for group in groups if group.free])
-    lines += [_adjustment_line(entry, month, zone, currency) for entry in adjustments]
-    if groups and not lines:
-        lines.append(Line(kind="correction", description="Corrections that cancel out", amount_nanos=0))
-
-    exact_nanos = sum(row.amount_nanos or 0 for row in (*groups, *adjustments))
-    if rest := round_minor(exact_nanos, currency) - sum(line.amount_nanos for line in lines):
-        lines.append(Line(kind="rounding", description="Rounding", amount_nanos=rest))
-    return Charges(
-        tuple(lines),
-        exact_nanos,
-        sum(group.estimated_amount_nanos for group in groups),
-        sum(max(int(line.quantity), 0) for line in lines if line.unpriced and line.unit == "usage"),
-    )
+    by_hand = entries.select().where(own, adjustments_between(start_ms, end_ms))
+    booked = sorted(map(entry_of, connection.execute(by_hand)), key=attrgetter("id"))
+    found = {id: Sums([], [], rates) for id in customer_ids}
+    for group in groups:
+        found[group.customer_id].groups.append(group)
+    for entry in (*booked, *draft_terms(connection, month, zone, customer_ids)):
+        found[entry.customer_id].adjustments.append(entry)
+    return found
 
 
 def is_new_request(start_ms: int) -> sa.ColumnElement[bool]:
@@ -121,10 +179,12 @@ def count_column(connection: sa.Connection, name: str) -> sa.ColumnElement[int]:
     return sa.func.coalesce(count, 0)
 
 
-def _earlier_month(connection: sa.Connection, customer_id: str, start_ms: int, zone: tzinfo) -> sa.ColumnElement[Any]:
+def _earlier_month(
+    connection: sa.Connection, own: sa.ColumnElement[bool], start_ms: int, zone: tzinfo
+) -> sa.ColumnElement[Any]:
     """The earlier month in which an entry started, or null. Such an entry is booked at this month's start."""
     started = entries.c.started_at_ms
-    at_the_start = sa.select(sa.func.min(started)).filter_by(customer_id=customer_id, booked_at_ms=start_ms)
+    at_the_start = sa.select(sa.func.min(started)).where(own, entries.c.booked_at_ms == start_ms)
     earliest_ms = connection.scalar(at_the_start)
     earlier = [] if earliest_ms is None else list(months_between(earliest_ms, start_ms, zone))
     if not earlier:
@@ -136,8 +196,8 @@ def _earlier_month(connection: sa.Connection, customer_id: str, start_ms: int, z
 def _groups(
     connection: sa.Connection, booked: sa.ColumnElement[bool], concerns: sa.ColumnElement[Any], start_ms: int
 ) -> list[_Group]:
-    """Sums of entries that share their rates, which is all that pricing needs, since it is linear."""
     keys = [
+        entries.c.customer_id,
         entries.c.model,
         entries.c.sell_rates_id,
         concerns.label("concerns"),
@@ -146,17 +206,29 @@ def _groups(
         IS_FREE.label("free"),
         sa.case((IS_FREE, IS_WAIVED), else_=sa.false()).label("waived"),
     ]
-    details = (sa.cast(sa.func.sum(count_column(connection, name)), sa.BigInteger).label(name) for name in DETAILS)
+    amount = entries.c.amount_nanos
+    estimated = sa.case((entries.c.usage_source.in_(ESTIMATED_SOURCES), amount))
+    counts = [sa.func.sum(REQUESTS), sa.func.sum(SIGN), exact_sum(amount), exact_sum(estimated)]
+    tokens = (sa.cast(sa.func.sum(entries.c[name]), sa.BigInteger) for name in TOKEN_FIELDS)
+    has_details = entries.c.details.is_not(None)
+    details = (sa.func.sum(count_column(connection, name)).filter(has_details) for name in DETAILS)
     # Groups by position, since PostgreSQL does not see that two parameters are one expression to group by.
     positions: list[sa.ColumnElement[Any]] = [sa.literal_column(str(place + 1)) for place in range(len(keys))]
-    counts = sa.func.sum(SIGN).label("entries"), sa.func.count(entries.c.units).label("with_units")
-    query = sa.select(*keys, *sums(entries), *details, *counts).where(booked, IS_REQUEST).group_by(*positions)
-    rows = connection.execute(query).all()
-    units = sum_units(connection, keys, booked, IS_REQUEST) if any(row.with_units for row in rows) else {}
-    return [(row, units.get(row[: len(keys)], {})) for row in rows]
+    query = sa.select(*keys, *counts, *tokens, *details, sa.func.count(entries.c.units))
+    rows = connection.execute(query.where(booked, IS_REQUEST).group_by(*positions)).all()
+    units = sum_units(connection, keys, booked, IS_REQUEST) if any(row[-1] for row in rows) else {}
+    tokens_at = len(keys) + len(counts)
+    details_at = tokens_at + len(TOKEN_FIELDS)
+
+    def usage(row: Sequence[Any]) -> Usage:
+        parts = {name: int(count) for name, count in zip(DETAILS, row[details_at:-1], strict=True) if count}
+        totals = dict(zip(TOKEN_FIELDS, row[tokens_at:details_at], strict=True))
+        return Usage(**totals, details=parts, units=units.get(tuple(row[: len(keys)]), {}))
+
+    return [_Group(*row[:tokens_at], usage=usage(row)) for row in rows]  # type: ignore[misc]
 
 
-def _free_lines(groups: list[Any]) -> Iterator[Line]:
+def _free_lines(groups: list[_Group]) -> Iterator[Line]:
     """A waived entry may be one of several in its request, so those are counted apart, for each model."""
     waived: Counter[str | None] = Counter()
     for group in groups:
@@ -173,7 +245,7 @@ def _free_lines(groups: list[Any]) -> Iterator[Line]:
 def _usage_lines(groups: list[_Group], rates: dict[int, pricing.Rates], currency: str) -> Iterator[Line]:
     """One line for each month, model, unit and rate. A charge that was reversed within the month gets none."""
     merged: dict[Line, list[tuple[int | None, pricing.Line]]] = {}
-    for group, units in groups:
+    for group in groups:
         kind: LineKind = "usage" if not group.concerns else "late_usage" if group.original else "correction"
         heading = Line(
             kind=kind,
@@ -183,20 +255,21 @@ def _usage_lines(groups: list[_Group], rates: dict[int, pricing.Rates], currency
             concerns=group.concerns,
             by_request=bool(group.concerns),
         )
-        for part in _parts(group, units, rates.get(group.sell_rates_id)):
-            unpriced = part.unit_price is None if part.unit in units else bool(group.unpriced)
+        for part in _parts(group, rates.get(group.sell_rates_id or 0)):
+            unpriced = part.unit_price is None if part.unit in group.usage.units else bool(group.unpriced)
             line = replace(heading, unit=part.unit, unit_price=part.unit_price, per=part.per, unpriced=unpriced)
             merged.setdefault(line, []).append((group.sell_rates_id, part))
-    for line in sorted(merged, key=_rank):
-        quantity = _total([part.quantity for _, part in merged[line]])
-        amount = sum(Fraction(part.amount) for _, part in merged[line])
+    for line, parts in sorted(merged.items(), key=lambda item: _rank(item[0])):
+        quantity = _total([part.quantity for _, part in parts])
+        amount = reduce(EXACT.add, [part.amount for _, part in parts])
         if quantity or amount:
+            above, below = amount.as_integer_ratio()
             yield replace(
                 line,
                 description=_describe(line),
                 quantity=quantity,
-                amount_nanos=round_minor(amount * NANOS, currency),
-                rates_ids=tuple(sorted({rates_id for rates_id, _ in merged[line]}, key=lambda number: number or 0)),
+                amount_nanos=round_minor(Fraction(above * NANOS, below), currency),
+                rates_ids=tuple(sorted({rates_id for rates_id, _ in parts}, key=lambda number: number or 0)),
             )
 
 
@@ -205,24 +278,19 @@ def _total(quantities: list[int | Decimal]) -> int | Decimal:
     return Decimal(format_decimal(total)) if isinstance(quantities[0], Decimal) else int(total)
 
 
-def _parts(group: Any, units: Quantities, rates: pricing.Rates | None) -> list[pricing.Line]:
+def _parts(group: _Group, rates: pricing.Rates | None) -> list[pricing.Line]:
     if group.unpriced:
         # A further entry is no request, but it is counted here so that a model with no price cannot go unseen.
-        quantities = {"usage": group.unpriced_requests, **units}
+        quantities: dict[str, int | Decimal] = {"usage": group.entries, **group.usage.units}
         return [pricing.Line(unit, used, None, 1, Decimal(0)) for unit, used in quantities.items()]
     if rates is None or rates.origin == "reported":
         return [pricing.Line("usage", group.requests, None, 1, Decimal(f"{group.amount_nanos}e-9"))]
-    details = {name: getattr(group, name) for name in DETAILS}
-    usage = Usage(**{name: getattr(group, name) for name in TOKEN_FIELDS}, details=details, units=units)
-    return pricing.lines(rates, usage, group.requests)
+    return pricing.lines(rates, group.usage, group.requests)
 
 
 def _rank(line: Line) -> tuple[Any, ...]:
     """Within a model, input tokens come first, then output tokens, then the rest. A part follows its whole."""
-    place: tuple[int, ...] = (len(_DIRECTIONS),)
-    if unit := UNITS.get(line.unit or ""):
-        names = list(UNITS)
-        place = _DIRECTIONS.index(unit.direction), names.index(unit.part_of or unit.name), names.index(unit.name)
+    place = _PLACES.get(line.unit or "", (len(_DIRECTIONS),))
     named = line.unit if line.unit != "usage" else ""
     return line.concerns or "", line.kind, line.model or "", place, named, line.unpriced, line.unit_price or 0
 

@@ -1,15 +1,19 @@
-"""Assigns the next gapless number to an invoice or a credit note, and stores it."""
+"""Assigns the next gapless numbers to invoices and credit notes, and stores them."""
+
+from collections.abc import Sequence
 
 import msgspec
 import sqlalchemy as sa
+from msgspec.structs import asdict, replace
 
 from metering.billing.documents import DocumentKind, Invoice, with_line_ids
 from metering.billing.payments import track
 from metering.billing.tables import invoices
 from metering.billing.views import invoice_view
-from metering.credits.credits import record_billed
+from metering.credits.billed import Billed, book_billed
 from metering.ledger.posting import Ledger, LedgerTransaction
 from metering.webhooks import EventType, announce
+from metering.webhooks.outbox import wanted_types_of
 
 
 def number_of(series: str, sequence: int) -> str:
@@ -23,19 +27,31 @@ def next_in_series(ledger: Ledger, connection: sa.Connection, kind: DocumentKind
 
 
 def enter(txn: LedgerTransaction, draft: Invoice) -> Invoice:
-    """Gives a draft the next number of its series, stores it, moves the balance and announces it, all or nothing."""
-    connection = txn.connection
-    series, sequence = next_in_series(txn.ledger, connection, draft.kind)
+    return enter_all(txn, [draft])[0]
+
+
+def enter_all(txn: LedgerTransaction, drafts: Sequence[Invoice]) -> list[Invoice]:
+    """Gives drafts of one kind the next numbers, stores them, moves the balances and announces them, all or nothing."""
+    connection, (kind,) = txn.connection, {draft.kind for draft in drafts}
+    series, sequence = next_in_series(txn.ledger, connection, kind)
     position = 1 + (connection.scalar(sa.select(sa.func.max(invoices.c.position))) or 0)
-    number = number_of(series, sequence)
-    document = msgspec.structs.replace(
-        draft, position=position, number=number, lines=with_line_ids(draft.lines, number)
+    documents, rows = [], []
+    for place, draft in enumerate(drafts):
+        number = number_of(series, sequence + place)
+        document = replace(draft, position=position + place, number=number, lines=with_line_ids(draft.lines, number))
+        documents.append(document)
+        stored = {"tax_percent": str(document.tax_percent), "series": series, "sequence": sequence + place}
+        rows.append(asdict(document) | stored)
+    connection.execute(invoices.insert(), rows)
+    book_billed(
+        txn, [Billed(it.number, it.customer_id, it.settled_nanos, f"{it.title} {it.number}") for it in documents]
     )
-    connection.execute(invoices.insert(), {**msgspec.to_builtins(document), "series": series, "sequence": sequence})
-    record_billed(txn, number, document.customer_id, document.settled_nanos, f"{document.title} {number}")
-    # A month can have thousands of lines, and a webhook's body should stay small.
-    data = {name: value for name, value in msgspec.to_builtins(invoice_view(document)).items() if name != "lines"}
-    event: EventType = "credit_note.issued" if document.kind == "credit_note" else "invoice.issued"
-    announce(connection, event, number, data)
-    track(txn, document)
-    return document
+    event: EventType = "credit_note.issued" if kind == "credit_note" else "invoice.issued"
+    if event in wanted_types_of(txn.ledger.db).current(connection, txn.versions):
+        for document in documents:
+            # A month can have thousands of lines, and a webhook's body should stay small.
+            data = msgspec.to_builtins(invoice_view(replace(document, lines=())))
+            del data["lines"]
+            announce(connection, event, document.number, data)
+    track(txn, documents)
+    return documents

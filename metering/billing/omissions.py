@@ -11,9 +11,8 @@ import sqlalchemy as sa
 from metering.accounts.customers import list_customers
 from metering.billing.corrections import Months
 from metering.billing.documents import Buyer, Invoice, Tax, buyer_of
-from metering.billing.lines import IS_INVOICED
+from metering.billing.lines import adjustments_between, requests_between
 from metering.billing.pdf import code_points, misprints, printed
-from metering.billing.periods import booked_between
 from metering.billing.remainders import corrected_customers, excess_credits
 from metering.billing.seller import seller_of
 from metering.billing.tables import invoices
@@ -28,6 +27,7 @@ from metering.core.text import quoted_names
 from metering.core.times import month_bounds
 from metering.db import exact_sum
 from metering.ledger.posting import Ledger
+from metering.ledger.rollups.tables import model_days
 from metering.ledger.tables import entries
 
 _MOST_NAMED = 5
@@ -179,11 +179,12 @@ def omissions_of_months(ledger: Ledger, months: Iterable[str]) -> list[Omission]
 
 def _unissued(ledger: Ledger, connection: sa.Connection, month: str) -> Iterator[_Particulars]:
     issued = sa.select(invoices.c.customer_id).filter_by(kind="invoice", period=month)
-    printed = sa.case((entries.c.kind == "adjustment", entries.c.reason), else_=entries.c.model).label("printed")
-    query = sa.select(entries.c.customer_id, printed, entries.c.category, exact_sum(entries.c.amount_nanos)).where(
-        booked_between(*month_bounds(month, ledger.zone)), IS_INVOICED, entries.c.customer_id.not_in(issued)
-    )
-    booked = connection.execute(query.group_by("customer_id", sa.literal_column("2"), "category")).all()
+    bounds, days = month_bounds(month, ledger.zone), model_days.c
+    used = sa.select(days.customer_id, days.model, sa.null(), exact_sum(days.amount_nanos))
+    used = used.where(requests_between(*bounds), days.customer_id.not_in(issued)).group_by(days.customer_id, days.model)
+    adjusted = sa.select(*entries.c["customer_id", "reason", "category", "amount_nanos"])
+    adjusted = adjusted.where(adjustments_between(*bounds), entries.c.customer_id.not_in(issued))
+    booked = [*connection.execute(used), *connection.execute(adjusted)]
     # Until the close books a plan's terms, a customer with a plan and no usage has no entry.
     terms = draft_terms(connection, month, ledger.zone)
     unbooked = [(term.customer_id, term.reason, term.category, term.amount_nanos) for term in terms]

@@ -24,11 +24,11 @@ from metering.receivables.events import Event, EventKind
 from metering.receivables.store import FIRST_DAY, Payment, find_payment, get_payment
 
 
-def track(txn: LedgerTransaction, document: Invoice) -> None:
-    """For a document that has just been issued. The credit note of an untracked invoice is untracked too."""
+def track(txn: LedgerTransaction, documents: Iterable[Invoice]) -> None:
+    """For documents that have just been issued. The credit note of an untracked invoice is untracked too."""
     book = Book(txn)
-    if document.corrects is None or document.corrects in book.account(document.customer_id).documents:
-        book.append(_document_event("issue", document))
+    tracked = (it for it in documents if it.corrects is None or it.corrects in book.account(it.customer_id).documents)
+    book.append(*(_document_event("issue", document) for document in tracked))
 
 
 def record_payment(book: Book, payment: Payment) -> Payment:

@@ -57,13 +57,36 @@ def list_invoices(
     position = invoices.c.position
     if after is not None:
         query = query.where(position < after if newest_first else position > after)
-    rows = connection.execute(query.order_by(position.desc() if newest_first else position).limit(limit))
-    return msgspec.convert(rows.all(), list[Invoice], from_attributes=True)
+    return _documents(connection.execute(query.order_by(position.desc() if newest_first else position).limit(limit)))
 
 
 def usage_documents(connection: sa.Connection, customer_id: str) -> list[Invoice]:
     """A customer's monthly invoices and their credit notes, oldest first."""
-    return [each for each in list_invoices(connection, customer_id=customer_id) if not each.credit_id]
+    return usage_documents_of(connection, [customer_id])[customer_id]
+
+
+def usage_documents_of(connection: sa.Connection, customer_ids: Sequence[str]) -> dict[str, list[Invoice]]:
+    found: dict[str, list[Invoice]] = {id: [] for id in customer_ids}
+    query = invoices.select().where(invoices.c.customer_id.in_(customer_ids), invoices.c.credit_id.is_(None))
+    for document in _documents(connection.execute(query.order_by(invoices.c.position))) if found else ():
+        found[document.customer_id].append(document)
+    return found
+
+
+def monthly_invoices(connection: sa.Connection, customer_ids: Sequence[str], month: str) -> dict[str, Invoice]:
+    """Those that these customers have been issued for a month."""
+    # Written out, since only then does a planner see that the index of monthly invoices applies.
+    query = invoices.select().where(sa.text("kind = 'invoice'"), invoices.c.period == month)
+    found = _documents(connection.execute(query.where(invoices.c.customer_id.in_(customer_ids))))
+    return {invoice.customer_id: invoice for invoice in found}
+
+
+def invoiced_customers(connection: sa.Connection, month: str) -> set[str]:
+    return set(connection.scalars(sa.select(invoices.c.customer_id).filter_by(kind="invoice", period=month)))
+
+
+def _documents(rows: sa.Result[*tuple[Any, ...]]) -> list[Invoice]:
+    return msgspec.convert(rows.all(), list[Invoice], from_attributes=True)
 
 
 def labels_of(connection: sa.Connection, **wanted: str | tuple[str, ...] | None) -> list[tuple[int, str]]:
@@ -110,11 +133,16 @@ def invoices_of(
 
 def position_of(connection: sa.Connection, customer_id: str, month: str, end_ms: int) -> Position:
     """A customer's credit at the end of a month. Credit that is bought or given back later does not pay for it."""
-    applied = sa.select(exact_sum(invoices.c.credit_applied_nanos)).filter_by(customer_id=customer_id)
+    return positions_of(connection, [customer_id], month, end_ms)[customer_id]
+
+
+def positions_of(
+    connection: sa.Connection, customer_ids: Sequence[str], month: str, end_ms: int
+) -> dict[str, Position]:
+    applied = exact_sum(sa.case((invoices.c.period <= month, invoices.c.credit_applied_nanos)))
     # A grant that a later credit note has already given back cannot be given back again.
-    grants_applied = sa.select(exact_sum(invoices.c.grants_applied_nanos)).filter_by(customer_id=customer_id)
-    return Position(
-        *given_until(connection, customer_id, end_ms),
-        connection.execute(applied.where(invoices.c.period <= month)).scalar_one(),
-        connection.execute(grants_applied).scalar_one(),
-    )
+    query = sa.select(invoices.c.customer_id, applied, exact_sum(invoices.c.grants_applied_nanos))
+    query = query.where(invoices.c.customer_id.in_(customer_ids)).group_by(invoices.c.customer_id)
+    used = {id: figures for id, *figures in connection.execute(query)}
+    given = given_until(connection, customer_ids, end_ms)
+    return {id: Position(*given[id], *used.get(id, ())) for id in customer_ids}

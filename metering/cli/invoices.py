@@ -13,11 +13,12 @@ from metering.billing.omissions import omissions
 from metering.billing.pdf import archive, render_pdf
 from metering.billing.views import InvoiceView, invoice_view
 from metering.cli.generated import generate, generate_reader
+from metering.cli.interruption import resumable
 from metering.cli.shell import Shell, command
 from metering.core.errors import Invalid
 from metering.core.times import month_bounds, month_of, now_ms
 from metering.operations.invoices import create_credit_note
-from metering.operations.periods import Issued, issue_invoices
+from metering.operations.periods import issue_invoices
 
 Number = Annotated[str, typer.Argument(metavar="NUMBER", help="Such as INV-000012.")]
 PeriodOption = Annotated[str | None, typer.Option("--period", metavar="MONTH", help="Such as 2026-11.")]
@@ -36,6 +37,16 @@ def draft(shell: Shell, period: PeriodOption = None, customer: CustomerOption = 
         _show(shell, invoice_view(drafts[0]))
     for omission in omissions(shell.ledger, (each for each in drafts if each.is_draft)):
         shell.warn(f"{omission.problem} {omission.remedy}")
+
+
+@command("invoices issue", previews=True)
+def issue(shell: Shell, month: Annotated[str, typer.Argument(metavar="MONTH", help="Such as 2026-11.")]) -> None:
+    """Issue a closed month's invoices, after any that earlier months lack. It is idempotent."""
+    advice = f"The invoices issued so far stand. Run `metering invoices issue {month}` again for the rest."
+    with resumable(advice), shell.progress(f"Issuing {month}"):
+        issued = shell.run(issue_invoices, month)
+    if issued.data or issued.earlier or shell.json:
+        _list(shell, issued.data if shell.json else issued.earlier + issued.data)
 
 
 @command("invoices list")
@@ -114,14 +125,8 @@ def _get(shell: Shell, number: str) -> Invoice:
 def _list(shell: Shell, documents: Iterable[InvoiceView]) -> None:
     views = list(documents)
     number = ("number",) if any(view.number for view in views) else ()
-    shell.show(
-        views, *number, "title", "period", "customer_id", "subtotal", "credit_applied", "tax", "total", "currency"
-    )
-
-
-def _list_issued(shell: Shell, issued: Issued) -> None:
-    if issued.data or issued.earlier or shell.json:
-        _list(shell, issued.data if shell.json else issued.earlier + issued.data)
+    columns = *number, "title", "period", "customer_id", "subtotal", "credit_applied", "tax", "total", "currency"
+    shell.show(views, *columns)
 
 
 def _show(shell: Shell, view: InvoiceView) -> None:
@@ -142,7 +147,6 @@ def _show(shell: Shell, view: InvoiceView) -> None:
         shell.say(view.what_goes_back)
 
 
-generate(issue_invoices, show=_list_issued, arguments="MONTH")
 generate(create_credit_note, show=_show)
 generate_reader(
     "invoices line", list_line_entries, "entry_id", "request_id", "kind", "started_at", "quantity", "amount"

@@ -6,7 +6,8 @@ import msgspec
 import typer
 
 from metering.api import periods as endpoints
-from metering.cli.generated import generate, generate_reader
+from metering.cli.generated import generate_reader
+from metering.cli.interruption import resumable
 from metering.cli.shell import Shell, command
 from metering.operations import periods as operations
 from metering.operations.month_end import shown_review
@@ -14,7 +15,21 @@ from metering.reports.flagged import Flagged
 
 Month = Annotated[str, typer.Argument(metavar="MONTH", help="Such as 2026-11.")]
 
-generate(operations.close_period, show=lambda shell, view: shell.show(view) if shell.json else None, arguments="MONTH")
+
+@command("periods close", previews=True)
+def close_period(
+    shell: Shell,
+    month: Month,
+    force: Annotated[
+        bool, typer.Option("--force", help="Override whatever blocks the close, if the month has ended.")
+    ] = False,
+) -> None:
+    """Close a month and every earlier one. It is idempotent, and cannot be undone."""
+    advice = f"Run `metering periods close {month}` again. It completes a close that has begun."
+    with resumable(advice), shell.progress(f"Closing {month}"):
+        view = shell.run(operations.close_period, month, operations.PeriodClose(force))
+    if shell.json:
+        shell.show(view)
 
 
 @command("periods show")

@@ -47,6 +47,7 @@ PreviewOption = Annotated[bool, typer.Option("--preview", help="Say what would f
 YesOption = Annotated[bool, typer.Option("--yes", help="Do not ask for confirmation. Only a terminal is ever asked.")]
 
 _NUMBER = re.compile(r"[-<]?[0-9][0-9,.]*%?|")
+_GAP = "   "
 
 declared: dict[str, Callable[..., None]] = {}
 
@@ -142,16 +143,30 @@ class Shell:
     def table(self, headings: list[str], rows: list[list[Any]]) -> None:
         """Columns of numbers are set to the right."""
         from rich import box
+        from rich.cells import cell_len
         from rich.table import Table
 
-        cells = [[_cell(value) for value in row] for row in rows]
-        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-        for index, heading in enumerate(headings):
-            numeric = all(_NUMBER.fullmatch(row[index]) for row in cells)
-            table.add_column(printable(heading), justify="right" if numeric else "left", overflow="fold")
-        for row in cells:
-            table.add_row(*row)
-        self.console.print(table)
+        cells = [[printable(heading) for heading in headings], *([_cell(value) for value in row] for row in rows)]
+        columns = list(zip(*cells, strict=True))
+        numeric = [all(map(_NUMBER.fullmatch, column[1:])) for column in columns]
+        widths = [max(map(cell_len, column)) for column in columns]
+        if (width := sum(widths) + len(_GAP) * (len(widths) - 1)) > self.console.width:
+            table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+            for heading, is_numeric in zip(cells[0], numeric, strict=True):
+                table.add_column(heading, justify="right" if is_numeric else "left", overflow="fold")
+            for row in cells[1:]:
+                table.add_row(*row)
+            self.console.print(table)
+            return
+
+        # Rich takes over a millisecond for a row, so it is left only the tables whose cells must be folded.
+        def padded(text: str, width: int, is_numeric: bool) -> str:
+            spaces = " " * (width - cell_len(text))
+            return spaces + text if is_numeric else text + spaces
+
+        first, *others = (_GAP.join(map(padded, row, widths, numeric)) for row in cells)
+        self.console.print(first, style="bold")
+        print(("-" if self.console.options.ascii_only else "─") * width, *others, sep="\n")
 
     def say(self, line: str) -> None:
         """A line for a person. With `--json` it goes to stderr."""

@@ -18,6 +18,7 @@ def minor_digits(currency: str) -> int:
     return 2 if digits is None else int(digits)
 
 
+@cache
 def minor_nanos(currency: str) -> int:
     """The size of the minor unit, such as a cent, in billionths."""
     return int(NANOS // 10 ** minor_digits(currency))
@@ -26,8 +27,9 @@ def minor_nanos(currency: str) -> int:
 def round_minor(nanos: int | Fraction, currency: str) -> int:
     """Halves go away from zero, so that a reversal is rounded to the negative of its charge."""
     unit = minor_nanos(currency)
-    rounded = (2 * abs(Fraction(nanos)) + unit) // (2 * unit) * unit
-    return -rounded if nanos < 0 else rounded
+    above, below = nanos.as_integer_ratio()
+    rounded = (2 * abs(above) + unit * below) // (2 * unit * below) * unit
+    return -rounded if above < 0 else rounded
 
 
 def round_parts(parts: Iterable[int | Fraction], currency: str) -> list[int]:

@@ -1,15 +1,16 @@
 """How much of a document is settled in credit, and how much in money."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import msgspec
 import sqlalchemy as sa
 
 from metering.core.currency import whole_minor
-from metering.credits.history import Document, settlement_of
+from metering.credits.history import CAN_END, Document, settlement_of
 from metering.credits.lots import NEVER_MS
 from metering.credits.standing import Activity, Replay
-from metering.credits.tables import credits
+from metering.credits.tables import credits, lot_events
 from metering.db import exact_sum
 
 
@@ -37,13 +38,24 @@ class Applied(msgspec.Struct, frozen=True):
     grants_nanos: int
 
 
-def given_until(connection: sa.Connection, customer_id: str, end_ms: int) -> tuple[int, int]:
-    """A position's `credit_nanos` and `grants_nanos`, from the credit that was booked before `end_ms`."""
-    given = sa.select(credits.c.kind, exact_sum(credits.c.amount_nanos)).group_by(credits.c.kind)
-    given = given.where(credits.c.customer_id == customer_id, credits.c.booked_at_ms < end_ms)
-    by_kind = dict(connection.execute(given).all())
-    grants = by_kind.get("grant", 0)
-    return by_kind.get("purchase", 0) + grants - by_kind.get("refund", 0), grants
+def given_until(connection: sa.Connection, customer_ids: Sequence[str], end_ms: int) -> dict[str, tuple[int, int]]:
+    """Each position's `credit_nanos` and `grants_nanos`, from the credit that was booked before `end_ms`."""
+    by = credits.c.customer_id, credits.c.kind
+    given = sa.select(*by, exact_sum(credits.c.amount_nanos)).group_by(*by)
+    given = given.where(
+        credits.c.customer_id.in_(customer_ids), credits.c.booked_at_ms < end_ms, ~credits.c.from_invoice
+    )
+    sums = Counter({(id, kind): nanos for id, kind, nanos in connection.execute(given)})
+    return {
+        id: (sums[id, "purchase"] + sums[id, "grant"] - sums[id, "refund"], sums[id, "grant"]) for id in customer_ids
+    }
+
+
+def with_lots_that_end(connection: sa.Connection, customer_ids: Sequence[str]) -> list[str]:
+    """Those of the customers with a lot that expires, is voided, or depends on a credit invoice."""
+    ending = sa.select(credits.c.customer_id).where(credits.c.customer_id.in_(customer_ids), CAN_END)
+    eventful = sa.select(lot_events.c.customer_id).where(lot_events.c.customer_id.in_(customer_ids))
+    return list(connection.scalars(sa.union(ending, eventful)))
 
 
 def applied_to_month(position: Position, subtotal_nanos: int, refundable_nanos: int, currency: str) -> Applied:

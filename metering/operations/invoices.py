@@ -16,7 +16,8 @@ from metering.core.errors import Conflict
 from metering.core.money import parse_amount
 from metering.core.text import check_text
 from metering.core.times import now_ms
-from metering.credits.history import has_lots_that_end, read_activity, settlement_of
+from metering.credits.application import with_lots_that_end
+from metering.credits.history import read_activity, settlement_of
 from metering.credits.standing import standing_of
 from metering.ledger.posting import Ledger
 from metering.operations.inputs import IdempotencyKey
@@ -58,7 +59,7 @@ def _(ledger: Ledger, number: str, body: NewCreditNote) -> Preview:
 
 
 def _expiry_warnings(connection: sa.Connection, note: Invoice) -> list[str]:
-    if not (note.credit_applied_nanos and has_lots_that_end(connection, note.customer_id)):
+    if not (note.credit_applied_nanos and with_lots_that_end(connection, [note.customer_id])):
         return []
     before = read_activity(connection, note.customer_id)
     after = replace(before, settlements=[*before.settlements, settlement_of(note, before.zone)])

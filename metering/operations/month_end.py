@@ -2,17 +2,17 @@
 
 from metering.billing import closing
 from metering.billing.credit_invoices import unpaid_beside_usage
+from metering.billing.issuing import awaiting_issue
 from metering.billing.numbering import next_in_series, number_of
 from metering.billing.omissions import omissions_of_months
 from metering.billing.period_views import OvertakenView, ReviewView, review_view
-from metering.billing.periods import Period, closed_periods, get_period, list_periods
+from metering.billing.periods import Period, get_period, list_periods
 from metering.billing.review import month_totals, review, unpriced_of
 from metering.billing.seller import seller_of
 from metering.billing.stale_prices import stale_prices
 from metering.billing.terms import term_entries
 from metering.billing.totals import Totals, totals_to_issue
 from metering.core.currency import format_minor
-from metering.core.errors import Conflict
 from metering.core.money import format_nanos
 from metering.core.phrases import counted
 from metering.core.text import quoted_names
@@ -71,7 +71,7 @@ def close_preview(ledger: Ledger, month: str, force: bool) -> Preview:
 
 
 def issue_preview(ledger: Ledger, month: str) -> Preview:
-    by_month = {period.month: totals_to_issue(ledger, period) for period in _awaiting_issue(ledger, month)}
+    by_month = {period.month: totals_to_issue(ledger, period) for period in awaiting_issue(ledger, month)}
     if not (count := sum(totals.documents for totals in by_month.values())):
         return Preview()
     with ledger.db.read() as connection:
@@ -87,7 +87,7 @@ def issue_preview(ledger: Ledger, month: str) -> Preview:
 
 
 def issue_warnings(ledger: Ledger, month: str) -> list[str]:
-    waiting = _awaiting_issue(ledger, month)
+    waiting = awaiting_issue(ledger, month)
     lacking = omissions_of_months(ledger, [period.month for period in waiting])
     warnings = _stale_warnings(ledger, waiting) + [f"{omission.problem} {omission.remedy}" for omission in lacking]
     with ledger.db.read() as connection:
@@ -115,14 +115,6 @@ def _unpaid_credit_warnings(ledger: Ledger, periods: list[Period]) -> list[str]:
 
 def _stale_warnings(ledger: Ledger, periods: list[Period]) -> list[str]:
     return [f"{each.problem(ledger.currency)} {each.remedy}" for each in stale_prices(ledger, periods)]
-
-
-def _awaiting_issue(ledger: Ledger, month: str) -> list[Period]:
-    with ledger.db.read() as connection:
-        if not get_period(connection, month, ledger.zone).is_closed:
-            raise Conflict(f"{month} is still open. Close it first; until then it has draft invoices.", "period_open")
-        closed = closed_periods(connection, ledger.zone)
-    return [period for period in closed if period.month <= month and period.status != "invoiced"]
 
 
 def _totals(ledger: Ledger, total: Figures) -> str:

@@ -10,6 +10,7 @@ from metering.billing.documents import Invoice
 from metering.billing.period_views import ReviewView
 from metering.billing.periods import Period, closed_periods
 from metering.billing.views import InvoiceView, invoice_view
+from metering.core.pacing import paced
 from metering.ledger.posting import Ledger
 from metering.operations import month_end
 from metering.operations.runner import Context, Preview, operation
@@ -32,7 +33,7 @@ def close_period(context: Context, period: str, body: PeriodClose) -> ReviewView
     """Close a month and every earlier one. It is idempotent, and cannot be undone."""
     warnings = month_end.close_preview(context.ledger, period, body.force).warnings
     before = _with_digest(context.ledger)
-    closed = closing.close_period(context.ledger, period, force=body.force)
+    closed = closing.close_period(context.ledger, period, force=body.force, on_progress=context.actor.on_progress)
     context.warnings += warnings
     if new := [each for month, each in _with_digest(context.ledger).items() if month not in before]:
         context.notes += [
@@ -54,7 +55,7 @@ def issue_invoices(context: Context, period: str) -> Issued:
     """Issue a closed month's invoices, after any that earlier months lack. It is idempotent."""
     context.warnings += month_end.issue_warnings(context.ledger, period)
     new: list[Invoice] = []
-    issued = issuing.issue_invoices(context.ledger, period, new.append)
+    issued = issuing.issue_invoices(context.ledger, period, new.append, on_progress=context.actor.on_progress)
     context.audit.details["issued"] = [invoice.number for invoice in new]
     earlier = [invoice_view(invoice) for invoice in new if invoice.period != period]
     if new:
@@ -62,7 +63,7 @@ def issue_invoices(context: Context, period: str) -> Issued:
     else:
         note = "These were already issued. Nothing has changed." if issued else f"{period} has nothing to invoice."
     context.notes.append(note)
-    return Issued([invoice_view(invoice) for invoice in issued], earlier)
+    return Issued(paced(invoice_view, issued, 10), earlier)
 
 
 @issue_invoices.on_preview

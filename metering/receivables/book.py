@@ -12,20 +12,20 @@ from msgspec.structs import asdict, replace
 from metering.accounts.tables import SUSPENSIONS
 from metering.core.times import now_ms, start_of_day
 from metering.credits.credits import set_lot_status
-from metering.db import changed
+from metering.db import changed, upsert
 from metering.ledger.posting import LedgerTransaction
 from metering.receivables.allocation import Account, Change, Debt, lot_status
 from metering.receivables.events import Event
-from metering.receivables.store import account_of, find_payments
+from metering.receivables.store import account_of, accounts_of, find_payments
 from metering.receivables.tables import debtors, receivable_events, receivables, write_offs
 from metering.receivables.views import Receivable, payment_view, receivable_view
 from metering.webhooks.outbox import announce, wanted_types_of
 
-_APPEND = receivable_events.insert().returning(receivable_events.c.position, sort_by_parameter_order=True)
+_LAST = sa.select(sa.func.coalesce(sa.func.max(receivable_events.c.position), 0))
+_SINCE = sa.select(receivable_events.c.position).where(receivable_events.c.position > sa.bindparam("last"))
 _TRACK = receivables.insert()
 _UPDATE = receivables.update().where(receivables.c.number == sa.bindparam("which"))
 _UNTRACK = receivables.delete().where(receivables.c.number == sa.bindparam("which"))
-_UPDATE_DEBTOR = debtors.update().where(debtors.c.customer_id == sa.bindparam("whose"))
 
 
 class Debtor(msgspec.Struct, frozen=True):
@@ -74,6 +74,7 @@ class Book:
     def append(self, *events: Event) -> None:
         """They must have been checked: see `metering.billing.payments`. Many at once take only a few statements."""
         connection, ledger = self.txn.connection, self.txn.ledger
+        self._accounts |= accounts_of(connection, list({event.customer_id for event in events} - self._accounts.keys()))
         before = {event.customer_id: debtor_of(self.account(event.customer_id)) for event in events}
         stored = self._insert(events)
         wanted = wanted_types_of(ledger.db).current(connection, self.txn.versions)
@@ -99,7 +100,13 @@ class Book:
 
         new = list(map(booked, events))
         rows = [{name: value for name, value in asdict(event).items() if name != "position"} for event in new]
-        positions = self.txn.connection.scalars(_APPEND, rows).all() if rows else []
+        if not rows:
+            return []
+        # RETURNING in order takes SQLite a statement for each row. Under the ledger's lock, all later rows are these.
+        connection = self.txn.connection
+        last = connection.scalar(_LAST)
+        connection.execute(receivable_events.insert(), rows)
+        positions = sorted(connection.scalars(_SINCE, {"last": last}))
         return [replace(event, position=position) for event, position in zip(new, positions, strict=True)]
 
     def _follow(self, event: Event, change: Change, announces_paid: bool) -> None:
@@ -140,8 +147,9 @@ class Book:
 
     def _store_debtors(self, before: Mapping[str, Debtor]) -> None:
         connection = self.txn.connection
-        for customer_id, debtor in before.items():
-            if (after := debtor_of(self.account(customer_id))) != debtor:
-                if not connection.execute(_UPDATE_DEBTOR, {"whose": customer_id, **asdict(after)}).rowcount:
-                    connection.execute(debtors.insert(), {"customer_id": customer_id, **asdict(after)})
-                changed(connection, SUSPENSIONS)
+        after = {id: debtor_of(self.account(id)) for id in before}
+        if rows := [{"customer_id": id, **asdict(debtor)} for id, debtor in after.items() if debtor != before[id]]:
+            insert = upsert(connection, debtors)
+            figures = {name: insert.excluded[name] for name in Debtor.__struct_fields__}
+            connection.execute(insert.on_conflict_do_update(index_elements=["customer_id"], set_=figures), rows)
+            changed(connection, SUSPENSIONS)

@@ -97,6 +97,15 @@ def account_of(connection: sa.Connection, customer_id: str) -> Account:
     return Account(events_of(connection, customer_id))
 
 
+def accounts_of(connection: sa.Connection, customer_ids: Sequence[str]) -> dict[str, Account]:
+    own: dict[str, list[Event]] = {id: [] for id in customer_ids}
+    for ids in lookup_batches(customer_ids):
+        rows = connection.execute(events.select().where(events.c.customer_id.in_(ids)).order_by(events.c.position))
+        for event in msgspec.convert(rows.all(), list[Event], from_attributes=True):
+            own[event.customer_id].append(event)
+    return {id: Account(found) for id, found in own.items()}
+
+
 def find_payments(connection: sa.Connection, ids: Sequence[str]) -> dict[str, Payment]:
     """Those that exist, by id. An id is unique among all customers' payments and refunds."""
     found = (connection.execute(_PAYMENTS.where(events.c.payment_id.in_(some))) for some in lookup_batches(ids))

@@ -1,0 +1,34 @@
+"""Ends a long command on Ctrl-C with a line that says how to go on."""
+
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import typer
+
+
+@contextmanager
+def resumable(advice: str) -> Iterator[None]:
+    """For work that commits in batches. SIGTERM ends it in the same way."""
+    received: list[int] = []
+
+    def interrupt(number: int, _: object) -> None:
+        received.append(number)
+        raise KeyboardInterrupt
+
+    # Only the main thread gets signals, or may ask for them.
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    earlier = {number: signal.signal(number, interrupt) for number in numbers}
+    try:
+        yield
+    except BaseException:
+        # SQLite turns an interrupt within one of our SQL functions into an error of its own, so the type says nothing.
+        if not received:
+            raise
+        print(f"metering: Interrupted. {advice}", file=sys.stderr)
+        raise typer.Exit(128 + received[0]) from None
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
