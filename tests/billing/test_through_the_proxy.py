@@ -72,7 +72,7 @@ def test_a_server_killed_amid_an_invoice_run_bills_each_entry_once_when_run_agai
     assert statuses == [500, 200] * 10
     proxy.entries(20)
     assert office.available("default") == Decimal("-0.02")
-    for number in range(60):
+    for number in range(200):
         office.customer(f"team-{number}")
         office.spend("2025-11-10", "1", customer_id=f"team-{number}")
     clock("2025-12-02")
@@ -81,16 +81,16 @@ def test_a_server_killed_amid_an_invoice_run_bills_each_entry_once_when_run_agai
     server = launch(like=proxy)
     with ThreadPoolExecutor(1) as pool:
         run = pool.submit(server.api.post, "/periods/2025-11/invoices")
-        wait_for(lambda: list(invoices_of(proxy.ledger.db)))
+        wait_for(lambda: next(invoices_of(proxy.ledger.db), None))
         server.kill()
     assert isinstance(run.exception(), httpx.TransportError)
-    assert 0 < len(list(invoices_of(proxy.ledger.db))) < 61
+    assert 0 < len(list(invoices_of(proxy.ledger.db))) < 201
     assert office.differences() == []
 
     server.start()
     invoices = server.api.made("/periods/2025-11/invoices")["data"]
-    assert [invoice["number"] for invoice in invoices] == [f"INV-{number:06d}" for number in range(1, 62)]
-    assert len({invoice["customer_id"] for invoice in invoices}) == 61
+    assert [invoice["number"] for invoice in invoices] == [f"INV-{number:06d}" for number in range(1, 202)]
+    assert len({invoice["customer_id"] for invoice in invoices}) == 201
     first = invoices[0]
     assert (first["subtotal"], first["credit_applied"], first["total"]) == ("0.03", "0.01", "0.02")
     assert [line["quantity"] for line in first["lines"]] == [10_000, 1_000, 10]

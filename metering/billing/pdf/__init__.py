@@ -50,6 +50,9 @@ def render_pdf(ledger: Ledger, invoice: Invoice) -> Pdf:
 
 def misprints(ledger: Ledger, texts: Iterable[str]) -> Misprints:
     """What a PDF would get wrong of these texts."""
+    # The bundled font has all of ASCII, and the typesetting libraries take long to import.
+    if not (texts := [text for text in texts if not text.isascii()]):
+        return Misprints("", "")
     from metering.billing.pdf.typeface import Typeface
 
     with _FONT_LOCK:
