@@ -112,7 +112,7 @@ def _issue(
     size = LEAST_BATCH
     while batch := dict(islice(sums, size)):
         # A closed month cannot change, so its lines are made before the ledger is locked. Writers get their turn then.
-        charges = paced(lambda own: own.charges(period.month, ledger.zone, ledger.currency), list(batch.values()), 5)
+        charges = paced(lambda own: own.charges(period.month, ledger.zone, ledger.currency), [*batch.values()], 20)
         issued, locked_s = _issue_batch(ledger, period, dict(zip(batch, charges, strict=True)), at_ms)
         yield len(batch), issued
         size = max(LEAST_BATCH, min(2 * size, SUMMED_AT_ONCE, int(size * _LOCKED_S / locked_s)))

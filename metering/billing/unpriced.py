@@ -14,12 +14,11 @@ from metering.core.pacing import paced
 from metering.core.times import format_time
 from metering.ledger.entries import Entry, entry_of, is_live
 from metering.ledger.posting import Ledger
+from metering.ledger.rollups.tables import model_days
 from metering.ledger.tables import IS_FLAGGED, entries
 from metering.ledger.unpriced import gap_of, with_providers
 from metering.pricing import book_of
 from metering.pricing.gaps import Cause, Gap, Gaps
-from metering.reports.filters import Filters
-from metering.reports.usage import usage_report
 
 MAX_MODELS = 20
 MAX_ENTRIES_READ = 200
@@ -63,10 +62,11 @@ class Unpriced(msgspec.Struct, frozen=True):
 
 
 def find_unpriced(ledger: Ledger, connection: sa.Connection, from_ms: int, to_ms: int) -> Unpriced:
-    """Those that are booked in a range."""
+    """Those that are booked in a range of whole days."""
     # The rollups show quickly whether any request was ever unpriced, so most months need no scan of entries.
-    charges = Filters(from_ms=from_ms, to_ms=to_ms, kind=("usage", "replacement"))
-    if not usage_report(ledger, charges, connection=connection).total.unpriced_requests:
+    days = model_days.c
+    unpriced = sa.exists().where(days.unpriced_requests > 0, days.start_ms.between(from_ms, to_ms - 1))
+    if not connection.scalar(sa.select(unpriced)):
         return Unpriced()
     within = booked_between(from_ms, to_ms)
     found = _counted(connection, Unpriced(), within)

@@ -148,12 +148,19 @@ def share_view(share: Share) -> ShareView:
 
 
 def _line_view(line: Line, invoice: Invoice) -> LineView:
-    unit_price = None if line.unit_price is None else format_decimal(line.unit_price)
-    quantity = format_decimal(line.quantity) if isinstance(line.quantity, Decimal) else line.quantity
-    formatted = {
-        "quantity": quantity,
-        "unit_price": unit_price,
-        "amount": format_minor(line.amount_nanos, invoice.currency),
-        "tax_percent": format_decimal(invoice.tax_percent_of(line)),
-    }
-    return msgspec.convert(msgspec.structs.asdict(line) | formatted, LineView)
+    return LineView(
+        id=line.id,
+        kind=line.kind,
+        description=line.description,
+        model=line.model,
+        unit=line.unit,
+        quantity=format_decimal(line.quantity) if isinstance(line.quantity, Decimal) else line.quantity,
+        unit_price=None if line.unit_price is None else format_decimal(line.unit_price),
+        per=line.per,
+        amount=format_minor(line.amount_nanos, invoice.currency),
+        concerns=line.concerns,
+        unpriced=line.unpriced,
+        category=line.category,
+        tax_percent=format_decimal(invoice.tax_percent_of(line)),
+        corrects=line.corrects,
+    )

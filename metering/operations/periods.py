@@ -63,7 +63,7 @@ def issue_invoices(context: Context, period: str) -> Issued:
     else:
         note = "These were already issued. Nothing has changed." if issued else f"{period} has nothing to invoice."
     context.notes.append(note)
-    return Issued(paced(invoice_view, issued, 10), earlier)
+    return Issued(paced(invoice_view, issued, 40), earlier)
 
 
 @issue_invoices.on_preview
