@@ -15,6 +15,7 @@ from metering.budgets.warnings import coverage
 from metering.core.errors import Invalid, OverBudget, Refusal, Unavailable
 from metering.core.money import format_nanos
 from metering.core.times import format_time, now_ms
+from metering.db.loop_connection import LoopConnection
 from metering.ledger import owners
 from metering.ledger.holds import Held, release
 from metering.ledger.posting import Ledger
@@ -34,14 +35,8 @@ _AMOUNTS = sa.select(holds.c.request_id, holds.c.amount_nanos).where(
 
 def decide(ledger: Ledger, worker_id: str, batch: Sequence[HoldRequest], abandoned: list[Request]) -> list[Decision]:
     """Releases the holds of the `abandoned` requests, and then gives a decision for each hold request, in order."""
-    locked = [owner for request in abandoned for owner in owners.owners_of(request)]
-    locked += [("key", asked.key.id) for asked in batch]
-    locked += [("customer", asked.key.customer_id) for asked in batch if asked.spends]
-    locked += [each.owner for asked in batch for each in asked.key.rate_limits()]
-    if not abandoned and (decisions := _decide_if_ample(ledger, worker_id, batch, locked)):
-        return decisions
     with ledger.db.write() as connection:
-        owners.lock(connection, locked)
+        owners.lock(connection, [*_owners(batch), *(owner for each in abandoned for owner in owners.owners_of(each))])
         release(connection, [request.id for request in abandoned])
         state = _BatchState(ledger, worker_id)
         state.read(connection, batch)
@@ -50,12 +45,12 @@ def decide(ledger: Ledger, worker_id: str, batch: Sequence[HoldRequest], abandon
     return decisions
 
 
-def _decide_if_ample(
-    ledger: Ledger, worker_id: str, batch: Sequence[HoldRequest], locked: list[owners.Owner]
+async def decide_if_ample(
+    ledger: Ledger, connection: LoopConnection, worker_id: str, batch: Sequence[HoldRequest]
 ) -> list[Decision] | None:
     """Decides as if the funds had no limit, and has PostgreSQL check that they are ample as it takes the holds.
 
-    That is one round trip. None if the batch needs the real figures, and then nothing has changed.
+    That is one round trip. None if the batch needs `decide`, and then nothing has changed.
     """
     if ledger.db.is_sqlite or not 0 < len(batch) <= _MOST_IN_ONE_ROUND_TRIP or not all(map(_only_spends, batch)):
         return None
@@ -72,7 +67,13 @@ def _decide_if_ample(
     assumed = {name: versions.get(name, 0) for name in budgets.names | prepaid.names}
     # No rule of `admit` looks at more than twice a hold, so with that much room the real figures decide the same.
     rooms = [(fund, 2 * fund.held_nanos) for fund in funds]
-    return decisions if take_holds_if_room(ledger.db, locked, assumed, rooms, state.taken) else None
+    return decisions if await take_holds_if_room(connection, _owners(batch), assumed, rooms, state.taken) else None
+
+
+def _owners(batch: Sequence[HoldRequest]) -> list[owners.Owner]:
+    found: list[owners.Owner] = [("key", asked.key.id) for asked in batch]
+    found += [("customer", asked.key.customer_id) for asked in batch if asked.spends]
+    return found + [each.owner for asked in batch for each in asked.key.rate_limits()]
 
 
 def _only_spends(asked: HoldRequest) -> bool:
@@ -102,7 +103,7 @@ class _BatchState:
             self._amounts = dict(connection.execute(_AMOUNTS, {"ids": list(extended)}).all())
 
     def admit(self, asked: HoldRequest) -> Decision:
-        """`_decide_if_ample` relies on this: room beyond twice the hold makes no difference to a decision."""
+        """`decide_if_ample` relies on this: room beyond twice the hold makes no difference to a decision."""
         key, request, quote = asked.key, asked.request, asked.quote
         funds = self.funds.get(request.id, [])
         if asked.spends and (refusal := self._would_go_uncounted(asked)):

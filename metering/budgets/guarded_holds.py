@@ -11,14 +11,14 @@ import msgspec
 
 from metering.budgets.funds import Fund
 from metering.core.times import now_ms
-from metering.db import Database
 from metering.db.engine import LOCK_TIMEOUT
 from metering.db.interning import digest
+from metering.db.loop_connection import LoopConnection
 from metering.ledger import owners
 
 
-def take_holds_if_room(
-    db: Database,
+async def take_holds_if_room(
+    connection: LoopConnection,
     locked: Iterable[owners.Owner],
     versions: Mapping[str, int],
     rooms: Iterable[tuple[Fund, int]],
@@ -35,7 +35,7 @@ def take_holds_if_room(
         # Tags are stored as text, which `jsonb` would reorder.
         "holds": [{**hold, "tags": hold["tags"] and _json(hold["tags"])} for hold in holds],
     }
-    return bool(db.write_alone("SELECT take_holds_if_room(%s)", _json(asked)))
+    return bool(await connection.write("SELECT take_holds_if_room(%s)", _json(asked)))
 
 
 def _described(fund: Fund, room_nanos: int) -> dict[str, Any]:

@@ -161,14 +161,6 @@ class Database:
 
     away = unavailable  # Its released name.
 
-    def write_alone(self, statement: str, *parameters: object) -> Any:
-        """Runs the driver's SQL as a transaction of its own, in one round trip, and gives the value that it selects.
-
-        No observer sees it, and it must set its own `LOCK_TIMEOUT`.
-        """
-        with _translating_outages(), self.engine.connect() as connection:
-            return connection.exec_driver_sql(statement, parameters).scalar_one()
-
     def close(self) -> None:
         self.engine.dispose()
 

@@ -6,10 +6,11 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from metering.budgets.admission import decide
+from metering.budgets.admission import decide, decide_if_ample
 from metering.budgets.hold_requests import Decision, HoldRequest
 from metering.core.errors import Unavailable
 from metering.db import DatabaseUnavailable
+from metering.db.loop_connection import LoopConnection
 from metering.ledger.posting import Ledger
 from metering.ledger.records import Request
 
@@ -32,6 +33,7 @@ class AdmissionQueue:
         self._busy_since: float | None = None
         # A thread of its own, so that admission never waits behind a long count or a report.
         self._thread = ThreadPoolExecutor(1, "admission")
+        self._connection = LoopConnection(ledger.db)
 
     async def submit(self, asked: HoldRequest) -> Decision:
         """Raises `Unavailable` if the database does not answer in time. If it raises anything, no new hold remains."""
@@ -74,6 +76,7 @@ class AdmissionQueue:
                     self._idle.set()
         finally:
             self._thread.shutdown(wait=False)
+            await self._connection.close()
 
     async def drain(self) -> None:
         """Waits, for a short time, until nothing is under way."""
@@ -94,9 +97,7 @@ class AdmissionQueue:
         decisions: list[Decision | None] = [None] * len(batch)
         self._busy_since = time.monotonic()
         try:
-            decisions[:] = await asyncio.get_running_loop().run_in_executor(
-                self._thread, decide, self._ledger, self._worker_id, batch, list(abandoned.values())
-            )
+            decisions[:] = await self._decide(batch, list(abandoned.values()))
         except Exception as error:
             # A statement may outlive its connection. Releasing the whole batch at once waits behind it for its locks.
             self._abandoned |= abandoned | {asked.request.id: asked.request for asked in batch if not asked.extends}
@@ -106,6 +107,19 @@ class AdmissionQueue:
         self._busy_since = None
         for answer, decision in zip(answers, decisions, strict=True):
             _answer(answer, decision)
+
+    async def _decide(self, batch: list[HoldRequest], abandoned: list[Request]) -> list[Decision]:
+        try:
+            if not abandoned and (
+                ample := await decide_if_ample(self._ledger, self._connection, self._worker_id, batch)
+            ):
+                return ample
+        except DatabaseUnavailable:
+            # The connection may only have broken while it was idle. Any holds that it did take are released first.
+            abandoned = [asked.request for asked in batch]
+        return await asyncio.get_running_loop().run_in_executor(
+            self._thread, decide, self._ledger, self._worker_id, batch, abandoned
+        )
 
 
 def _answer(answer: asyncio.Future[Decision | None], decision: Decision | None) -> None:

@@ -1,32 +1,37 @@
 """On PostgreSQL, requests that fit with room to spare are admitted by one statement, as the real figures would be."""
 
-import contextlib
+import asyncio
 import random
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-import sqlalchemy as sa
 from msgspec.structs import replace
 
-from metering.budgets.admission import decide
+from metering.budgets.admission import decide_if_ample
 from metering.budgets.hold_requests import Fallback
+from metering.db.loop_connection import LoopConnection
 from metering.ledger import owners
 from metering.ledger.holds import Held, release
 from metering.operations.budgets import NewBudget, create_budget
+from metering.proxy.admission_queue import AdmissionQueue
 from metering.wiring.ledger import open_ledger
 from tests.support.changes import run
 from tests.support.limits import Spender, nanos, open_holds
-from tests.support.sockets import wait_for
+from tests.support.sockets import until
 
 pytestmark = pytest.mark.parametrize("database", ["postgresql"])
 
 
-@contextlib.contextmanager
-def statements(ledger):
-    ran = []
-    sa.event.listen(ledger.db.engine, "before_cursor_execute", note := lambda *call: ran.append(call[2]))
-    yield ran
-    sa.event.remove(ledger.db.engine, "before_cursor_execute", note)
+async def if_ample(acme, *batch):
+    connection = LoopConnection(acme.ledger.db)
+    decisions = await decide_if_ample(acme.ledger, connection, "worker", batch)
+    await connection.close()
+    return decisions
+
+
+def warm_up(acme, claim=None):
+    """Loads the caches, as a server does, and holds 0.003."""
+    acme.decide(claim or acme.claim())
+    acme.ledger.db.refresh()
 
 
 def claim_of(acme, end_user, tags, **fields):
@@ -34,13 +39,13 @@ def claim_of(acme, end_user, tags, **fields):
     return replace(claim, request=replace(claim.request, end_user=end_user, tags=tags))
 
 
-def outcome(acme, batch, abandoned):
-    """The decisions and the holds that they take, which are released again."""
-    decisions, ids = decide(acme.ledger, "worker", batch, abandoned), [claim.request.id for claim in batch]
+def take_back(acme, batch):
+    """Releases the batch's holds, and gives them."""
+    ids = [claim.request.id for claim in batch]
     taken = sorted(hold for hold in open_holds(acme.ledger) if hold.request_id in ids)
     with acme.ledger.db.write() as connection:
         release(connection, ids)
-    return [replace(each, refusal=each.refusal and each.refusal.message) for each in decisions], taken
+    return taken
 
 
 LIMITS = {
@@ -55,11 +60,10 @@ LIMITS = {
 
 
 @pytest.mark.parametrize("limit", LIMITS)
-def test_one_statement_decides_as_the_real_figures_do_until_the_money_is_gone(ledger, limit):
+async def test_one_statement_decides_as_the_real_figures_do_until_the_money_is_gone(ledger, limit):
     acme, chance, tags = Spender(ledger, prepaid="credit" in limit), random.Random(limit), {"team": "a", "b": '"'}
     LIMITS[limit](acme)
-    acme.decide(claim_of(acme, "Zoë", tags))
-    ledger.db.refresh()
+    warm_up(acme, claim_of(acme, "Zoë", tags))
     with ledger.transaction() as txn:
         labels = {"end_user_id": txn.end_user_ids(["Zoë"])[0], "tag_set_id": txn.tag_set_ids([tags])[0]}
     kinds = [
@@ -71,11 +75,9 @@ def test_one_statement_decides_as_the_real_figures_do_until_the_money_is_gone(le
     in_one = []
     for step in range(12):
         batch = [claim_of(acme, "Zoë", tags, **chance.choice(kinds)) for _ in range(chance.randint(1, 2))]
-        with statements(ledger) as ran:
-            found = outcome(acme, batch, [])
-        in_one.append(not any(each.startswith("INSERT") for each in ran) and bool(found[1]))
-        # A batch that also releases a hold always reads the real figures.
-        assert found == outcome(acme, batch, [acme.request()])
+        decisions, taken = await if_ample(acme, *batch), take_back(acme, batch)
+        assert (decisions, taken) == ((acme.decide(*batch), take_back(acme, batch)) if decisions else (None, []))
+        in_one.append(bool(decisions))
         if step % 2:
             acme.spend("0.011", **labels)
         else:
@@ -83,54 +85,62 @@ def test_one_statement_decides_as_the_real_figures_do_until_the_money_is_gone(le
     assert in_one[0] and not in_one[-1]
 
 
-def test_the_usual_admission_is_one_statement(ledger):
-    acme = Spender(ledger)
-    budget = acme.budget("1")
-    acme.decide(acme.claim())
-    ledger.db.refresh()
-    with statements(ledger) as ran:
-        acme.decide(acme.claim(), acme.claim())
-    assert (len(ran), acme.standing(budget).held_nanos) == (1, nanos("0.009"))
-
-
-def test_a_budget_that_another_replica_has_just_made_holds(ledger):
+async def test_a_budget_that_another_replica_has_just_made_is_not_missed(ledger):
     acme = Spender(ledger)
     acme.budget("1")
-    acme.decide(acme.claim())
-    ledger.db.refresh()
+    warm_up(acme)
+    assert await if_ample(acme, acme.claim())
     other = open_ledger(ledger.config)
-    run(other, create_budget, NewBudget(limit="0.004", period="total", customer_id="acme"))
+    run(other, create_budget, NewBudget(limit="0.007", period="total", customer_id="acme"))
     other.db.close()
-    assert acme.decide(acme.claim())[0].refusal.status == 402
+    assert not await if_ample(acme, acme.claim())
 
 
-def test_credit_that_has_just_expired_admits_nothing(ledger, clock):
+async def test_credit_that_has_just_expired_admits_nothing(ledger, clock):
     clock("2026-11-18T12:00:00Z")
     acme = Spender(ledger, prepaid=True)
     acme.credit("1", "grant", expires_at="2026-11-20")
-    assert not acme.decide(acme.claim())[0].refusal
-    ledger.db.refresh()
+    warm_up(acme)
+    assert await if_ample(acme, acme.claim())
     clock("2026-11-21T12:00:00Z")
-    assert acme.decide(acme.claim())[0].refusal.code == "insufficient_credit"
+    assert not await if_ample(acme, acme.claim())
 
 
-@pytest.mark.parametrize("isolation", ["read committed", "repeatable read"])
-def test_racing_requests_stay_within_the_limit_whatever_the_default_isolation(ledger, postgres, isolation):
+async def test_replicas_that_wait_for_one_lock_see_each_others_holds(ledger):
     acme = Spender(ledger)
     budget = acme.budget("0.012")
-    postgres.execute(
-        f"ALTER DATABASE {ledger.db.engine.url.database} SET default_transaction_isolation = '{isolation}'"
-    )
-    acme.decide(acme.claim())
-    ledger.db.refresh()
-    ledger.db.close()
-    waiting = "SELECT count(*) FROM pg_locks WHERE NOT granted"
-    with ThreadPoolExecutor(5) as threads, ledger.db.write() as connection:
+    warm_up(acme)
+    with ledger.db.write() as connection:
         owners.lock(connection, [("key", acme.key.id)])
-        for _ in range(5):
-            threads.submit(acme.decide, acme.claim())
-        wait_for(lambda: connection.exec_driver_sql(waiting).scalar() == 5)
+        racing = asyncio.gather(*(if_ample(acme, acme.claim()) for _ in range(5)))
+        await until(lambda: connection.exec_driver_sql("SELECT count(*) FROM pg_locks WHERE NOT granted").scalar() == 5)
+    await racing
+    # The next would fit too, but not twice.
+    assert acme.standing(budget).held_nanos == nanos("0.009")
+
+
+async def test_a_stricter_default_isolation_leaves_it_to_the_real_figures(ledger, postgres):
+    acme = Spender(ledger)
+    acme.budget("1")
+    warm_up(acme)
+    postgres.execute(f"ALTER DATABASE {ledger.db.engine.url.database} SET default_transaction_isolation = serializable")
+    assert not await if_ample(acme, acme.claim())
+
+
+async def test_a_connection_that_broke_while_idle_refuses_no_request(ledger):
+    acme = Spender(ledger)
+    budget = acme.budget("1")
+    warm_up(acme)
+    queue = AdmissionQueue(ledger, "worker")
+    running = asyncio.create_task(queue.run())
+    idle = "FROM pg_stat_activity WHERE datname = current_database() AND starts_with(query, 'SELECT take_holds')"
+    await queue.submit(acme.claim())
+    with ledger.db.write() as connection:
+        assert connection.exec_driver_sql(f"SELECT pg_terminate_backend(pid) {idle}").all() == [(True,)]
+    assert [(await queue.submit(acme.claim())).refusal for _ in range(2)] == [None, None]
     assert acme.standing(budget).held_nanos == nanos("0.012")
+    running.cancel()
+    await asyncio.wait([running])
 
 
 def test_admission_sums_only_the_holds_of_its_own_customers(ledger):

@@ -233,7 +233,7 @@ def test_admission_asks_for_end_users_in_sets_and_only_when_a_budget_needs_them(
 
     acme.budget("1")
     acme.decide(acme.ask())  # It loads the caches.
-    plain = statements(["ann"] * 50)
+    plain = statements(["ann"])
     acme.budget("1", end_user="*")
     assert not any("end_user_totals" in each or "rate_windows" in each for each in plain)
     assert len(statements([f"user {number}" for number in range(50)])) == len(plain) + 2
