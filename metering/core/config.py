@@ -299,6 +299,8 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
     """How long streams may continue after SIGTERM."""
     lease_s: Annotated[float, Meta(ge=1, le=86_400)] = 30
     """How long a silent replica's open requests wait before another replica settles them."""
+    key_copy_max_age_s: Annotated[float, Meta(ge=0, le=366 * 86_400)] = 3600
+    """How long after it last ran a server may start from its copy of keys, while PostgreSQL is down. 0 keeps none."""
     poll_s: Seconds = 60
     """How often an upstream is asked about each batch or background response, until it has ended."""
     cors_origins: tuple[str, ...] = ()

@@ -27,8 +27,8 @@ from metering.proxy.sockets.client import max_message_bytes
 from metering.server.app import create_app
 from metering.server.connections import Connection, SocketConnection
 from metering.server.logs import flush_log, log_to_stdout
+from metering.server.opening import LedgerFromCopy, open_for_serving
 from metering.server.supervisor import CANNOT_START, DATABASE_UNAVAILABLE, Supervisor, WorkerMessages
-from metering.wiring.ledger import open_ledger
 
 log = logging.getLogger(__name__)
 
@@ -82,6 +82,8 @@ def serve(ledger: Ledger, listener: socket.socket, workers: int, on_ready: Calla
             f"Neither the journal nor the database could take {unstored:,} of the settlements, so they are only in "
             "the log. Keep it, start the server again, and run `metering settlements import LOG_FILE`."
         )
+    if isinstance(ledger, LedgerFromCopy) and ledger.refusal:
+        raise ledger.refusal
 
 
 def _serve_alone(ledger: Ledger, listener: socket.socket, on_ready: Callable[[], None]) -> int:
@@ -115,7 +117,8 @@ def _start_child(config: Config, metrics_folder: Path, messages: WorkerMessages)
     log_to_stdout(config)
     threading.Thread(target=_stop_with_parent, daemon=True).start()
     try:
-        app = _start_worker(open_ledger(config), metrics_folder, _end_child, messages.send_unstored)
+        ledger = open_for_serving(config, renews_copy=False)
+        app = _start_worker(ledger, metrics_folder, _end_child, messages.send_unstored)
     except DatabaseUnavailable as error:
         log.warning("A new worker waits for the database: %s", error.cause)
         sys.exit(DATABASE_UNAVAILABLE)

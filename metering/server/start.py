@@ -12,10 +12,10 @@ from metering.db import DatabaseUnavailable
 from metering.ledger.posting import Ledger
 from metering.pricing.catalogue_store import upgrade_warning
 from metering.server.logs import log_to_stdout
+from metering.server.opening import LedgerFromCopy, open_for_serving
 from metering.server.processes import listen, serve
 from metering.server.welcome import greeting, url_of
 from metering.upstreams.target import check
-from metering.wiring.ledger import open_ledger
 
 log = logging.getLogger(__name__)
 
@@ -32,25 +32,32 @@ def start(config: Config, host: str, port: int, workers: int) -> None:
         if workers > 1:  # A single worker checks its upstreams before the greeting, but several start only after it.
             for upstream in config.upstreams:
                 check(upstream)
-        if warning := upgrade_warning(ledger.db):
-            log.warning("%s", warning)
-        for warning in role_warnings(ledger.db, config.oidc) if config.oidc else ():
-            log.warning("%s", warning)
+        has_database = not isinstance(ledger, LedgerFromCopy)
+        if has_database:
+            _log_warnings(ledger)
 
         def greet() -> None:
-            secrets = create_first_credentials(ledger.db, bool(os.environ.get(ADMIN_TOKEN_ENV, "").strip()))
+            has_admin = bool(os.environ.get(ADMIN_TOKEN_ENV, "").strip())
+            secrets = create_first_credentials(ledger.db, has_admin) if has_database else (None, None)
             print(greeting(config, url_of(listener), *secrets), flush=True)
 
         serve(ledger, listener, workers, greet)
 
 
+def _log_warnings(ledger: Ledger) -> None:
+    if warning := upgrade_warning(ledger.db):
+        log.warning("%s", warning)
+    for warning in role_warnings(ledger.db, ledger.config.oidc) if ledger.config.oidc else ():
+        log.warning("%s", warning)
+
+
 def _wait_for_ledger(config: Config) -> Ledger:
-    """No key can be authenticated without the database. It is often still starting too, so this retries for a while."""
+    """With no copy of the keys, the database is needed. It is often still starting too, so this retries for a while."""
     give_up_at = time.monotonic() + _WAIT_FOR_DATABASE_S
     logged_cause = None
     while True:
         try:
-            return open_ledger(config)
+            return open_for_serving(config, renews_copy=True)
         except DatabaseUnavailable as error:
             if time.monotonic() > give_up_at:
                 raise

@@ -29,6 +29,7 @@ from metering.server.metrics import Gauges, Metrics
 from metering.server.refusal_log import RefusalLog
 from metering.upstreams.target import Target
 from metering.webhooks.dispatcher import deliver_forever
+from metering.wiring.key_copy import WATCH_EVERY_S, KeyCopy
 
 log = logging.getLogger(__name__)
 
@@ -68,6 +69,7 @@ class Worker:
             self._forwarder.poller.run(),
             deliver_forever(self._ledger),
             self._share_metrics(),
+            self._watch_key_copy(),
             run_jobs(self._ledger),
         )
         tasks = [asyncio.create_task(job) for job in (*jobs, self._log_unwritten(), self._log_refusals())]
@@ -127,6 +129,11 @@ class Worker:
             unwritten = set(self._journal.unwritten.copy())
             log_settlements(self._ledger.id, (unwritten & earlier) - logged)
             earlier, logged = unwritten, unwritten & earlier
+
+    async def _watch_key_copy(self) -> None:
+        while isinstance(copy := self._ledger.db.follower, KeyCopy):
+            await asyncio.to_thread(copy.mark_watched)
+            await asyncio.sleep(WATCH_EVERY_S)
 
     async def _share_metrics(self) -> None:
         while self._metrics.is_shared:

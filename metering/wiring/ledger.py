@@ -16,6 +16,7 @@ from metering.ledger import rollups, tables
 from metering.ledger.posting import Ledger
 from metering.plans.tables import plans
 from metering.pricing.book import catalogue_of
+from metering.wiring.key_copy import KeyCopy
 
 # The budgets' projection locks keys and customers, and admission waits from then on. So it comes as late as it can.
 PROJECTIONS = (
@@ -37,6 +38,8 @@ def open_ledger(config: Config) -> Ledger:
     migrate(db)
     catalogue_of(db)  # Settings and commands may name a provider that only a stored catalogue has.
     ledger = Ledger(config, db, PROJECTIONS)
+    if not db.is_sqlite:  # A key that a command revokes must not live on in the copy of a server that has stopped.
+        db.follower = KeyCopy(ledger, is_server=False)
     units = {"currency": config.currency, "timezone": config.timezone}
     with db.read() as connection:
         if connection.execute(sa.select(tables.books).filter_by(**units)).first():

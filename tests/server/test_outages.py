@@ -73,8 +73,10 @@ def test_a_server_stopped_during_an_outage_exits_and_the_next_start_makes_good(s
         for _ in range(20):
             server.call()
         assert server.stop() == 0
+        (server.data_dir / "keys.db").unlink()
         server.start(wait=False)
         wait_for(lambda: "Waiting up to" in server.log, 60)
+        assert "keys.db, does not exist" in server.log
     finally:
         own_cluster.start()
     wait_for(server.is_up, 60)
