@@ -34,9 +34,9 @@ FEW, MOST_BYTES, MOST_RATIO = 50, 200_000, 2
 # These are files, whose size follows from what they hold.
 DOWNLOADS = ("/periods/{month}/invoices.zip", "/exports/{month}/{name}")
 VARIANTS = (
-    "/customers?customers_search=customer+7",
-    "/keys?keys_search=key+7",
-    "/budgets?budgets_search=customer+7",
+    "/customers?customers_search={customer}",
+    "/keys?keys_search={customer}",
+    "/budgets?budgets_search={customer}",
     "/usage?group_by=customer_id",
     "/usage?group_by=key_id",
     "/usage?customer_id={customer}",
@@ -75,12 +75,12 @@ class Site:
     def get(self, path):
         return self._client.get(self.url + path)
 
-    def visit(self, page):
+    def visit(self, page, clock=time.perf_counter):
         """The answer, and the milliseconds that it took."""
         path = page.replace("drafts/{month}", "drafts/{this_month}")
         path = path.format(id=self._ids.get(f"{page}/".split("/")[1]), **self._ids)
-        started = time.perf_counter()
-        return self.get(path), (time.perf_counter() - started) * 1000
+        started = clock()
+        return self.get(path), (clock() - started) * 1000
 
     def _add_webhook(self, ledger):
         """Its address is the dashboard's own. Nothing is sent, since no dispatcher runs."""
@@ -104,10 +104,10 @@ def ledger_of(stack, folder, customers, entries, url=None):
     return ledger
 
 
-def measure(sites, page, rounds):
+def measure(sites, page, rounds, clock):
     """Prints the page's row, and gives whether it is within both limits."""
     answers = [site.visit(page)[0] for site in sites]
-    times = [[site.visit(page)[1] for site in sites] for _ in range(rounds)]
+    times = [[site.visit(page, clock)[1] for site in sites] for _ in range(rounds)]
     few_ms, many_ms = map(statistics.median, zip(*times, strict=True))
     few_bytes, many_bytes = (len(answer.content) for answer in answers)
     faults = [
@@ -128,9 +128,11 @@ def main():
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--keep", type=Path, help="a folder in which to keep the SQLite ledgers for the next run")
     parser.add_argument("--postgresql", action="store_true")
+    parser.add_argument("--cpu", action="store_true", help="this process's CPU time, for SQLite on a busy machine")
     options = parser.parse_args()
     if options.keep and options.postgresql:
         parser.error("--keep is for SQLite alone.")
+    clock = time.process_time if options.cpu else time.perf_counter
     pages = sorted({*(screen.path for screen in all_screens()), *VARIANTS} - {*DOWNLOADS})
     pages = [page for page in pages if re.match(options.only, page or "/")]
     with contextlib.ExitStack() as stack:
@@ -143,7 +145,7 @@ def main():
         ]
         print(f"{'customers':42}{FEW:8}{options.customers:8,}{FEW:9}{options.customers:9,}")
         print(f"{'':42}{'kB':>8}{'kB':>8}{'ms':>9}{'ms':>9}{'ratio':>7}")
-        within = sum(measure(sites, page, options.rounds) for page in pages)
+        within = sum(measure(sites, page, options.rounds, clock) for page in pages)
     print(f"{within} of {len(pages)} pages are within both limits.")
 
 

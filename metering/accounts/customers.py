@@ -135,6 +135,11 @@ def list_customers(
         return matching(map(_customer_of, rows), Customer.searched_text, search, limit)
 
 
+def customers_where(connection: sa.Connection, *where: sa.ColumnElement[bool]) -> list[Customer]:
+    """In order of id."""
+    return list(map(_customer_of, connection.execute(customers.select().where(*where).order_by(customers.c.id))))
+
+
 def limited_customers(connection: sa.Connection, among: Subjects = None) -> dict[str, Customer]:
     """Those that have limits, by id."""
     row = customers.c

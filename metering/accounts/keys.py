@@ -291,12 +291,21 @@ def list_keys(
         return matching(map(_key_of, rows), Key.searched_text, search, limit)
 
 
+def keys_where(connection: sa.Connection, *where: sa.ColumnElement[bool], limit: int | None = None) -> list[Key]:
+    """In order of id."""
+    return list(map(_key_of, connection.execute(api_keys.select().where(*where).order_by(api_keys.c.id).limit(limit))))
+
+
+def stored_status() -> sa.ColumnElement[str]:
+    """`Key.status` at this moment, of a row."""
+    revoked, expired = api_keys.c.revoked_at_ms.is_not(None), api_keys.c.expires_at_ms <= now_ms()
+    return sa.case((revoked, "revoked"), (expired, "expired"), else_="active")
+
+
 def has_other_active_key(connection: sa.Connection, key: Key) -> bool:
     """Whether its customer has."""
-    row = api_keys.c
-    is_active = row.revoked_at_ms.is_(None) & (row.expires_at_ms.is_(None) | (row.expires_at_ms > now_ms()))
-    others = sa.select(row.id).where(row.customer_id == key.customer_id, row.id != key.id, is_active)
-    return connection.scalar(others.limit(1)) is not None
+    others = api_keys.c.customer_id == key.customer_id, api_keys.c.id != key.id
+    return bool(keys_where(connection, *others, stored_status() == "active", limit=1))
 
 
 def update_key(connection: sa.Connection, key_id: str, change: KeyChange, zone: tzinfo = UTC) -> Key:

@@ -14,7 +14,7 @@ customers = sa.Table(
     "customers",
     metadata,
     sa.Column("id", sa.Text, primary_key=True),
-    sa.Column("name", sa.Text, nullable=False),
+    sa.Column("name", sa.Text, nullable=False, index=True),
     sa.Column("address", sa.Text),
     sa.Column("email", sa.Text),
     sa.Column("prepaid", sa.Boolean, nullable=False),
@@ -32,6 +32,8 @@ customers = sa.Table(
     sa.Column("tokens_per_minute", sa.Integer),
     sa.Column("max_concurrent", sa.Integer),
 )
+
+_BY_MANAGER = sa.text("created_by IS NOT NULL")
 
 api_keys = sa.Table(
     "api_keys",
@@ -54,6 +56,8 @@ api_keys = sa.Table(
     sa.Column("tokens_per_minute", sa.Integer),
     sa.Column("created_by", sa.Text),
     sa.Index("ix_api_keys_by_age", "created_at_ms", "id"),
+    sa.Index("ix_api_keys_by_name", "name", "customer_id"),
+    sa.Index("ix_api_keys_of_managers", "customer_id", sqlite_where=_BY_MANAGER, postgresql_where=_BY_MANAGER),
 )
 
 access_tokens = sa.Table(

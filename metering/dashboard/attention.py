@@ -3,12 +3,15 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import takewhile
+from typing import get_args
 
 import sqlalchemy as sa
 from msgspec.structs import replace
 
-from metering.budgets.budgets import list_budgets
+from metering.budgets.budgets import EACH_END_USER, Period, owned_by, period_of, read_budgets, standings
+from metering.budgets.tables import budget_totals, budgets
 from metering.budgets.warnings import coverage
+from metering.core.times import now_ms
 from metering.dashboard import display
 from metering.dashboard.blocks import Item, Link, Tone
 from metering.dashboard.credit_attention import expiring_items
@@ -162,11 +165,13 @@ def _cut_short(selection: Selection, report: UsageReport) -> Iterator[Item]:
 
 def _budgets(request: PageRequest) -> Iterator[Item]:
     customer_id, key_id = request.principal.narrow(request.get("customer_id"), request.get("key_id"))
-    near = [
-        each
-        for each in list_budgets(request.ledger, customer_id=customer_id, key_id=key_id)
-        if each.spent_nanos * 100 >= each.budget.limit_nanos * NEAR_LIMIT_PERCENT
-    ]
+    with request.ledger.db.read() as connection:
+        found = read_budgets(connection, _may_be_near_limit(request), *owned_by(customer_id, key_id))
+        near = [
+            each
+            for each in standings(connection, found, request.zone)
+            if each.spent_nanos * 100 >= each.budget.limit_nanos * NEAR_LIMIT_PERCENT
+        ]
     link = Link("See budgets", url("budgets"))
     for standing in sorted(near, key=lambda each: each.remaining_nanos)[:MOST_OF_A_KIND]:
         budget, (kind, owner) = standing.budget, standing.budget.owner
@@ -180,6 +185,16 @@ def _budgets(request: PageRequest) -> Iterator[Item]:
         )
     if len(near) > MOST_OF_A_KIND:
         yield Item(display.counted(len(near) - MOST_OF_A_KIND, "more budget"), "Also near the limit.", "warn", link)
+
+
+def _may_be_near_limit(request: PageRequest) -> sa.ColumnElement[bool]:
+    """SQLite compares large amounts only as floats, so this lets a few more through, for an exact comparison."""
+    limit, spent = (sa.cast(nanos, sa.Float) for nanos in (budgets.c.limit_nanos, budget_totals.c.spent_nanos))
+    starts = {period: period_of(period, now_ms(), request.zone)[0] for period in get_args(Period)}
+    is_current = budget_totals.c.period_start_ms == sa.case(starts, value=budgets.c.period)
+    is_high = spent * 100 >= limit * (NEAR_LIMIT_PERCENT - 1)
+    has_high_total = sa.exists().where(budget_totals.c.budget_id == budgets.c.id, is_current, is_high)
+    return (limit == 0) | (budgets.c.end_user == EACH_END_USER) | has_high_total
 
 
 def _by_model(counts: Iterable[tuple[str | None, int]]) -> Counter[str | None]:

@@ -1,7 +1,7 @@
 """What pages are made of. Each block is rendered by the template of its name in `templates/blocks`."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, Protocol, TypeVar
 
 import msgspec
 
@@ -11,6 +11,7 @@ from metering.tabular.writer import csv_pieces
 Tone = Literal["", "good", "warn", "bad", "info", "quiet"]
 Span = Literal["full", "wide", "half", "narrow"]
 T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
 
 MOST_CHOICES = 200
 """A field with more is a box to type a name in."""
@@ -138,14 +139,33 @@ class Search(Block, frozen=True):
 Row = Sequence[Cell | str]
 
 
+class Sliced(Protocol[T_co]):
+    """A list, or a query that reads only the part that is asked for."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, part: slice, /) -> Sequence[T_co]: ...
+
+
 class Rows(msgspec.Struct, Generic[T], frozen=True):
     """The rows of a list that grows. It can be searched, and only the rows that are shown are made."""
 
-    items: Sequence[T]
-    text_of: Callable[[T], str]
+    items: Sliced[T]
+    text_of: Callable[[T], str] | None
     """What a search looks in."""
     make: Callable[[Sequence[T]], Sequence[Row]]
     """Gets one page of the items, or for a file all of them."""
+    find: Callable[[Sequence[str]], Sequence[T]] | None = None
+    """In place of `text_of`: gives the items that have all these words."""
+
+    def matching(self, words: Sequence[str]) -> Sliced[T]:
+        if not words:
+            return self.items
+        if self.find:
+            return self.find(words)
+        assert self.text_of
+        texts = ((item, self.text_of(item).casefold()) for item in self.items[:])
+        return [item for item, text in texts if all(word in text for word in words)]
 
 
 class Window(msgspec.Struct, frozen=True):
@@ -176,10 +196,7 @@ class Table(Block, frozen=True):
     def window(self, search: str | None, page: str | None) -> Window:
         """A row matches if it has each of the words, in any case. A page that does not exist is the first."""
         rows, words = self._rows(), (search or "").casefold().split()
-        found = rows.items
-        if words:
-            texts = (rows.text_of(item).casefold() for item in found)
-            found = [item for item, text in zip(found, texts, strict=True) if all(word in text for word in words)]
+        found = rows.matching(words)
         starts = {str(place): at for place, at in enumerate(range(0, len(found), self.most_rows), 1)}
         start = starts.get(page or "", 0)
         return Window(rows.make(found[start : start + self.most_rows]), start, len(found), len(rows.items))
@@ -187,7 +204,7 @@ class Table(Block, frozen=True):
     def csv(self) -> Iterator[bytes]:
         """If any figure has a note, such as what it leaves out, a last column has those."""
         header, source = [heading.removeprefix("#") for heading in self.headings], self._rows()
-        rows = source.make(source.items)
+        rows = source.make(source.items[:])
         notes = [self._notes_on_figures(row) for row in rows]
         if not any(notes):
             return csv_pieces(header, (list(map(_exact, row)) for row in rows))

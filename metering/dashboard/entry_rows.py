@@ -22,6 +22,8 @@ _TONES: dict[str | None, Tone] = {"completed": "good", "upstream_error": "bad"}
 def request_table(request: PageRequest, name: str, title: str, found: Sequence[NetEntry]) -> Table:
     """Each row has what its entries add up to."""
     principal, has_units = request.principal, any(each.latest.units for each in found)
+    request.look_up("key_id", (each.latest.key_id for each in found))
+    request.look_up("customer_id", (each.latest.customer_id for each in found))
     rows = []
     for each in found:
         entry, figures = each.latest, each.figures

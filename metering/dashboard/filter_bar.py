@@ -1,7 +1,7 @@
 """The form above a report, which stays, with what was typed in it, when the report is refused."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import timedelta
 
 from starlette.responses import Response
@@ -40,14 +40,14 @@ def report_screen(path: str, title: str, bar: Bar, *, is_list: bool = False) -> 
 
 def filter_bar(request: PageRequest, selection: Selection | None, *more: Field, by_model: bool = True) -> Search:
     """Filters that it has no field for are shown beneath it, and are kept when it is sent."""
-    lists = {"model": _models(request, selection)} if by_model else {}
+    everything = {"": "All"}
+    lists: dict[str, Mapping[str, str]] = {"model": everything | _models(request, selection)} if by_model else {}
     if request.principal.key_id is None:
-        lists = {"key_id": request.key_choices, **lists}
+        lists = {"key_id": everything | request.key_choices, **lists}
     if request.principal.customer_id is None:
-        lists = {"customer_id": request.customer_choices, **lists}
+        lists = {"customer_id": everything | request.customer_choices, **lists}
     pickers = [
-        Field(name, display.label(name), request.get(name) or "", choices={"": "All", **choices})
-        for name, choices in lists.items()
+        Field(name, display.label(name), request.get(name) or "", choices=choices) for name, choices in lists.items()
     ]
     fields = [*_range_fields(request, selection), *pickers, *more]
     shown = {(field.name, field.value) for field in fields}

@@ -3,6 +3,7 @@
 import sqlalchemy as sa
 
 from metering import pricing
+from metering.accounts.keys import stored_status
 from metering.billing.seller import seller_of
 from metering.billing.tables import invoice_runs
 from metering.core.config import UPSTREAM_KEY_ENV, Upstream
@@ -69,7 +70,7 @@ def _upstream(upstreams: tuple[Upstream, ...]) -> Item:
 
 
 def _key(request: PageRequest) -> Item:
-    if active := next((key for key in request.keys.values() if key.status(now_ms()) == "active"), None):
+    if active := request.first_key(stored_status() == "active"):
         text = f"“{active.name}” is active. Its secret was shown once, when the server first started or it was created."
         return Item("Key", text, "good", Link("Create another", url("keys")))
     return Item("Key", "Callers need a key of ours, and none is active.", "warn", Link("Create a key", url("keys")))
@@ -82,7 +83,7 @@ def _price(request: PageRequest, connection: sa.Connection, upstream: Upstream |
         return Item("Price", text, "warn" if model else "info", Link("See list prices", url("catalogue")))
     name, provider, now = upstream.deployments.get(model, model), pricing.provider_of(upstream), now_ms()
     trial = Entry(
-        customer_id=next((key.customer_id for key in request.keys.values()), ""),
+        customer_id=key.customer_id if (key := request.first_key()) else "",
         upstream=upstream.name,
         provider=provider,
         requested_model=model,

@@ -1,15 +1,15 @@
 """Self-service on the overview: a manager's way to a first request, and what needs its or an admin's attention."""
 
-from collections import Counter
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
 import sqlalchemy as sa
 
 from metering.accounts import Customer
+from metering.accounts.keys import stored_status
+from metering.accounts.tables import api_keys
 from metering.budgets.warnings import describe
 from metering.core.patterns import is_exact
-from metering.core.times import now_ms
 from metering.credits.balances import balance_of
 from metering.dashboard import display
 from metering.dashboard.blocks import Block, Item, Items, Link, Steps
@@ -63,17 +63,18 @@ def _for_a_manager(request: PageRequest) -> Iterator[Item]:
         refusal = new_key_refusal(connection, customer.id)
     if refusal:
         yield Item("You cannot create keys", refusal.message, "info")
-    elif not any(key.created_by == request.principal.id for key in request.keys.values()):
+    elif not request.first_key(api_keys.c.created_by == request.principal.id):
         yield Item("You can create keys", "Make one for each application.", "info", _new_key(customer))
 
 
 def _unlimited_keys(request: PageRequest) -> Iterator[Item]:
-    at_ms, only = now_ms(), request.get("customer_id")
-    theirs = (key for key in request.keys.values() if key.created_by and only in (None, key.customer_id))
-    active = Counter(key.customer_id for key in theirs if key.status(at_ms) == "active")
-    if not active:
-        return
+    theirs = api_keys.c.created_by.is_not(None), stored_status() == "active", request.names.may_see_key(api_keys)
+    counting = sa.select(api_keys.c.customer_id, sa.func.count()).where(*theirs).group_by(api_keys.c.customer_id)
     with request.ledger.db.read() as connection:
+        active = {id: count for id, count in connection.execute(counting) if request.get("customer_id") in (None, id)}
+        if not active:
+            return
+        request.customers.fetch(active)
         unlimited = sorted(unlimited_customers(connection, (request.customers[id] for id in active)))
     for id in unlimited[:MOST_OF_A_KIND]:
         title = f"Nothing limits what {request.name_of('customer_id', id)} can spend"
@@ -109,7 +110,7 @@ def _spending_limit(request: PageRequest, connection: sa.Connection, customer: C
 
 def _key(request: PageRequest, can_create: bool) -> Item:
     link = _new_key(_own(request)) if can_create else None
-    if active := next((key for key in request.keys.values() if key.status(now_ms()) == "active"), None):
+    if active := request.first_key(stored_status() == "active"):
         text = f"“{active.name}” is active. If you do not have its secret, replace that or create another key."
         return Item("Key", text, "good", Link("See keys", url("keys")))
     return Item("Key", "Calls need a key, and none is active. Its secret is shown once.", "warn", link)

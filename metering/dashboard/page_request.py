@@ -1,22 +1,24 @@
 """One request for a page: who is asking, what the URL says, and the table cells that depend on those."""
 
 import secrets
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from functools import cached_property
 from urllib.parse import quote, urlencode
 
+import sqlalchemy as sa
 from starlette.datastructures import QueryParams
 from starlette.types import Scope
 
 from metering.accounts.access import Principal
-from metering.accounts.customers import Customer, list_customers
-from metering.accounts.keys import Key, keyring_of
+from metering.accounts.customers import Customer
+from metering.accounts.keys import Key, keys_where
+from metering.accounts.tables import api_keys
 from metering.core.money import format_nanos, to_nanos
 from metering.core.times import format_time, month_of, now_ms
 from metering.dashboard import display
 from metering.dashboard.blocks import Cell, Field
+from metering.dashboard.names import Choices, Lookup, Names
 from metering.dashboard.session import ROOT
 from metering.ledger.posting import Ledger
 from metering.operations.runner import Actor, Input, Operation, Outcome, Preview, Result
@@ -37,16 +39,6 @@ def url(*segments: str | int, **query: Parameter) -> str:
 def _joined(path: str, query: dict[str, Parameter]) -> str:
     text = urlencode({name: value for name, value in query.items() if value is not None}, doseq=True, safe=":")
     return f"{path}?{text}" if text else path
-
-
-def _distinct(names: Mapping[str, Sequence[str]]) -> dict[str, str]:
-    """For each id, the first of its names that no other has. The last must be unique."""
-    counts = Counter(name for options in names.values() for name in options)
-    return {id: next((name for name in options if counts[name] == 1), options[-1]) for id, options in names.items()}
-
-
-def _by_name(names: Mapping[str, str]) -> dict[str, str]:
-    return dict(sorted(names.items(), key=lambda item: item[1].casefold()))
 
 
 def number(value: int | Decimal, href: str | None = None, *, compact: bool = False) -> Cell:
@@ -111,39 +103,38 @@ class PageRequest:
         return _joined(self.path, {**{name: self.query.getlist(name) for name in self.query}, **changes})
 
     @cached_property
-    def customers(self) -> dict[str, Customer]:
+    def names(self) -> Names:
+        return Names(self.ledger.db, self.principal, self.query.getlist("key_id"))
+
+    @property
+    def customers(self) -> Lookup[Customer]:
         """Those that the visitor may see."""
+        return self.names.customers
+
+    def keys(self, *where: sa.ColumnElement[bool], limit: int | None = None) -> list[Key]:
+        """Of those that the visitor may see, in order of id."""
         with self.ledger.db.read() as connection:
-            return {each.id: each for each in list_customers(connection, self.principal.customer_id)}
+            return keys_where(connection, self.names.may_see_key(api_keys), *where, limit=limit)
 
-    @cached_property
-    def keys(self) -> dict[str, Key]:
-        """Those that the visitor may see, oldest first."""
-        every = keyring_of(self.ledger.db).value.by_id
-        return {id: key for id, key in sorted(every.items()) if self.principal.may_see(key.customer_id, id)}
+    def first_key(self, *where: sa.ColumnElement[bool]) -> Key | None:
+        return next(iter(self.keys(*where, limit=1)), None)
 
     @property
-    def customer_choices(self) -> dict[str, str]:
-        return _by_name(self._customer_names)
+    def customer_choices(self) -> Choices:
+        return self.names.customer_choices
 
     @property
-    def key_choices(self) -> dict[str, str]:
+    def key_choices(self) -> Choices:
         """Revoked keys are left out, but for one that the URL names."""
-        named = self.query.getlist("key_id")
-        keys = (key for key in self.keys.values() if key.revoked_at_ms is None or key.id in named)
-        return _by_name(_distinct({key.id: self._names_of(key)[1:] for key in keys}))
+        return self.names.key_choices
 
-    @cached_property
-    def _customer_names(self) -> dict[str, str]:
-        return _distinct({id: (each.name, f"{each.name} ({id})") for id, each in self.customers.items()})
+    def look_up(self, field: str, values: Iterable[str | None]) -> None:
+        """Reads the names of a table's rows in one query, before `name_of` is asked for each."""
+        if (names := self._names_in(field)) is not None:
+            names.fetch(values)
 
-    @cached_property
-    def _key_names(self) -> dict[str, str]:
-        return _distinct({id: self._names_of(key) for id, key in self.keys.items()})
-
-    def _names_of(self, key: Key) -> tuple[str, ...]:
-        owner = self.name_of("customer_id", key.customer_id)
-        return key.name, *(f"{key.name} ({more})" for more in (owner, f"{owner}, {key.hint}", key.id))
+    def _names_in(self, field: str) -> Lookup[str] | None:
+        return {"customer_id": self.names.of_customers, "key_id": self.names.of_keys}.get(field)
 
     @property
     def this_month(self) -> str:
@@ -153,10 +144,8 @@ class PageRequest:
         """What to call a value of one of an entry's fields."""
         if not value:
             return "(none)"
-        if field == "customer_id" and value in self.customers:
-            return self._customer_names[value]
-        if field == "key_id" and value in self.keys:
-            return self._key_names[value]
+        if (names := self._names_in(field)) is not None:
+            return names.get(value, value)
         return display.label(value) if field in ("outcome", "usage_source", "kind", "flag") else value
 
     def customer(self, customer_id: str) -> Cell:

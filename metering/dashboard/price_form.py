@@ -58,7 +58,7 @@ def new_forms(request: PageRequest, book: PriceBook) -> tuple[Form, Form]:
 
 
 def _price_form(request: PageRequest, values: _Values, note: str) -> Form:
-    customers = {"": "Everyone", **request.customer_choices}
+    customers = {"": "Everyone"} | request.customer_choices
     plans = plan_choices(request)
     plan = Field("plan_id", "Plan", choices={"": "Any or none", **plans}, hint="For a sell price with no customer.")
     fields = [

@@ -1,11 +1,12 @@
 """The price book and the exchange rates as tables, and the list of what is still unpriced."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 
 from msgspec.structs import replace
 
 from metering.core.money import format_decimal
+from metering.core.search import matching
 from metering.core.times import bounds, now_ms, to_datetime
 from metering.dashboard import display
 from metering.dashboard.blocks import Cell, Item, Items, Link, Row, Rows, Table, Tone
@@ -25,14 +26,28 @@ _MOST_UNPRICED_MODELS = 10
 
 def price_table(request: PageRequest, book: PriceBook) -> Table:
     now = now_ms()
-    superseded = superseded_prices(book.prices, now)
 
-    def text_of(price: Price) -> str:
-        customer = price.customer_id and request.name_of("customer_id", price.customer_id)
-        return f"{wording.searchable(price, status_of(price, superseded.get(price.id), now))} {customer or ''}"
+    def superseded(shown: Sequence[Price]) -> dict[int, int]:
+        named = {(price.customer_id, price.model, price.plan_id) for price in shown}
+        return superseded_prices((rival for name in named for rival in book.prices_named(*name)), now)
+
+    def make(shown: Sequence[Price]) -> list[Row]:
+        request.look_up("customer_id", (price.customer_id for price in shown))
+        winners = superseded(shown)
+        return [_row(request, price, winners, now) for price in shown]
+
+    def find(words: Sequence[str]) -> list[Price]:
+        request.look_up("customer_id", (price.customer_id for price in newest_first))
+        winners = superseded(newest_first)
+
+        def text_of(price: Price) -> str:
+            customer = price.customer_id and request.name_of("customer_id", price.customer_id)
+            return f"{wording.searchable(price, status_of(price, winners.get(price.id), now))} {customer or ''}"
+
+        return matching(newest_first, text_of, " ".join(words), None)
 
     newest_first = sorted(book.prices, key=lambda price: -price.id)
-    rows = Rows(newest_first, text_of, lambda shown: [_row(request, price, superseded, now) for price in shown])
+    rows = Rows(newest_first, None, make, find)
     headings = ["Model", "Id", "Side", "Applies to", *_RATE_HEADINGS]
     note = "Token rates are per million. A model with no cost price here costs its provider's list price."
     headings += ["#Markup", "From", *(["Action"] if request.principal.is_admin else []), "Status"]

@@ -3,6 +3,9 @@
 from collections.abc import Iterator
 from urllib.parse import urlsplit
 
+import sqlalchemy as sa
+
+from metering.accounts.tables import customers
 from metering.billing.periods import list_periods
 from metering.billing.stale_prices import QUICK, StalePrices, stale_prices
 from metering.core.times import DAY_MS, now_ms
@@ -71,10 +74,9 @@ def _credit(request: PageRequest, selection: Selection, refusals: list[RefusalTo
     if not request.principal.is_among("token"):
         return
     refused = {total.customer_id for total in refusals if total.code == "insufficient_credit" and _is_recent(total)}
-    prepaid = [
-        id for id, each in request.customers.items() if each.prepaid and selection.filters.customer_id in (None, id)
-    ]
+    query = sa.select(customers.c.id).where(customers.c.prepaid, request.names.may_see_customer(customers))
     with request.ledger.db.read() as connection:
+        prepaid = [id for id in sorted(connection.scalars(query)) if selection.filters.customer_id in (None, id)]
         available = {id: balance.available_nanos for id, balance in balances_of(connection, prepaid).items()}
     short = sorted((id for id in prepaid if id in refused or available[id] <= 0), key=lambda id: id not in refused)
     for id in short[:MOST_OF_A_KIND]:

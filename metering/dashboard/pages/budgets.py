@@ -8,6 +8,7 @@ from functools import partial
 import sqlalchemy as sa
 from msgspec.structs import replace
 
+from metering.accounts.tables import api_keys, customers
 from metering.budgets.allowance import BudgetLeft, allowance_of
 from metering.budgets.budgets import (
     EACH_END_USER,
@@ -19,6 +20,7 @@ from metering.budgets.budgets import (
     standings,
 )
 from metering.budgets.end_users import EndUserStanding, nearest_to_limit
+from metering.budgets.tables import budgets as budget_rows
 from metering.budgets.warnings import coverage, spent_warnings
 from metering.core.errors import Invalid
 from metering.core.money import format_decimal, format_nanos, parse_amount
@@ -31,6 +33,8 @@ from metering.dashboard.form_data import FormData
 from metering.dashboard.page_request import PageRequest, idempotency_key, url
 from metering.dashboard.routing import Done, screen
 from metering.dashboard.row_figures import figures_by
+from metering.dashboard.stored_rows import Found, stored_rows
+from metering.db.bulk import lookup_batches
 from metering.operations.budgets import NewBudget, create_budget, delete_budget, update_budget
 from metering.operations.manager_rules import budget_change_refusal, visible_budget
 
@@ -42,8 +46,8 @@ _MOST_END_USERS = 2_000
 @screen("/budgets", "any")
 def budgets(request: PageRequest) -> Page:
     customer_id, key_id = request.principal.narrow()
-    owners = {"": "Choose one"} | {f"customer_id:{id}": name for id, name in request.customer_choices.items()}
-    owners |= {f"key_id:{id}": f"Key: {name}" for id, name in request.key_choices.items()}
+    owners = {"": "Choose one"} | request.customer_choices.prefixed("customer_id:")
+    owners |= request.key_choices.prefixed("key_id:", "Key: ")
     chosen = request.get("new_for") or ""
     owner = Field("owner", "Applies to", chosen, choices=owners, required=True)
     tag = Field("tag", "Only for the tag", hint="Such as team:search. Empty covers all.")
@@ -140,28 +144,35 @@ budget.runs("delete", delete_budget, "Deleted the budget.", "budgets")
 def budget_table(
     request: PageRequest, title: str, *, customer_id: str | None = None, key_id: str | None = None
 ) -> Table:
+    row = budget_rows.c
+    found = sa.select(row.id).where(*owned_by(customer_id, key_id)).order_by(row.id)
+    owners = budget_rows.outerjoin(api_keys, api_keys.c.id == row.key_id)
+    owners = owners.outerjoin(customers, customers.c.id == row.customer_id)
+    terms = sa.case(PERIOD_ADJECTIVES, value=row.period), sa.case((row.hard, "hard"), else_="soft")
+    own = row.id.label(None), row.name, row.key_id, row.customer_id, row.tag, row.end_user, *terms
+    searched = found.select_from(owners).add_columns(*own, api_keys.c.name, customers.c.name)
     with request.ledger.db.read() as connection:
-        found = read_budgets(connection, *owned_by(customer_id, key_id))
-
-    def text_of(each: Budget) -> str:
-        kind, owner = each.owner
-        return f"{each.searched_text()} {request.name_of(f'{kind}_id', owner)}"
-
+        scoped = found.where(row.tag.is_not(None) | row.end_user.is_not(None)).order_by(None)
+        has_scopes = connection.scalar(scoped.limit(1)) is not None
     owner = f"key_id:{key_id}" if key_id else customer_id and f"customer_id:{customer_id}"
     may_create = request.principal.is_among(create_budget.audience)
     links = [Link("New budget", url("budgets", new_for=owner))] if owner and may_create else []
     headings = ["Budget", "Applies to", "Period", "At the limit", "#Used", "#Spent", "#Held", "#Limit", "#Remaining"]
-    if has_scopes := not all(each.covers_all_requests for each in found):
+    if has_scopes:
         headings.insert(2, "Covers")
     empty = "This key has no budget of its own." if key_id else "No budgets yet."
-    rows = Rows(found, text_of, partial(_rows, request, has_scopes))
+    rows = stored_rows(request.ledger.db, found, searched, partial(_rows, request, has_scopes))
     return Table("budgets", title, headings, rows, empty, links=links)
 
 
-def _rows(request: PageRequest, has_scopes: bool, shown: Sequence[Budget]) -> list[Row]:
+def _rows(request: PageRequest, has_scopes: bool, listed: Sequence[Found]) -> list[Row]:
     with request.ledger.db.read() as connection:
+        batches = lookup_batches([each.id for each in listed])
+        shown = [each for ids in batches for each in read_budgets(connection, budget_rows.c.id.in_(ids))]
         found = standings(connection, shown, request.zone)
         spent = _spent_cells(request, connection, found)
+    request.look_up("key_id", (each.key_id for each in shown))
+    request.look_up("customer_id", (each.customer_id for each in shown))
     rows: list[Row] = []
     for standing in found:
         each = standing.budget

@@ -3,16 +3,18 @@
 from collections.abc import Sequence
 from functools import partial
 
+import sqlalchemy as sa
 from msgspec.structs import replace
 
 from metering.accounts.customers import Customer, get_customer
+from metering.accounts.tables import customers as customer_table
 from metering.budgets.warnings import credit_warnings
 from metering.core.errors import Invalid
 from metering.core.lists import format_list
 from metering.core.times import bounds, now_ms
 from metering.credits.balances import Balance, balance_of, balances_of
 from metering.dashboard import display
-from metering.dashboard.blocks import Block, Cell, Facts, Field, Form, Link, Notice, Page, Row, Rows, Stats, Table
+from metering.dashboard.blocks import Block, Cell, Facts, Field, Form, Link, Notice, Page, Row, Stats, Table
 from metering.dashboard.credit_blocks import (
     awaiting_stats,
     balance_facts,
@@ -46,6 +48,7 @@ from metering.dashboard.receivable_blocks import (
 )
 from metering.dashboard.routing import Done, screen
 from metering.dashboard.row_figures import figures_by
+from metering.dashboard.stored_rows import Found, stored_rows
 from metering.operations.customers import create_customer, update_customer
 from metering.operations.entries import NewAdjustment, create_adjustment
 from metering.plans.store import read_schedules
@@ -62,16 +65,21 @@ _COUNTS = {
 @screen("/customers", "token")
 def customers(request: PageRequest) -> Page:
     costs = request.principal.sees_costs
-    found = [request.customers[id] for id in request.customer_choices]
+    row = customer_table.c
+    found = sa.select(row.id).where(request.names.may_see_customer(customer_table))
+    found = found.order_by(sa.func.lower(row.name), row.id)
     headings = ["Customer" if costs else "Account", "Id", "Billing", "#Credit left", "#Requests"]
     headings += ["#Margin", "#Revenue"] if costs else ["#Spending"]
     fields = [Field("id", "Id", hint="Short, and never changed.", required=True), *_fields(Customer(id=""))]
     new = Form("New customer", fields, {"create": "Create customer"})
-    rows = Rows(found, Customer.searched_text, partial(_customer_rows, request))
+    searched = found.add_columns(row.name, row.id.label(None), row.email, row.tax_id)
+    rows = stored_rows(request.ledger.db, found, searched, partial(_customer_rows, request))
     return Page("Customers" if costs else "Your account", [new, Table("customers", "This month", headings, rows)])
 
 
-def _customer_rows(request: PageRequest, shown: Sequence[Customer]) -> list[Row]:
+def _customer_rows(request: PageRequest, found: Sequence[Found]) -> list[Row]:
+    request.customers.fetch(each.id for each in found)
+    shown = [request.customers[each.id] for each in found]
     spent = figures_by(request, "customer_id", [each.id for each in shown], bounds("month", now_ms(), request.zone))
     with request.ledger.db.read() as connection:
         credit = balances_of(connection, [each.id for each in shown if each.prepaid])

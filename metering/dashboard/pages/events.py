@@ -8,14 +8,16 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from metering.accounts.keys import Key
+from metering.accounts.tables import api_keys
 from metering.core.errors import Invalid
 from metering.core.times import month_bounds
 from metering.dashboard import display
-from metering.dashboard.blocks import Cell, Code, Field, Form, Link, Notice, Page, Row, Rows, Stat, Stats, Table
+from metering.dashboard.blocks import Cell, Code, Field, Form, Link, Notice, Page, Row, Stat, Stats, Table
 from metering.dashboard.form_data import CONFIRMED, Files, FormData, carrying
 from metering.dashboard.page_request import PageRequest, number, quantities, url
+from metering.dashboard.pages.keys import listed_keys, shown_keys, with_names
 from metering.dashboard.routing import Done, screen
+from metering.dashboard.stored_rows import Found, stored_rows
 from metering.ingest.receipts import Receipt, Subtotal
 from metering.operations.events import import_events
 from metering.operations.runner import Outcome
@@ -36,7 +38,7 @@ def events(request: PageRequest) -> Page:
         "You see what it comes to before anything is entered. Events that the ledger has already are skipped.",
         folded=False,
     )
-    key_id = next((key.id for key in request.keys.values() if key.revoked_at_ms is None), "key_…")
+    key_id = key.id if (key := request.first_key(api_keys.c.revoked_at_ms.is_(None))) else "key_…"
     example = Code(
         "An example",
         "id,key_id,model,started_at,uncached_input_tokens,output_tokens\n"
@@ -94,13 +96,14 @@ def _run(request: PageRequest, files: Files, *, dry_run: bool) -> Outcome[Receip
 
 
 def _keys(request: PageRequest) -> Table:
-    def customer_of(key: Key) -> str:
-        return request.name_of("customer_id", key.customer_id)
+    def make(listed: Sequence[Found]) -> list[Row]:
+        keys = shown_keys(request, listed)
+        request.look_up("key_id", (key.id for key in keys))
+        notes = {key.id: request.name_of("customer_id", key.customer_id) for key in keys}
+        return [[replace(request.key(id), note=note), Cell(id, code=True)] for id, note in notes.items()]
 
-    def make(keys: Sequence[Key]) -> list[Row]:
-        return [[replace(request.key(key.id), note=customer_of(key)), Cell(key.id, code=True)] for key in keys]
-
-    rows = Rows(list(request.keys.values()), lambda key: f"{key.name} {customer_of(key)} {key.id}", make)
+    found = listed_keys(request).order_by(api_keys.c.id)
+    rows = stored_rows(request.ledger.db, found, with_names(found), make)
     return Table("keys", "The keys' ids", ["Key", "key_id"], rows, "There is no key yet. Create one.")
 
 

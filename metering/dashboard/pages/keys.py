@@ -2,21 +2,25 @@
 
 from collections.abc import Sequence
 
+import sqlalchemy as sa
 from msgspec.structs import replace
 
 from metering.accounts import Customer
-from metering.accounts.keys import Key, no_such_key
+from metering.accounts.keys import Key, no_such_key, stored_status
+from metering.accounts.tables import api_keys, customers
 from metering.audit.log import AuditFilters, list_rows
 from metering.core.lists import format_list, format_tag_list
 from metering.core.times import bounds, format_time, now_ms
 from metering.dashboard import display
-from metering.dashboard.blocks import Cell, Facts, Field, Form, Link, Notice, Page, Row, Rows, Table
+from metering.dashboard.blocks import Cell, Facts, Field, Form, Link, Notice, Page, Row, Table
 from metering.dashboard.figures import amount_cell
 from metering.dashboard.manager_blocks import how_to_call
 from metering.dashboard.page_request import PageRequest, number, url
 from metering.dashboard.pages.budgets import budget_table
 from metering.dashboard.routing import screen
 from metering.dashboard.row_figures import figures_by
+from metering.dashboard.stored_rows import Found, Query, stored_rows
+from metering.db.bulk import lookup_batches
 from metering.operations.keys import create_key, revoke_key, rotate_key, update_key
 from metering.operations.manager_rules import customer_of, new_key_refusal, rotation_refusal
 from metering.operations.manager_warnings import own_key_warnings
@@ -39,7 +43,7 @@ def keys(request: PageRequest) -> Page:
         Notice(_NO_UPSTREAM, "warn") if request.principal.is_admin and not request.ledger.config.upstreams else None,
         _new_key(request),
         key_table(request, "Your keys" if request.principal.customer_id else "All keys"),
-        *(how_to_call(request) if request.principal.is_manager and request.keys else []),
+        *(how_to_call(request) if request.principal.is_manager and request.first_key() else []),
     ]
     return Page("Keys", blocks)
 
@@ -61,12 +65,12 @@ def _new_key(request: PageRequest) -> Form | Notice:
         elif field.name != "upstreams":  # A manager knows their names only if its customer is limited to some.
             offered.append(field)
     note = "Only a name is needed. Afterwards only the operator can change these settings."
-    return Form("New key", offered, {"create": "Create key"}, note, folded=not chosen and bool(request.keys))
+    return Form("New key", offered, {"create": "Create key"}, note, folded=not chosen and bool(request.first_key()))
 
 
 @screen("/keys/{id}", "any")
 def key(request: PageRequest, id: str) -> Page:
-    if (found := request.keys.get(id)) is None:
+    if (found := request.first_key(api_keys.c.id == id) if "\0" not in id else None) is None:
         raise no_such_key()
     owner = "Account" if request.principal.customer_id else "Customer"
     facts: dict[str, Cell | str | None] = {
@@ -91,7 +95,7 @@ def key(request: PageRequest, id: str) -> Page:
         Form("Revoke", [], {"revoke": "Revoke this key"}, revocation, is_final=True, span="half"),
     ]
     blocks = [
-        *_notices(request, found),
+        *_notices(request, found.under(customer)),
         Facts("Details", facts, span="half"),
         Facts("Limits", limits, span="half"),
         budget_table(request, "Budgets", key_id=id),
@@ -110,14 +114,15 @@ key.runs("revoke", revoke_key, "Revoked the key “{name}”.")
 
 def key_table(request: PageRequest, title: str, customer_id: str | None = None) -> Table:
     """Newest first, with revoked keys at the end."""
-    found = [each for each in request.keys.values() if customer_id in (None, each.customer_id)]
-    found.sort(key=lambda each: (each.revoked_at_ms is None, each.created_at_ms, each.id), reverse=True)
+    row = api_keys.c
+    found = listed_keys(request).order_by(row.revoked_at_ms.is_not(None), row.created_at_ms.desc(), row.id.desc())
+    found = found if customer_id is None else found.where(row.customer_id == customer_id)
+    tags = sa.func.replace(row.tags, sa.literal('":"'), sa.literal("="))
+    searched = with_names(found).add_columns(row.customer_id, row.hint, stored_status(), tags)
     of_one = customer_id is not None or request.principal.customer_id is not None
 
-    def text_of(key: Key) -> str:
-        return f"{key.searched_text()} {request.name_of('customer_id', key.customer_id)}"
-
-    def rows(shown: Sequence[Key]) -> list[Row]:
+    def rows(listed: Sequence[Found]) -> list[Row]:
+        shown = shown_keys(request, listed)
         spent = figures_by(request, "key_id", [each.id for each in shown], bounds("month", now_ms(), request.zone))
         return [
             [
@@ -136,7 +141,26 @@ def key_table(request: PageRequest, title: str, customer_id: str | None = None) 
     headings = ["Key", *([] if of_one else ["Customer"]), "Secret", "Tags", "Status", "#Requests", "#This month"]
     may_create = request.principal.is_among(create_key.audience)
     links = [Link("New key", url("keys", new_for=customer_id))] if customer_id and may_create else []
-    return Table("keys", title, headings, Rows(found, text_of, rows), "No keys yet.", links=links)
+    return Table(
+        "keys", title, headings, stored_rows(request.ledger.db, found, searched, rows), "No keys yet.", links=links
+    )
+
+
+def listed_keys(request: PageRequest) -> Query:
+    return sa.select(api_keys.c.id).where(request.names.may_see_key(api_keys))
+
+
+def with_names(listed: Query) -> Query:
+    """With what every search of keys looks in."""
+    named = api_keys.c.id.label(None), api_keys.c.name, customers.c.name
+    return listed.join_from(api_keys, customers).add_columns(*named)
+
+
+def shown_keys(request: PageRequest, listed: Sequence[Found]) -> list[Key]:
+    ids = [each.id for each in listed]
+    found = {key.id: key for batch in lookup_batches(ids) for key in request.keys(api_keys.c.id.in_(batch))}
+    request.look_up("customer_id", (key.customer_id for key in found.values()))
+    return [found[id] for id in ids]
 
 
 def _status(key: Key) -> Cell:

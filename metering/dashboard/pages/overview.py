@@ -1,6 +1,6 @@
 """The first page: the main figures, spending over time, and what needs attention."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -183,12 +183,16 @@ def _leaders(request: PageRequest, selection: Selection, field: str) -> Table:
             amount_cell(request, figures, href, bar=figures.amount_nanos / most),
         ]
 
+    def make(shown: Sequence[UsageRow]) -> list[Row]:
+        request.look_up(field, (row.group[0] for row in shown))
+        return list(map(cells, shown))
+
     noun = display.label(field)
     return Table(
         f"{noun.lower()}s",
         f"By {noun.lower()}",
         [noun, "#Requests", *["#Margin"] * costs, f"#{revenue_label(request)}"],
-        Rows(found, name_of, lambda shown: list(map(cells, shown))),
+        Rows(found, name_of, make),
         "No usage in this range.",
         links=[Link("Details", selection.url("usage", group_by=field))],
         most_rows=_LEADERS,

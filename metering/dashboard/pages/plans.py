@@ -1,10 +1,12 @@
 """Plans, with their terms, prices and subscribers."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from itertools import zip_longest
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
+import sqlalchemy as sa
+
+from metering.accounts.tables import customers
 from metering.core.errors import Invalid
 from metering.core.times import now_ms
 from metering.dashboard.blocks import Cell, Facts, Field, Form, Link, Page, Row, Rows, Table
@@ -14,26 +16,33 @@ from metering.dashboard.plan_blocks import add_subscription, start_field
 from metering.dashboard.plan_display import discounts_text, plan_cell, visible_plans
 from metering.dashboard.price_tables import plan_price_table
 from metering.dashboard.routing import Done, screen
+from metering.dashboard.stored_rows import Found, Query, stored_rows
 from metering.operations.plans import create_plan
 from metering.operations.subscriptions import NewSubscription
-from metering.plans.schedule import Schedule
-from metering.plans.store import get_plan, read_schedules
+from metering.plans.store import get_plan
+from metering.plans.tables import subscriptions
 from metering.plans.terms import Plan
 from metering.plans.wording import terms_in_words
 
-
-class _Subscriber(NamedTuple):
-    """A customer, and a time for which it holds the plan."""
-
-    customer_id: str
-    from_ms: int
-    until_ms: int | None
+_HELD, _OTHER = subscriptions.c, subscriptions.alias().c
+_OF_THE_SAME_CUSTOMER = _OTHER.customer_id == _HELD.customer_id
+_IS_REPLACED = sa.exists().where(
+    _OF_THE_SAME_CUSTOMER, _OTHER.starts_at_ms == _HELD.starts_at_ms, _OTHER.number > _HELD.number
+)
+_UNTIL_MS = (
+    sa.select(sa.func.min(_OTHER.starts_at_ms))
+    .where(_OF_THE_SAME_CUSTOMER, _OTHER.starts_at_ms > _HELD.starts_at_ms)
+    .scalar_subquery()
+)
+_STATUSES = [Cell("Current", tone="good"), Cell("Scheduled", tone="info"), Cell("Past", tone="quiet")]
 
 
 @screen("/plans", "token")
 def plans(request: PageRequest) -> Page:
-    is_own, now = request.principal.customer_id is not None, now_ms()
-    holders = Counter(plan.id for each in _schedules(request).values() if (plan := each.plan_at(now)))
+    is_own = request.principal.customer_id is not None
+    counting = _subscriptions(request, _HELD.plan_id, sa.func.count()).where(_status() == 0).group_by(_HELD.plan_id)
+    with request.ledger.db.read() as connection:
+        holders = Counter({row[0]: row[1] for row in connection.execute(counting)})
 
     def row(plan: Plan) -> Row:
         holds = Cell("Current", tone="good") if holders[plan.id] else BLANK
@@ -69,9 +78,9 @@ def plan(request: PageRequest, id: str) -> Page:
         "Credit": "It pays for usage and a minimum, but never for the fee." if found.fee_nanos else None,
         "Tax": "It is added to these amounts.",
     }
-    customers = Field("customer_id", "Customer", choices={"": "Choose one", **request.customer_choices}, required=True)
+    picker = Field("customer_id", "Customer", choices={"": "Choose one"} | request.customer_choices, required=True)
     fields, note = (
-        [idempotency_key(), customers, start_field(request)],
+        [idempotency_key(), picker, start_field(request)],
         "It takes the place of any plan that they hold.",
     )
     blocks = [
@@ -90,46 +99,36 @@ def subscribe(request: PageRequest, form: FormData, id: str) -> Done:
     return add_subscription(request, customer_id, form.read(NewSubscription, plan_id=id))
 
 
-def _schedules(request: PageRequest) -> dict[str, Schedule]:
-    """Of the customers that the visitor may see."""
-    own = request.principal.customer_id
-    with request.ledger.db.read() as connection:
-        return read_schedules(connection, None if own is None else [own])
+def _subscriptions(request: PageRequest, *columns: sa.ColumnElement[Any]) -> Query:
+    """Those that have any effect, of the customers that the visitor may see."""
+    query, own = sa.select(*columns).select_from(subscriptions).where(~_IS_REPLACED), request.principal.customer_id
+    return query if own is None else query.where(_HELD.customer_id == own)
 
 
-def _held_by(customer_id: str, schedule: Schedule, plan: Plan) -> Iterator[_Subscriber]:
-    for from_ms, until_ms, held in zip_longest(schedule.changes_ms, schedule.changes_ms[1:], schedule.plans):
-        if held == plan:
-            yield _Subscriber(customer_id, from_ms, until_ms)
+def _status() -> sa.ColumnElement[int]:
+    """A place in `_STATUSES`."""
+    return sa.case((_HELD.starts_at_ms > now_ms(), 1), (now_ms() >= _UNTIL_MS, 2), else_=0)
 
 
 def _subscriber_table(request: PageRequest, plan: Plan) -> Table:
     """Those who hold it now come first, then those who will, and then those who did."""
-    now = now_ms()
-    statuses = [Cell("Current", tone="good"), Cell("Scheduled", tone="info"), Cell("Past", tone="quiet")]
 
-    def place(each: _Subscriber) -> int:
-        return 1 if each.from_ms > now else 2 if each.until_ms and each.until_ms <= now else 0
-
-    def text_of(each: _Subscriber) -> str:
-        return f"{request.name_of('customer_id', each.customer_id)} {each.customer_id} {statuses[place(each)].text}"
-
-    def make(shown: Sequence[_Subscriber]) -> list[Row]:
+    def make(shown: Sequence[Found]) -> list[Row]:
+        request.look_up("customer_id", (each.customer_id for each in shown))
         return [
-            [
-                request.customer(each.customer_id),
-                request.day(each.from_ms),
-                request.day(each.until_ms and each.until_ms - 1),
-                statuses[place(each)],
-            ]
-            for each in shown
+            [request.customer(id), request.day(from_ms), request.day(until_ms and until_ms - 1), _STATUSES[place]]
+            for id, from_ms, until_ms, place, *_ in shown
         ]
 
-    found = [each for id, schedule in _schedules(request).items() for each in _held_by(id, schedule, plan)]
-    found.sort(key=lambda each: (place(each), text_of(each).casefold()))
+    status = _status()
+    found = _subscriptions(request, _HELD.customer_id, _HELD.starts_at_ms, _UNTIL_MS, status)
+    found = found.join(customers, customers.c.id == _HELD.customer_id).where(_HELD.plan_id == plan.id)
+    found = found.order_by(status, sa.func.lower(customers.c.name), _HELD.customer_id, _HELD.starts_at_ms)
+    status_text = sa.case({place: cell.text for place, cell in enumerate(_STATUSES)}, value=status)
+    rows = stored_rows(request.ledger.db, found, found.add_columns(customers.c.name, customers.c.id, status_text), make)
     title = "Your subscriptions" if request.principal.customer_id else "Subscribers"
     headings = ["Customer", "First day", "Last day", "Status"]
-    return Table("subscribers", title, headings, Rows(found, text_of, make), "There are none yet.", most_rows=50)
+    return Table("subscribers", title, headings, rows, "There are none yet.", most_rows=50)
 
 
 def _new_form(request: PageRequest, *, is_first: bool) -> Form:

@@ -177,7 +177,7 @@ def _rerate_form(request: PageRequest) -> Form:
         Field("from", "Or from", since, "text" if "T" in since else "date", hint="In place of the month."),
         Field("to", "To", kind="date", hint="That day is left out."),
         Field("model", "Model", request.get("of") or "", hint="As Requests shows it. Empty means all."),
-        Field("customer_id", "Customer", choices={"": "Everyone", **request.customer_choices}),
+        Field("customer_id", "Customer", choices={"": "Everyone"} | request.customer_choices),
         Field("reason", "Reason", DEFAULT_REASON, hint="Customers see it on the corrections."),
         Field("only_unpriced", "Only unpriced requests", kind="check"),
     ]

@@ -127,6 +127,11 @@ def refusals(request: PageRequest, selection: Selection) -> Page:
             number(total.count),
         ]
 
+    def make(shown: Sequence[RefusalTotal]) -> list[Row]:
+        request.look_up("key_id", (total.key_id for total in shown))
+        request.look_up("customer_id", (total.customer_id for total in shown))
+        return list(map(row, shown))
+
     def text_of(total: RefusalTotal) -> str:
         owners = request.name_of("key_id", total.key_id), request.name_of("customer_id", total.customer_id)
         return " ".join([*owners, str(total.status), total.code])
@@ -136,7 +141,7 @@ def refusals(request: PageRequest, selection: Selection) -> Page:
         "refusals",
         "By key and code, most frequent first",
         headings,
-        Rows(found, text_of, lambda shown: list(map(row, shown))),
+        Rows(found, text_of, make),
         "No request was refused in this range.",
         [["Total", *[""] * (len(headings) - 2), number(sum(total.count for total in found))]],
         "A refused request never reaches a model, and is not charged.",

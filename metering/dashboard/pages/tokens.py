@@ -39,7 +39,7 @@ def tokens(request: PageRequest) -> Page:
         Field(
             "customer_id",
             "Sees",
-            choices={"": "All customers", **request.customer_choices},
+            choices={"": "All customers"} | request.customer_choices,
             hint="Without a customer, it sees them all, and your costs.",
         ),
         Field("expires_at", "Expires", kind="date", hint="It is refused from the start of this day. Empty for never."),

@@ -1,5 +1,6 @@
 """The usage report, by any one or two fields and by time."""
 
+from collections.abc import Sequence
 from typing import cast
 
 from starlette.responses import Response
@@ -74,6 +75,11 @@ def _table(request: PageRequest, selection: Selection, report: UsageReport) -> T
         figures = _figures(request, row.figures, href, row.figures.amount_nanos / most)
         return [*(Cell(name, href) for name in names_of(row)), *[quantities(row.units)] * has_units, *figures]
 
+    def make(shown: Sequence[UsageRow]) -> list[Row]:
+        for place, field in enumerate(report.group_by):
+            request.look_up(field, (row.group[place] for row in shown))
+        return list(map(cells, shown))
+
     names = [*([report.bucket.capitalize()] if report.bucket else []), *map(display.label, report.group_by)]
     counts = ["#Requests", "#Uncached input", "#Cache read", "#Cache write", "#Output"]
     amounts = [*["#Cost", "#Margin"] * request.principal.sees_costs, f"#{revenue_label(request)}"]
@@ -82,7 +88,7 @@ def _table(request: PageRequest, selection: Selection, report: UsageReport) -> T
         "usage",
         f"By {', '.join(name[0].lower() + name[1:] for name in names)}",
         [*names, *["Units"] * has_units, *counts, *amounts],
-        Rows(found, lambda row: " ".join(names_of(row)), lambda shown: list(map(cells, shown))),
+        Rows(found, lambda row: " ".join(names_of(row)), make),
         "No usage matches these filters.",
         [[*total_names, *_figures(request, report.total, selection.url("requests"), None)]],
         most_rows=_ROWS_ON_A_PAGE,
