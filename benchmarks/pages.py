@@ -42,6 +42,7 @@ VARIANTS = (
     "/usage?customer_id={customer}",
     "/requests?key_id={key}",
     "/periods/{this_month}",
+    "/exports/{month}?files=Xero",
 )
 _FIRST = {
     "number": "SELECT MIN(number) FROM invoices WHERE customer_id = :customer",

@@ -56,6 +56,7 @@ api_keys = sa.Table(
     sa.Column("tokens_per_minute", sa.Integer),
     sa.Column("created_by", sa.Text),
     sa.Index("ix_api_keys_by_age", "created_at_ms", "id"),
+    sa.Index("ix_api_keys_by_revocation", "revoked_at_ms", "created_at_ms", "id"),
     sa.Index("ix_api_keys_by_name", "name", "customer_id"),
     sa.Index("ix_api_keys_of_managers", "customer_id", sqlite_where=_BY_MANAGER, postgresql_where=_BY_MANAGER),
 )

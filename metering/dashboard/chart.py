@@ -19,7 +19,7 @@ from metering.dashboard.selection import Changes, Selection, group_name
 from metering.ledger.rollups.calendar import HOUR_MS, Bucket, span_of
 from metering.ledger.rollups.figures import Figures, total_of
 from metering.reports.corrections import with_every_unknown
-from metering.reports.usage import usage_report
+from metering.reports.usage import UsageReport, usage_report
 
 MAX_SERIES = 7
 MAX_BARS = 200
@@ -60,9 +60,16 @@ class Chart(Block, frozen=True):
 
 
 def spending_chart(
-    request: PageRequest, selection: Selection, field: str, width: Bucket | None = None, tabs: Sequence[Link] = ()
+    request: PageRequest,
+    selection: Selection,
+    by_group: UsageReport,
+    width: Bucket | None = None,
+    tabs: Sequence[Link] = (),
 ) -> Chart:
-    """Stacked by `field`. The bars are as wide as asked, or wider if there would be too many to tell apart."""
+    """Stacked by the one field of `by_group`, a report on the selection that the page may show too.
+
+    The bars are as wide as asked, or wider if there would be too many to tell apart.
+    """
     filters, zone, noun = selection.filters, request.zone, revenue_label(request)
     months = usage_report(request.ledger, filters, (), "month")
     empty = Chart(noun, tabs, is_unpriced=months.total.known("amount") is None)
@@ -72,7 +79,7 @@ def spending_chart(
     to_ms = max(now_ms(), (months.rows[-1].bucket_ms or 0) + 1) if filters.to_ms is None else filters.to_ms
     least = _WIDTHS[width or ("hour" if to_ms - from_ms <= 50 * HOUR_MS else "day")]
     width = next((name for name, ms in _WIDTHS.items() if ms >= least and to_ms - from_ms <= ms * MAX_BARS), "month")
-    legend, stacks = _stacked(request, selection, field, width)
+    legend, stacks = _stacked(request, selection, by_group, width)
 
     spans = [span_of(width, from_ms, zone)]
     while spans[-1][1] < max(to_ms, max(stacks, default=0) + 1):
@@ -106,12 +113,11 @@ def spending_chart(
 
 
 def _stacked(
-    request: PageRequest, selection: Selection, field: str, width: Bucket
+    request: PageRequest, selection: Selection, by_group: UsageReport, width: Bucket
 ) -> tuple[list[Series], dict[int, Counter[int]]]:
     """The legend, and each bucket's amounts by colour. Only named groups are read by bucket: there may be thousands."""
-    ledger, filters = request.ledger, selection.filters
+    ledger, filters, (field,) = request.ledger, selection.filters, by_group.group_by
     with ledger.db.read() as connection:
-        by_group = usage_report(ledger, filters, (field,), connection=connection)
         largest = heapq.nlargest(MAX_SERIES, by_group.rows, key=lambda row: abs(row.figures.amount_nanos))
         named = [row.group for row in largest if row.figures.amount_nanos]
         groups = tuple((field, value) for (value,) in named)
@@ -128,6 +134,7 @@ def _stacked(
         return Series(colour, name, total, left_out(figures, "amount").lower(), href, changes)
 
     totals = {row.group[0]: row.figures for row in with_every_unknown(ledger, filters, by_group).rows}
+    request.look_up(field, (value for _, value in groups))
     legend = [
         series(colour, group_name(request, *group), totals.pop(group[1]), selection.narrowed([group]))
         for colour, group in enumerate(groups, 1)

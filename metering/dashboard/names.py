@@ -141,7 +141,7 @@ class Names:
     def _name_keys(
         self, connection: sa.Connection, ids: Collection[str] | None, counts: Callable[[Any], Condition], least: int
     ) -> dict[str, str]:
-        """Among the keys that `counts` is true of. With a `least` of 1, even a name that is unique gets its customer's."""
+        """Among the keys that `counts` is true of. With a `least` of 1, every name gets its customer added."""
         shared = ("name", "customer_id", "hint")
         twins = (_has_twin(api_keys, counts, *shared[:size]) for size in (1, 2, 3))
         query = sa.select(api_keys.c.id, *api_keys.c[shared], *twins).where(counts(api_keys), _among(api_keys, ids))

@@ -51,7 +51,7 @@ def price_table(request: PageRequest, book: PriceBook) -> Table:
     headings = ["Model", "Id", "Side", "Applies to", *_RATE_HEADINGS]
     note = "Token rates are per million. A model with no cost price here costs its provider's list price."
     headings += ["#Markup", "From", *(["Action"] if request.principal.is_admin else []), "Status"]
-    return Table("prices", "Price book", headings, rows, "No prices yet.", note=note)
+    return Table("prices", "Price book", headings, rows, "No prices yet.", note=note, most_rows=50)
 
 
 def plan_price_table(request: PageRequest, plan_id: str) -> Table:

@@ -19,7 +19,7 @@ OPERATORS_OWN = re.compile(r"wholesale|api_key_env|exchange rate|list price|(?i:
 
 # They record what was done, and by whom. Any other table is compared, so a new one is too.
 _RECORDS = {"versions", "form_submissions", "manager_changes", "webhook_events", "webhook_deliveries"}
-_RECORDS |= {"audit_log", "audit_results", "audit_objects"}
+_RECORDS |= {"changes", "audit_log", "audit_results", "audit_objects"}
 _REQUIRED = {"name": "tried", "limit": "999999", "period": "day"}
 
 

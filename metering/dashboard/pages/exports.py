@@ -9,7 +9,7 @@ from metering.api.routing import Call
 from metering.core.errors import Conflict, Forbidden, NotFound
 from metering.core.times import month_bounds
 from metering.dashboard import display
-from metering.dashboard.blocks import Block, Cell, Field, Form, Link, Notice, Page, Row, Search, Table
+from metering.dashboard.blocks import MOST_CHOICES, Block, Cell, Field, Form, Link, Notice, Page, Row, Search, Table
 from metering.dashboard.figures import amount_cell
 from metering.dashboard.page_request import BLANK, PageRequest, number, url
 from metering.dashboard.routing import screen
@@ -51,12 +51,22 @@ def exports(request: PageRequest, month: str) -> Page:
         _options(request, QuickBooksOptions, QuickBooksChange),
     )
     notices: list[str] = []
+    # A control total takes reading every document, so with many customers only the format that is asked for gets one.
+    has_many = len(request.customer_choices) > MOST_CHOICES
+
+    def is_listed(name: str) -> bool:
+        if has_many and request.get("files") != name:
+            rows.append([Cell(name, request.here(files=name), note="List its files and control totals"), BLANK, BLANK])
+            return False
+        return True
+
     try:
-        focus = focus_export(ledger, month, customer_id)
-        if not focus.final:
-            notices.append(f"{title} is not closed, so its files are provisional.")
-        rows += [_focus_row(request, version, focus.total_nanos, focus.final) for version in get_args(FocusVersion)]
-        if customer_id is None:
+        if is_listed("FOCUS"):
+            focus = focus_export(ledger, month, customer_id)
+            if not focus.final:
+                notices.append(f"{title} is not closed, so its files are provisional.")
+            rows += [_focus_row(request, version, focus.total_nanos, focus.final) for version in get_args(FocusVersion)]
+        if customer_id is None and is_listed("Accounting journal"):
             journal = journal_export(ledger, month)
             rows.append(_journal_row(request, journal))
             notices += [journal.warning] if journal.warning else []
@@ -64,9 +74,10 @@ def exports(request: PageRequest, month: str) -> Page:
             ("Xero", xero, f"Usage goes to the account {xero.account_code}"),
             ("QuickBooks", quickbooks, f"Usage is the item {quickbooks.item}"),
         ):
-            export = sales_export(ledger, month, options, customer_id, account_codes(ledger, request.principal))
-            rows += _parts(request, program, export, where)
-            notices += [export.warning] if export.warning else []
+            if is_listed(program):
+                export = sales_export(ledger, month, options, customer_id, account_codes(ledger, request.principal))
+                rows += _parts(request, program, export, where)
+                notices += [export.warning] if export.warning else []
     except Conflict as too_early:
         notices.append(too_early.message)
     blocks: list[Block] = [Notice(" ".join(dict.fromkeys(notices)), "warn")] if notices else []
@@ -145,7 +156,7 @@ def _parts(request: PageRequest, program: str, export: SalesExport, where: str) 
     note = f"{what}, with tax. {where}"
     for place, part in enumerate(export.parts, 1):
         is_split = len(export.parts) > 1
-        _, mark, query = request.here(part=place if is_split else None).partition("?")
+        _, mark, query = request.here(part=place if is_split else None, files=None).partition("?")
         name = _marked(f"{program}, part {place} of {len(export.parts)}" if is_split else program, export.final)
         link = Cell(name, f"{request.path}/{program.lower()}.csv{mark}{query}", note=note)
         rows.append([link, number(part.documents), request.amount(part.total_nanos)])

@@ -115,7 +115,9 @@ key.runs("revoke", revoke_key, "Revoked the key “{name}”.")
 def key_table(request: PageRequest, title: str, customer_id: str | None = None) -> Table:
     """Newest first, with revoked keys at the end."""
     row = api_keys.c
-    found = listed_keys(request).order_by(row.revoked_at_ms.is_not(None), row.created_at_ms.desc(), row.id.desc())
+    found = listed_keys(request).order_by(
+        row.revoked_at_ms.desc().nulls_first(), row.created_at_ms.desc(), row.id.desc()
+    )
     found = found if customer_id is None else found.where(row.customer_id == customer_id)
     tags = sa.func.replace(row.tags, sa.literal('":"'), sa.literal("="))
     searched = with_names(found).add_columns(row.customer_id, row.hint, stored_status(), tags)

@@ -60,7 +60,9 @@ def overview(request: PageRequest, selection: Selection) -> Page:
     fields = [name for name in _STACKS if name == "model" or getattr(principal, name) is None]
     tabs = [Link(display.label(name), request.here(stack=name), name == stack) for name in fields]
     total = _report(request, selection.filters).total
-    leaders = [_leaders(request, selection, name) for name in fields[:2]]
+    reports = {name: usage_report(request.ledger, selection.filters, (name,)) for name in {*fields[:2], stack}}
+    leaders = [_leaders(request, selection, reports[name]) for name in fields[:2]]
+    chart = spending_chart(request, selection, reports[stack], tabs=tabs if len(tabs) > 1 else ())
     own = principal.customer_id
     owner = [request.name_of("customer_id", own)] if own else []
     return Page(
@@ -70,7 +72,7 @@ def overview(request: PageRequest, selection: Selection) -> Page:
             suspension_notice(request, request.customers[own]) if own and principal.is_among("token") else None,
             _bar(request, selection),
             Stats([*_headlines(request, selection, total), *_outlook(request, selection, total)]),
-            replace(spending_chart(request, selection, stack, tabs=tabs if len(tabs) > 1 else ()), span="wide"),
+            replace(chart, span="wide"),
             Items("Needs attention" if principal.sees_costs else "Good to know", found, "All is well.", span="narrow"),
             *(replace(table, span="half" if len(leaders) > 1 else "full") for table in leaders),
         ],
@@ -166,8 +168,11 @@ def _has_plans(request: PageRequest, selection: Selection) -> bool:
         return connection.execute(wanted).first() is not None
 
 
-def _leaders(request: PageRequest, selection: Selection, field: str) -> Table:
-    found = [row for row in _report(request, selection.filters, field).rows if row.figures != Figures()]
+def _leaders(request: PageRequest, selection: Selection, report: UsageReport) -> Table:
+    (field,), nothing = report.group_by, Figures()
+    found = [
+        row for row in with_every_unknown(request.ledger, selection.filters, report).rows if row.figures != nothing
+    ]
     found.sort(key=lambda row: -row.figures.amount_nanos)
     most, costs = max([1, *(row.figures.amount_nanos for row in found)]), request.principal.sees_costs
 

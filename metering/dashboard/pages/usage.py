@@ -52,8 +52,9 @@ def usage(request: PageRequest, selection: Selection) -> Page | Response:
     report = usage_report(request.ledger, selection.filters, groups, bucket)
     if request.get("csv"):
         return download(usage_csv(report, request.currency, costs=costs), CONTENT_TYPE, "usage.csv")
+    by_first = usage_report(request.ledger, selection.filters, groups[:1]) if bucket or groups[1:] else report
     report = with_every_unknown(request.ledger, selection.filters, report)
-    blocks = [_bar(request, selection), spending_chart(request, selection, groups[0], bucket)]
+    blocks = [_bar(request, selection), spending_chart(request, selection, by_first, bucket)]
     return Page("Usage" if costs else "Your usage", [*blocks, _table(request, selection, report)], selection.describe())
 
 
