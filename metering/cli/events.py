@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from metering.cli.interruption import resumable
 from metering.cli.shell import Shell, command
 from metering.core.money import format_nanos
 from metering.operations import events
@@ -17,7 +18,8 @@ def import_events(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check and price the file, and write nothing.")] = False,
 ) -> None:
     """Load history or batch usage. The whole file is checked first, and the import is idempotent."""
-    with shell.progress(f"Importing {file.name}"), file.open("rb") as stream:
+    advice = "Nothing was entered." if dry_run else "Run the command again to enter the rest. Nothing is entered twice."
+    with resumable(advice), shell.progress(f"Importing {file.name}"), file.open("rb") as stream:
         receipt = shell.run(events.import_events, stream, file.name, file.stat().st_size, dry_run)
     total = receipt.total
     if shell.json:

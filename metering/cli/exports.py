@@ -2,13 +2,15 @@
 
 import sys
 from collections.abc import Iterable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from metering.cli.filtering import Selection, with_filters
-from metering.cli.shell import Shell, command
+from metering.cli.interruption import resumable
+from metering.cli.shell import Shell, command, printable
 from metering.core.errors import Invalid
 from metering.reports.exports import ExportName, export_entries
 
@@ -47,16 +49,28 @@ def _export(
     shell: Shell, name: ExportName, selection: Selection, output: Path | None, local_times: bool = False
 ) -> None:
     local_zone = selection.zone if local_times else None
-    pieces = export_entries(shell.ledger, name, selection.filters, costs=True, local_zone=local_zone)
-    if output is None:
-        sys.stdout.buffer.writelines(pieces)
-    else:
-        write_whole(output, pieces)
+    advice = f"{printable(str(output))} was not written." if output and _is_file(output) else "The output is cut short."
+    # Lines that scroll past are their own sign of progress.
+    bar = nullcontext() if output is None and sys.stdout.isatty() else shell.progress(f"Exporting {name}")
+    with resumable(f"{advice} Run the command again."), bar:
+        report = shell.actor.on_progress
+        pieces = export_entries(
+            shell.ledger, name, selection.filters, costs=True, local_zone=local_zone, on_progress=report
+        )
+        if output is None:
+            sys.stdout.buffer.writelines(pieces)
+        else:
+            write_whole(output, pieces)
+
+
+def _is_file(path: Path) -> bool:
+    """Or will be one, as against a device or a pipe."""
+    return path.is_file() or not path.exists()
 
 
 def write_whole(path: Path, pieces: Iterable[bytes]) -> None:
     """An export that fails leaves no file that could be taken for a complete one."""
-    if path.exists() and not path.is_file():
+    if not _is_file(path):
         with path.open("wb") as device:
             device.writelines(pieces)
         return

@@ -26,6 +26,9 @@ from metering.ledger.posting import Ledger
 from metering.operations.runner import Context, Preview, operation
 from metering.pricing.prices import known_units
 
+_CHECKING_SHARE = 0.3
+"""About how much of an import's time goes to checking the file."""
+
 
 class EventBatch(msgspec.Struct, frozen=True):
     events: Annotated[list[UsageEvent], Meta(description=f"At most {MAX_EVENTS:,}.")]
@@ -92,8 +95,8 @@ def _load(
 
     def events() -> Iterator[tuple[str, UsageEvent]]:
         for number, event in enumerate(read_events(file, name, ledger.zone, notes.append, units)):
-            if number % 200 == 0 and size_bytes:
-                report(file.tell() / size_bytes / 2)
+            if number % 1_000 == 0 and size_bytes:
+                report(file.tell() / size_bytes * _CHECKING_SHARE)
             yield event
 
     with staging(ledger) as staged:
@@ -103,7 +106,7 @@ def _load(
         receipt = Receipt(duplicates=staged.duplicates)
         for batch in staged.preview() if dry_run else staged.post():
             receipt += batch
-            report((1 + receipt.accepted / staged.new) / 2)
+            report(_CHECKING_SHARE + (1 - _CHECKING_SHARE) * receipt.accepted / staged.new)
         return receipt, notes + staged.notes
 
 

@@ -4,12 +4,13 @@ import re
 from collections.abc import Callable
 from datetime import tzinfo
 from functools import cache, partial
+from typing import Any
 
 import msgspec
 
 from metering.core.money import format_nanos
 from metering.core.times import format_time, to_datetime
-from metering.reports.export_pages import NULL, SEPARATOR, Column, Page, flat, only_value
+from metering.reports.export_pages import NULL, SEPARATOR, Column, Page, distinct, flat, only_value
 from metering.tabular.writer import Verbatim, csv_cell, csv_lines
 
 _LOCAL_TIMES = ("started_at", "booked_at")
@@ -32,8 +33,8 @@ def csv_page(fields: list[str], local_zone: tzinfo | None, page: Page) -> bytes:
     columns = [_csv_cells(field, column, times) for field, column in zip(fields, page, strict=True)]
     if local_zone:
         local_times = cache(partial(_local_times, local_zone))
-        columns += [local_times(page[fields.index(field)].joined) for field in _LOCAL_TIMES]
-    parts = [part for cells in columns for part in (b",", cells)]
+        columns += [[local_times(page[fields.index(field)].joined)] for field in _LOCAL_TIMES]
+    parts = [part for cells in columns for part in (b",", *cells)]
     return _lines([*parts[1:], b"\r\n"], page)
 
 
@@ -45,20 +46,20 @@ def json_lines_page(fields: list[str], page: Page) -> bytes:
     return _lines([*parts, b"}\n"], page)
 
 
-def _csv_cells(field: str, column: Column, times: Callable[[bytes], Cells]) -> Cells:
+def _csv_cells(field: str, column: Column, times: Callable[[bytes], Cells]) -> list[Cells]:
     joined = column.joined
     if column.kind == "literal":
-        return _split(joined.replace(b"null", b""), b",")
+        return [_split(joined.replace(b"null", b""), b",")]
     if column.kind == "time":
-        return times(joined)
+        return [times(joined)]
     if column.kind == "amount":
-        return _amounts(joined, b"%b.%b", b"%b", b"")
+        return _amounts(joined, b"", b"")
     if column.kind == "coded":
-        return _mapped(joined, lambda code: csv_cell(flat(column.values[code]) or ""))
+        return [_coded(column, lambda value: csv_cell(flat(value) or ""))]
     if _is_plain(joined) and not _MAY_BE_FORMULA.search(SEPARATOR + joined):
-        return _split(joined.replace(NULL, b""), SEPARATOR)
+        return [_split(joined.replace(NULL, b""), SEPARATOR)]
     as_text = Verbatim if field == "reported_cost" else str
-    return _mapped(joined, lambda cell: b"" if cell == NULL else csv_cell(as_text(cell.decode())))
+    return [_coded(_as_codes(joined), lambda text: csv_cell(as_text(text or "")))]
 
 
 def _json_cells(column: Column, times: Callable[[bytes], Cells]) -> list[Cells]:
@@ -68,11 +69,11 @@ def _json_cells(column: Column, times: Callable[[bytes], Cells]) -> list[Cells]:
     if column.kind == "time":
         return [b'"', times(joined), b'"']
     if column.kind == "amount":
-        return [_amounts(joined, b'"%b.%b"', b'"%b"', b"null")]
+        return _amounts(joined, b'"', b"null")
     if column.kind == "coded":
-        return [_mapped(joined, lambda code: msgspec.json.encode(column.values[code]))]
+        return [_coded(column, msgspec.json.encode)]
     if not _is_plain(joined):
-        return [_mapped(joined, lambda cell: msgspec.json.encode(None if cell == NULL else cell.decode()))]
+        return [_coded(_as_codes(joined), msgspec.json.encode)]
     if NULL not in joined:
         return [b'"', _split(joined, SEPARATOR), b'"']
     if only_value(joined, SEPARATOR) == NULL:
@@ -89,34 +90,38 @@ def _split(joined: bytes, separator: bytes) -> Cells:
     return joined.split(separator) if (only := only_value(joined, separator)) is None else only
 
 
-def _mapped(joined: bytes, render: Callable[[bytes], bytes]) -> Cells:
+def _as_codes(joined: bytes) -> Column:
+    return Column("coded", joined, {cell: None if cell == NULL else cell.decode() for cell in distinct(joined)})
+
+
+def _coded(column: Column, render: Callable[[Any], bytes]) -> Cells:
     """Renders each distinct value once."""
-    cells = _split(joined, SEPARATOR)
-    if isinstance(cells, bytes):
-        return render(cells)
-    rendered = {cell: render(cell) for cell in set(cells)}
-    return list(map(rendered.__getitem__, cells))
+    rendered = {code: render(value) for code, value in column.values.items()}
+    if len(rendered) == 1:
+        return rendered.popitem()[1]
+    return list(map(rendered.__getitem__, column.joined.split(SEPARATOR)))
 
 
-def _amounts(joined: bytes, positive: bytes, negative: bytes, null: bytes) -> Cells:
-    """As `format_nanos` writes them. The digits of a positive amount only need their point."""
-    return [
-        positive % (nanos[:-9] or b"0", nanos[-9:].zfill(9))
-        if nanos.isdigit()
-        else (null if nanos == b"null" else negative % format_nanos(int(nanos)).encode())
-        for nanos in joined.split(b",")
-    ]
+def _amounts(joined: bytes, quote: bytes, null: bytes) -> list[Cells]:
+    """As `format_nanos` writes them. Digits without a sign only need their point."""
+    cells = joined.split(b",")
+    if b"-" not in joined and b"n" not in joined:
+        return [quote, [each[:-9] or b"0" for each in cells], b".", [each[-9:].zfill(9) for each in cells], quote]
+    return [[null if each == b"null" else quote + format_nanos(int(each)).encode() + quote for each in cells]]
 
 
 def _times(joined: bytes) -> Cells:
     """As `format_time` writes them, which is called once for each hour."""
-    instants = msgspec.json.decode(b"[%b]" % joined)
-    hour_of = cache(lambda hour: format_time(hour * _HOUR_MS).removesuffix("00:00.000Z").encode())
-    seconds, fractions = _parts_of_an_hour()
+    hours, (seconds, fractions) = _Hours(), _parts_of_an_hour()
     return [
-        hour_of(at_ms // _HOUR_MS) + seconds[(ms := at_ms % _HOUR_MS) // 1000] + fractions[ms % 1000]
-        for at_ms in instants
+        hours[at_ms // _HOUR_MS] + seconds[(ms := at_ms % _HOUR_MS) // 1000] + fractions[ms % 1000]
+        for at_ms in msgspec.json.decode(b"[%b]" % joined)
     ]
+
+
+class _Hours(dict[int, bytes]):
+    def __missing__(self, hour: int) -> bytes:
+        return self.setdefault(hour, format_time(hour * _HOUR_MS).removesuffix("00:00.000Z").encode())
 
 
 @cache
@@ -129,16 +134,11 @@ def _local_times(zone: tzinfo, joined: bytes) -> Cells:
 
 
 def _lines(parts: list[Cells], page: Page) -> bytes:
-    """Each line is one cell of each part. Neighbours that are the same on every line are joined first."""
-    merged: list[Cells] = []
-    for part in parts:
-        if isinstance(part, bytes) and merged and isinstance(merged[-1], bytes):
-            merged[-1] += part
-        else:
-            merged.append(part)
+    """Each line is one cell of each part. The parts that are the same on every line make its template."""
+    template = b"".join(part.replace(b"%", b"%%") if isinstance(part, bytes) else b"%b" for part in parts)
+    columns = [part for part in parts if isinstance(part, list)]
     count = page[0].joined.count(b",") + 1
-    cells = [part if isinstance(part, bytes) else b"" for part in merged] * count
-    for place, part in enumerate(merged):
-        if isinstance(part, list):
-            cells[place :: len(merged)] = part
-    return b"".join(cells)
+    cells = [b""] * (count * len(columns))
+    for place, column in enumerate(columns):
+        cells[place :: len(columns)] = column
+    return template * count % tuple(cells)

@@ -40,7 +40,7 @@ class Column(msgspec.Struct, frozen=True):
     kind: Kind
     joined: bytes
     values: dict[bytes, Any] = {}
-    """What each code stands for."""
+    """What each code stands for. Every code here is in `joined`."""
 
 
 Page = list[Column]
@@ -69,6 +69,7 @@ def export_pages(
     references = _References(costs)
     with ledger.db.read() as connection:
         low, high = (filters.after or 0) + 1, last_entry_id(connection)
+        _, high = next(_windows(connection, filters, low, high, True), (0, 0))  # Progress ends where the range does.
     size, first_id = _SHORT_PAGE, None
     while True:
         with ledger.db.read() as connection:
@@ -113,9 +114,9 @@ def _read(
 def _from_sqlite(field: str, array: bytes, count: int) -> bytes:
     if _separator(field) == b",":
         return array[1:-1].replace(b'"', b"")  # An amount beyond 64 bits is stored as text.
-    if not (quotes := array.count(b'"')):
+    if b'"' not in array:
         return NULL + (SEPARATOR + NULL) * (count - 1)
-    if quotes == 2 * count and b"\\" not in array:
+    if b"\\" not in array and array.count(b'"') == 2 * count:
         return array[2:-2].replace(b'","', SEPARATOR)
     return SEPARATOR.join([NULL if text is None else text.encode() for text in msgspec.json.decode(array)])
 
@@ -200,12 +201,12 @@ class _References:
 def _column(connection: sa.Connection, field: str, joined: bytes, references: _References) -> Column:
     if field in _REFERENCES:
         joined = joined.replace(b",", SEPARATOR)
-        return Column("coded", joined, references.values(connection, field, _distinct(joined)))
+        return Column("coded", joined, references.values(connection, field, distinct(joined)))
     if empty := _STORED_AS_JSON.get(field):
-        codes = _distinct(joined)
+        codes = distinct(joined)
         return Column("coded", joined, {c: (c != NULL and msgspec.json.decode(c)) or empty() for c in codes})
     if field == "flags":
-        return Column("coded", joined, {code: code.decode().split(",") if code else [] for code in _distinct(joined)})
+        return Column("coded", joined, {code: code.decode().split(",") if code else [] for code in distinct(joined)})
     return Column(_NUMBERS.get(field, "text"), joined)
 
 
@@ -216,7 +217,7 @@ def only_value(joined: bytes, separator: bytes) -> bytes | None:
     return first[:-1] if not rest and joined + separator == first * count else None
 
 
-def _distinct(joined: bytes) -> set[bytes]:
+def distinct(joined: bytes) -> set[bytes]:
     return set(joined.split(SEPARATOR)) if (only := only_value(joined, SEPARATOR)) is None else {only}
 
 

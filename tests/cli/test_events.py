@@ -98,3 +98,13 @@ def test_an_import_that_stopped_is_finished_by_running_it_again(ledger, cli, sav
         assert next(staged.post()).accepted == 500
     assert cli.json("events", "import", path) == {"accepted": 200, "duplicates": 500, "unpriced": 200}
     assert cli.json("usage")["total"]["output_tokens"] == 4900
+
+
+def test_events_that_another_import_enters_after_the_check_are_skipped(ledger, cli, saved):
+    path = saved(many(700))
+    with path.open("rb") as stream, staging(ledger) as staged:
+        staged.check(read_events(stream, path.name, ledger.zone, print))
+        cli("events", "import", saved(many(600), "other.csv"))
+        # With no server, the whole file shares a transaction.
+        assert [(receipt.accepted, receipt.duplicates) for receipt in staged.post()] == [(100, 600)]
+    assert cli.json("usage")["total"]["output_tokens"] == 4900

@@ -18,7 +18,7 @@ from metering.reports.listing import list_entries
 from metering.reports.views import entry_views
 from metering.tabular.writer import Verbatim, csv_lines
 
-PLAIN = ["gpt-4o", "a b", "null", "x-1"]
+PLAIN = ["gpt-4o", "a b", "null", "x-1", "5%b"]
 AWKWARD = ["", ",", '","', '"', "\\", "=1", " -1", "@", "\t", "a\r\nb", "＝1", "ÿþ", "\x1f\x7f", "😀", "\u2028=", "a"]
 AMOUNTS = [None, 0, 1, -1, 999_999_999, -(10**9), 10**9, 2**63, -(10**26) - 1]
 TEXTS = ("model", "upstream", "service_tier", "upstream_response_id", "reason", "category", "region", "batch_id")
@@ -26,7 +26,8 @@ ZONE = ZoneInfo("Asia/Kathmandu")
 
 
 def post(ledger, draw, count, texts):
-    """Each entry's key says which texts it has, so that a page of one key has only those."""
+    """Posts entries under a new key, and gives the filters that select them."""
+    amounts = draw.choice([AMOUNTS, [0, 1, 999_999_999, 10**9, 2**63]])
     key_id = f"key_{draw.getrandbits(32)}"
     with ledger.transaction() as txn:
         tag_set_ids = txn.tag_set_ids([{}, *({"a": text} for text in texts if text)])
@@ -46,8 +47,8 @@ def post(ledger, draw, count, texts):
                     details=draw.choice([None, {}, {"output_audio": 3}]),
                     units=draw.choice([None, {"images": "1.5"}]),
                     unread=draw.choice([None, ["=a", "b"]]),
-                    cost_nanos=draw.choice(AMOUNTS),
-                    amount_nanos=draw.choice(AMOUNTS),
+                    cost_nanos=draw.choice(amounts),
+                    amount_nanos=draw.choice(amounts),
                     reported_cost=draw.choice([None, "-0.5", "1"]),
                     parent_request_id=draw.choice([None, "req_1"]),
                     tag_set_id=draw.choice(tag_set_ids),
