@@ -113,7 +113,7 @@ def _events(
         if not _is_formatted_time(fields["started_at"]):
             fields["started_at"] = format_time(row.time("started_at", zone) or 0)
         fields["details"] = {column: row.count(column) or 0 for column in details} if details else {}
-        if (tags := known_tags.get(text := fields.get("tags", ""))) is None:
+        if (tags := known_tags.get(text := fields.pop("tags", ""))) is None:
             tags = _tags(row)
             if len(known_tags) < _REMEMBERED_TAGS and len(text) < _REMEMBERED_CHARS:
                 known_tags[text] = tags
