@@ -1,8 +1,8 @@
 """Entries a second from a journal's backlog into the ledger, against an earlier commit.
 
-    python -m benchmarks.backlog [--entries 100000] [--databases PostgreSQL]
+    python -m benchmarks.backlog [--entries 100000] [--keys 200] [--customers 1] [--databases PostgreSQL]
 
-Both sides post the same records, with pricing and rollups, over 200 keys, and every commit is synced to disk. The runs
+Both sides post the same records, with pricing and rollups, and every commit is synced to disk. The runs
 go in the order A, B, B, A. It fails unless they leave the same entries, rollups and balances.
 """
 
@@ -41,26 +41,25 @@ RESULTS = (
 )
 
 
-def write_backlog(ledger, count, start_ms):
+def write_backlog(ledger, count, keys, customers, start_ms):
     journal = Journal(Path(ledger.config.data_dir), ledger.id)
     for number in range(count):
         name, at_ms = f"req_{number:011x}{hashlib.sha256(str(number).encode()).hexdigest()[:16]}", start_ms + number
         usage = Usage(1_000 + number % 997, output_tokens=100 + number % 89)
         reading = Reading(usage, "provider", model="gpt-4o-2024-08-06", response_id=f"chatcmpl-{name[-16:]}")
-        opened = Request(
-            name, at_ms, f"key_{number % 200}", "default", "u", "openai", "openai-chat", "gpt-4o", True, {}, None
-        )
+        owners = f"key_{number % keys}", f"customer_{number % keys % customers}"
+        opened = Request(name, at_ms, *owners, "u", "openai", "openai-chat", "gpt-4o", True, {}, None)
         journal.open(Record(opened, at_ms))
         journal.settle(Record(opened, at_ms, reading, 200, 300, "completed"))
     journal.close()
     return journal.reader
 
 
-def post(settings, count, start_ms):
+def post(settings, count, *spread):
     """Runs in a process of its own, on one side's source."""
     ledger = open_ledger(msgspec.convert(settings, Config))
     pricing.warm("openai"), pricing.book_of(ledger.db)
-    reader = write_backlog(ledger, count, start_ms)
+    reader = write_backlog(ledger, count, *spread)
     with ledger.db.read() as connection:
         pid = None if ledger.db.is_sqlite else connection.exec_driver_sql("SELECT pg_backend_pid()").scalar()
 
@@ -86,17 +85,19 @@ def main():
 
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--entries", type=int, default=100_000)
+    parser.add_argument("--keys", type=int, default=200)
+    parser.add_argument("--customers", type=int, default=1)
     parser.add_argument("--databases", default="PostgreSQL,SQLite")
     parser.add_argument("--against", default=RELEASE)
     options = parser.parse_args()
-    start_ms = time.time_ns() // 1_000_000 - options.entries
+    spread = options.keys, options.customers, time.time_ns() // 1_000_000 - options.entries
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="metering-bench-")))
         sources, new = (unpack(options.against, folder / "source"), ROOT), databases(stack)
         for name in options.databases.split(","):
             runs, digests = {source: [] for source in sources}, set()
             for source in (*sources, *reversed(sources)):
-                job = [{"data_dir": tempfile.mkdtemp(dir=folder), **new[name]()}, options.entries, start_ms]
+                job = [{"data_dir": tempfile.mkdtemp(dir=folder), **new[name]()}, options.entries, *spread]
                 command = [sys.executable, "-P", __file__, "post", json.dumps(job)]
                 printed = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": str(source)})
                 figures, digest = json.loads(printed)

@@ -14,8 +14,10 @@ from metering.ledger.records import Record, StoredObject
 
 # Most requests settle sooner than this, and so are never written as open at all.
 STORE_OPEN_EVERY_S = 0.3
-# About 2,000 entries. SQLite's batches are smaller, since there admission waits for the whole of each.
-_POSTGRESQL_BATCH_BYTES = 2**20
+# On PostgreSQL a backlog goes in batches of up to 2,000 entries, as long as other writers wait only about this long.
+# SQLite's stay small, since there admission waits for the whole of each.
+_LARGEST_BATCH_BYTES = 2**20
+_BATCH_S = 0.2
 
 
 class Replay:
@@ -26,7 +28,7 @@ class Replay:
         self._ledger = ledger
         self._on_posted = on_posted
         self._live = live
-        self._batch_bytes = segments.BATCH_BYTES if ledger.db.is_sqlite else _POSTGRESQL_BATCH_BYTES
+        self._batch_bytes = segments.BATCH_BYTES
         self._unstored: dict[str, Record] = {}
         """The latest record of each open request, where the database does not have it yet."""
         self._stored: set[str] = set()
@@ -37,7 +39,11 @@ class Replay:
     def step(self) -> bool:
         """Posts the next batch. Returns whether more is waiting."""
         lines, position = self.reader.peek(self._batch_bytes)
+        began = time.perf_counter()
         self.enter(lines)
+        if not self._ledger.db.is_sqlite:
+            fitting_bytes = int(sum(map(len, lines)) * _BATCH_S / (time.perf_counter() - began + 1e-6))
+            self._batch_bytes = max(segments.BATCH_BYTES, min(fitting_bytes, _LARGEST_BATCH_BYTES))
         self.reader.advance(position)
         if not lines:
             self._posted_directly.clear()
