@@ -19,7 +19,6 @@ from benchmarks.load import drive, request
 from scripts.commits import RELEASE, ROOT, unpack
 from tests.support.postgres import Cluster
 
-# Long enough for the writer to post the last request, so that each meets an idle server.
 PAUSE_S = 0.02
 
 

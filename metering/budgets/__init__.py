@@ -9,5 +9,6 @@ What always holds:
 - A worker keeps nothing in memory by tag or end user, since callers make those up.
 - What is held is always summed from the holds themselves. There is no counter that could drift.
 - Locks are taken in one order: the ledger, then the keys and customers, all at once. Admission never locks the ledger.
+- A hold is synced to disk before its request is forwarded, so no crash frees money that is being spent.
 - Budgets change only while the ledger is locked, so no writer can miss one.
 """
