@@ -14,9 +14,9 @@ from metering.ledger.records import Record, StoredObject
 
 # Most requests settle sooner than this, and so are never written as open at all.
 STORE_OPEN_EVERY_S = 0.3
-# On PostgreSQL a backlog goes in batches of up to 2,000 entries, as long as other writers wait only about this long.
+# On PostgreSQL a backlog goes in batches of 1,000 to 2,000 entries, so that each takes about `_BATCH_S`.
 # SQLite's stay small, since there admission waits for the whole of each.
-_LARGEST_BATCH_BYTES = 2**20
+_SMALLEST_BATCH_BYTES, _LARGEST_BATCH_BYTES = 2**19, 2**20
 _BATCH_S = 0.2
 
 
@@ -43,7 +43,7 @@ class Replay:
         self.enter(lines)
         if not self._ledger.db.is_sqlite:
             fitting_bytes = int(sum(map(len, lines)) * _BATCH_S / (time.perf_counter() - began + 1e-6))
-            self._batch_bytes = max(segments.BATCH_BYTES, min(fitting_bytes, _LARGEST_BATCH_BYTES))
+            self._batch_bytes = max(_SMALLEST_BATCH_BYTES, min(fitting_bytes, _LARGEST_BATCH_BYTES))
         self.reader.advance(position)
         if not lines:
             self._posted_directly.clear()
