@@ -41,6 +41,7 @@ MODULES = (
     *("budgets", "credits", "plans", "webhooks", "deferred"),
     "mail",
     "audit",
+    "archives",
     "receivables",
     "sessions",
 )

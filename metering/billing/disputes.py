@@ -14,6 +14,7 @@ from metering.core.errors import Invalid, NotFound
 from metering.core.money import EXACT
 from metering.core.text import check_text
 from metering.core.times import month_bounds
+from metering.ledger.archived import require_entries
 from metering.ledger.entries import IS_REQUEST, Entry
 from metering.ledger.rollups.figures import REQUESTS
 from metering.ledger.rollups.quantities import has_unit
@@ -22,6 +23,8 @@ from metering.reports.filters import Filters
 from metering.usage.units import UNITS, count_in, quantity
 
 _MAX_ID_CHARS = 512
+# Of the lines of these kinds, a draft's terms and a lot's documents have no entry at all.
+_WITHOUT_REQUESTS = ("rounding", "adjustment", "credit_note", "credit_purchase")
 
 
 class FoundLine(msgspec.Struct, frozen=True):
@@ -69,7 +72,11 @@ def find_line(connection: sa.Connection, line_id: str, customer_id: str | None =
     if line is None or customer_id not in (None, owner):
         raise NotFound(f"invoice_line: {missing}")
     start_ms, end_ms = month_bounds(period, zone)
+    if line.entry_id is None and line.kind not in _WITHOUT_REQUESTS:
+        require_entries(connection, start_ms, end_ms)
     filters = Filters(customer_id=owner, from_ms=start_ms, to_ms=end_ms, extra=_of_line(connection, line, period, zone))
+    if line.kind in _WITHOUT_REQUESTS:
+        filters = msgspec.structs.replace(filters, kind=("adjustment", "credit_note"))
     return FoundLine(line, number, owner, period, filters)
 
 
@@ -96,8 +103,7 @@ def _of_line(connection: sa.Connection, line: Line, period: str, zone: ZoneInfo)
     """A line's entries, among those of its customer and month."""
     if line.entry_id is not None:
         return entries.c.id == line.entry_id
-    # Of the lines of these kinds, a draft's terms and a lot's documents have no entry.
-    if line.kind in ("rounding", "adjustment", "credit_note", "credit_purchase"):
+    if line.kind in _WITHOUT_REQUESTS:
         return sa.false()
     if line.kind == "no_charge":
         return IS_REQUEST & IS_FREE & (IS_WAIVED & (entries.c.model == line.model) if line.waived else ~IS_WAIVED)

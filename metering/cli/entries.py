@@ -26,6 +26,7 @@ def list_entries(
 ) -> None:
     """List entries."""
     with shell.ledger.db.read() as connection:
+        shell.warn(*listing.check_archives(connection, selection.filters))
         page = listing.list_entries(
             connection, selection.filters, limit=limit, cursor=cursor, descending=order == "desc"
         )

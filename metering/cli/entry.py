@@ -12,6 +12,7 @@ from metering.cli.shell import Shell, command
 from metering.core.errors import Invalid, NotFound
 from metering.core.money import format_decimal, format_known
 from metering.core.text import check_text
+from metering.ledger.archived import may_be_archived
 from metering.ledger.entries import Entry, entry_of
 from metering.ledger.entry_pricing import is_free, reported_cost_of
 from metering.ledger.tables import entries
@@ -44,7 +45,8 @@ def show(
     with shell.ledger.db.read() as connection:
         found = _entries_of(connection, check_text(wanted.strip(), "ID", max_chars=1024))
         if not found:
-            raise NotFound(f'There is no entry for "{wanted}". A request that is still open has none yet.')
+            archived = may_be_archived(connection)
+            raise NotFound(f'There is no entry for "{wanted}". A request that is still open has none yet.{archived}')
         views = entry_views(connection, found, shell.ledger.currency, costs=True)
         stored = load_rates(connection, (n for entry in found for n in (entry.cost_rates_id, entry.sell_rates_id)))
     rates = [(stored.get(entry.cost_rates_id or 0), stored.get(entry.sell_rates_id or 0)) for entry in found]

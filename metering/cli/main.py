@@ -42,7 +42,7 @@ COMMANDS = {
     "subscriptions": ("Who holds which plan.", "plans"),
     "webhooks": ("Where alerts are sent.", "webhooks"),
     "seller": ("Who issues the invoices.", "seller"),
-    "periods": ("Months, and closing them.", "periods", "mail"),
+    "periods": ("Months: closing and archiving them.", "periods", "mail", "archives"),
     "invoices": ("Invoices and credit notes.", "invoices", "invoice_xml", "mail", "receivables"),
     "payments": ("What customers have paid.", "receivables", "bank_import"),
     "receivables": ("What is due, and how late it is.", "receivables"),

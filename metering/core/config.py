@@ -291,6 +291,8 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
     """The folder of the journal and the SQLite file. A relative path starts at the settings file."""
     database_url: str | None = None
     """Such as `postgresql://user@host/metering`, with the encoding UTF8. By default, SQLite in `data_dir`."""
+    archive_dir: str | None = None
+    """The folder of [archives](../archives.md). The API and the dashboard archive only to it."""
     currency: str = "USD"
     """An ISO 4217 code, fixed once the ledger has an entry, credit or a plan. Any but USD needs an exchange rate."""
     timezone: str = "UTC"
@@ -353,6 +355,7 @@ def load_config(path: Path | None = None, *, upstream: str | None = None) -> Con
     return msgspec.structs.replace(
         config,
         data_dir=str(Path(os.environ.get("METERING_DATA_DIR") or data_dir).absolute()),
+        archive_dir=config.archive_dir and str(folder / Path(config.archive_dir).expanduser()),
         database_url=os.environ.get("METERING_DATABASE_URL") or config.database_url,
         currency=_currency(config.currency),
         seller=config.seller and _with_country_code(config.seller),

@@ -13,6 +13,7 @@ from metering.budgets.tables import budget_totals, budgets
 from metering.budgets.warnings import coverage
 from metering.core.times import now_ms
 from metering.dashboard import display
+from metering.dashboard.archive_blocks import archive_items
 from metering.dashboard.blocks import Item, Link, Tone
 from metering.dashboard.credit_attention import expiring_items
 from metering.dashboard.mail_blocks import mail_items
@@ -49,6 +50,7 @@ def needs_attention(request: PageRequest, selection: Selection) -> list[Item]:
     found += expiring_items(request)
     found += self_service_items(request)
     found += token_items(request)
+    found += archive_items(request, selection)
     return sorted(found, key=lambda item: ("bad", "warn", "info").index(item.tone))
 
 

@@ -13,6 +13,7 @@ from metering.dashboard.blocks import Field, Link, Notice, Page, Search
 from metering.dashboard.page_request import PageRequest
 from metering.dashboard.routing import Screen, screen
 from metering.dashboard.selection import FILTER_NAMES, Changes, Selection, group_name
+from metering.ledger.archived import Archived
 from metering.reports.filters import Filters
 from metering.reports.usage import usage_report
 
@@ -28,7 +29,7 @@ def report_screen(path: str, title: str, bar: Bar, *, is_list: bool = False) -> 
         def show(request: PageRequest) -> Page | Response:
             try:
                 return report(request, Selection(request, is_list=is_list))
-            except Invalid as refusal:
+            except (Invalid, Archived) as refusal:
                 if request.get("csv"):
                     raise
                 return Page(title, [Notice(refusal.message, "bad"), bar(request, None)], status=refusal.status)

@@ -46,7 +46,7 @@ _MENU = {
         "/tokens": "Tokens",
         "/sessions": "Sessions",
     },
-    "Settings": {"/seller": "Seller", "/webhooks": "Webhooks", "/audit": "Audit log"},
+    "Settings": {"/seller": "Seller", "/webhooks": "Webhooks", "/archives": "Archives", "/audit": "Audit log"},
 }
 
 

@@ -1,6 +1,7 @@
 """Validates usage events and posts them to the ledger, skipping duplicates."""
 
 import hashlib
+import re
 import unicodedata
 from collections.abc import Sequence
 from functools import lru_cache
@@ -17,6 +18,8 @@ from metering.core.errors import Conflict, Invalid
 from metering.core.text import check_tags, check_text
 from metering.core.times import now_ms, parse_time
 from metering.ingest.receipts import Charged, Receipt, receipt_for
+from metering.ledger.archive_tables import archived_events
+from metering.ledger.archived import Archived, archives_in
 from metering.ledger.entries import TOKEN_FIELDS, Entry
 from metering.ledger.entry_pricing import charge_for, flags_with, priced
 from metering.ledger.posting import Ledger, LedgerTransaction
@@ -40,6 +43,7 @@ AMBIGUOUS_INPUT = (
 _REMEMBERED = 20_000
 _TOTALS = attrgetter(*TOKEN_FIELDS)
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
+_OUR_OWN_ID = re.compile("req_[0-9a-f]{20}|evt:key_")
 _NO_BREAK_SPACES = str.maketrans("\u00a0\u2007\u202f", "   ")
 
 if TYPE_CHECKING:
@@ -204,6 +208,7 @@ def new_events(connection: sa.Connection, events: Sequence[CheckedEvent]) -> lis
         .where(_has_id(connection, [event.entry.request_id for event in events]), entries.c.kind == "usage")
     )
     known = {request: (content, name, "the ledger") for request, content, name in connection.execute(query)}
+    known |= _archived(connection, events)
     new = []
     for event in events:
         if event.entry.request_id in known:
@@ -215,8 +220,20 @@ def new_events(connection: sa.Connection, events: Sequence[CheckedEvent]) -> lis
     return new
 
 
+def _archived(connection: sa.Connection, events: Sequence[CheckedEvent]) -> dict[str, tuple[str, str | None, str]]:
+    query = (
+        sa.select(archived_events.c.request_id, archived_events.c.record_id, end_users.c.text)
+        .outerjoin(end_users, end_users.c.id == archived_events.c.end_user_id)
+        .where(archived_events.c.request_id.in_([event.entry.request_id for event in events]))
+    )
+    return {request: (content, name, "an archive") for request, content, name in connection.execute(query)}
+
+
 def _check_not_copied(connection: sa.Connection, events: Sequence[CheckedEvent]) -> None:
     """Refuses an event that was made from an entry. One that adds other usage under a request's id is let through."""
+    for suspect in (event for event in events if _OUR_OWN_ID.match(_event_id(event))):
+        if found := archives_in(connection, suspect.entry.started_at_ms, suspect.entry.started_at_ms + 1):
+            raise Archived(found, f"So {suspect.where} cannot be checked, though its id looks like that of an entry.")
     by_id = {(_event_id(event), event.entry.key_id): event for event in events}
     counts = (*TOKEN_FIELDS, "units")
     query = sa.select(entries.c.request_id, entries.c.key_id, *(entries.c[name] for name in counts))

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from metering.core.errors import Invalid
 from metering.core.text import MAX_REASON_CHARS, check_text
 from metering.core.times import now_ms
+from metering.ledger.archived import Archive, archives_in, is_removable
 from metering.ledger.entries import Entry, correction, entry_of, is_live
 from metering.ledger.entry_pricing import charge_for, divided, flags_with, priced
 from metering.ledger.posting import Ledger, LedgerTransaction
@@ -52,6 +53,8 @@ class Findings:
         self.losing_cost = 0
         """Of the entries corrected, how many had a cost and have none now."""
         self.closed_until_ms = 0
+        self.archives: list[Archive] = []
+        """Those in the range. Their requests are left as they are, but for any that were entered late."""
         self.unpriced: Counter[tuple[str | None, Gap]] = Counter()
         """The entries that the book leaves unpriced, by model and cause."""
         self.first_start_ms: dict[tuple[str | None, Gap], int] = {}
@@ -100,6 +103,9 @@ def rerate(
     # "+ 0" keeps a planner on the batch's ids, and off the index of booking times.
     wanted = [sa.or_(*((time + 0).between(start, end - 1) for time in times)), is_live()]
     wanted += [] if condition is None else [condition]
+    with ledger.db.read() as connection:
+        findings.archives = archives_in(connection, from_ms, to_ms)
+    wanted += [~is_removable(findings.archives)] if findings.archives else []
     ids, findings.closed_until_ms = _ids_to_scan(ledger, start, end)
     total = Rerated()
     for first in ids[::BATCH_IDS]:

@@ -50,7 +50,7 @@ def owner_warnings(connection: sa.Connection, ledger: Ledger, budget: Budget) ->
 
 
 def _anonymous_warnings(connection: sa.Connection, ledger: Ledger, budget: Budget, covered: Filters) -> list[str]:
-    anonymous = replace(recent(covered, budget.owner), lacks=("end_user",))
+    anonymous = replace(recent(ledger, covered, budget.owner), lacks=("end_user",))
     if (requests := usage_report(ledger, anonymous, [], connection=connection).total.requests) <= 0:
         return []
     return [

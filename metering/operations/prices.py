@@ -13,6 +13,7 @@ from metering.billing.omissions import credited_twice
 from metering.core.errors import Invalid
 from metering.core.money import format_decimal
 from metering.core.times import month_bounds, now_ms, parse_time
+from metering.ledger.archived import Archive, Archived, are_archived
 from metering.ledger.posting import Ledger
 from metering.ledger.rerate import DEFAULT_REASON, Findings, Rerated, rerate
 from metering.operations.runner import Context, Preview, operation
@@ -174,6 +175,7 @@ def rerate_requests(context: Context, body: RerateRequest) -> RerateResult:
     result = rerate_result(context.ledger, done, found, models, body.dry_run)
     context.notes += [result.why_unchanged] if result.why_unchanged else []
     context.warnings += _unpriced_warnings(result) + _credit_warnings(context.ledger, found, body.dry_run)
+    context.warnings += _archive_warnings(found)
     return result
 
 
@@ -187,7 +189,7 @@ def _(ledger: Ledger, body: RerateRequest) -> Preview:
     effects = rerate_effects(ledger, done, found, "This corrects")
     effects.append(f'Each is reversed and entered again, with the reason "{body.reason}", which its customer sees.')
     unpriced = _unpriced_warnings(rerate_result(ledger, done, found, set(), True))
-    return Preview(effects, unpriced + _credit_warnings(ledger, found, True))
+    return Preview(effects, unpriced + _credit_warnings(ledger, found, True) + _archive_warnings(found))
 
 
 def _plan_of_price(ledger: Ledger, body: NewPrice) -> Plan:
@@ -258,7 +260,18 @@ def _rerate(
         with_late=body.period is not None,
         findings=found,
     )
+    if found.archives and not done.entries and (body.period or _is_within(found.archives, *span)):
+        raise Archived(found.archives)
     return done, found
+
+
+def _is_within(archives: list[Archive], from_ms: int | None, to_ms: int | None) -> bool:
+    covered_ms = sum(min(each.end_ms, to_ms or 0) - max(each.start_ms, from_ms or 0) for each in archives)
+    return to_ms is not None and covered_ms == to_ms - (from_ms or 0)
+
+
+def _archive_warnings(found: Findings) -> list[str]:
+    return [f"{are_archived(found.archives)}, so those requests are left as they are."] if found.archives else []
 
 
 def _credit_warnings(ledger: Ledger, found: RerateCorrections, dry_run: bool) -> list[str]:

@@ -7,6 +7,7 @@ import sqlalchemy as sa
 
 from metering.core.errors import Invalid
 from metering.core.times import month_bounds
+from metering.ledger.archived import require_entries
 from metering.ledger.posting import Ledger
 from metering.ledger.tables import entries
 from metering.pricing import check_provider, provider_of
@@ -39,6 +40,7 @@ def choose_scope(ledger: Ledger, period: str, upstream: str | None, provider: st
     requests = started_in(period) & entries.c.request_id.is_not(None)
     query = sa.select(entries.c.upstream, entries.c.provider).where(requests)
     with ledger.db.read() as connection:
+        require_entries(connection, *month_bounds(period, UTC))
         used = {(name or NO_UPSTREAM, owner) for name, owner in connection.execute(query.distinct())}
     known = {each.name: provider_of(each) for each in ledger.config.upstreams}
     for name, owner in sorted(used, key=str):

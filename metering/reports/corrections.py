@@ -143,7 +143,9 @@ def _late_reversals(
     """The reversals that are booked at one instant, of entries that were booked before another."""
     original = entries.alias()
     is_late = sa.exists().where(original.c.id == entries.c.corrects, original.c.booked_at_ms < before_ms)
-    wanted = replace(filters, from_ms=at_ms, to_ms=at_ms + 1).also((entries.c.kind == "reversal") & is_late)
+    wanted = replace(filters, from_ms=at_ms, to_ms=at_ms + 1, only_late=True).also(
+        (entries.c.kind == "reversal") & is_late
+    )
     return usage_report(ledger, wanted, group_by)
 
 

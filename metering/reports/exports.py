@@ -17,6 +17,7 @@ from metering.reports.export_lines import csv_header, csv_page, json_lines_page
 from metering.reports.export_pages import Page, export_pages
 from metering.reports.filters import Filters
 from metering.reports.formats import columns_until
+from metering.reports.listing import require_selected
 from metering.reports.parquet import parquet_pieces
 from metering.reports.views import COST_FIELDS, EntryView
 from metering.tabular.writer import CONTENT_TYPE
@@ -47,6 +48,8 @@ def export_entries(
     With `local_zone`, a CSV file ends with columns of times in that zone, in the form that spreadsheets read.
     `on_progress` is told what share of the ids has been read.
     """
+    with ledger.db.read() as connection:
+        require_selected(connection, filters)
     shown = [field for field in EntryView.__struct_fields__ if costs or field not in COST_FIELDS]
     fields = columns_until(ledger.db, filters.to_ms, shown)
     pages = export_pages(ledger, filters, fields, costs=costs, on_progress=on_progress)

@@ -13,7 +13,8 @@ from metering.core.errors import Invalid
 from metering.core.text import MAX_TAGS, check_text
 from metering.core.times import bounds, month_of
 from metering.db.interning import digest
-from metering.ledger.entries import IS_REQUEST, Kind, Outcome, is_live
+from metering.ledger.archived import Archive
+from metering.ledger.entries import IS_REQUEST, REQUESTS_BY_KIND, Kind, Outcome, is_live
 from metering.ledger.rollups.tables import entry_blocks
 from metering.ledger.tables import BLOCK_SIZE, end_users, entries, tag_values
 from metering.reports.groups import OPTIONAL, check_field, column_of, in_group
@@ -71,6 +72,8 @@ class Filters(msgspec.Struct, frozen=True, kw_only=True):
     """Groups to leave out, each a field and a value."""
     any_of: tuple[tuple[str, str | None], ...] = ()
     """Groups of which an entry must be in one."""
+    only_late: bool = False
+    """Only entries that are booked in a later month than they started in."""
     extra: sa.ColumnElement[bool] | None = None
     """One more condition on `entries`, such as the one that selects an invoice line."""
 
@@ -121,9 +124,19 @@ class Filters(msgspec.Struct, frozen=True, kw_only=True):
         needed |= set(map(column_of, (*self.has, *self.lacks, *(field for field, _ in self.exclude + self.any_of))))
         if self.tags:
             needed.add("tag_set_id")
-        if self.after is not None or self.extra is not None or self.current:
+        if self.after is not None or self.extra is not None or self.current or self.only_late:
             needed.add("id")
         return needed
+
+    @property
+    def is_lookup(self) -> bool:
+        """Whether they name requests by id."""
+        return self.request_id is not None or self.search is not None
+
+    def may_select(self, archive: Archive) -> bool:
+        """Whether, time apart, they could select an entry that the archive has taken."""
+        is_of_requests = any(REQUESTS_BY_KIND[kind] for kind in self._given().get("kind", REQUESTS_BY_KIND))
+        return is_of_requests and (self.after or 0) < archive.last_id and not self.only_late
 
     def condition(self) -> sa.ColumnElement[bool]:
         """All the filters, as one condition on `entries`."""
@@ -152,6 +165,8 @@ class Filters(msgspec.Struct, frozen=True, kw_only=True):
             conditions.append(sa.or_(*(in_group(source, *group) for group in self.any_of)))
         if self.current:
             conditions.append(is_live() | ~IS_REQUEST)
+        if self.only_late:
+            conditions.append(entries.c.started_at_ms < entries.c.booked_at_ms)
         if self.after is not None:
             conditions.append(source.c.id > self.after)
         if self.extra is not None:

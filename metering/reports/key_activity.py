@@ -3,7 +3,7 @@
 import msgspec
 import sqlalchemy as sa
 
-from metering.core.times import DAY_MS, now_ms
+from metering.core.times import DAY_MS, bounds, now_ms
 from metering.ledger import segments
 from metering.ledger.deferred_tables import deferred_work
 from metering.ledger.posting import Ledger
@@ -24,8 +24,13 @@ class KeyActivity(msgspec.Struct, frozen=True):
     """Batches and background responses that are not charged yet."""
 
 
+def recent_since_ms(ledger: Ledger) -> int:
+    """The start of a day, so that the rollups alone can answer, also for an archived month."""
+    return bounds("day", now_ms() - RECENT_DAYS * DAY_MS, ledger.zone)[0]
+
+
 def activity_of(connection: sa.Connection, ledger: Ledger, key_id: str) -> KeyActivity:
-    recent = Filters(from_ms=now_ms() - RECENT_DAYS * DAY_MS, key_id=key_id)
+    recent = Filters(from_ms=recent_since_ms(ledger), key_id=key_id)
     last = sa.select(entries.c.started_at_ms).filter_by(key_id=key_id, kind="usage").order_by(entries.c.id.desc())
     records = connection.scalars(sa.select(open_requests.c.record))
     pending = sa.select(sa.func.count()).select_from(deferred_work).filter_by(key_id=key_id, charged_at_ms=None)

@@ -16,8 +16,9 @@ from metering.budgets.warnings import credit_warnings, spent_warnings
 from metering.core.config import Upstream
 from metering.core.patterns import is_exact, overlap
 from metering.core.text import quoted_names
-from metering.core.times import DAY_MS, now_ms, to_datetime
+from metering.core.times import now_ms, to_datetime
 from metering.credits.balances import balance_of
+from metering.ledger.archived import archives_in
 from metering.ledger.owners import Owner
 from metering.ledger.posting import Ledger
 from metering.pricing.book import ANY_MODEL
@@ -25,7 +26,7 @@ from metering.pricing.catalogue import AGGREGATORS
 from metering.pricing.tables import prices
 from metering.receivables.suspension import Suspension, suspension_of
 from metering.reports.filters import Filters
-from metering.reports.key_activity import RECENT_DAYS
+from metering.reports.key_activity import RECENT_DAYS, recent_since_ms
 from metering.reports.limit_warnings import barred_by_customer, models_within
 from metering.reports.usage import usage_report
 from metering.reports.warnings import unknown_upstreams
@@ -55,16 +56,19 @@ def key_warnings(connection: sa.Connection, ledger: Ledger, key: Key) -> list[st
     ]
 
 
-def recent(filters: Filters, owner: Owner) -> Filters:
+def recent(ledger: Ledger, filters: Filters, owner: Owner) -> Filters:
     """Narrowed to the last days of a key or a customer."""
-    return replace(filters, from_ms=now_ms() - RECENT_DAYS * DAY_MS, **{f"{owner[0]}_id": owner[1]})
+    return replace(filters, from_ms=recent_since_ms(ledger), **{f"{owner[0]}_id": owner[1]})
 
 
 def recently_unpriced_warnings(
     connection: sa.Connection, ledger: Ledger, owner: Owner, covered: Filters | None = None
 ) -> list[str]:
     """For a key or a customer that comes under a hard limit, which refuses what has no price."""
-    rows = usage_report(ledger, recent(covered or Filters(), owner), ["model"], connection=connection).rows
+    wanted = recent(ledger, covered or Filters(), owner)
+    if (wanted.tags or wanted.end_user) and (archived := archives_in(connection, wanted.from_ms)):
+        wanted = replace(wanted, from_ms=archived[-1].end_ms)  # No rollup has these beside the model.
+    rows = usage_report(ledger, wanted, ["model"], connection=connection).rows
     if not (models := [row.group[0] for row in rows if row.group[0] and row.figures.unpriced_requests > 0]):
         return []
     return [

@@ -7,6 +7,7 @@ import sqlalchemy as sa
 
 from metering.core.pacing import paced
 from metering.db import Database
+from metering.ledger.archived import Archived, advice_for, archives_in, are_archived
 from metering.ledger.entries import Entry, entry_of
 from metering.ledger.rollups.tables import entry_blocks
 from metering.ledger.tables import BLOCK_SIZE, books, entries
@@ -37,6 +38,21 @@ def list_entries(
     return EntryPage(found[:limit], found[limit - 1].id if len(found) > limit else None)
 
 
+def check_archives(connection: sa.Connection, filters: Filters) -> list[str]:
+    """Refuses to list a range of times or ids that is partly archived. A list with no range gets a warning instead."""
+    if filters.is_lookup or (filters.from_ms, filters.to_ms, filters.after) == (None, None, None):
+        found = list(filter(filters.may_select, archives_in(connection, filters.from_ms, filters.to_ms)))
+        return [f"{are_archived(found)}, so their requests are left out."] if found else []
+    require_selected(connection, filters)
+    return []
+
+
+def require_selected(connection: sa.Connection, filters: Filters) -> None:
+    """Refuses filters that may select an entry which is archived."""
+    if found := list(filter(filters.may_select, archives_in(connection, filters.from_ms, filters.to_ms))):
+        raise Archived(found, advice_for(found, filters.to_ms))
+
+
 def get_entry(connection: sa.Connection, entry_id: int, filters: Filters) -> Entry | None:
     """The entry, if the filters select it."""
     found = _first(connection, filters, entry_id, entry_id, 1, False) if 0 < entry_id < 2**62 else []
@@ -49,6 +65,7 @@ def entry_pages(db: Database, filters: Filters, size: int) -> Iterator[list[Entr
         low, high = (filters.after or 0) + 1, last_entry_id(connection)
     while True:
         with db.read() as connection:
+            require_selected(connection, filters)  # Archiving may have begun meanwhile.
             page = _first(connection, filters, low, high, size, False)
         if page:
             yield page
@@ -86,7 +103,7 @@ def _windows(
     connection: sa.Connection, filters: Filters, low: int, high: int, descending: bool
 ) -> Iterator[tuple[int, int]]:
     """Runs of ids that may hold entries of the range. They start short, as the first one usually fills the page."""
-    if filters.request_id is not None or filters.search is not None:
+    if filters.is_lookup:
         yield low, high
         return
     block = entry_blocks.c.block

@@ -12,6 +12,7 @@ import sqlalchemy as sa
 
 from metering.core.errors import Invalid
 from metering.core.pacing import paced, turn
+from metering.ledger.archived import Archived, archives_in
 from metering.ledger.posting import Ledger
 from metering.ledger.rollups.calendar import HOUR_MS, Width, span_of
 from metering.ledger.rollups.figures import Figures, sums, total_of
@@ -30,6 +31,10 @@ _PIECE = 2_000
 _SORTED_PIECE = 8_000
 # PostgreSQL's driver takes a whole result into memory before the row limit can be checked.
 _BUCKETS_AT_ONCE = 32
+_WITHOUT_ENTRIES = (
+    "This report needs them. Totals remain for whole days of the ledger's time zone, by customer and key together with "
+    "either model or tag and end user, and for whole hours by customer and key."
+)
 
 Group = tuple[Any, ...]
 
@@ -96,12 +101,13 @@ class _Reader:
         self._statements: dict[tuple[sa.Table, bool, bool], sa.Select[*tuple[Any, ...]]] = {}
         self._rows: list[UsageRow] = []
         self._has_units = False
+        self._archives = [] if filters.is_lookup else archives_in(connection, filters.from_ms, filters.to_ms)
         self._quantities_read = 0
         self.unit_nanos: Counter[str] = Counter()
 
     def rows(self, bucket: Width | None, zone: tzinfo) -> list[UsageRow]:
         earliest_ms, latest_ms = self._extent()
-        if earliest_ms is None:
+        if earliest_ms is None or latest_ms is None:
             return []
         # A bound that lies outside all entries moves to a day's boundary, so that the daily rollups alone can answer.
         start_ms, end_ms = self._filters.from_ms, self._filters.to_ms
@@ -136,10 +142,20 @@ class _Reader:
         while at_ms is not None and at_ms < span.end_ms:
             start_ms, end_ms = span_of(bucket, at_ms, zone)
             had_rows = self._add_bucket(start_ms, max(start_ms, span.start_ms), min(end_ms, span.end_ms))
-            at_ms = end_ms if had_rows else self._next_time(entries.c.booked_at_ms, end_ms)
+            at_ms = end_ms if had_rows else self._next_booking(end_ms)
+
+    def _next_booking(self, at_ms: int) -> int | None:
+        """An archived month may have one at any time."""
+        times: list[int | None] = [max(each.start_ms, at_ms) for each in self._archives if at_ms < each.end_ms]
+        times.append(self._next_time(entries.c.booked_at_ms, at_ms))
+        return min((time for time in times if time is not None), default=None)
 
     def _add_bucket(self, bucket_ms: int | None, start_ms: int, end_ms: int) -> bool:
         spans = list(cover(start_ms, end_ms, self._tiers))
+        for span in (span for span in spans if span.source is entries):
+            taken = (each for each in self._archives if span.start_ms < each.end_ms and span.end_ms > each.start_ms)
+            if needed := list(filter(self._filters.may_select, taken)):
+                raise Archived(needed, _WITHOUT_ENTRIES)
         found = self._sum(spans, by_start=False)
         units = self._sum_units(spans, by_start=False) if found else {}
         self._rows += paced(
@@ -152,13 +168,15 @@ class _Reader:
         hour = UNIT_TIERS[key_hours].c.start_ms
         return bool(self._connection.scalar(sa.select(sa.exists().where(hour > start_ms - HOUR_MS, hour < end_ms))))
 
-    def _extent(self) -> sa.Row[Any, Any]:
+    def _extent(self) -> tuple[int | None, int | None]:
         """The first and the last time at which an entry that matters may be booked."""
         about = Filters(request_id=self._filters.request_id, search=self._filters.search).matching(entries)
         # `+ 0` stops the planner from scanning the index on time in search of one request.
         booked = entries.c.booked_at_ms + 0 if about else entries.c.booked_at_ms
         ends = (sa.select(end(booked)).where(*about).scalar_subquery() for end in (sa.func.min, sa.func.max))
-        return self._connection.execute(sa.select(*ends)).one()
+        times = [time for time in self._connection.execute(sa.select(*ends)).one() if time is not None]
+        times += [time for each in self._archives for time in (each.start_ms, each.end_ms - 1)]
+        return min(times, default=None), max(times, default=None)
 
     def _next_time(self, time: sa.ColumnElement[int], at_ms: int) -> int | None:
         """Skips a stretch with no entries, however many buckets long it is."""

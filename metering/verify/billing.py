@@ -18,7 +18,10 @@ from metering.core.money import format_nanos
 from metering.core.times import month_bounds, month_of
 from metering.credits.tables import credits
 from metering.db import exact_sum
+from metering.ledger.archived import archives_in
 from metering.ledger.posting import Ledger
+from metering.ledger.rollups.removed import removed_nanos
+from metering.ledger.rollups.tables import key_days, model_days
 from metering.ledger.tables import entries
 from metering.verify.batches import entry_batches
 
@@ -30,12 +33,17 @@ def digests(ledger: Ledger, connection: sa.Connection) -> Iterator[str]:
         yield f"The last closed month is {periods[-1].month}, but the ledger is closed up to another time."
     if periods and connection.scalar(sa.select(entries.c.id).where(booked_between(0, periods[0].start_ms)).limit(1)):
         yield f"An entry has been booked before {periods[0].month}, the first month that was closed."
+    archives = {each.period: each for each in archives_in(connection)}
     for period in periods:
         # A close that is still running has no digest yet. Issuing invoices completes it.
         if period.digest is None and period.status == "closing":
             continue
         count, sha256 = digest_of(lambda: nullcontext(connection), period.start_ms, period.end_ms)
-        if (count, sha256) != (period.entries, period.digest):
+        if archive := archives.get(period.month):
+            # While entries are on their way, only their number is known.
+            if count + archive.removed != period.entries or archive.kept_digest not in (None, sha256):
+                yield f"The entries of {period.month} that are in the database have changed since it was archived."
+        elif (count, sha256) != (period.entries, period.digest):
             yield (
                 f"{period.month} has changed since it was closed: {count:,} entries with digest {sha256}, "
                 f"against {period.entries} with {period.digest}."
@@ -53,6 +61,14 @@ def invoiced_entries(ledger: Ledger, connection: sa.Connection) -> Iterator[str]
         booked = by_customer.where(booked_between(period.start_ms, period.end_ms), IS_INVOICED)
         owed = dict(connection.execute(booked).all())
         stated = sa.select(invoices.c.number, invoices.c.customer_id, invoices.c.exact_nanos)
+        for archive in archives_in(connection, period.start_ms, period.end_ms):
+            # Usage that comes to nothing has an invoice too.
+            with_usage = sa.select(model_days.c.customer_id).filter_by(kind="usage").distinct()
+            in_month = model_days.c.start_ms.between(archive.start_ms, archive.end_ms - 1)
+            owed = dict.fromkeys(connection.scalars(with_usage.where(in_month)), 0) | owed
+            for (_, customer_id), nanos in removed_nanos(connection, archive, key_days, ["customer_id"]).items():
+                if nanos:
+                    owed[customer_id] = owed.get(customer_id, 0) + nanos
         for number, customer_id, nanos in connection.execute(stated.where(is_invoice).filter_by(period=period.month)):
             if (found := owed.pop(customer_id, None)) != nanos:
                 yield f"{number} is for {format_nanos(nanos)}, but its entries come to {format_nanos(found or 0)}."

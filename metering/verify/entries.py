@@ -9,6 +9,7 @@ import sqlalchemy as sa
 
 from metering.accounts.tables import api_keys
 from metering.db.interning import digest
+from metering.ledger.archived import archives_in
 from metering.ledger.entries import IS_REQUEST, REQUESTS_BY_KIND, TOKEN_FIELDS, Entry, entry_of, reversal_of
 from metering.ledger.posting import Ledger
 from metering.ledger.steps import steps_of
@@ -29,9 +30,14 @@ def entry_ids(ledger: Ledger, connection: sa.Connection) -> Iterator[str]:
     ends = sa.select(sa.func.count(), sa.func.min(entries.c.id), sa.func.coalesce(sa.func.max(entries.c.id), 0))
     count, lowest, highest = connection.execute(ends).one()
     last = connection.scalar(sa.select(books.c.last_entry_id))
-    if last != highest:
+    archives = archives_in(connection)
+    if last != (highest := max([highest, *(each.last_id for each in archives)])):
         yield f"The last entry id assigned is {last}, but the highest is {highest}."
-    if count == highest and lowest in (1, None):
+    removed = sum(each.removed for each in archives)
+    if count + removed == highest and (lowest is None or lowest >= 1):
+        return
+    if archives:
+        yield f"There are {count:,} entries, and {removed:,} in archives, but their ids run to {highest:,}."
         return
     before = sa.func.lag(entries.c.id, 1, 0).over(order_by=entries.c.id).label("before")
     pairs = sa.select(entries.c.id, before).subquery()
@@ -50,7 +56,7 @@ def live_charges(ledger: Ledger, connection: sa.Connection) -> Iterator[str]:
     live = sa.func.sum(sa.case(REQUESTS_BY_KIND, value=entries.c.kind))
     miscounted = (
         sa.select(entries.c.request_id, originals, live)
-        .where(IS_REQUEST)
+        .where(IS_REQUEST, is_at_rest := _at_rest(connection))
         .group_by(entries.c.request_id)
         .having((originals != 1) | (live != 1))
     )
@@ -59,6 +65,7 @@ def live_charges(ledger: Ledger, connection: sa.Connection) -> Iterator[str]:
     reversal = entries.alias()
     unreversed = sa.select(entries.c.id).where(
         entries.c.kind == "replacement",
+        is_at_rest,
         ~sa.exists().where(
             reversal.c.request_id == entries.c.request_id,
             reversal.c.revision == entries.c.revision,
@@ -70,9 +77,15 @@ def live_charges(ledger: Ledger, connection: sa.Connection) -> Iterator[str]:
         yield f"Entry {entry_id} replaces an entry that was not reversed."
 
 
+def _at_rest(connection: sa.Connection) -> sa.ColumnElement[bool]:
+    """Leaves out the requests of a month that is on its way to or from an archive, which may lack some entries."""
+    moving = (each for each in archives_in(connection) if each.status != "archived")
+    return sa.and_(sa.true(), *(~entries.c.started_at_ms.between(each.start_ms, each.end_ms - 1) for each in moving))
+
+
 def reversals(ledger: Ledger, connection: sa.Connection) -> Iterator[str]:
     """Each reversal is the negative of its original in every figure."""
-    for batch in entry_batches(connection, entries.c.kind == "reversal"):
+    for batch in entry_batches(connection, entries.c.kind == "reversal", _at_rest(connection)):
         corrected = entries.select().where(entries.c.id.in_([reversal.corrects for reversal in batch]))
         originals = {row.id: entry_of(row) for row in connection.execute(corrected) if row.kind in _CHARGES}
         for reversal in batch:
@@ -132,7 +145,7 @@ def steps(ledger: Ledger, connection: sa.Connection) -> Iterator[str]:
         first.c.key_id.is_not_distinct_from(entries.c.key_id),
     )
     further = sa.select(entries.c.id, entries.c.parent_request_id).where(entries.c.parent_request_id.is_not(None))
-    for entry_id, parent in streamed(connection, further.where(~has_parent)):
+    for entry_id, parent in streamed(connection, further.where(~has_parent, _at_rest(connection))):
         yield f"Entry {entry_id} is a further entry of {parent}, which is not a request of its key."
     for batch in entry_batches(connection, entries.c.steps.is_not(None)):
         for entry in batch:
@@ -164,7 +177,8 @@ def triggers(ledger: Ledger, connection: sa.Connection) -> Iterator[str]:
         actions = ["change"]
     present = set(connection.scalars(sa.text(query)))
     for table in metadata.sorted_tables:
-        for name in (f"{table.name}_refuse_{action}" for action in actions):
+        own = {*actions, "delete"} if table is entries else actions
+        for name in sorted(f"{table.name}_refuse_{action}" for action in own):
             if table.info.get("append_only") and name not in present:
                 yield f"The trigger {name} is missing or switched off, so rows of {table.name} can be altered."
 

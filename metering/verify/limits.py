@@ -14,8 +14,11 @@ from metering.credits.credits import MOVEMENT_BY_KIND
 from metering.credits.movements import MOVEMENTS
 from metering.credits.tables import balance_months, credits
 from metering.db import exact_sum
+from metering.ledger.archived import archives_in
 from metering.ledger.owners import quarter_hour
 from metering.ledger.posting import Ledger
+from metering.ledger.rollups.removed import removed_nanos
+from metering.ledger.rollups.tables import key_days
 from metering.ledger.tables import entries, holds
 
 
@@ -44,6 +47,9 @@ def balances(ledger: Ledger, connection: sa.Connection) -> Iterator[str]:
         used = used.where(booked_between(start_ms, end_ms), entries.c.category.is_distinct_from("plan_fee"))
         for customer_id, nanos in connection.execute(used):
             summed[customer_id, start_ms, "used_nanos"] = nanos
+    for archive in archives_in(connection):
+        for (_, customer_id), nanos in removed_nanos(connection, archive, key_days, ["customer_id"]).items():
+            summed[customer_id, archive.start_ms, "used_nanos"] += nanos
     groups = credits.c.customer_id, credits.c.kind, quarter_hour(credits.c.booked_at_ms)
     moved = sa.select(*groups, exact_sum(credits.c.amount_nanos)).group_by(*groups)
     for customer_id, kind, at_ms, nanos in connection.execute(moved):

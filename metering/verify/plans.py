@@ -16,6 +16,7 @@ from metering.credits.spans import span_of
 from metering.credits.standing import Replay, standing_of
 from metering.credits.tables import cached_balances, credits, lot_events, usage_spans
 from metering.db import exact_sum
+from metering.ledger.archived import archives_in
 from metering.ledger.entries import IS_REQUEST
 from metering.ledger.owners import quarter_hour
 from metering.ledger.posting import Ledger
@@ -41,6 +42,7 @@ def plan_terms(ledger: Ledger, connection: sa.Connection) -> Iterator[str]:
 
 def usage_by_span(ledger: Ledger, connection: sa.Connection) -> Iterator[str]:
     """The usage between a customer's changes of plan and expiries is the sum of its entries."""
+    archived = {each.start_ms for each in archives_in(connection)}
     for row in connection.execute(cached_balances.select()).all():
         spans = sa.select(*usage_spans.c["month_ms", "start_ms", "amount_nanos"]).filter_by(customer_id=row.customer_id)
         stored = {(month_ms, start_ms): nanos for month_ms, start_ms, nanos in connection.execute(spans)}
@@ -58,7 +60,7 @@ def usage_by_span(ledger: Ledger, connection: sa.Connection) -> Iterator[str]:
         for started_ms, booked_ms, nanos in connection.execute(query.group_by(sa.text("1, 2"))):
             summed[span_of(row.boundaries_ms, started_ms, booked_ms, ledger.zone)] += nanos
         for span in sorted({*stored, *summed}):
-            if span[0] != span[1] and stored.get(span, 0) != summed[span]:
+            if span[0] != span[1] and span[0] not in archived and stored.get(span, 0) != summed[span]:
                 yield (
                     f'"{row.customer_id}" has {format_nanos(stored.get(span, 0))} of usage from {format_time(span[1])} '
                     f"in {month_of(span[0], ledger.zone)}, but its entries add up to {format_nanos(summed[span])}."

@@ -12,7 +12,7 @@ from metering.credits import cache, movements
 from metering.credits.tables import credits
 from metering.db import Database, upsert
 from metering.db.migrate import migrate
-from metering.ledger import rollups, tables
+from metering.ledger import archived, rollups, tables
 from metering.ledger.posting import Ledger
 from metering.plans.tables import plans
 from metering.pricing.book import catalogue_of
@@ -20,6 +20,7 @@ from metering.wiring.key_copy import KeyCopy
 
 # The budgets' projection locks keys and customers, and admission waits from then on. So it comes as late as it can.
 PROJECTIONS = (
+    archived.refuse_unknown_history,
     rollups.add,
     movements.add_usage,
     cache.follow_entries,

@@ -10,6 +10,7 @@ import metering.budgets.tables
 import metering.credits.tables
 import metering.integrations.mail.tables
 import metering.integrations.tables
+import metering.ledger.archive_tables
 import metering.ledger.deferred_tables
 import metering.ledger.rollups.tables
 import metering.ledger.tables

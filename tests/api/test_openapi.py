@@ -21,8 +21,8 @@ MANUAL = Path(__file__).parents[2] / "docs" / "reference" / "routes.md"
 
 
 @pytest.fixture
-def ledger(new_ledger):
-    return new_ledger(email=EMAIL)
+def ledger(new_ledger, tmp_path):
+    return new_ledger(email=EMAIL, archive_dir=str(tmp_path))
 
 
 def operations_of(description):
@@ -117,6 +117,9 @@ def tour(api):
     api.get(f"/budgets/{each}/end-users")
     for path in ["usage/completions", "usage/embeddings", "costs"]:
         api.get(f"{api.url}/v1/organization/{path}?start_time=1736467200&group_by[]=project_id&group_by[]=api_key_id")
+    api.made(f"/periods/{MONTH}/archive")
+    api.get("/archives")
+    api.made(f"/periods/{MONTH}/restore")
     for path in [f"/keys/{acme.key}", f"/tokens/{token}", f"/budgets/{acme.budget}", webhook, "/end-users/acme-user"]:
         api.delete(path)
 

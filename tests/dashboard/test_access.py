@@ -39,6 +39,7 @@ PAGES = {
     ],
     "admin": [
         "/seller",
+        "/archives",
         *("/audit", "/audit/{id}"),
         "/tokens",
         "/sessions",

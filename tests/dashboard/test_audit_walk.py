@@ -34,8 +34,8 @@ OPERATIONS = {each.name: each for each in all_operations()}
 
 
 @pytest.fixture
-def ledger(new_ledger):
-    return new_ledger(email=EMAIL)
+def ledger(new_ledger, tmp_path):
+    return new_ledger(email=EMAIL, archive_dir=str(tmp_path))
 
 
 class Walk:
@@ -273,6 +273,8 @@ def billing(do):
         month = do.api.get("/invoices", params={"customer_id": "default"}).json()["data"][-1]["period"]
         do("stripe push", period=month, wrong={"period": "May"}, form=("/periods/{period}/stripe", "push"))
     do("invoices write-off", number, reason="Insolvent", form=("/invoices/{}", "write_off"))
+    for action in ("archive", "restore"):
+        do(f"periods {action}", MONTH, form=("/archives", action, {"period": "{}"}))
     do("end-users forget", END_USER, wrong=False)
 
 

@@ -135,7 +135,8 @@ class Office:
                 for action in ("update", "delete"):
                     connection.exec_driver_sql(f"DROP TRIGGER IF EXISTS {table}_refuse_{action}")
             else:
-                connection.exec_driver_sql(f"DROP TRIGGER IF EXISTS {table}_refuse_change ON {table}")
+                for action in ("change", "delete"):
+                    connection.exec_driver_sql(f"DROP TRIGGER IF EXISTS {table}_refuse_{action} ON {table}")
             connection.exec_driver_sql(statement)
 
     def _time(self, text):

@@ -34,7 +34,8 @@ def unprotect(connection, table):
         for action in ("update", "delete"):
             connection.execute(sa.text(f"DROP TRIGGER {table}_refuse_{action}"))
     else:
-        connection.execute(sa.text(f"DROP TRIGGER {table}_refuse_change ON {table}"))
+        for action in ("change", "delete"):
+            connection.execute(sa.text(f"DROP TRIGGER IF EXISTS {table}_refuse_{action} ON {table}"))
 
 
 TAMPERING = [

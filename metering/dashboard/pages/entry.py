@@ -13,6 +13,7 @@ from metering.dashboard.entry_rows import history_table, request_table, status_o
 from metering.dashboard.figures import UNKNOWN
 from metering.dashboard.page_request import PageRequest, url
 from metering.dashboard.routing import screen
+from metering.ledger.archived import may_be_archived
 from metering.ledger.entries import Entry
 from metering.ledger.entry_pricing import is_free, reported_cost_of
 from metering.ledger.rollups.figures import figures_of
@@ -35,7 +36,7 @@ def entry(request: PageRequest, id: str) -> Page:
     with request.ledger.db.read() as connection:
         asked = get_entry(connection, int(id) if id.isdecimal() and len(id) < 19 else 0, own)
         if asked is None:
-            raise NotFound("There is no such entry.")
+            raise NotFound(f"There is no such entry.{may_be_archived(connection)}")
         same = replace(own, request_id=asked.parent_request_id or asked.request_id)
         related = list_entries(connection, same, limit=_MOST_ENTRIES).entries if asked.request_id else []
         history = [each for each in related if each.request_id == asked.request_id] or [asked]

@@ -23,6 +23,7 @@ from metering.integrations.accounting import (
 )
 from metering.integrations.accounting.options import Change, Chosen, QuickBooksChange, XeroChange, changed
 from metering.integrations.accounting_journal.export import JournalExport, journal_export
+from metering.ledger.archived import archives_in, are_archived
 from metering.operations.export import account_codes, set_quickbooks_options, set_xero_options, usual_options
 from metering.operations.inputs import Body, read_typed
 from metering.reports.filters import Filters
@@ -51,6 +52,9 @@ def exports(request: PageRequest, month: str) -> Page:
         _options(request, QuickBooksOptions, QuickBooksChange),
     )
     notices: list[str] = []
+    with ledger.db.read() as connection:
+        if archived := archives_in(connection, from_ms, to_ms):
+            rows, notices = [], [f"{are_archived(archived)}, so only the files that come from documents are here."]
     # A control total takes reading every document, so with many customers only the format that is asked for gets one.
     has_many = len(request.customer_choices) > MOST_CHOICES
 
@@ -61,7 +65,7 @@ def exports(request: PageRequest, month: str) -> Page:
         return True
 
     try:
-        if is_listed("FOCUS"):
+        if not archived and is_listed("FOCUS"):
             focus = focus_export(ledger, month, customer_id)
             if not focus.final:
                 notices.append(f"{title} is not closed, so its files are provisional.")

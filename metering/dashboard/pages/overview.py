@@ -29,9 +29,9 @@ from metering.dashboard.page_request import PageRequest, number
 from metering.dashboard.plan_blocks import plan_stats, schedule_for
 from metering.dashboard.receivable_blocks import suspension_notice
 from metering.dashboard.selection import Selection, group_name
+from metering.ledger.archived import Archived
 from metering.ledger.entries import REQUESTS_BY_KIND
 from metering.ledger.rollups.figures import Figures, Money
-from metering.ledger.tables import entries
 from metering.plans.tables import subscriptions
 from metering.reports.corrections import with_every_unknown
 from metering.reports.filters import Filters
@@ -86,7 +86,11 @@ def _report(request: PageRequest, filters: Filters, *group_by: str) -> UsageRepo
 
 def _headlines(request: PageRequest, selection: Selection, total: Figures) -> Iterator[Stat]:
     earlier, href = ranges.range_before(selection.filters, request.zone), selection.url("requests")
-    before = _report(request, earlier).total if earlier else Figures()
+    before, why_not = Figures(), "Nothing to compare with"
+    try:
+        before = _report(request, earlier).total if earlier else before
+    except Archived:  # A range that ends within an hour needs the entries.
+        why_not = "The entries to compare with are archived"
     versus, are_days = "on the hours before", ranges.is_whole_days(selection.filters, request.zone)
     if are_days and earlier and earlier.from_ms is not None and earlier.to_ms is not None:
         first, last = (display.day(at_ms, request.zone, year=False) for at_ms in (earlier.from_ms, earlier.to_ms - 1))
@@ -94,7 +98,7 @@ def _headlines(request: PageRequest, selection: Selection, total: Figures) -> It
 
     def compared(stat: Stat, now: int, then: int, more_is_good: bool = False) -> Stat:
         if then <= 0:
-            return replace(stat, note="Nothing to compare with")
+            return replace(stat, note=why_not)
         change = f"{'↑' if now >= then else '↓'} {display.percent(abs(now - then), then)}"
         stat = replace(stat, note=versus, change=change)
         return replace(stat, tone="good" if now >= then else "bad") if more_is_good else stat
@@ -151,7 +155,7 @@ def _run_rate(request: PageRequest, selection: Selection) -> Stat:
     total = report.total
     if total.known("amount") is None:
         return Stat(label, UNKNOWN, left_out(total, "amount"))
-    late = replace(month, to_ms=start_ms + 1).also(entries.c.started_at_ms < start_ms)
+    late = replace(month, to_ms=start_ms + 1, only_late=True)
     used = sum(row.figures.amount_nanos for row in report.rows if REQUESTS_BY_KIND[row.group[0]])
     used -= usage_report(request.ledger, late).total.amount_nanos
     expected = total.amount_nanos + used * (end_ms - now) // (now - start_ms)

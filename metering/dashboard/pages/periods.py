@@ -8,6 +8,7 @@ from metering.billing.periods import Period, get_period, list_periods
 from metering.billing.review import Review, month_totals, review, unpriced_of
 from metering.core.times import format_time, month_bounds, now_ms
 from metering.dashboard import display, remedies
+from metering.dashboard.archive_blocks import archive_notice
 from metering.dashboard.blocks import Block, Cell, Facts, Field, Form, Link, Page, Stat, Stats, Steps, Table
 from metering.dashboard.figures import amount_cell, amount_stat, cost_cell, cost_stat, margin_cell, margin_stat
 from metering.dashboard.form_data import FormData
@@ -54,6 +55,7 @@ def period(request: PageRequest, month: str) -> Page:
     ]
     blocks = [
         Steps([*steps, ("Closed", it.is_closed), ("Invoiced", is_invoiced)]),
+        archive_notice(request, it),
         Stats(stats),
         *remedies.blocks(request, found),
         omission_items(request, "What the documents will lack", found.omissions),

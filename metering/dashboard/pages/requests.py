@@ -9,7 +9,7 @@ from starlette.responses import Response
 from metering.api.downloads import download
 from metering.api.routing import Paging
 from metering.dashboard import display
-from metering.dashboard.blocks import Cell, Field, Link, Page, Row, Rows, Search, Stat, Stats, Table
+from metering.dashboard.blocks import Cell, Field, Link, Notice, Page, Row, Rows, Search, Stat, Stats, Table
 from metering.dashboard.entry_rows import history_table, request_table
 from metering.dashboard.figures import amount_stat, cost_stat, margin_stat, revenue_label
 from metering.dashboard.filter_bar import filter_bar, report_screen
@@ -21,6 +21,7 @@ from metering.ledger.rollups.figures import Figures
 from metering.reports.corrections import NetEntry, counting_every_unknown, list_net_entries
 from metering.reports.exports import export_entries, file_name
 from metering.reports.filters import FLAGS
+from metering.reports.listing import check_archives
 from metering.reports.refusals import RefusalTotal, total_refusals
 from metering.reports.usage import UsageReport, usage_report
 from metering.tabular.writer import CONTENT_TYPE
@@ -53,6 +54,7 @@ def requests(request: PageRequest, selection: Selection) -> Page | Response:
         return download(pieces, CONTENT_TYPE, file_name("entries.csv", filters, request.zone))
     cursor = Paging(request.get("cursor")).after_number
     with ledger.db.read() as connection:
+        left_out = check_archives(connection, filters)
         found, next_cursor = list_net_entries(connection, filters, PAGE_SIZE, cursor)
         report = usage_report(ledger, filters, connection=connection)
     links = [Link("Newest", request.here(cursor=None))] if cursor else []
@@ -69,6 +71,7 @@ def requests(request: PageRequest, selection: Selection) -> Page | Response:
         "Requests" if costs else "Your requests",
         [
             _bar(request, selection),
+            *map(Notice, left_out),
             Stats(list(_totals(request, counting_every_unknown(ledger, filters, report.total)))),
             table,
             history_table(request, summary, [entry for each in corrected.values() for entry in each])

@@ -16,6 +16,7 @@ from metering.core.times import to_datetime
 from metering.db import exact_sum
 from metering.integrations.accounting.charges import Charge, charges_of, credit_invoice_charges, credit_note_charges
 from metering.integrations.accounting.readiness import exportable, file_name
+from metering.ledger.archived import require_entries
 from metering.ledger.posting import Ledger
 from metering.ledger.tables import books, entries
 from metering.reports.formats import columns_until
@@ -67,6 +68,7 @@ def focus_export(ledger: Ledger, month: str, customer_id: str | None = None, ver
     uninvoiced: list[tuple[_Account, int]] = []
     with ledger.db.read() as connection:
         period = exportable(ledger, connection, month, customer_id)
+        require_entries(connection, period.start_ms, period.end_ms)
         last_entry_id = connection.execute(sa.select(books.c.last_entry_id)).scalar_one()
         if not period.is_closed:
             issuer = seller.name if (seller := seller_of(ledger, connection)) else NO_SELLER

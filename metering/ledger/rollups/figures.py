@@ -130,6 +130,12 @@ def sums(source: sa.Table) -> list[sa.ColumnElement[int]]:
     ]
 
 
+def month_totals(connection: sa.Connection, tier: sa.Table, start_ms: int, end_ms: int) -> dict[str, str]:
+    """The sums of a tier's rows in a range, as digits by name."""
+    row = connection.execute(sa.select(*sums(tier)).where(tier.c.start_ms >= start_ms, tier.c.start_ms < end_ms)).one()
+    return {name: str(value or 0) for name, value in zip(MEASURES, row, strict=True)}
+
+
 def rows_from_entries(tier: sa.Table, start: sa.ColumnElement[int]) -> sa.Select[*tuple[Any, ...]]:
     """What a tier should hold, column for column. `start` is the start of an entry's day or hour."""
     keys = _keys(tier)
