@@ -24,7 +24,7 @@ test-install: .venv/.dev
 	$(BIN)/pytest -q tests/install/check_install.py
 
 soak: .venv/.dev
-	$(BIN)/python -m tests.faults.simulation --requests 100000 --kills 100 $(ARGS)
+	$(BIN)/python -m tests.faults.simulation $(ARGS)
 
 test-real-model: .venv/.dev .venv-model/.ready
 	TRANSFORMERS_PROGRAM=$(abspath .venv-model/bin/transformers) $(BIN)/pytest -q tests/real_model/check_real_model.py

@@ -205,10 +205,10 @@ def new_events(connection: sa.Connection, events: Sequence[CheckedEvent]) -> lis
     query = (
         sa.select(entries.c.request_id, entries.c.record_id, end_users.c.text)
         .outerjoin(end_users, end_users.c.id == entries.c.end_user_id)
-        .where(_has_id(connection, [event.entry.request_id for event in events]), entries.c.kind == "usage")
+        .where(_has_id(connection, entries, [event.entry.request_id for event in events]), entries.c.kind == "usage")
     )
     known = {request: (content, name, "the ledger") for request, content, name in connection.execute(query)}
-    known |= _archived(connection, events)
+    known |= _archived(connection, events) if archives_in(connection) else {}
     new = []
     for event in events:
         if event.entry.request_id in known:
@@ -224,7 +224,7 @@ def _archived(connection: sa.Connection, events: Sequence[CheckedEvent]) -> dict
     query = (
         sa.select(archived_events.c.request_id, archived_events.c.record_id, end_users.c.text)
         .outerjoin(end_users, end_users.c.id == archived_events.c.end_user_id)
-        .where(archived_events.c.request_id.in_([event.entry.request_id for event in events]))
+        .where(_has_id(connection, archived_events, [event.entry.request_id for event in events]))
     )
     return {request: (content, name, "an archive") for request, content, name in connection.execute(query)}
 
@@ -237,7 +237,9 @@ def _check_not_copied(connection: sa.Connection, events: Sequence[CheckedEvent])
     by_id = {(_event_id(event), event.entry.key_id): event for event in events}
     counts = (*TOKEN_FIELDS, "units")
     query = sa.select(entries.c.request_id, entries.c.key_id, *(entries.c[name] for name in counts))
-    for request_id, key_id, *used in connection.execute(query.where(_has_id(connection, [n for n, _ in by_id]))):
+    for request_id, key_id, *used in connection.execute(
+        query.where(_has_id(connection, entries, [n for n, _ in by_id]))
+    ):
         event = by_id.get((request_id, key_id))
         if event and any(used) and used == [getattr(event.entry, name) for name in counts]:
             raise Conflict(
@@ -246,13 +248,13 @@ def _check_not_copied(connection: sa.Connection, events: Sequence[CheckedEvent])
             )
 
 
-def _has_id(connection: sa.Connection, request_ids: Sequence[str | None]) -> sa.ColumnElement[bool]:
+def _has_id(connection: sa.Connection, table: sa.Table, request_ids: Sequence[str | None]) -> sa.ColumnElement[bool]:
     """The ids go as one JSON array. A parameter for each would cost more than looking them up."""
     array = msgspec.json.encode(request_ids).decode()
     if connection.dialect.name == "sqlite":
-        return entries.c.request_id.in_(sa.select(sa.func.json_each(array).table_valued("value").c.value))
+        return table.c.request_id.in_(sa.select(sa.func.json_each(array).table_valued("value").c.value))
     each = sa.select(sa.func.json_array_elements_text(sa.cast(sa.literal(array), sa.JSON)))
-    return entries.c.request_id == sa.any_(sa.func.array(each.scalar_subquery()))
+    return table.c.request_id == sa.any_(sa.func.array(each.scalar_subquery()))
 
 
 def _event_id(event: CheckedEvent) -> str:

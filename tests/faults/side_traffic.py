@@ -1,4 +1,4 @@
-"""Batches, background responses and sockets for the fault simulation, each with an upstream and keys of its own."""
+"""Batches, background responses, sockets, images and audio for the fault simulation, each with an upstream and keys of its own."""
 
 import contextlib
 import itertools
@@ -7,6 +7,7 @@ import random
 import time
 from collections import defaultdict
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 import httpx
 import sqlalchemy as sa
@@ -15,7 +16,7 @@ from websockets.exceptions import WebSocketException
 from metering.ledger import tables
 from metering.ledger.entries import entry_of, is_live
 from tests.faults.traffic import was_on_a_lost_disk
-from tests.support import websockets
+from tests.support import media, websockets
 from tests.support.deferred_callers import BACKGROUND, BATCHES, id_of
 from tests.support.deferred_provider import DeferredProvider
 from tests.support.upstream import Upstream
@@ -37,6 +38,8 @@ class Plan:
 class SideTraffic:
     name: str
     url: str
+    settings: ClassVar = {}
+    """Further settings of its upstream."""
 
     def __init__(self):
         self.keys, self.plans, self._numbers = [], [], itertools.count()
@@ -110,6 +113,46 @@ class DeferredTraffic(SideTraffic):
             figures["batches charged" if charges[-1].batch_id else "responses charged"] += 1
         is_flagged = not (one.seen or paid) and any("usage_unknown" in entry.flags for entry in charges)
         return sum(paid) > sum(owed), paid != owed and not is_flagged
+
+
+class MediaTraffic(SideTraffic):
+    name = "media"
+    settings: ClassVar = {"provider": "openai"}
+    # 600 text tokens at 5, 400 image tokens at 10 and 4,160 at 40; and 40 seconds at 0.006 a minute.
+    IMAGE_NANOS, TRANSCRIPT_NANOS = 173_400_000, 4_000_000
+
+    def __init__(self, stack):
+        super().__init__()
+        self._upstream, self._owed = Upstream(), {}
+        self._upstream.script, self.url = self._answer, self._upstream.url
+        stack.callback(self._upstream.close)
+
+    async def _answer(self, call):
+        self._upstream.calls.clear()  # A long run would keep every body.
+        is_image = "images" in call.path
+        self._owed[int(call.headers["x-plan"])] = self.IMAGE_NANOS if is_image else self.TRANSCRIPT_NANOS
+        transcript = media.plain(text=media.SPOKEN, usage={"type": "duration", "seconds": 40})
+        await call.answer(media.images(usage=media.IMAGE_USAGE) if is_image else transcript)
+
+    def call(self, one, chance, replica, key, headers):
+        headers = headers | {"authorization": f"Bearer {key}"}
+        with httpx.Client(base_url=replica.url, headers=headers, timeout=60, verify=False, trust_env=False) as http:
+            if chance.random() < 0.5:
+                answer = http.post("/v1/images/generations", json={"model": "gpt-image-1", "prompt": "a cat"})
+            else:
+                form = {"data": {"model": "whisper-1"}, "files": {"file": ("a.wav", media.wav(40))}}
+                answer = http.post("/v1/audio/transcriptions", **form)
+            one.seen.append(answer.raise_for_status().json())
+
+    def served_by_plan(self):
+        return self._owed
+
+    def judge(self, one, owed, charges, figures):
+        """A request that reached the upstream has one entry, which is exact if its answer was seen."""
+        paid = [entry.amount_nanos or 0 for entry in charges]
+        figures["media charged"] += paid == [owed]
+        too_much = len(paid) > 1 or sum(paid) > (owed or self.IMAGE_NANOS)
+        return too_much, bool(owed and not paid) or bool(one.seen and paid != [owed])
 
 
 class SocketTraffic(SideTraffic):

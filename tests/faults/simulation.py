@@ -1,6 +1,6 @@
 """Drives traffic at real processes while things break, then holds the ledger against the upstream's own account.
 
-`python -m tests.faults.simulation --requests 100000 --kills 100 [--seed N]` is the long run, `make soak`.
+`python -m tests.faults.simulation --requests 300000 --kills 300 [--seed N]` is the long run, `make soak`.
 """
 
 import argparse
@@ -21,6 +21,7 @@ import psutil
 import sqlalchemy as sa
 
 from metering.core.config import Config
+from metering.core.times import format_time, now_ms
 from metering.db import DatabaseUnavailable
 from metering.ledger import tables
 from metering.ledger.deferred_work import count_pending
@@ -28,7 +29,8 @@ from metering.ledger.entries import entry_of, is_live
 from metering.ledger.tables import holds
 from metering.verify.run import verify
 from metering.wiring.ledger import open_ledger
-from tests.faults.side_traffic import DeferredTraffic, SocketTraffic
+from tests.faults.archiving import Archiving
+from tests.faults.side_traffic import DeferredTraffic, MediaTraffic, SocketTraffic
 from tests.faults.traffic import REPORTED_INPUT, Traffic, was_on_a_lost_disk
 from tests.support.postgres import Cluster
 from tests.support.service import Process
@@ -41,13 +43,16 @@ ROUND = (*KILLS, "kill a worker", "kill a replica", "stop the database", "freeze
 
 
 class World:
-    """One PostgreSQL, a replica of two workers and a replica of one, with plain, budgeted and prepaid keys."""
+    """One PostgreSQL, a replica of two workers and a replica of one, with plain, budgeted and prepaid keys.
+
+    The prepaid customer has a plan and a grant that expires, and an earlier month goes to and from its archive.
+    """
 
     def __init__(self, stack, folder):
         self.cluster, self.upstream = Cluster(), Upstream()
         stack.callback(self.cluster.remove)
         stack.callback(self.upstream.close)
-        self.side_traffic = DeferredTraffic(stack), SocketTraffic(stack)
+        self.side_traffic = DeferredTraffic(stack), MediaTraffic(stack), SocketTraffic(stack)
         settings = {
             "database_url": self.cluster.create_database(),
             "lease_s": LEASE_S,
@@ -55,7 +60,7 @@ class World:
             "poll_s": 0.5,
             "upstreams": [
                 {"name": "mock", "base_url": self.upstream.url},
-                *({"name": side.name, "base_url": side.url} for side in self.side_traffic),
+                *({"name": side.name, "base_url": side.url, **side.settings} for side in self.side_traffic),
             ],
         }
         self.replicas = []
@@ -67,6 +72,10 @@ class World:
         api = self.replicas[0].api
         api.made("/customers", id="prepaid", name="Prepaid", prepaid=True)
         api.made("/customers/prepaid/credits", id="first", kind="purchase", amount="100000", reason="Top-up")
+        api.made("/plans", id="pro", fee="10", included="1", discounts=[{"above": "2", "percent": "10"}])
+        self.archiving = Archiving(api, self.ledger, folder / "archives")
+        soon = format_time(now_ms() + 20_000)
+        api.made("/customers/prepaid/credits", kind="grant", amount="1000", expires_at=soon)
         plain, budgeted, tight = (api.made("/keys", name=name) for name in ("plain", "budgeted", "tight"))
         prepaid = api.made("/keys", name="prepaid", customer_id="prepaid", max_concurrent=1_000)
         api.made("/budgets", key_id=budgeted["id"], limit="100000", period="month")
@@ -139,6 +148,7 @@ def simulate(seed, requests, kills, excused_s=1, callers=24):
         for side in world.side_traffic:
             for _ in range(2):
                 calling.append(threading.Thread(target=side.run, args=[chance.random(), world.replicas, enough]))
+        calling.append(threading.Thread(target=world.archiving.run, args=[chance.random(), enough]))
         for thread in calling:
             thread.start()
         try:
@@ -160,6 +170,7 @@ def simulate(seed, requests, kills, excused_s=1, callers=24):
         figures, differences = audit(world, traffic.plans, excused_s)
         for side in world.side_traffic:
             differences += side.audit(world, excused_s, figures)
+        wrong += verify(world.ledger).examples + world.archiving.audit(figures)
         wrong += differences + verify(world.ledger).examples
         wrong += [
             f"{replica.url} logged a traceback:\n{replica.log[replica.log.find('Traceback') :][:3000]}"
@@ -214,8 +225,8 @@ def judge(one, charges, lost_disks, excused_s):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--requests", type=int, default=100_000)
-    parser.add_argument("--kills", type=int, default=100)
+    parser.add_argument("--requests", type=int, default=300_000)
+    parser.add_argument("--kills", type=int, default=300)
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))
     options = parser.parse_args()
     began = time.monotonic()
