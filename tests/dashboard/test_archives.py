@@ -38,7 +38,8 @@ def test_with_last_month_archived_each_page_is_as_before_or_says_why_not(clock, 
     assert [path for path, words in differing.items() if "are archived" not in words] == []
     refused = [path for path in differing if admin.page(path).status_code != 200]
     assert all(path.startswith(("/requests", "/invoice-lines")) for path in refused), refused
-    assert [row["File"] for row in admin.table(f"/exports/{MONTH}", "files")] == ["Journal", "Xero", "QuickBooks"]
+    files = [row["File"] for row in admin.table(f"/exports/{MONTH}", "files")]
+    assert files == ["Accounting journal", "Xero", "QuickBooks"]
     assert api.delete("/keys/key_app?preview=true").is_success
     assert api.post("/budgets", json={"key_id": "key_app", "tag": "team:ads", "limit": "1", "period": "day"}).is_success
     assert "has all its entries again" in admin.done("/archives", "restore", period=MONTH)

@@ -1,4 +1,4 @@
-"""Batches, background responses, sockets, images and audio for the fault simulation, each with an upstream and keys of its own."""
+"""Batches, background responses, media and sockets for the fault simulation, each with its own upstream and keys."""
 
 import contextlib
 import itertools
