@@ -24,7 +24,11 @@ def through_the_api(installation, name):
             with opener.open(request) as answer, (installation.folder / name).open("wb") as file:
                 shutil.copyfileobj(answer, file, 2**18)
 
-        fetch("request_id=none")  # The server has finished starting once it answers.
+        fetch("request_id=none")
+        cpu_before_s = 0
+        while server.cpu_s() - cpu_before_s > 0.05:  # A new server goes on loading for a while.
+            cpu_before_s = server.cpu_s()
+            time.sleep(0.5)
         started_s, cpu_before_s = time.monotonic(), server.cpu_s()
         fetch("")
         return time.monotonic() - started_s, server.cpu_s() - cpu_before_s

@@ -136,4 +136,5 @@ def texts_by_id(connection: sa.Connection, table: sa.Table, ids: Iterable[int | 
     """Looks up tag sets or end users. Null ids and erased names are skipped."""
     query = sa.select(table.c.id, table.c.text).where(table.c.text.is_not(None))
     batches = lookup_batches(list({number for number in ids if number is not None}))
-    return {row.id: row.text for batch in batches for row in connection.execute(query.where(table.c.id.in_(batch)))}
+    found = (connection.execute(query.where(table.c.id.in_(batch))).all() for batch in batches)
+    return {number: text for rows in found for number, text in rows}
