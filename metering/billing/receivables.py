@@ -1,6 +1,7 @@
 """Lists invoices with what is due on them. One that has no row in `receivables` is untracked."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import msgspec
 import sqlalchemy as sa
@@ -45,6 +46,21 @@ def list_receivables(
     if statuses:
         query = query.where(sa.or_(*(_has(status, ledger) for status in statuses)))
     return msgspec.convert(connection.execute(query).all(), list[Receivable], from_attributes=True)
+
+
+def by_due_date(
+    ledger: Ledger, customer_id: str | None, statuses: Sequence[Status], *, latest_first: bool
+) -> sa.Select[*tuple[Any, ...]]:
+    """The query for the numbers and customers of the invoices with any of these statuses."""
+    # Only an untracked invoice needs the documents themselves, which are far larger.
+    table = invoices if "untracked" in statuses else receivables
+    query = (_ALL if table is invoices else sa.select(table)).with_only_columns(table.c.number, table.c.customer_id)
+    if customer_id is not None:
+        query = query.where(table.c.customer_id == check_text(customer_id, "customer_id"))
+    query = query.where(sa.or_(*(_has(status, ledger) for status in statuses)))
+    return query.order_by(None).order_by(
+        table.c.due_at_ms.desc() if latest_first else table.c.due_at_ms, table.c.number
+    )
 
 
 def receivables_of(connection: sa.Connection, numbers: Sequence[str]) -> dict[str, Receivable]:

@@ -50,7 +50,8 @@ def list_invoices(
     query = _where(invoices.select(), period=period, customer_id=customer_id, kind=kind, corrects=corrects)
     if words := check_text(search or "", "search", may_be_empty=True).casefold().split():
         # SQLite ignores the case of ASCII letters alone, so names are matched here.
-        labels = labels_of(connection, period=period, customer_id=customer_id, kind=kind, corrects=corrects)
+        positions = newest_positions(period=period, customer_id=customer_id, kind=kind, corrects=corrects)
+        labels = connection.execute(with_labels(positions))
         found = [at for at, label in labels if all(word in label.casefold() for word in words)]
         found = [at for at in found if after is None or (at < after if newest_first else at > after)]
         return documents_at(connection, (found if newest_first else found[::-1])[:limit])
@@ -89,11 +90,15 @@ def _documents(rows: sa.Result[*tuple[Any, ...]]) -> list[Invoice]:
     return msgspec.convert(rows.all(), list[Invoice], from_attributes=True)
 
 
-def labels_of(connection: sa.Connection, **wanted: str | tuple[str, ...] | None) -> list[tuple[int, str]]:
-    """Each document's position and the words that find it, newest first. No lines are read, so it is quick."""
+def newest_positions(**wanted: str | tuple[str, ...] | None) -> sa.Select[*tuple[Any, ...]]:
+    """The query for the documents' positions, newest first. No lines are read, so it is quick."""
+    return _where(sa.select(invoices.c.position), **wanted).order_by(invoices.c.position.desc())
+
+
+def with_labels(positions: sa.Select[*tuple[Any, ...]]) -> sa.Select[*tuple[Any, ...]]:
+    """Adds the words that find each document."""
     label = invoices.c.number + " " + invoices.c.period + " " + invoices.c.customer_id + " " + customers.c.name
-    query = sa.select(invoices.c.position, label).join(customers, customers.c.id == invoices.c.customer_id)
-    return list(connection.execute(_where(query, **wanted).order_by(invoices.c.position.desc())))
+    return positions.add_columns(label).join(customers, customers.c.id == invoices.c.customer_id)
 
 
 def documents_at(connection: sa.Connection, positions: Sequence[int]) -> list[Invoice]:

@@ -12,6 +12,7 @@ from metering.dashboard.service_attention import MOST_OF_A_KIND
 from metering.integrations.mail.attempts import Attempt
 from metering.integrations.mail.setup import what_is_missing
 from metering.integrations.mail.standing import Standing, month_standings, recent_failures, standing_of
+from metering.integrations.mail.tables import mail_attempts
 
 # In the order in which they need someone.
 STATES = {
@@ -50,7 +51,8 @@ def document_mail(request: PageRequest, number: str) -> Iterator[Block]:
 
 def month_mail(request: PageRequest, month: str) -> Notice | None:
     with request.ledger.db.read() as connection:
-        standings = month_standings(connection, month)
+        is_in_use = request.ledger.config.email or connection.execute(mail_attempts.select().limit(1)).first()
+        standings = month_standings(connection, month) if is_in_use else []
     if not any(each.attempts or request.ledger.config.email for each in standings):
         return None
     counts = Counter(map(state_of, standings))

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from datetime import date
-from operator import itemgetter
 
 from msgspec.structs import replace
 
@@ -10,13 +9,14 @@ from metering.billing.store import get_invoice
 from metering.core.currency import format_minor
 from metering.core.times import now_ms, start_of_day, to_datetime
 from metering.dashboard import display
-from metering.dashboard.blocks import Cell, Field, Form, Row, Rows, Table
+from metering.dashboard.blocks import Cell, Field, Form, Row, Table
 from metering.dashboard.form_data import FormData
 from metering.dashboard.page_request import BLANK, PageRequest, idempotency_key, url
 from metering.dashboard.routing import Done
+from metering.dashboard.stored_rows import Found, stored_rows
 from metering.operations.payments import NewPayment, add_payment
 from metering.receivables.allocation import Account, Ref
-from metering.receivables.store import Payment, find_payments, payment_labels
+from metering.receivables.store import Payment, find_payments, newest_payments, with_payment_labels
 
 
 def allocation_table(request: PageRequest, account: Account, own: Ref, title: str) -> Table:
@@ -46,10 +46,11 @@ def payment_table(request: PageRequest, title: str, customer_id: str | None) -> 
     """The last recorded first. Only the payments that are shown are read."""
     has_customers = customer_id is None
 
-    def make(shown: Sequence[tuple[str, str]]) -> list[Row]:
+    def make(shown: Sequence[Found]) -> list[Row]:
         with request.ledger.db.read() as connection:
-            found = find_payments(connection, [id for id, _ in shown])
-        return [row(found[id]) for id, _ in shown]
+            found = find_payments(connection, [each.payment_id for each in shown])
+        request.look_up("customer_id", (each.customer_id for each in found.values()))
+        return [row(found[each.payment_id]) for each in shown]
 
     def row(it: Payment) -> Row:
         kind = Cell(display.label(it.kind))
@@ -62,10 +63,10 @@ def payment_table(request: PageRequest, title: str, customer_id: str | None) -> 
             request.amount(it.amount_nanos if it.kind == "payment" else -it.amount_nanos),
         ]
 
-    with request.ledger.db.read() as connection:
-        labels = payment_labels(connection, customer_id)
+    ordered = newest_payments(customer_id)
+    rows = stored_rows(request.ledger.db, ordered, with_payment_labels(ordered), make)
     headings = ["Date", *["Customer"] * has_customers, "Kind", "Reference", "Invoice named", "#Amount"]
-    return Table("payments", title, headings, Rows(labels, itemgetter(1), make), "No payment is recorded yet.")
+    return Table("payments", title, headings, rows, "No payment is recorded yet.")
 
 
 def received(request: PageRequest, payment: Payment) -> Cell:

@@ -1,7 +1,7 @@
 """How late a debt is. Days are calendar days in the ledger's time zone, and the due date itself is not late."""
 
 from datetime import timedelta, tzinfo
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 import sqlalchemy as sa
@@ -14,6 +14,7 @@ from metering.receivables.tables import debtors, receivables
 Status = Literal["open", "overdue", "paid", "written_off", "untracked"]
 
 _LEAST_DAYS = {"over_90_nanos": 91, "days_61_90_nanos": 61, "days_31_60_nanos": 31, "days_1_30_nanos": 1}
+_HAS_UNAPPLIED = debtors.c.unapplied_nanos != 0
 
 
 class Aging(msgspec.Struct, frozen=True):
@@ -61,23 +62,56 @@ def aging_of(
     connection: sa.Connection, at_ms: int, zone: tzinfo, customer_ids: list[str] | None = None
 ) -> dict[str, Aging]:
     """By customer. One that owes nothing and has nothing unapplied is left out."""
-    bucket = sa.case(
-        *((is_overdue(at_ms, zone, days), name) for name, days in _LEAST_DAYS.items()), else_="current_nanos"
-    )
+    bucket = _bucket(at_ms, zone)
     due = (
         sa.select(receivables.c.customer_id, bucket.label("bucket"), exact_sum(receivables.c.due_nanos))
         .filter_by(standing="open")
         .group_by(receivables.c.customer_id, "bucket")
     )
-    unapplied = sa.select(*debtors.c["customer_id", "unapplied_nanos", "unapplied_due_at_ms"])
+    unapplied = sa.select(*debtors.c["customer_id", "unapplied_nanos", "unapplied_due_at_ms"]).where(_HAS_UNAPPLIED)
     if customer_ids is not None:
         due = due.where(receivables.c.customer_id.in_(customer_ids))
         unapplied = unapplied.where(debtors.c.customer_id.in_(customer_ids))
     figures: dict[str, dict[str, int]] = {
         customer_id: {"unapplied_nanos": nanos, "unapplied_due_at_ms": due_at_ms}
         for customer_id, nanos, due_at_ms in connection.execute(unapplied)
-        if nanos
     }
     for customer_id, name, nanos in connection.execute(due):
         figures.setdefault(customer_id, {})[name] = nanos
     return {customer_id: Aging(**own) for customer_id, own in figures.items()}
+
+
+def total_aging(connection: sa.Connection, at_ms: int, zone: tzinfo, customer_id: str | None) -> list[Aging]:
+    """Of all customers or of one. What is unapplied and negative is a second `Aging`, since it offsets nothing."""
+    due = sa.select(_bucket(at_ms, zone).label("bucket"), exact_sum(receivables.c.due_nanos))
+    due = due.where(receivables.c.standing == "open", _of(receivables, customer_id)).group_by("bucket")
+    unapplied = sa.select(debtors.c.unapplied_nanos).where(_HAS_UNAPPLIED, _of(debtors, customer_id))
+    amounts = connection.scalars(unapplied).all()
+    ahead, short = sum(each for each in amounts if each > 0), sum(each for each in amounts if each < 0)
+    return [Aging(**dict(connection.execute(due).all()), unapplied_nanos=ahead), Aging(unapplied_nanos=short)]
+
+
+def oldest_debts_first(at_ms: int, zone: tzinfo, customer_id: str | None) -> sa.Select[*tuple[Any, ...]]:
+    """The query for the customers of `aging_of`. Its sums only order them, so they need not be exact."""
+    due, unapplied = (sa.cast(column, sa.Double) for column in (receivables.c.due_nanos, debtors.c.unapplied_nanos))
+    parts = sa.union_all(
+        sa.select(receivables.c.customer_id, _bucket(at_ms, zone).label("bucket"), due.label("nanos")).where(
+            receivables.c.standing == "open", _of(receivables, customer_id)
+        ),
+        sa.select(debtors.c.customer_id, sa.null(), -unapplied).where(_HAS_UNAPPLIED, _of(debtors, customer_id)),
+    ).subquery()
+    late = (sa.case((parts.c.bucket == name, parts.c.nanos), else_=0) for name in _LEAST_DAYS)
+    sums = [sa.func.sum(nanos).label(f"sum_{place}") for place, nanos in enumerate((*late, parts.c.nanos))]
+    summed = sa.select(parts.c.customer_id, *sums).group_by(parts.c.customer_id).subquery()
+    return sa.select(summed.c.customer_id).order_by(
+        *(summed.c[each.name].desc() for each in sums), summed.c.customer_id
+    )
+
+
+def _bucket(at_ms: int, zone: tzinfo) -> sa.ColumnElement[str]:
+    late = ((is_overdue(at_ms, zone, days), name) for name, days in _LEAST_DAYS.items())
+    return sa.case(*late, else_="current_nanos")
+
+
+def _of(table: sa.Table, customer_id: str | None) -> sa.ColumnElement[bool]:
+    return sa.true() if customer_id is None else table.c.customer_id == customer_id

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from metering.ledger.posting import Ledger
 from metering.receivables.book import Book
 from metering.receivables.events import Event
-from metering.receivables.store import account_of
+from metering.receivables.store import accounts_of
 from metering.receivables.tables import receivable_events as events
 
 
@@ -23,8 +23,10 @@ def collected_here(connection: sa.Connection, documents: Iterable[tuple[str, str
     if len(by_customer) == 1:
         with_money = with_money.where(events.c.customer_id.in_(by_customer))
     found: set[str] = set()
-    for customer_id in by_customer.keys() & connection.scalars(with_money):
-        found.update(filter(account_of(connection, customer_id).involves_money, by_customer[customer_id]))
+    for customer_id, account in accounts_of(
+        connection, list(by_customer.keys() & connection.scalars(with_money))
+    ).items():
+        found.update(filter(account.involves_money, by_customer[customer_id]))
     return found
 
 

@@ -6,6 +6,7 @@ For a month's books, give its bounds to `cash_movements`, `write_off_changes` an
 
 from collections.abc import Sequence
 from datetime import date
+from typing import Any
 
 import msgspec
 import sqlalchemy as sa
@@ -150,14 +151,17 @@ def list_payments(
         return matching((Payment(**row) for row in rows.mappings()), Payment.searched_text, search, limit)
 
 
-def payment_labels(connection: sa.Connection, customer_id: str | None = None) -> list[tuple[str, str]]:
-    """Each payment's id and the words that find it, the last recorded first."""
+def newest_payments(customer_id: str | None = None) -> sa.Select[*tuple[Any, ...]]:
+    """The query for the payments' ids, the last recorded first."""
+    query = sa.select(events.c.payment_id).where(events.c.payment_id.is_not(None)).order_by(events.c.position.desc())
+    return query if customer_id is None else query.where(events.c.customer_id == customer_id)
+
+
+def with_payment_labels(ids: sa.Select[*tuple[Any, ...]]) -> sa.Select[*tuple[Any, ...]]:
+    """Adds the words that find each payment."""
     label = events.c.payment_id + " " + events.c.customer_id + " " + customers.c.name + " " + events.c.received_on
-    label += " " + sa.func.coalesce(events.c.reference, "") + " " + sa.func.coalesce(events.c.number, "")
-    query = sa.select(events.c.payment_id, label).join(customers, customers.c.id == events.c.customer_id)
-    if customer_id is not None:
-        query = query.where(events.c.customer_id == customer_id)
-    return list(connection.execute(query.where(events.c.payment_id.is_not(None)).order_by(events.c.position.desc())))
+    labelled = ids.add_columns(label, events.c.reference, events.c.number)
+    return labelled.join(customers, customers.c.id == events.c.customer_id)
 
 
 def write_off_reasons(connection: sa.Connection, customer_id: str, number: str) -> list[str]:

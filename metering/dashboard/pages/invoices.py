@@ -1,7 +1,6 @@
 """Invoices, drafts and credit notes, and the way from a line back to its entries."""
 
 from collections.abc import Iterator, Sequence
-from operator import itemgetter
 
 from msgspec.structs import replace
 from starlette.responses import Response
@@ -15,7 +14,7 @@ from metering.billing.omissions import Omission, omissions
 from metering.billing.pdf import archive, render_pdf
 from metering.billing.receivables import receivables_of
 from metering.billing.remainders import Remainder, remainder_of
-from metering.billing.store import documents_at, get_invoice, labels_of, list_invoices
+from metering.billing.store import documents_at, get_invoice, list_invoices, newest_positions, with_labels
 from metering.core.config import Seller
 from metering.core.currency import format_minor
 from metering.core.money import format_decimal
@@ -44,6 +43,7 @@ from metering.dashboard.payment_blocks import pay_invoice
 from metering.dashboard.plan_blocks import document_plans
 from metering.dashboard.receivable_blocks import STATUS_HEADINGS, invoice_payments, invoice_standing, status_cells
 from metering.dashboard.routing import screen
+from metering.dashboard.stored_rows import Found, stored_rows
 from metering.operations.invoices import create_credit_note
 from metering.operations.receivables import write_off
 from metering.plans.terms import TERMS
@@ -64,7 +64,7 @@ def invoices(request: PageRequest) -> Page:
         fields.insert(
             0,
             Field(
-                "customer_id", "Customer", customer_id or "", choices={"": "All customers", **request.customer_choices}
+                "customer_id", "Customer", customer_id or "", choices={"": "All customers"} | request.customer_choices
             ),
         )
     links = (
@@ -146,22 +146,22 @@ def invoice_table(
 ) -> Table:
     """Newest first. Only the documents that are shown are read."""
 
-    def make(shown: Sequence[tuple[int, str]]) -> list[list[Cell]]:
+    def make(shown: Sequence[Found]) -> list[list[Cell]]:
         with request.ledger.db.read() as connection:
-            documents = documents_at(connection, [position for position, _ in shown])
+            documents = documents_at(connection, [row.position for row in shown])
             due = receivables_of(connection, [each.number for each in documents])
         return [_row(request, each) + status_cells(request, due.get(each.number)) for each in documents]
 
-    with request.ledger.db.read() as connection:
-        labels = labels_of(connection, customer_id=customer_id, period=period)
+    ordered = newest_positions(customer_id=customer_id, period=period)
+    rows = stored_rows(request.ledger.db, ordered, with_labels(ordered), make)
     # The archive has all of the month that the visitor may see, so it is not offered beside a narrower list.
-    is_whole_month = period and labels and customer_id == request.principal.customer_id
+    is_whole_month = period and len(rows.items) and customer_id == request.principal.customer_id
     links = [Link("All PDFs (zip)", url("periods", period, "invoices.zip"))] if period and is_whole_month else []
     return Table(
         "invoices",
         title,
         _HEADINGS + STATUS_HEADINGS,
-        Rows(labels, itemgetter(1), make),
+        rows,
         _NONE_YET,
         links=links,
         most_rows=most_rows,

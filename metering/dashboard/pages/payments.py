@@ -17,7 +17,7 @@ def payments(request: PageRequest) -> Page:
     customer_id = request.principal.narrow(request.get("customer_id"))[0]
     with request.ledger.db.read() as connection:
         name = get_customer(connection, customer_id).name if customer_id else ""
-    choices = {"": "Choose one", **request.customer_choices}
+    choices = {"": "Choose one"} | request.customer_choices
     customer = Field("customer_id", "Customer", customer_id or "", choices=choices, required=True)
     blocks = [
         payment_form(request, may_refund=True, customer=customer),

@@ -3,17 +3,21 @@
 from collections.abc import Sequence
 from functools import partial
 
+import sqlalchemy as sa
+
 from metering.accounts import get_customer
-from metering.billing.receivables import list_receivables
+from metering.accounts.tables import customers
+from metering.billing.receivables import by_due_date, receivables_of
 from metering.billing.seller import seller_of
 from metering.core.errors import Invalid
 from metering.core.times import now_ms
-from metering.dashboard.blocks import Cell, Facts, Field, Link, Page, Row, Rows, Search, Table
+from metering.dashboard.blocks import Cell, Facts, Field, Link, Page, Row, Search, Table
 from metering.dashboard.page_request import PageRequest, url
 from metering.dashboard.receivable_blocks import STATUS_HEADINGS, owed_stats, status_cells, suspension_notice
 from metering.dashboard.routing import screen
-from metering.receivables.aging import Aging, Status, aging_of
-from metering.receivables.views import Receivable
+from metering.dashboard.stored_rows import Found, Query, stored_rows
+from metering.db.bulk import lookup_batches
+from metering.receivables.aging import Aging, Status, aging_of, oldest_debts_first, total_aging
 
 _SHOWN: dict[str, tuple[str, list[Status]]] = {
     "": ("Unpaid", ["open", "overdue"]),
@@ -33,27 +37,21 @@ def receivables(request: PageRequest) -> Page:
     title, statuses = _SHOWN[status]
     with request.ledger.db.read() as connection:
         customer = get_customer(connection, customer_id) if customer_id else None
-        aging = aging_of(connection, now_ms(), request.zone, [customer.id] if customer else None)
-        found = list_receivables(connection, request.ledger, customer_id, statuses)
-    found.sort(key=lambda each: each.due_at_ms, reverse="open" not in statuses and "overdue" not in statuses)
+        aging = total_aging(connection, now_ms(), request.zone, customer_id or None)
     fields = [Field("status", "Invoices", status, choices={name: label for name, (label, _) in _SHOWN.items()})]
     if request.principal.customer_id is None:
-        choices = {"": "All customers", **request.customer_choices}
+        choices = {"": "All customers"} | request.customer_choices
         fields.insert(0, Field("customer_id", "Customer", customer_id or "", choices=choices))
-    rows = Rows(
-        found,
-        lambda each: f"{each.number} {each.customer_id} {request.name_of('customer_id', each.customer_id)}",
-        partial(_invoice_rows, request),
-    )
+    latest_first = "open" not in statuses and "overdue" not in statuses
+    ordered = by_due_date(request.ledger, customer_id, statuses, latest_first=latest_first)
+    rows = stored_rows(request.ledger.db, ordered, _with_names(ordered), partial(_invoice_rows, request))
     note = "They went to Stripe, or were issued before payments were recorded." * (status == "untracked")
     blocks = [
         suspension_notice(request, customer, has_link=False) if customer else None,
         Search(fields),
-        owed_stats(request, list(aging.values()), customer_id),
-        _how_to_pay(request)
-        if request.principal.customer_id and any(each.owed_nanos > 0 for each in aging.values())
-        else None,
-        _aging_table(request, aging),
+        owed_stats(request, aging, customer_id),
+        _how_to_pay(request) if request.principal.customer_id and sum(each.owed_nanos for each in aging) > 0 else None,
+        _aging_table(request, aging, customer_id or None),
         Table(
             "invoices", f"{title} invoices", ["Number", "Customer", "Due", "#Total", *STATUS_HEADINGS], rows, note=note
         ),
@@ -72,19 +70,33 @@ def _how_to_pay(request: PageRequest) -> Facts | None:
     )
 
 
-def _aging_table(request: PageRequest, aging: dict[str, Aging]) -> Table:
+def _with_names(query: Query) -> Query:
+    """Adds the text to search in: the query's own columns, and the customer's name."""
+    text: sa.ColumnElement[str] = customers.c.name
+    for column in query.selected_columns:
+        text = text + " " + column
+    return query.add_columns(text).where(customers.c.id == query.selected_columns.customer_id)
+
+
+def _aging_table(request: PageRequest, total: Sequence[Aging], customer_id: str | None) -> Table:
     """The customers whose debts are oldest come first."""
 
     def figures(each: Aging) -> tuple[int, ...]:
         return each.current_nanos, *each.late_nanos, each.unapplied_nanos, each.owed_nanos
 
-    rows = Rows(
-        sorted(sorted(aging), key=lambda id: (*aging[id].late_nanos[::-1], aging[id].owed_nanos), reverse=True),
-        lambda id: f"{id} {request.name_of('customer_id', id)}",
-        lambda shown: [[request.customer(id), *map(request.amount, figures(aging[id]))] for id in shown],
-    )
-    sums = map(sum, zip(*map(figures, aging.values()), strict=True))
-    totals = [[Cell("Total"), *map(request.amount, sums)]] if len(aging) > 1 else []
+    def make(shown: Sequence[Found]) -> list[Row]:
+        ids, aging = [row.customer_id for row in shown], {}
+        with request.ledger.db.read() as connection:
+            for some in lookup_batches(ids):
+                aging |= aging_of(connection, at_ms, request.zone, list(some))
+        request.look_up("customer_id", ids)
+        return [[request.customer(id), *map(request.amount, figures(aging.get(id, Aging())))] for id in ids]
+
+    at_ms = now_ms()
+    ordered = oldest_debts_first(at_ms, request.zone, customer_id)
+    rows = stored_rows(request.ledger.db, ordered, _with_names(ordered), make)
+    sums = map(sum, zip(*map(figures, total), strict=True))
+    totals = [[Cell("Total"), *map(request.amount, sums)]] if len(rows.items) > 1 else []
     headings = [
         "Customer",
         "#Current",
@@ -99,7 +111,10 @@ def _aging_table(request: PageRequest, aging: dict[str, Aging]) -> Table:
     return Table("aging", "Aging, by days overdue", headings, rows, "Nothing is owed.", totals, note, most_rows=25)
 
 
-def _invoice_rows(request: PageRequest, shown: Sequence[Receivable]) -> list[Row]:
+def _invoice_rows(request: PageRequest, shown: Sequence[Found]) -> list[Row]:
+    with request.ledger.db.read() as connection:
+        found = receivables_of(connection, [row.number for row in shown])
+    request.look_up("customer_id", (row.customer_id for row in shown))
     return [
         [
             Cell(each.number, url("invoices", each.number)),
@@ -108,5 +123,5 @@ def _invoice_rows(request: PageRequest, shown: Sequence[Receivable]) -> list[Row
             request.amount(each.total_nanos),
             *status_cells(request, each),
         ]
-        for each in shown
+        for each in (found[row.number] for row in shown)
     ]

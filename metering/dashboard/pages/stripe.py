@@ -74,7 +74,7 @@ def _push_form(mode: Mode) -> Form:
 
 def _link_form(request: PageRequest) -> Form:
     fields = [
-        Field("customer_id", "Customer", choices={"": "", **request.customer_choices}, required=True),
+        Field("customer_id", "Customer", choices={"": ""} | request.customer_choices, required=True),
         Field("stripe_id", "Id in Stripe", hint="Such as cus_123.", required=True),
     ]
     note = "Without a link, the push creates a new customer in Stripe."
