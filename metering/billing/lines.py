@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from metering import pricing
 from metering.billing.documents import Line, LineKind
-from metering.billing.periods import booked_between, months_between
+from metering.billing.periods import booked_between, closed_until_ms, months_between
 from metering.billing.terms import draft_terms
 from metering.core.currency import round_minor
 from metering.core.money import EXACT, NANOS, format_decimal
@@ -26,6 +26,7 @@ from metering.ledger.rollups.figures import ESTIMATED_SOURCES, REQUESTS, SIGN
 from metering.ledger.rollups.quantities import sum_units
 from metering.ledger.rollups.tables import model_days
 from metering.ledger.tables import IS_ADJUSTMENT_OR_NOTE, entries
+from metering.plans.store import read_schedules
 from metering.plans.terms import TERMS
 from metering.usage.named_units import unit_named
 from metering.usage.readings import Usage
@@ -118,7 +119,9 @@ def customers_of(connection: sa.Connection, month: str, zone: tzinfo) -> list[st
     start_ms, end_ms = month_bounds(month, zone)
     users = sa.select(model_days.c.customer_id).where(requests_between(start_ms, end_ms))
     adjusted = sa.select(entries.c.customer_id).where(adjustments_between(start_ms, end_ms))
-    holders = (each.customer_id for each in draft_terms(connection, month, zone))
+    # Until the close books a plan's terms, a customer with a plan and no usage has no entry.
+    schedules = read_schedules(connection) if start_ms >= closed_until_ms(connection) else {}
+    holders = (id for id, schedule in schedules.items() if schedule.holdings(start_ms, end_ms, zone))
     return sorted({*connection.scalars(users.distinct()), *connection.scalars(adjusted.distinct()), *holders})
 
 
