@@ -143,6 +143,9 @@ def charges_of(connection: sa.Connection, customer_id: str, month: str, zone: tz
 def read_sums(connection: sa.Connection, customer_ids: Sequence[str], month: str, zone: tzinfo) -> dict[str, Sums]:
     """For each of up to a few thousand customers."""
     start_ms, end_ms = month_bounds(month, zone)
+    if connection.dialect.name == "postgresql":
+        # The planner counts a rare subquery for every entry, and would then compile each batch's statement anew.
+        connection.execute(sa.text("SET LOCAL jit = off"))
     own = entries.c.customer_id.in_(customer_ids)
     concerns = _earlier_month(connection, own, start_ms, zone)
     groups = _groups(connection, own & booked_between(start_ms, end_ms), concerns, start_ms)

@@ -1,6 +1,5 @@
 """The database orders, pages and searches the lists of what is owed."""
 
-
 from metering.billing.closing import close_period
 from metering.billing.issuing import issue_invoices
 from metering.operations.payments import NewPayment, add_payment

@@ -85,7 +85,8 @@ def _aging_table(request: PageRequest, total: Sequence[Aging], customer_id: str 
         return each.current_nanos, *each.late_nanos, each.unapplied_nanos, each.owed_nanos
 
     def make(shown: Sequence[Found]) -> list[Row]:
-        ids, aging = [row.customer_id for row in shown], {}
+        ids = [row.customer_id for row in shown]
+        aging: dict[str, Aging] = {}
         with request.ledger.db.read() as connection:
             for some in lookup_batches(ids):
                 aging |= aging_of(connection, at_ms, request.zone, list(some))
