@@ -7,11 +7,11 @@ from functools import cache
 
 import msgspec
 import sqlalchemy as sa
-from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.dialects import sqlite
 
 from metering.credits.tables import balance_months
 from metering.db import exact_add
-from metering.db.bulk import lookup_batches
+from metering.db.bulk import as_json, insert_from_json, lookup_batches
 from metering.ledger.entries import Entry
 from metering.ledger.posting import LedgerTransaction
 from metering.ledger.rollups.calendar import cached_bounds
@@ -86,11 +86,13 @@ def move(connection: sa.Connection, movement: str, amounts: Mapping[tuple[str, i
         for (customer_id, start_ms), nanos in amounts.items()
     ]
     if rows:
-        connection.execute(_moving(connection.dialect.name, movement), rows)
+        dialect = connection.dialect.name
+        values = rows if dialect == "sqlite" else [{"rows": as_json(tuple(row.values()) for row in rows)}]
+        connection.execute(_moving(dialect, movement), values)
 
 
 @cache
 def _moving(dialect: str, movement: str) -> sa.Insert:
-    insert = sqlite.insert(balance_months) if dialect == "sqlite" else postgresql.insert(balance_months)
+    insert = sqlite.insert(balance_months) if dialect == "sqlite" else insert_from_json(balance_months)
     total = exact_add(balance_months.c[movement], insert.excluded[movement])
     return insert.on_conflict_do_update(index_elements=["customer_id", "start_ms"], set_={movement: total})

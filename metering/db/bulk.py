@@ -62,7 +62,8 @@ def as_json(rows: Iterable[Sequence[Any]]) -> str:
 def _insert_in_groups(connection: sa.Connection, target: str, rows: Sequence[Sequence[Any]]) -> None:
     """SQLite's driver releases the GIL at each statement, which costs a busy server a thread switch."""
     marks = "(" + ", ".join("?" * len(rows[0])) + ")"
-    statement, size = f"INSERT INTO {target} VALUES {marks}", _ROWS_IN_A_STATEMENT
+    # Any error ends the whole transaction here. With FAIL, SQLite keeps no journal to undo just this statement.
+    statement, size = f"INSERT OR FAIL INTO {target} VALUES {marks}", _ROWS_IN_A_STATEMENT
     if grouped := len(rows) // size * size:
         groups = [tuple(chain.from_iterable(rows[at : at + size])) for at in range(0, grouped, size)]
         connection.exec_driver_sql(statement + f", {marks}" * (size - 1), groups)

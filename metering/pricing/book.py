@@ -118,6 +118,7 @@ class PriceBook:
         self._dated: dict[str, set[str]] = defaultdict(set)
         self._exchange: dict[tuple[str, str], list[ExchangeRate]] = defaultdict(list)
         self._with_own_free_prices: set[str | None] = set()
+        self._with_own_prices = {price.customer_id for price in self.prices}
         self._free_plans: set[str] = set()
         for price in self.prices:
             if not any((price.rates or price.units).values()) and price.markup_percent in (None, -100):
@@ -150,6 +151,10 @@ class PriceBook:
     def prices_named(self, customer_id: str | None, model: str, plan_id: str | None = None) -> list[Price]:
         """Cost and sell prices, in force or not. With no customer and no plan, those that are for everyone."""
         return self._prices.get((customer_id, plan_id, model), [])
+
+    def has_own_terms(self, customer_id: str | None) -> bool:
+        """Whether it has a price or a plan of its own. All other customers are priced alike."""
+        return customer_id in self._with_own_prices or customer_id in self.schedules
 
     def schedule(self, customer_id: str | None) -> Schedule:
         return self.schedules.get(customer_id or "", _NO_PLAN)

@@ -48,7 +48,8 @@ def rate(
     not all the input: the usage may be the sum of several steps.
     """
     key = (
-        subject.customer_id,
+        # Thousands of customers would overflow the memo, so those that are priced alike share a place in it.
+        subject.customer_id if book.has_own_terms(subject.customer_id) else None,
         subject.upstream,
         subject.provider,
         subject.requested_model,

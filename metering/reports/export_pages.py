@@ -16,7 +16,7 @@ from metering.ledger.posting import Ledger
 from metering.ledger.tables import end_users, entries, tag_sets
 from metering.pricing import cost_rates_view, load_rates, sell_rates_view
 from metering.reports.filters import Filters
-from metering.reports.listing import _windows, last_entry_id, require_selected
+from metering.reports.listing import id_windows, last_entry_id, require_selected
 from metering.reports.views import texts_by_id
 
 # UTF-8 has neither byte, so no text can be taken for one.
@@ -69,12 +69,12 @@ def export_pages(
     references = _References(costs)
     with ledger.db.read() as connection:
         low, high = (filters.after or 0) + 1, last_entry_id(connection)
-        _, high = next(_windows(connection, filters, low, high, True), (0, 0))  # Progress ends where the range does.
+        _, high = next(id_windows(connection, filters, low, high, True), (0, 0))  # Progress ends where the range does.
     size, first_id = _SHORT_PAGE, None
     while True:
         with ledger.db.read() as connection:
             require_selected(connection, filters)  # Archiving may have begun meanwhile.
-            joined = _read(connection, statement, stored, _windows(connection, filters, low, high, False), size)
+            joined = _read(connection, statement, stored, id_windows(connection, filters, low, high, False), size)
             if not joined:
                 return
             ids = msgspec.json.decode(b"[%b]" % joined["id"])

@@ -91,7 +91,7 @@ def _first(
         .order_by(entries.c.id.desc() if descending else entries.c.id)
     )
     found: list[Entry] = []
-    for first, last in _windows(connection, filters, low, high, descending):
+    for first, last in id_windows(connection, filters, low, high, descending):
         rows = connection.execute(statement.where(entries.c.id.between(first, last)).limit(count - len(found)))
         found += paced(entry_of, [row for piece in rows.partitions(_ROWS_IN_A_FETCH) for row in piece])
         if len(found) == count:
@@ -99,7 +99,7 @@ def _first(
     return found
 
 
-def _windows(
+def id_windows(
     connection: sa.Connection, filters: Filters, low: int, high: int, descending: bool
 ) -> Iterator[tuple[int, int]]:
     """Runs of ids that may hold entries of the range. They start short, as the first one usually fills the page."""

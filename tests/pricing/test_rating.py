@@ -151,3 +151,9 @@ def test_there_is_no_ceiling_where_an_ordinary_request_would_be_unpriced():
     assert ceiling(prices, "USD", subject(when="2026-05-01")) is None
     assert ceiling(prices, "USD", subject(tier="priority")).input_nanos == 2500
     assert ceiling(book(price(input="0.0001")), "USD", subject()).input_nanos == Fraction(1, 10)
+
+
+def test_customers_with_no_terms_of_their_own_share_one_selection_and_the_others_do_not():
+    prices = book(price(**RATES), price(side="sell", customer_id="own", **DOUBLED))
+    amounts = [charge(prices, customer=name).amount_nanos for name in ("a", "own", "b", "c")]
+    assert (amounts, len(prices.memo)) == ([3_000_000, 6_000_000, 3_000_000, 3_000_000], 2)
