@@ -26,6 +26,7 @@ SUMMED_AT_ONCE = 100
 LEAST_BATCH = 20
 _LOCKED_S = 0.05
 """How long a batch should hold the ledger's lock. Its size follows, since customers' histories differ widely."""
+_SLOWEST_POLL_S = 0.11
 
 
 def issue_invoices(
@@ -109,11 +110,15 @@ def _issue(
     ledger: Ledger, period: Period, sums: Iterator[tuple[str, Sums]], at_ms: int | None
 ) -> Iterator[tuple[int, list[Invoice]]]:
     """For each batch, how many customers it had, and the invoices that no other run had issued meanwhile."""
-    size = LEAST_BATCH
+    size, free_until_s = LEAST_BATCH, 0.0
     while batch := dict(islice(sums, size)):
         # A closed month cannot change, so its lines are made before the ledger is locked. Writers get their turn then.
         charges = paced(lambda own: own.charges(period.month, ledger.zone, ledger.currency), [*batch.values()], 20)
+        time.sleep(max(free_until_s - time.perf_counter(), 0))
         issued, locked_s = _issue_batch(ledger, period, dict(zip(batch, charges, strict=True)), at_ms)
+        if ledger.db.is_sqlite:
+            # Another process waits for SQLite's lock by polling ever more slowly, and would miss a shorter pause.
+            free_until_s = time.perf_counter() + min(0.6 * locked_s, _SLOWEST_POLL_S)
         yield len(batch), issued
         size = max(LEAST_BATCH, min(2 * size, SUMMED_AT_ONCE, int(size * _LOCKED_S / locked_s)))
 
@@ -121,10 +126,11 @@ def _issue(
 def _issue_batch(
     ledger: Ledger, period: Period, charges: Mapping[str, Charges], at_ms: int | None
 ) -> tuple[list[Invoice], float]:
-    """Also gives the seconds that it worked under the lock."""
+    """Also gives the seconds that it held the lock."""
     with ledger.transaction() as txn:
         began_s = time.perf_counter()
         issued = monthly_invoices(txn.connection, list(charges), period.month)
         waiting = {id: own for id, own in charges.items() if id not in issued}
         drafts = compose(ledger, txn.connection, period, waiting, {}, at_ms)
-        return enter_all(txn, drafts) if drafts else [], time.perf_counter() - began_s
+        entered = enter_all(txn, drafts) if drafts else []
+    return entered, time.perf_counter() - began_s
