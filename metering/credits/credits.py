@@ -90,26 +90,6 @@ def checked_credit(
     return credit
 
 
-def record_billed(txn: LedgerTransaction, credit_id: str, customer_id: str, amount_nanos: int, reason: str) -> None:
-    """Raises the balance by what an invoice bills in money, or lowers it by what a credit note returns in money.
-
-    It is booked now, since the invoice's own month is closed. It is idempotent, and takes no lock.
-    """
-    if amount_nanos and not find_credit(txn.connection, customer_id, credit_id, from_invoice=True):
-        credit = Credit(
-            id=credit_id,
-            customer_id=customer_id,
-            kind="billed",
-            amount_nanos=amount_nanos,
-            reason=reason,
-            booked_at_ms=_booking_time(txn.ledger, txn.closed_until_ms, None),
-            created_at_ms=now_ms(),
-            from_invoice=True,
-        )
-        _append(txn, credit)
-    cache.refresh(txn, [customer_id])
-
-
 def voidable_lot(standing: Standing, customer_id: str, credit_id: str) -> Lot:
     lot = standing.lots_by_id.get(check_text(credit_id, "credit_id"))
     if lot is None:

@@ -130,12 +130,6 @@ def read_standing(connection: sa.Connection, customer_id: str) -> Standing:
     return read_standings(connection, [customer_id])[customer_id]
 
 
-def has_lots_that_end(connection: sa.Connection, customer_id: str) -> bool:
-    """Whether any of a customer's lots expires, is voided, or depends on a credit invoice."""
-    found = sa.exists().where(credits.c.customer_id == customer_id, CAN_END)
-    return bool(connection.scalar(sa.select(found | sa.exists().where(lot_events.c.customer_id == customer_id))))
-
-
 def read_terms(
     connection: sa.Connection, months_ms: Sequence[int], customer_ids: Collection[str] | None = None
 ) -> dict[str, list[list[Due]]]:

@@ -152,4 +152,5 @@ class Book:
             insert = upsert(connection, debtors)
             figures = {name: insert.excluded[name] for name in Debtor.__struct_fields__}
             connection.execute(insert.on_conflict_do_update(index_elements=["customer_id"], set_=figures), rows)
-            changed(connection, SUSPENSIONS)
+            for row in rows:
+                changed(connection, SUSPENSIONS, ("customer", row["customer_id"]))

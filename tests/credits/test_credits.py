@@ -3,7 +3,7 @@ import sqlalchemy as sa
 
 from metering.core.errors import Conflict, Invalid
 from metering.credits.balances import roll_forward
-from metering.credits.credits import record_billed
+from metering.credits.billed import Billed, book_billed
 from metering.credits.tables import credits
 from metering.credits.views import roll_view
 from tests.support.limits import Spender, at_once, differences, nanos
@@ -46,8 +46,7 @@ def test_the_roll_forward_carries_each_month_into_the_next(acme):
     acme.credit("20", "refund", booked_at="2026-11-01")
     acme.spend("60", "2026-11-20")
     with acme.ledger.transaction() as txn:
-        for _ in range(2):
-            record_billed(txn, "invoice:1", "acme", nanos("5"), "The overdraft")
+        book_billed(txn, [Billed(id="invoice:1", customer_id="acme", amount_nanos=nanos("5"), reason="The overdraft")])
     views = [roll_view(roll) for roll in roll_forward(acme.ledger, "acme")]
     figures = ("opening", "bought", "granted", "used", "refunded", "billed", "closing")
     assert {view.period: [float(getattr(view, name)) for name in figures] for view in views} == {
