@@ -15,6 +15,7 @@ from metering.accounts.tables import customers
 from metering.core.errors import Conflict, Invalid
 from metering.db import Database, DatabaseUnavailable, Nanos, wide_sum
 from metering.db.caches import versions
+from metering.db.changes import changes
 from metering.db.migrate import lock_schema, migrate
 from metering.ledger.leases import live_workers
 from metering.ledger.posting import Ledger
@@ -29,6 +30,7 @@ _INITIAL_ROWS: dict[sa.Table, sa.ColumnElement[bool]] = {
     books: (books.c.last_entry_id == 0) & (books.c.closed_until_ms == 0),
     customers: customers.c.id == DEFAULT_CUSTOMER,
     versions: sa.true(),
+    changes: sa.true(),
 }
 
 

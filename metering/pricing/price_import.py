@@ -94,7 +94,10 @@ def import_prices(connection: sa.Connection, rows: list[tuple[Row, Price]], coun
     wanted, notes = check_edits(book, rows)
     added = _missing_from(book, wanted)
     if not dry_run:
-        insert_prices(connection, added)
+        added = [
+            msgspec.structs.replace(price, id=id)
+            for price, id in zip(added, insert_prices(connection, added), strict=True)
+        ]
     return Imported(added, count - len(added), [*rows[0][0].table.skipped, *notes])
 
 

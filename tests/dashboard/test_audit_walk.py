@@ -180,7 +180,9 @@ def prices(do):
     assert (row["before"]["input"], row["after"]["input"]) == ("2", "3")
     do("prices withdraw", row["object_id"], form=("/prices", "withdraw", {"price_id": "{}"}))
     listed = "prices.csv", "model,input,output,effective_from\nother,1,2,2025-01-01\n"
-    do("prices import", file=listed, wrong={"file": ("prices.csv", "model,input\nx,cheap")}, form=("/prices", "import"))
+    wrong = {"file": ("prices.csv", "model,input\nx,cheap")}
+    row = do("prices import", file=listed, wrong=wrong, form=("/prices", "import"))
+    assert do.api.get("/audit?history_of=price:3").json()["data"] == [row]
     rate = {"currency": "EUR", "rate": "1.1"}
     do("exchange-rates add", **rate, wrong={"rate": "0"}, repeats=True, form=("/prices", "exchange-rates-add"))
     model = {"id": "listed", "match": {"equals": "listed"}, "prices": {"input_mtok": 1}}

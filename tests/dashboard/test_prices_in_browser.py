@@ -160,7 +160,7 @@ def test_an_import_shows_its_error_in_view_and_its_prices_before_they_are_added(
     upload(b"model,input\nm,2\n")
     confirm(tab, "Prices to add: 1.", 'no output rate for "m"')
     shows(tab, "Added 1 price")
-    shows(tab, "1–100 of 151")
+    shows(tab, "1–50 of 151")
     tab.get_by_label("Search: Price book").fill("model-149")
     tab.keyboard.press("Enter")
     statuses(tab).to_have_count(1)
