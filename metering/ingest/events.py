@@ -19,7 +19,7 @@ from metering.core.text import check_tags, check_text
 from metering.core.times import now_ms, parse_time
 from metering.ingest.receipts import Charged, Receipt, receipt_for
 from metering.ledger.archive_tables import archived_events
-from metering.ledger.archived import Archived, archives_in
+from metering.ledger.archived import Archive, Archived, archives_in
 from metering.ledger.entries import TOKEN_FIELDS, Entry
 from metering.ledger.entry_pricing import charge_for, flags_with, priced
 from metering.ledger.posting import Ledger, LedgerTransaction
@@ -202,13 +202,10 @@ def preview_events(ledger: Ledger, events: Sequence[CheckedEvent]) -> Receipt:
 
 def new_events(connection: sa.Connection, events: Sequence[CheckedEvent]) -> list[CheckedEvent]:
     """Drops duplicates, within the batch or of the ledger. A known id with different content is a `Conflict`."""
-    query = (
-        sa.select(entries.c.request_id, entries.c.record_id, end_users.c.text)
-        .outerjoin(end_users, end_users.c.id == entries.c.end_user_id)
-        .where(_has_id(connection, entries, [event.entry.request_id for event in events]), entries.c.kind == "usage")
-    )
-    known = {request: (content, name, "the ledger") for request, content, name in connection.execute(query)}
-    known |= _archived(connection, events) if archives_in(connection) else {}
+    ids, archives = [event.entry.request_id for event in events], archives_in(connection)
+    known = _known_in(connection, entries, ids, "the ledger", entries.c.kind == "usage")
+    if archives:
+        known |= _known_in(connection, archived_events, ids, "an archive")
     new = []
     for event in events:
         if event.entry.request_id in known:
@@ -216,23 +213,26 @@ def new_events(connection: sa.Connection, events: Sequence[CheckedEvent]) -> lis
         else:
             known[event.entry.request_id] = event.entry.record_id, event.end_user, event.where
             new.append(event)
-    _check_not_copied(connection, new)
+    _check_not_copied(connection, new, archives)
     return new
 
 
-def _archived(connection: sa.Connection, events: Sequence[CheckedEvent]) -> dict[str, tuple[str, str | None, str]]:
+def _known_in(
+    connection: sa.Connection, table: sa.Table, ids: Sequence[str | None], place: str, *where: sa.ColumnElement[bool]
+) -> dict[str | None, tuple[str | None, str | None, str]]:
+    """What `check_duplicate` needs of the events that a table has, by request id."""
     query = (
-        sa.select(archived_events.c.request_id, archived_events.c.record_id, end_users.c.text)
-        .outerjoin(end_users, end_users.c.id == archived_events.c.end_user_id)
-        .where(_has_id(connection, archived_events, [event.entry.request_id for event in events]))
+        sa.select(table.c.request_id, table.c.record_id, end_users.c.text)
+        .outerjoin(end_users, end_users.c.id == table.c.end_user_id)
+        .where(_has_id(connection, table, ids), *where)
     )
-    return {request: (content, name, "an archive") for request, content, name in connection.execute(query)}
+    return {request: (content, name, place) for request, content, name in connection.execute(query)}
 
 
-def _check_not_copied(connection: sa.Connection, events: Sequence[CheckedEvent]) -> None:
+def _check_not_copied(connection: sa.Connection, events: Sequence[CheckedEvent], archives: Sequence[Archive]) -> None:
     """Refuses an event that was made from an entry. One that adds other usage under a request's id is let through."""
     for suspect in (event for event in events if _OUR_OWN_ID.match(_event_id(event))):
-        if found := archives_in(connection, suspect.entry.started_at_ms, suspect.entry.started_at_ms + 1):
+        if found := [each for each in archives if each.holds(suspect.entry.started_at_ms)]:
             raise Archived(found, f"So {suspect.where} cannot be checked, though its id looks like that of an entry.")
     by_id = {(_event_id(event), event.entry.key_id): event for event in events}
     counts = (*TOKEN_FIELDS, "units")

@@ -43,6 +43,9 @@ class Archive(msgspec.Struct, frozen=True, kw_only=True):
     def holds(self, at_ms: int) -> bool:
         return self.start_ms <= at_ms < self.end_ms
 
+    def overlaps(self, from_ms: int | None, to_ms: int | None) -> bool:
+        return (from_ms is None or from_ms < self.end_ms) and (to_ms is None or to_ms > self.start_ms)
+
 
 class Archived(Conflict):
     code = "archived"
@@ -61,11 +64,7 @@ def are_archived(found: Sequence[Archive]) -> str:
 def archives_in(connection: sa.Connection, from_ms: int | None = None, to_ms: int | None = None) -> list[Archive]:
     """Those that overlap a range of booking times, oldest first."""
     found = msgspec.convert(connection.execute(_ALL).all(), list[Archive], from_attributes=True)
-    return [
-        each
-        for each in found
-        if (from_ms is None or from_ms < each.end_ms) and (to_ms is None or to_ms > each.start_ms)
-    ]
+    return [each for each in found if each.overlaps(from_ms, to_ms)]
 
 
 def require_entries(connection: sa.Connection, from_ms: int | None, to_ms: int | None) -> None:

@@ -153,7 +153,7 @@ class _Reader:
     def _add_bucket(self, bucket_ms: int | None, start_ms: int, end_ms: int) -> bool:
         spans = list(cover(start_ms, end_ms, self._tiers))
         for span in (span for span in spans if span.source is entries):
-            taken = (each for each in self._archives if span.start_ms < each.end_ms and span.end_ms > each.start_ms)
+            taken = (each for each in self._archives if each.overlaps(span.start_ms, span.end_ms))
             if needed := list(filter(self._filters.may_select, taken)):
                 raise Archived(needed, _WITHOUT_ENTRIES)
         found = self._sum(spans, by_start=False)
