@@ -32,15 +32,18 @@ _REFERENCES = {
 }
 
 
+def action_of(name: str) -> str:
+    """What the audit log calls the operation of this name."""
+    return name.replace(" ", ".")
+
+
 class AuditTrail:
-    def __init__(
-        self, ledger: Ledger, principal: Principal, via: Via, name: str, action: str, arguments: Mapping[str, Any]
-    ) -> None:
+    def __init__(self, ledger: Ledger, principal: Principal, via: Via, name: str, arguments: Mapping[str, Any]) -> None:
         # It imports most of the program, which a command that only reads has no need of.
         from metering.operations.audit_subjects import subject_of
 
         self._ledger, self._principal, self._via = ledger, principal, via
-        self._action, self._subject, self._arguments = action, subject_of(name), arguments
+        self._action, self._subject, self._arguments = action_of(name), subject_of(name), arguments
         self.before: object = None
         """An operation may set it to what its result takes the place of."""
         self.details: Fields = {}

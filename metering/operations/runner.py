@@ -26,7 +26,7 @@ from metering.audit.log import Via
 from metering.core.errors import Conflict, Forbidden
 from metering.db.observers import observed_by
 from metering.ledger.posting import Ledger, LedgerTransaction
-from metering.operations.audit_trail import AuditTrail
+from metering.operations.audit_trail import AuditTrail, action_of
 
 Input = ParamSpec("Input")
 Result = TypeVar("Result")
@@ -101,8 +101,7 @@ class Operation(Generic[Input, Result]):
     ) -> None:
         self.function, self.name, self.route, self.page = function, name, route, page
         self.audience, self.creates = audience, creates
-        self.action = name.replace(" ", ".")
-        """What the audit log calls it."""
+        self.action = action_of(name)
         self.summary = (inspect.getdoc(function) or "").partition("\n")[0]
         self.parameters = get_type_hints(function, include_extras=True)
         self.result = self.parameters.pop("return")
@@ -163,7 +162,7 @@ class Operation(Generic[Input, Result]):
 
         if earlier := replay():
             return earlier
-        audit = AuditTrail(ledger, actor.principal, actor.via, self.name, self.action, arguments)
+        audit = AuditTrail(ledger, actor.principal, actor.via, self.name, arguments)
         try:
             with observed_by(audit), ExitStack() as transaction:
                 context = Context(ledger, actor, transaction, audit)
