@@ -13,7 +13,7 @@ from metering.accounts.tables import api_keys
 from metering.core.times import month_bounds
 from metering.ledger import tables
 from metering.ledger.rollups.calendar import HOUR_MS
-from metering.ledger.rollups.tables import MEASURES, key_days, key_hours, model_days, tag_days
+from metering.ledger.rollups.tables import MEASURES, key_days, key_hours, model_days, tag_days, total_days
 from metering.ledger.tables import BLOCK_SIZE
 from metering.pricing import Rates, store_rates
 from tests.support.changes import write
@@ -65,6 +65,11 @@ _KEY_DAYS = f"""
 INSERT INTO rollup_key_days ({", ".join(key_days.c.keys())})
 SELECT start_ms, key_id, customer_id, {", ".join(f"SUM({name})" for name in MEASURES)}
 FROM rollup_model_days GROUP BY 1, 2, 3 ORDER BY 1, 2
+"""
+_TOTALS_BY = ", ".join(total_days.primary_key.columns.keys())
+_TOTAL_DAYS = f"""
+INSERT INTO rollup_total_days ({", ".join(total_days.c.keys())})
+SELECT {_TOTALS_BY}, {", ".join(f"SUM({name})" for name in MEASURES)} FROM rollup_model_days GROUP BY {_TOTALS_BY}
 """
 _TAG_DAYS = f"""
 INSERT INTO rollup_tag_days ({", ".join(tag_days.c.keys())})
@@ -128,7 +133,7 @@ def _add_rollups(connection):
     for day_ms in range(START_MS, START_MS + DAYS * DAY_MS, DAY_MS):
         for statement in (_MODEL_DAYS, _KEY_HOURS):
             connection.execute(sa.text(statement), {"start": day_ms, "end": day_ms + DAY_MS})
-    for statement in (_KEY_DAYS, _TAG_DAYS, _BLOCKS):
+    for statement in (_KEY_DAYS, _TOTAL_DAYS, _TAG_DAYS, _BLOCKS):
         connection.execute(sa.text(statement))
     for month in MONTHS:
         start_ms, end_ms = month_bounds(month, UTC)

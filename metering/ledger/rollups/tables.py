@@ -11,14 +11,17 @@ RARE_AMOUNTS = ("estimated_amount_nanos", "amount_without_cost_nanos", "cost_wit
 AMOUNTS = ("cost_nanos", "amount_nanos", *RARE_AMOUNTS)
 MEASURES = (*COUNTS, *AMOUNTS)
 
+_OWNERS = ("key_id", "customer_id")
+_MODEL_TEXTS = ("model", "upstream", "protocol", "service_tier", "kind", "outcome", "usage_source", "flags")
 
-def _tier_table(name: str, texts: tuple[str, ...] = (), ids: tuple[str, ...] = ()) -> sa.Table:
+
+def _tier_table(name: str, texts: tuple[str, ...] = _OWNERS, ids: tuple[str, ...] = ()) -> sa.Table:
     """A primary key cannot hold a null, so where an entry has one, its row has an empty text or a zero."""
     return sa.Table(
         name,
         metadata,
         sa.Column("start_ms", sa.BigInteger, primary_key=True),
-        *(sa.Column(field, sa.Text, primary_key=True) for field in ("key_id", "customer_id", *texts)),
+        *(sa.Column(field, sa.Text, primary_key=True) for field in texts),
         *(sa.Column(field, sa.BigInteger, primary_key=True) for field in ids),
         *(sa.Column(field, sa.BigInteger, nullable=False) for field in COUNTS),
         *(sa.Column(field, Nanos, nullable=False) for field in AMOUNTS),
@@ -32,16 +35,15 @@ key_days = _tier_table("rollup_key_days")
 key_hours = _tier_table("rollup_key_hours")
 """Hours are those of UTC. Days in other zones are put together from them."""
 
-model_days = _tier_table(
-    "rollup_model_days",
-    ("model", "upstream", "protocol", "service_tier", "kind", "outcome", "usage_source", "flags"),
-    ("cost_rates_id", "sell_rates_id"),
-)
+model_days = _tier_table("rollup_model_days", (*_OWNERS, *_MODEL_TEXTS), ("cost_rates_id", "sell_rates_id"))
+
+total_days = _tier_table("rollup_total_days", _MODEL_TEXTS)
+"""Over all keys and customers, so that its size does not depend on their number."""
 
 # Callers choose tags and end users, so there may be one for each request. Their own tier keeps the others small.
 tag_days = _tier_table("rollup_tag_days", ids=("tag_set_id", "end_user_id"))
 
-DAY_TIERS = (key_days, model_days, tag_days)
+DAY_TIERS = (total_days, key_days, model_days, tag_days)
 TIERS = (*DAY_TIERS, key_hours)
 
 UNIT_TIERS = {
