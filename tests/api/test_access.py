@@ -16,7 +16,7 @@ from metering.api.app import all_endpoints
 from metering.api.routing import Nothing
 from metering.core.times import format_time, now_ms
 from tests.support.business import MONTH, seed, use
-from tests.support.isolation import UPSTREAMS, assert_discreet, bodies, protected, with_managers
+from tests.support.isolation import UPSTREAMS, assert_discreet, bodies, protected, with_managers, without_noise
 
 # The cost, markup and margin of the seeded business, and the names of fields that would hold them.
 COSTS = re.compile(r'3\.1313|37\.37|1\.170166|markup|margin|price_id|cost_rates|reported_cost|\bcost[",\r\']')
@@ -169,7 +169,7 @@ def test_a_customer_is_told_no_cost_and_nothing_that_depends_on_another(api, bus
     # The same search does find what an unbound reader is told.
     to_staff = reads(api.reader(), open_to("any"), acme)
     for path in ["entries", "usage", "exports/entries.csv", "exports/entries.jsonl", "exports/entries.parquet"]:
-        assert COSTS.search(to_staff[f"/api/v1/{path}", "{}"]), path
+        assert COSTS.search(without_noise(to_staff[f"/api/v1/{path}", "{}"])), path
         assert "globex" in to_staff[f"/api/v1/{path}", "{}"] or path == "usage"
 
     def busy(customer_id, key_id):

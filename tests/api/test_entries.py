@@ -1,4 +1,3 @@
-import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -7,6 +6,7 @@ import pytest
 
 from metering.core.times import parse_time
 from tests.support.entries import book
+from tests.support.isolation import without_noise
 
 FEE = {"id": "fee-1", "customer_id": "default", "amount": "12.50", "reason": "Support", "category": "fee"}
 
@@ -92,7 +92,7 @@ def test_the_reason_for_a_true_up_of_cost_is_not_shown_to_the_customer(api):
     assert "3.17" in api.get("/entries").text
     reader = api.reader("default")
     shown = reader.get("/entries").text + reader.get("/exports/entries.csv").text
-    assert "3.17" not in re.sub(r"\d\d:\d\d:\d\d\.\d+", "", shown)  # A time's seconds may have those digits too.
+    assert "3.17" not in without_noise(shown)
 
 
 def test_a_forgotten_end_user_leaves_the_figures(ledger, api):

@@ -70,7 +70,7 @@ FORMS = {
     "reader": {("/periods/{month}/reconcile", "compare"), ("/periods/{month}/reconcile", "again")},
 }
 CUSTOMERS_ROLES = ["key", "bound", "manager"]
-COSTS = re.compile(r"(?<![:\d])(?:3\.13|37\.37|1\.17)|\bcosts?\b|cost_rates|margin|markup|revenue", re.IGNORECASE)
+COSTS = re.compile(r"(?<!\d)(?:3\.13|37\.37|1\.17)|\bcosts?\b|cost_rates|margin|markup|revenue", re.IGNORECASE)
 
 
 @pytest.fixture

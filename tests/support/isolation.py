@@ -4,6 +4,7 @@ UPSTREAMS                   settings whose name and address no customer may lear
 with_managers(api, seed)    runs a seed of business.py, and adds managers, and keys and budgets of every kind
 bodies(operation, ...)      what to send to an operation that a manager may call: each field, with each value
 protected(ledger, acme)     every stored value that acme's manager has no right to change
+without_noise(text)         blanks times, random ids and the like, in which any short number turns up sooner or later
 assert_discreet(text)       no cost, nothing of globex, and nothing that is meant for the operator
 """
 
@@ -16,6 +17,12 @@ from tests.support.business import use
 
 UPSTREAMS = [{"name": "wholesaler", "base_url": "http://wholesaler.invalid/v1", "models": ["wholesale-*"]}]
 OPERATORS_OWN = re.compile(r"wholesale|api_key_env|exchange rate|list price|(?i:add) (a|any) price|in the settings")
+_NOISE = re.compile(
+    r"\d\d(?::|%3A)\d\d(?::|%3A)\d\d\.\d+"  # A time of day, also in a link.
+    r"|(?:_[0-9a-f]{16,}|(?<=[a-z])\.[0-9a-f]{12}\b)(?:\.[0-9a-f]{12}\b)*"  # An id, a secret, or a chosen id's ending.
+    r'|\b(?:[xy]\d?|width|height)="[\d.]+%"'  # A place in a chart, which follows from today's date.
+    r'|name="(?:csrf_token|form_id)" value="[\w=-]*"'
+)
 
 # They record what was done, and by whom. Any other table is compared, so a new one is too.
 _RECORDS = {"versions", "form_submissions", "manager_changes", "webhook_events", "webhook_deliveries"}
@@ -100,9 +107,13 @@ def protected(ledger, own):
     return {table: sorted(map(repr, rows)) for table, rows in stored.items()}
 
 
+def without_noise(text):
+    return _NOISE.sub("~", text)
+
+
 def assert_discreet(text, costs, other, where, sent=""):
     """What the caller itself `sent` may come back."""
-    assert not costs.search(text), (where, costs.search(text), text)
+    assert not (cost := costs.search(without_noise(text))), (where, cost, text)
     assert not OPERATORS_OWN.search(text), (where, OPERATORS_OWN.search(text))
     for marker in (other.id, other.manager_id, *other.keys, *other.budgets):
         # With one more ending, it is an id that the caller chose earlier.

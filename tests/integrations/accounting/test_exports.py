@@ -28,6 +28,7 @@ from metering.ledger.adjustments import Adjustment, post_adjustments
 from metering.ledger.rerate import rerate
 from tests.support.billing import SELLER, Office
 from tests.support.changes import write
+from tests.support.isolation import without_noise
 from tests.support.months import FIRST, HOSTILE, SECOND, busy_months, issue
 
 sqlite_only = pytest.mark.parametrize("database", ["sqlite"])
@@ -162,7 +163,7 @@ def test_a_bound_reader_gets_its_own_charges_and_no_cost(ledger, api, name):
     reader = api.reader("acme")
     response = fetch(reader, name, "2025-11")
     assert response.headers["X-Metering-Control-Total"] == "3.000000000"
-    assert not re.search(r"other|1\.77|1\.78|4321|True-up", response.text)
+    assert not re.search(r"other|1\.77|1\.78|4321|True-up", without_noise(response.text))
     path = f"/exports/{name}.csv?period=2025-11"
     assert reader.get(f"{path}&customer_id=other").status_code == api.key("acme").get(path).status_code == 403
 
