@@ -39,6 +39,11 @@ def renew_lease(connection: sa.Connection, worker_id: str, lease_s: float, caugh
     connection.execute(insert.on_conflict_do_update(index_elements=["id"], set_=state))
 
 
+def has_renewed(connection: sa.Connection, worker_id: str, lease_until_ms: int) -> bool:
+    renewed = sa.exists().where(workers.c.id == worker_id, workers.c.lease_until_ms != lease_until_ms)
+    return bool(connection.scalar(sa.select(renewed)))
+
+
 def all_workers(connection: sa.Connection) -> list[Worker]:
     return [Worker(*row) for row in connection.execute(workers.select().order_by(workers.c.id))]
 
@@ -79,7 +84,7 @@ class LeaseWatch:
     def interrupt(self) -> None:
         self._unchanged_since = {}
 
-    def dead(self, connection: sa.Connection) -> list[str]:
+    def dead(self, connection: sa.Connection) -> list[Worker]:
         leases = {(worker.id, worker.lease_until_ms): worker for worker in all_workers(connection)}
         now = time.monotonic()
         if now - self._checked_at > max(self._lease_s / 2, 2):
@@ -87,7 +92,7 @@ class LeaseWatch:
         self._checked_at = now
         self._unchanged_since = {lease: self._unchanged_since.get(lease, now) for lease in leases}
         return [
-            leases[lease].id
+            leases[lease]
             for lease, since in self._unchanged_since.items()
             if now - since > self._lease_s and _has_expired(leases[lease], now - since)
         ]

@@ -153,9 +153,10 @@ class Writer:
             leases.renew_lease(connection, self._journal.worker_id, lease_s, self._caught_up_to_ms, self.backlog()[0])
             dead = self._leases.dead(connection)
             self.set_aside = leases.count_set_aside(connection)
-        for worker_id in set(dead) - {replay.reader.worker_id for replay in self._taken_over}:
-            log.warning("The lease of %s has run out. Its open requests are settled as interrupted.", worker_id)
-            self._on_posted(recovery.retire(self._ledger, worker_id))
+        for worker in dead:
+            if all(replay.reader.worker_id != worker.id for replay in self._taken_over):
+                log.warning("The lease of %s has run out. Its open requests are settled as interrupted.", worker.id)
+                self._on_posted(recovery.retire(self._ledger, worker.id, worker.lease_until_ms))
 
     def _recover_batch(self) -> bool:
         """Replays one batch of a dead worker's journal, so that a long one cannot delay our own entries or lease."""
