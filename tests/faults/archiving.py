@@ -1,6 +1,7 @@
 """For the fault simulation: an invoiced month that is archived and restored in turn, by commands that get killed."""
 
 import contextlib
+import itertools
 import os
 import random
 import subprocess
@@ -36,7 +37,9 @@ class Archiving:
 
     def run(self, seed, enough):
         chance = random.Random(seed)
-        while not enough.wait(2):
+        # Each command takes a core for seconds, so a long run spaces them out.
+        pauses_s = itertools.chain(range(2, 15), itertools.repeat(15))
+        while not enough.wait(next(pauses_s)):
             before = self._status()
             action = {"archived": "restore", None: "archive"}.get(before) or chance.choice(["archive", "restore"])
             process = self._start(action)

@@ -44,9 +44,9 @@ class SideTraffic:
     def __init__(self):
         self.keys, self.plans, self._numbers = [], [], itertools.count()
 
-    def run(self, seed, replicas, enough):
+    def run(self, seed, replicas, brake, enough):
         chance = random.Random(seed)
-        while not enough.wait(0.2):
+        while not enough.wait(0.2 + brake.pause_s()):
             self.plans.append(one := Plan(next(self._numbers), chance.randrange(len(replicas)), time.time()))
             headers = {"x-metering-tags": f"{self.name}={one.number}", "x-plan": str(one.number)}
             with contextlib.suppress(httpx.HTTPError, OSError, WebSocketException):

@@ -6,6 +6,8 @@
 import argparse
 import asyncio
 import contextlib
+import itertools
+import math
 import random
 import shutil
 import signal
@@ -26,7 +28,7 @@ from metering.db import DatabaseUnavailable
 from metering.ledger import tables
 from metering.ledger.deferred_work import count_pending
 from metering.ledger.entries import entry_of, is_live
-from metering.ledger.tables import holds
+from metering.ledger.leases import all_workers
 from metering.verify.run import verify
 from metering.wiring.ledger import open_ledger
 from tests.faults.archiving import Archiving
@@ -48,7 +50,8 @@ class World:
     The prepaid customer has a plan and a grant that expires, and an earlier month goes to and from its archive.
     """
 
-    def __init__(self, stack, folder):
+    def __init__(self, stack, folder, excused_s):
+        self.excused_s = excused_s
         self.cluster, self.upstream = Cluster(), Upstream()
         stack.callback(self.cluster.remove)
         stack.callback(self.upstream.close)
@@ -89,7 +92,7 @@ class World:
         self.lost_disks = []
         self.faults = Counter()
 
-    def strike(self, fault, chance):
+    def strike(self, fault, chance, brake):
         number = 0 if fault == "kill a worker" else chance.randrange(2)
         replica = self.replicas[number]
         self.faults[fault] += 1
@@ -100,7 +103,9 @@ class World:
             replica.start()
         elif fault == "lose a disk":
             # A disk that goes while it holds a backlog takes the backlog with it, which is a second fault.
-            wait_for(lambda: self._is_caught_up(replica), 90)
+            with brake:
+                backlogs = self.wait_until_none(partial(self._backlogs, replica), 90)
+            assert not backlogs, "\n".join([f"After {dict(self.faults)}, the writers did not catch up.", *backlogs])
             replica.kill()
             self.lost_disks.append((number, time.time()))
             shutil.rmtree(replica.data_dir)
@@ -118,22 +123,44 @@ class World:
                     self.replicas[0].workers()[0].kill()
             self.cluster.start()
 
-    def _is_caught_up(self, replica):
-        """Every journal on its disk has a live worker, whose entries are in the database but for a moment's worth."""
-        journals = {folder.name for folder in replica.data_dir.glob("journal/worker_*")}
-        with contextlib.suppress(DatabaseUnavailable), self.ledger.db.read() as connection:
-            renewed = tables.workers.c.lease_until_ms > (time.time() + LEASE_S - 1) * 1000
-            recent = renewed & (tables.workers.c.backlog_bytes < 20_000)
-            return journals and journals <= set(connection.scalars(sa.select(tables.workers.c.id).where(recent)))
+    def _backlogs(self, replica):
+        """Describes each journal on its disk that may hold something older than what a lost disk is excused."""
+        journals = [folder.name for folder in replica.data_dir.glob("journal/worker_*")]
+        with self.ledger.db.read() as connection:
+            workers = {worker.id: worker for worker in all_workers(connection)}
+        found = [] if journals else [f"{replica.url} has no journal."]
+        for name in journals:
+            if (worker := workers.get(name)) is None:
+                found.append(f"The journal {name} of {replica.url} has no worker.")
+            # The last quarter of the time is left for the kill to take effect.
+            elif (lag_ms := now_ms() - worker.caught_up_to_ms) > self.excused_s * 750 or worker.backlog_bytes > 20_000:
+                found.append(f"{worker} of {replica.url} is {lag_ms} ms behind.")
+        return found
 
-    def is_at_rest(self):
-        with contextlib.suppress(DatabaseUnavailable), self.ledger.db.read() as connection:
-            count = [
-                connection.scalar(sa.select(sa.func.count()).select_from(t))
-                for t in (tables.open_requests, holds, tables.workers)
-            ]
-            count.append(count_pending(connection))
-            return count == [0, 0, 3, 0] and all(self._is_caught_up(replica) for replica in self.replicas)
+    def unfinished(self):
+        """Describes what is left that should not be, once the traffic has ended."""
+        with self.ledger.db.read() as connection:
+            counts = {
+                table.name: connection.scalar(sa.select(sa.func.count()).select_from(table))
+                for table in (tables.open_requests, tables.holds, tables.workers)
+            }
+            counts["pending work"] = count_pending(connection)
+        found = [] if list(counts.values()) == [0, 0, 3, 0] else [f"Only 3 workers should be left, not {counts}."]
+        return found + [backlog for replica in self.replicas for backlog in self._backlogs(replica)]
+
+    def wait_until_none(self, obstacles, timeout_s):
+        """Gives nothing once `obstacles()` does. If time runs out, it gives the last of them, and the logs' ends."""
+        deadline = time.monotonic() + timeout_s
+        while True:
+            try:
+                found = obstacles()
+            except DatabaseUnavailable as error:
+                found = [f"The database is unavailable: {error.cause}"]
+            if not found:
+                return []
+            if time.monotonic() > deadline:
+                return found + [f"The log of {replica.url} ends:\n{replica.log[-2000:]}" for replica in self.replicas]
+            time.sleep(0.05)
 
 
 def simulate(seed, requests, kills, excused_s=1, callers=24):
@@ -141,32 +168,32 @@ def simulate(seed, requests, kills, excused_s=1, callers=24):
     print(f"seed {seed}", flush=True)
     chance = random.Random(seed)
     with contextlib.ExitStack() as stack:
-        world = World(stack, Path(stack.enter_context(tempfile.TemporaryDirectory())))
+        world = World(stack, Path(stack.enter_context(tempfile.TemporaryDirectory())), excused_s)
         traffic = Traffic(seed, world.upstream, [replica.url for replica in world.replicas], world.keys)
         enough = threading.Event()
         calling = [threading.Thread(target=asyncio.run, args=[traffic.run(callers, lambda: not enough.is_set())])]
         for side in world.side_traffic:
             for _ in range(2):
-                calling.append(threading.Thread(target=side.run, args=[chance.random(), world.replicas, enough]))
+                arguments = chance.random(), world.replicas, traffic.brake, enough
+                calling.append(threading.Thread(target=side.run, args=arguments))
         calling.append(threading.Thread(target=world.archiving.run, args=[chance.random(), enough]))
         for thread in calling:
             thread.start()
+        between_faults = math.ceil(requests * 5 / (kills * len(ROUND)))
+        schedule = itertools.count(between_faults, between_faults)
         try:
             while traffic.forwarded < requests or sum(world.faults[kill] for kill in KILLS) < kills:
                 for fault in chance.sample(ROUND, len(ROUND)):
-                    due = traffic.forwarded + requests * 5 // (kills * len(ROUND))
+                    # What was forwarded during the last fault counts, but some traffic always follows it.
+                    due = max(next(schedule), traffic.forwarded + between_faults // 2)
                     wait_for(lambda due=due: traffic.forwarded >= due, 120)
-                    world.strike(fault, chance)
+                    world.strike(fault, chance, traffic.brake)
         finally:
             enough.set()
             for thread in calling:
                 thread.join()
-        ended_at = time.time()
-        wrong = []
-        try:
-            wait_for(lambda: time.time() > ended_at + 1 and world.is_at_rest(), 60)
-        except AssertionError:
-            wrong.append("Open requests, holds, pending work or dead workers are left.")
+        time.sleep(max(1, excused_s))  # A worker that has caught up after this has entered the last request.
+        wrong = world.wait_until_none(world.unfinished, 60)
         figures, differences = audit(world, traffic.plans, excused_s)
         for side in world.side_traffic:
             differences += side.audit(world, excused_s, figures)
@@ -177,6 +204,7 @@ def simulate(seed, requests, kills, excused_s=1, callers=24):
             for replica in world.replicas
             if "Traceback" in replica.log
         ]
+        figures["seconds to catch up"] = round(traffic.brake.total_s)
         return {"forwarded": traffic.forwarded, **world.faults, **figures}, wrong
 
 

@@ -57,10 +57,29 @@ def was_on_a_lost_disk(one, lost_disks, excused_s, moment):
     return any(number == one.replica and moment > at - excused_s and one.started_at < at for number, at in lost_disks)
 
 
+class Brake:
+    """The longer it is on, the longer each caller pauses between requests. So even slow writers catch up."""
+
+    def __init__(self):
+        self.total_s, self._on_since = 0, None
+
+    def __enter__(self):
+        self._on_since = time.monotonic()
+
+    def __exit__(self, *_):
+        self.total_s += time.monotonic() - self._on_since
+        self._on_since = None
+
+    def pause_s(self):
+        since = self._on_since
+        return 0 if since is None else max(0, time.monotonic() - since - 1)
+
+
 class Traffic:
     def __init__(self, seed, upstream, urls, keys):
         self.plans = []
         self.forwarded = 0
+        self.brake = Brake()
         self._chance = random.Random(seed)
         self._urls, self._keys = urls, keys
         upstream.script = self._play
@@ -81,8 +100,7 @@ class Traffic:
                 async with asyncio.timeout(one.leave_after_s):
                     await self._call(session, one, key)
             one.ended_at = time.time()
-            if not one.forwarded:
-                await asyncio.sleep(0.05)
+            await asyncio.sleep(self.brake.pause_s() + (0 if one.forwarded else 0.05))
 
     async def _call(self, session, one, key):
         wire = STREAMING_WIRES[one.protocol]
