@@ -1,23 +1,31 @@
-"""Reads usage events from CSV or JSON Lines, one at a time."""
+"""Reads usage events from CSV or JSON Lines, a few at a time."""
 
 import difflib
 import io
 import re
-from collections.abc import Callable, Collection, Iterator
-from datetime import datetime, tzinfo
+from collections.abc import Callable, Collection, Iterator, Sequence
+from datetime import tzinfo
+from functools import partial
 from typing import Any
 
 import msgspec
 
 from metering.core.errors import Invalid
 from metering.core.text import parse_tags, quoted_names
-from metering.core.times import format_time
 from metering.ingest.events import AMBIGUOUS_INPUT, UsageEvent
 from metering.ledger.entries import TOKEN_FIELDS
-from metering.tabular.cells import is_number, is_plain_count, parse_quantity
+from metering.tabular.batches import Columns, in_batches
+from metering.tabular.cells import is_number, parse_quantity
 from metering.tabular.lines import text_lines
 from metering.tabular.reader import REMARKS, Row, Table, column_name, nearest_hint
-from metering.tabular.unit_columns import JsonNumber, UnitColumns, decode_json, json_units, unit_headings
+from metering.tabular.unit_columns import (
+    JsonNumber,
+    UnitColumns,
+    decode_json,
+    decode_json_lines,
+    json_units,
+    unit_headings,
+)
 from metering.usage.named_units import METERED_UNITS
 from metering.usage.quantities import format_units
 from metering.usage.units import DETAILS
@@ -29,8 +37,6 @@ _AMBIGUOUS = ("input_tokens", "prompt_tokens")
 _ALIASES = {"event_id": "id", "timestamp": "started_at", "completion_tokens": "output_tokens"}
 _FIELDS = dict.fromkeys(field for field in UsageEvent.__struct_fields__ if field not in _AMBIGUOUS).keys()
 _ROUNDED = re.compile(r"[0-9][.,][0-9]+E\+[0-9]+")
-_FORMATTED_TIME = re.compile(r"2\d{3}-\d\d-\d\dT(?:[01]\d|2[0-3]):\d\d:\d\d\.\d{3}Z", re.ASCII)
-_REMEMBERED_TAGS, _REMEMBERED_CHARS = 10_000, 1_000
 # Every export of entries has these, and no file of events has a use for them.
 _OF_AN_EXPORT = {"usage_source", "booked_at"}
 _IS_AN_EXPORT = (
@@ -88,49 +94,38 @@ def _csv(
             f"{name} has no column of tokens or units.{others} Add any of {', '.join(TOKEN_FIELDS)}, "
             "or one such as units.gpu_seconds."
         )
-    yield from _events(table, units, zone, known_units)
+    yield from in_batches(partial(_csv_events, units, zone, known_units), iter(table))
     for sentence in table.skipped:
         note(sentence)
 
 
-def _events(
-    table: Table, units: UnitColumns, zone: tzinfo, known_units: Collection[str]
+def _csv_events(
+    units: UnitColumns, zone: tzinfo, known_units: Collection[str], rows: Sequence[Row]
 ) -> Iterator[tuple[str, UsageEvent]]:
-    tokens = [column for column in TOKEN_FIELDS if column in table.columns]
-    details = [column for column in DETAILS if column in table.columns]
-    known_tags: dict[str, Any] = {}
-    for row in table:
-        # This starts as the cells' texts. An event has no field for the columns that are not converted below.
-        fields: dict[str, Any] = row.texts()
-        for column in _REQUIRED:
-            if column not in fields:
-                raise row.refusal(column, "the cell is empty.")
-        if _ROUNDED.fullmatch(fields["id"]):
-            raise row.refusal("id", "a spreadsheet has rounded it. Format the column as text, and save the file again.")
-        for column in tokens:
-            if text := fields.get(column):
-                fields[column] = int(text) if is_plain_count(text) else row.count(column)
-        if not _is_formatted_time(fields["started_at"]):
-            fields["started_at"] = format_time(row.time("started_at", zone) or 0)
-        fields["details"] = {column: row.count(column) or 0 for column in details} if details else {}
-        if (tags := known_tags.get(text := fields.pop("tags", ""))) is None:
-            tags = _tags(row)
-            if len(known_tags) < _REMEMBERED_TAGS and len(text) < _REMEMBERED_CHARS:
-                known_tags[text] = tags
-        fields["tags"] = tags
-        fields["units"] = format_units(units.read(row, parse_quantity)) if units.are_there else {}
-        # Beside tokens, other numbers are mostly a log's timings. Without tokens, they may be all the usage there is.
-        if not tokens:
-            _refuse_unread_numbers(row, known_units)
-        yield (where := row.where()), _event(fields, where)
+    columns, given = Columns(rows), rows[0].table.columns.keys()
+    fields: dict[str, Sequence[Any]] = {column: columns.texts(column) for column in _REQUIRED}
+    for column, texts in fields.items():
+        if "" in texts:
+            raise rows[texts.index("")].refusal(column, "the cell is empty.")
+    for text in filter(_ROUNDED.fullmatch, fields["id"]):
+        problem = "a spreadsheet has rounded it. Format the column as text, and save the file again."
+        raise rows[fields["id"].index(text)].refusal("id", problem)
+    fields |= {column: columns.counts(column) for column in TOKEN_FIELDS if column in given}
+    fields["started_at"] = columns.formatted_times("started_at", zone)
+    if details := {column: columns.counts(column) for column in DETAILS if column in given}:
+        fields["details"] = _by_row(details)
+    fields["tags"] = _tags(columns)
+    if units.are_there:
+        fields["units"] = [format_units(units.read(row, parse_quantity)) for row in rows]
+    # Beside tokens, other numbers are mostly a log's timings. Without tokens, they may be all the usage there is.
+    for row in rows if given.isdisjoint(TOKEN_FIELDS) else ():
+        _refuse_unread_numbers(row, known_units)
+    fields |= {column: [text or None for text in columns.texts(column)] for column in _TEXTS if column in given}
+    return _events(_by_row(fields), [row.where() for row in rows])
 
 
-def _is_formatted_time(text: str) -> bool:
-    """Whether it is a real time, as `format_time` writes it."""
-    try:
-        return bool(_FORMATTED_TIME.fullmatch(text) and datetime.fromisoformat(text))
-    except ValueError:
-        return False
+def _by_row(columns: dict[str, Sequence[Any]]) -> list[dict[str, Any]]:
+    return list(map(dict, map(partial(zip, columns), zip(*columns.values(), strict=True))))
 
 
 def _check_holds_no_usage(table: Table, heading: str) -> None:
@@ -151,17 +146,22 @@ def _refuse_unread_numbers(row: Row, known_units: Collection[str]) -> None:
             raise row.refusal(heading[:60], problem)
 
 
-def _tags(row: Row) -> Any:
-    text, where = row.text("tags") or "", row.where("tags")
-    return decode_json(text, where) if text.startswith("{") else parse_tags(text, where)
+def _tags(columns: Columns) -> list[Any]:
+    texts, tags = columns.texts("tags"), {}
+    for text, row in dict(zip(texts, columns.rows, strict=True)).items():
+        tags[text] = (decode_json if text.startswith("{") else parse_tags)(text, row.where("tags"))
+    return [tags[text] for text in texts]
 
 
 def _json_lines(stream: io.BufferedReader, name: str) -> Iterator[tuple[str, UsageEvent]]:
-    for number, line in enumerate(text_lines(stream, name, "Save it as UTF-8."), 1):
-        where = f"{name}, line {number}"
-        if line.strip():
-            fields = _known_fields(decode_json(line, where), where)
-            yield where, _event(_with_exact_units(fields, line, where), where)
+    return in_batches(partial(_json_events, name), enumerate(text_lines(stream, name, "Save it as UTF-8."), 1))
+
+
+def _json_events(name: str, numbered: Sequence[tuple[int, str]]) -> Iterator[tuple[str, UsageEvent]]:
+    lines = {f"{name}, line {number}": line for number, line in numbered if not line.isspace()}
+    places, texts = list(lines), list(lines.values())
+    known = map(_known_fields, decode_json_lines(texts, places), places)
+    return _events(list(map(_with_exact_units, known, texts, places)), places)
 
 
 def _with_exact_units(fields: dict[str, Any], line: str, where: str) -> dict[str, Any]:
@@ -192,6 +192,14 @@ def _refuse_other_fields(fields: dict[str, Any], where: str) -> None:
             hint = f' Write "details": {{"{field}": 1}}.' if field in DETAILS else nearest_hint(field, _FIELDS)
             advice = hint or f" The fields are {', '.join(_FIELDS)}."
             raise Invalid(f'{where}: "{field[:60]}" is not a field of an event.{advice}')
+
+
+def _events(rows: list[dict[str, Any]], places: Sequence[str]) -> Iterator[tuple[str, UsageEvent]]:
+    try:
+        events = msgspec.convert(rows, list[UsageEvent], strict=False)
+    except (msgspec.ValidationError, UnicodeError):
+        events = list(map(_event, rows, places))  # This names the place.
+    return zip(places, events, strict=True)
 
 
 def _event(fields: dict[str, Any], where: str) -> UsageEvent:

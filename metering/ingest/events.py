@@ -4,13 +4,14 @@ import hashlib
 import re
 import unicodedata
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from operator import attrgetter
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import msgspec
 import sqlalchemy as sa
 from msgspec import Meta
+from msgspec.structs import replace
 
 from metering.accounts import Key, keyring_of
 from metering.core.config import Config, Upstream
@@ -41,10 +42,14 @@ AMBIGUOUS_INPUT = (
 )
 
 _REMEMBERED = 20_000
+_USED = (*TOKEN_FIELDS, "units")
 _TOTALS = attrgetter(*TOKEN_FIELDS)
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 _OUR_OWN_ID = re.compile("req_[0-9a-f]{20}|evt:key_")
 _NO_BREAK_SPACES = str.maketrans("\u00a0\u2007\u202f", "   ")
+
+_Names = tuple[str, str | None, str | None, str | None]
+"""An event's model, upstream, service tier and region."""
 
 if TYPE_CHECKING:
     Protocol = str
@@ -102,7 +107,7 @@ class Checker:
             # Revoked and expired keys are here too, since past usage may be imported for them.
             self._keys = keyring.current(connection).by_id
         remembered = lru_cache(maxsize=_REMEMBERED)
-        self._names, self._tags, self._origin = remembered(_names), remembered(_tags), remembered(self._origin_of)
+        self._names, self._tags, self._blank = remembered(_names), remembered(_tags), remembered(self._blank_entry)
 
     def check(self, event: UsageEvent, where: str) -> CheckedEvent:
         try:
@@ -113,36 +118,23 @@ class Checker:
     def _checked(self, event: UsageEvent, where: str) -> CheckedEvent:
         usage = _usage(event)
         event_id = check_text(_normalized(event.id), "id")
-        model, upstream, service_tier, region = self._names(
-            event.model, event.upstream, event.service_tier, event.region
-        )
+        names = self._names(event.model, event.upstream, event.service_tier, event.region)
         end_user = None if event.end_user is None else check_text(_normalized(event.end_user), "end_user")
         tags = self._tags(*event.tags.items()) if event.tags else {}
-        if (key := self._keys.get(_normalized(event.key_id))) is None:
-            # The value is not repeated, because people give a secret in its place.
-            raise Invalid('key_id: there is no such key. `metering keys list` shows the ids, which begin with "key_".')
+        key, blank = self._blank(event.key_id, event.protocol, names)
         at_ms, started_at_ms = now_ms(), parse_time(event.started_at, "started_at", self._ledger.zone)
         if started_at_ms > at_ms + CLOCK_SKEW_MS:
             raise Invalid(f'started_at: "{event.started_at[:40]}" is in the future. Check its time zone.')
         # The hash covers only what was sent, so a duplicate still matches after the key's tags or the settings change.
+        model, upstream, service_tier, region = names
         content = (key.id, event_id, model, started_at_ms, usage, tags, end_user is not None)
         optional = (upstream, event.protocol, service_tier, *([region] if region else []))
-        provider, usual_region = self._origin(key.id, upstream, model)
-        entry = _EventEntry(
+        entry = replace(
+            blank,
             request_id=f"evt:{key.id}:{event_id}",
             record_id=f"event:{hashlib.sha256(_encode_sorted(content + optional)).hexdigest()[:32]}",
-            key_id=key.id,
-            customer_id=key.customer_id,
-            upstream=upstream,
-            provider=provider,
-            protocol=event.protocol,
-            requested_model=model,
-            model=model,
-            service_tier=service_tier,
             started_at_ms=started_at_ms,
             settled_at_ms=at_ms,
-            outcome="completed",
-            usage_source="imported",
             uncached_input_tokens=usage.uncached_input_tokens,
             cache_read_tokens=usage.cache_read_tokens,
             cache_write_tokens=usage.cache_write_tokens,
@@ -150,15 +142,31 @@ class Checker:
             reasoning_tokens=usage.reasoning_tokens,
             details=usage.details or None,
             units=format_units(usage.units) if usage.units else None,
-            region=region or usual_region,
         )
         return CheckedEvent(where, entry, tags | key.tags, end_user)
 
-    def _origin_of(self, key_id: str, name: str | None, model: str) -> tuple[str | None, str | None]:
-        """The provider, and the region of an event that names none."""
-        if upstream := _upstream(self._ledger.config, self._keys[key_id], name, model):
-            return provider_of(upstream), region_of(upstream, model)
-        return name and _provider_named(name), region_prefix(model)
+    def _blank_entry(self, key_id: str, protocol: str | None, names: _Names) -> tuple[Key, _EventEntry]:
+        """The key, and what the entries of all events with these names have in common."""
+        if (key := self._keys.get(_normalized(key_id))) is None:
+            # The value is not repeated, because people give a secret in its place.
+            raise Invalid('key_id: there is no such key. `metering keys list` shows the ids, which begin with "key_".')
+        model, name, service_tier, region = names
+        upstream = _upstream(self._ledger.config, key, name, model)
+        return key, _EventEntry(
+            key_id=key.id,
+            customer_id=key.customer_id,
+            upstream=name,
+            provider=provider_of(upstream) if upstream else name and _provider_named(name),
+            protocol=protocol,
+            requested_model=model,
+            model=model,
+            service_tier=service_tier,
+            started_at_ms=0,
+            settled_at_ms=0,
+            outcome="completed",
+            usage_source="imported",
+            region=region or (region_of(upstream, model) if upstream else region_prefix(model)),
+        )
 
 
 def post_events(ledger: Ledger, events: Sequence[CheckedEvent]) -> Receipt:
@@ -193,19 +201,19 @@ def preview_events(ledger: Ledger, events: Sequence[CheckedEvent]) -> Receipt:
         charge = charge_for(book, ledger.currency, event.entry)
         flags = flags_with(event.entry, charge)
         booked_at_ms = max(event.entry.started_at_ms, closed_until_ms)
-        entry = msgspec.structs.replace(
-            event.entry, amount_nanos=charge.amount_nanos, flags=flags, booked_at_ms=booked_at_ms
-        )
+        entry = replace(event.entry, amount_nanos=charge.amount_nanos, flags=flags, booked_at_ms=booked_at_ms)
         charged.append((entry, charge.cost_rates, charge.sell_rates))
     return receipt_for(charged, ledger.zone)
 
 
 def new_events(connection: sa.Connection, events: Sequence[CheckedEvent]) -> list[CheckedEvent]:
     """Drops duplicates, within the batch or of the ledger. A known id with different content is a `Conflict`."""
-    ids, archives = [event.entry.request_id for event in events], archives_in(connection)
-    known = _known_in(connection, entries, ids, "the ledger", entries.c.kind == "usage")
-    if archives:
-        known |= _known_in(connection, archived_events, ids, "an archive")
+    ids, archives = _array([event.entry.request_id for event in events]), archives_in(connection)
+    # What `check_duplicate` needs of each known event, by request id.
+    known: dict[str | None, tuple[str | None, str | None, str]] = {}
+    for table, place in [(entries, "the ledger"), *([(archived_events, "an archive")] if archives else [])]:
+        found = connection.execute(_known_in(connection.dialect.name, table), ids)
+        known |= {request: (content, name, place) for request, content, name in found}
     new = []
     for event in events:
         if event.entry.request_id in known:
@@ -217,44 +225,50 @@ def new_events(connection: sa.Connection, events: Sequence[CheckedEvent]) -> lis
     return new
 
 
-def _known_in(
-    connection: sa.Connection, table: sa.Table, ids: Sequence[str | None], place: str, *where: sa.ColumnElement[bool]
-) -> dict[str | None, tuple[str | None, str | None, str]]:
-    """What `check_duplicate` needs of the events that a table has, by request id."""
-    query = (
+@cache
+def _known_in(dialect: str, table: sa.Table) -> sa.Executable:
+    return (
         sa.select(table.c.request_id, table.c.record_id, end_users.c.text)
         .outerjoin(end_users, end_users.c.id == table.c.end_user_id)
-        .where(_has_id(connection, table, ids), *where)
+        .where(_has_id(dialect, table), *([entries.c.kind == "usage"] if table is entries else []))
     )
-    return {request: (content, name, place) for request, content, name in connection.execute(query)}
 
 
 def _check_not_copied(connection: sa.Connection, events: Sequence[CheckedEvent], archives: Sequence[Archive]) -> None:
     """Refuses an event that was made from an entry. One that adds other usage under a request's id is let through."""
-    for suspect in (event for event in events if _OUR_OWN_ID.match(_event_id(event))):
+    for suspect in (event for event in events if archives and _OUR_OWN_ID.match(_event_id(event))):
         if found := [each for each in archives if each.holds(suspect.entry.started_at_ms)]:
             raise Archived(found, f"So {suspect.where} cannot be checked, though its id looks like that of an entry.")
+    ids = _array(list(map(_event_id, events)))
+    if not (namesakes := connection.execute(_usage_by_id(connection.dialect.name), ids).all()):
+        return
     by_id = {(_event_id(event), event.entry.key_id): event for event in events}
-    counts = (*TOKEN_FIELDS, "units")
-    query = sa.select(entries.c.request_id, entries.c.key_id, *(entries.c[name] for name in counts))
-    for request_id, key_id, *used in connection.execute(
-        query.where(_has_id(connection, entries, [n for n, _ in by_id]))
-    ):
+    for request_id, key_id, *used in namesakes:
         event = by_id.get((request_id, key_id))
-        if event and any(used) and used == [getattr(event.entry, name) for name in counts]:
+        if event and any(used) and used == [getattr(event.entry, name) for name in _USED]:
             raise Conflict(
                 f'{event.where}: "{request_id}" is a request that the ledger has already, with the same usage. '
                 "It would be charged twice. Leave it out."
             )
 
 
-def _has_id(connection: sa.Connection, table: sa.Table, request_ids: Sequence[str | None]) -> sa.ColumnElement[bool]:
-    """The ids go as one JSON array. A parameter for each would cost more than looking them up."""
-    array = msgspec.json.encode(request_ids).decode()
-    if connection.dialect.name == "sqlite":
+@cache
+def _usage_by_id(dialect: str) -> sa.Executable:
+    used = (entries.c[name] for name in _USED)
+    return sa.select(entries.c.request_id, entries.c.key_id, *used).where(_has_id(dialect, entries))
+
+
+def _has_id(dialect: str, table: sa.Table) -> sa.ColumnElement[bool]:
+    """The ids go as one JSON array, from `_array`. A parameter for each would cost more than looking them up."""
+    array = sa.bindparam("ids", type_=sa.Text)
+    if dialect == "sqlite":
         return table.c.request_id.in_(sa.select(sa.func.json_each(array).table_valued("value").c.value))
-    each = sa.select(sa.func.json_array_elements_text(sa.cast(sa.literal(array), sa.JSON)))
+    each = sa.select(sa.func.json_array_elements_text(sa.cast(array, sa.JSON)))
     return table.c.request_id == sa.any_(sa.func.array(each.scalar_subquery()))
+
+
+def _array(request_ids: Sequence[str | None]) -> dict[str, str]:
+    return {"ids": msgspec.json.encode(request_ids).decode()}
 
 
 def _event_id(event: CheckedEvent) -> str:
@@ -275,9 +289,7 @@ def _normalized(text: str) -> str:
     return (text if text.isascii() else unicodedata.normalize("NFC", text).translate(_NO_BREAK_SPACES)).strip()
 
 
-def _names(
-    model: str, upstream: str | None, service_tier: str | None, region: str | None
-) -> tuple[str, str | None, str | None, str | None]:
+def _names(model: str, upstream: str | None, service_tier: str | None, region: str | None) -> _Names:
     return (
         check_text(_normalized(model), "model"),
         None if upstream is None else check_text(_normalized(upstream), "upstream"),
@@ -335,6 +347,6 @@ def _entries(txn: LedgerTransaction, events: Sequence[CheckedEvent]) -> list[Ent
     tag_set_ids = txn.tag_set_ids(event.tags for event in events)
     end_user_ids = txn.end_user_ids([event.end_user for event in events])
     return [
-        msgspec.structs.replace(event.entry, tag_set_id=tag_set_id, end_user_id=end_user_id)
+        replace(event.entry, tag_set_id=tag_set_id, end_user_id=end_user_id)
         for event, tag_set_id, end_user_id in zip(events, tag_set_ids, end_user_ids, strict=True)
     ]

@@ -90,13 +90,17 @@ Charged = tuple[Entry, Rates | None, Rates | None]
 
 def receipt_for(charged: Iterable[Charged], zone: tzinfo, duplicates: int = 0) -> Receipt:
     month = cache(lambda quarter_hour: month_of(quarter_hour * QUARTER_HOUR_MS, zone))
-    parts, months = defaultdict(list), defaultdict(list)
+    alike = defaultdict(list)
     for each in charged:
         entry = each[0]
-        parts[entry.customer_id, entry.model or ""].append(each)
-        months[month(entry.started_at_ms // QUARTER_HOUR_MS), month(entry.booked_at_ms // QUARTER_HOUR_MS)].append(each)
-    by_month = {key: _subtotal(each) for key, each in months.items()}
-    return Receipt({key: _subtotal(each) for key, each in parts.items()}, duplicates, by_month)
+        used, booked = month(entry.started_at_ms // QUARTER_HOUR_MS), month(entry.booked_at_ms // QUARTER_HOUR_MS)
+        alike[entry.customer_id, entry.model or "", used, booked].append(each)
+    parts, months = defaultdict(list), defaultdict(list)
+    for (customer_id, model, used, booked), own in alike.items():
+        parts[customer_id, model].append(subtotal := _subtotal(own))
+        months[used, booked].append(subtotal)
+    by_month = {key: _sum(each) for key, each in months.items()}
+    return Receipt({key: _sum(each) for key, each in parts.items()}, duplicates, by_month)
 
 
 def _subtotal(charged: Sequence[Charged]) -> Subtotal:
@@ -134,6 +138,8 @@ def _merged(
 
 
 def _sum(parts: Sequence[Subtotal]) -> Subtotal:
+    if len(parts) == 1:
+        return parts[0]
     return Subtotal(
         sum(part.events for part in parts),
         sum(part.input_tokens for part in parts),

@@ -14,6 +14,8 @@ from metering.core.errors import Invalid
 from metering.core.times import to_datetime, to_ms
 
 _MAX_CHARS = 80
+PLAIN_COUNT_CHARS = 18
+"""So many digits are never too large a count."""
 
 _SIGNS = {
     "$": ("USD", "AUD", "CAD", "NZD", "SGD", "HKD", "TWD", "MXN", "ARS", "CLP", "COP"),
@@ -137,12 +139,12 @@ def parse_money(text: str, mark: str | None) -> tuple[Decimal, str | None]:
     return number, match["prefix"] or match["suffix"]
 
 
-def is_plain_count(text: str) -> bool:
-    return len(text) <= 18 and text.isascii() and text.isdigit()
+def is_digits(text: str) -> bool:
+    return text.isascii() and text.isdigit()
 
 
 def parse_count(text: str, mark: str | None) -> int:
-    if is_plain_count(text):
+    if len(text) <= PLAIN_COUNT_CHARS and is_digits(text):
         return int(text)
     match = _match(text)
     digits = match["digits"]

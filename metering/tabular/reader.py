@@ -93,18 +93,17 @@ class Table:
     def __iter__(self) -> Iterator["Row"]:
         width, total_at = len(self._header), None
         for position, cells in self._rows:
-            filled = list(filter(None, cells))
-            if not filled:
+            if not (first := next(filter(None, cells), "")):
                 continue
-            if cells == self._header or (len(filled) == 1 and cells[0].startswith("#")):
-                self._skip(position, filled[0], "repeats the header" if cells == self._header else "is a comment")
+            if cells == self._header or (first[0] == "#" and not any(cells[1:])):
+                self._skip(position, first, "repeats the header" if cells == self._header else "is a comment")
                 continue
             if total_at:
                 raise Invalid(f"{self.name}, row {total_at} is a total with more rows below it. Delete it.")
             cells += [""] * (width - len(cells))
-            if filled[0].lower() in TOTALS and len(self._filled(cells, self._names)) < 2:
+            if first.lower() in TOTALS and len(self._filled(cells, self._names)) < 2:
                 total_at = position
-                self._skip(position, filled[0], "is a total", always_named=True)
+                self._skip(position, first, "is a total", always_named=True)
                 continue
             if any(cells[width:]) or (self._unnamed and any(cells[index] for index in self._unnamed)):
                 raise Invalid(
@@ -179,11 +178,11 @@ class Table:
 class Row:
     """Each method gives None for an empty cell, and for a column that the file does not have."""
 
-    __slots__ = ("_cells", "position", "table")
+    __slots__ = ("cells", "position", "table")
 
     def __init__(self, table: Table, position: int, cells: list[str]) -> None:
         self.table = table
-        self._cells = cells
+        self.cells = cells
         self.position = position
 
     def where(self, column: str | None = None) -> str:
@@ -195,20 +194,11 @@ class Row:
 
     def ignored(self) -> Iterator[tuple[str, str]]:
         """The heading and the text of each filled cell that is under no known column."""
-        return ((heading, self._cells[index]) for index, heading in self.table._others.items() if self._cells[index])
+        return ((heading, self.cells[index]) for index, heading in self.table._others.items() if self.cells[index])
 
     def text(self, column: str) -> str | None:
         index = self.table.columns.get(column)
-        return None if index is None else plain_text(self._cells[index]) or None
-
-    def texts(self) -> dict[str, str]:
-        """The text of each filled cell that is under a known column."""
-        cells = self._cells
-        return {
-            column: text
-            for column, index in self.table.columns.items()
-            if (cell := cells[index]) and (text := plain_text(cell) if cell[0] == "=" else cell)
-        }
+        return None if index is None else plain_text(self.cells[index]) or None
 
     def number(self, column: str, *, currency: str | None = None, percent: bool = False) -> Decimal | None:
         """With a `currency`, the sign of another one is refused. `percent` allows a `%`, and `20%` gives 20."""

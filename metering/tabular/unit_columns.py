@@ -2,10 +2,13 @@
 
 import json
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from decimal import Decimal
 from functools import cache, partial
 from typing import Any
+
+import msgspec
 
 from metering.core.errors import Invalid
 from metering.core.money import format_decimal, parse_decimal
@@ -104,6 +107,17 @@ def decode_json(text: str, where: str, parse_float: Callable[[str], Any] | None 
     except (ValueError, RecursionError) as error:
         cause = getattr(error, "msg", "too large or too deep")
         raise Invalid(f"{where} is not a JSON object ({cause}). Write each one whole, on one line.") from None
+
+
+def decode_json_lines(lines: Sequence[str], places: Sequence[str]) -> list[Any]:
+    """`decode_json` of each line, which is several times slower and so reads only those that may have a fault."""
+    text = "".join(lines)
+    with suppress(msgspec.DecodeError, RecursionError):
+        values = list(map(msgspec.json.decode, lines))
+        # msgspec keeps the last of a repeated field, and the other's quotes are then missing. An escape could add some.
+        if msgspec.json.encode(values).count(b'"') == text.count('"') and "\\u0022" not in text:
+            return values
+    return list(map(decode_json, lines, places))
 
 
 class _Repeated(Exception):
