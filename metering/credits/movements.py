@@ -73,9 +73,12 @@ def add_usage(txn: LedgerTransaction, posted: Sequence[Entry]) -> None:
 def used_by_month(posted: Sequence[Entry], zone: tzinfo) -> Mapping[tuple[str, int], int]:
     """The entries' amounts, for each customer and start of a month."""
     used: defaultdict[tuple[str, int], int] = defaultdict(int)
+    start_ms = end_ms = 0
     for entry in posted:
         if entry.amount_nanos and entry.category != "plan_fee":
-            used[entry.customer_id, cached_bounds("month", entry.booked_at_ms, zone)[0]] += entry.amount_nanos
+            if not start_ms <= entry.booked_at_ms < end_ms:
+                start_ms, end_ms = cached_bounds("month", entry.booked_at_ms, zone)
+            used[entry.customer_id, start_ms] += entry.amount_nanos
     return used
 
 

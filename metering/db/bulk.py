@@ -9,7 +9,13 @@ import msgspec
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql
 
+from metering.db.columns import Nanos, all_for_sqlite
+
 T = TypeVar("T")
+Meanwhile = Callable[[], object] | None
+"""Work for the time in which PostgreSQL stores rows. It must not use the connection, and SQLite never calls it."""
+_Processors = dict[int, Callable[[Any], Any]]
+"""What prepares a column's value for the driver, by the column's place."""
 
 _LOOKUP_SIZE = 5_000
 _ROWS_IN_A_STATEMENT = 20
@@ -20,30 +26,32 @@ def lookup_batches(values: Sequence[T]) -> Iterator[Sequence[T]]:
     return (values[start : start + _LOOKUP_SIZE] for start in range(0, len(values), _LOOKUP_SIZE))
 
 
-def insert_rows(connection: sa.Connection, table: sa.Table, rows: Iterable[Sequence[Any]]) -> None:
+def insert_rows(
+    connection: sa.Connection, table: sa.Table, rows: Iterable[Sequence[Any]], meanwhile: Meanwhile = None
+) -> None:
     """Each row has every column, in the table's order. Binding by name would double the cost of writing an entry."""
-    names, columns = [], []
-    for (name, convert), values in zip(_processors(connection.dialect, table), zip(*rows, strict=True), strict=False):
-        # A null is slow to bind, so a column that has nothing else is left out.
-        if values[0] is not None or values.count(None) < len(values):
-            names.append(name)
-            columns.append(map(convert, values) if convert else values)
-    if not names:
+    if (first := next(rows := iter(rows), None)) is None:
         return
-    target, prepared = f"{table.name} ({', '.join(names)})", zip(*columns, strict=True)
+    rows = chain([first], rows)
     if connection.dialect.name == "postgresql":
-        connection.exec_driver_sql(f"COPY {target} FROM STDIN", execution_options={"copied_rows": prepared})
+        # PostgreSQL stores the first rows while the later ones are still being made.
+        copied = _converted(rows, _processors(connection.dialect, table)), meanwhile
+        names = ", ".join(column.name for column in table.columns)
+        connection.exec_driver_sql(f"COPY {table.name} ({names}) FROM STDIN", execution_options={"copied": copied})
     else:
-        _insert_in_groups(connection, target, list(prepared))
+        _insert_into_sqlite(connection, table, rows)
 
 
 def copy_rows(cursor: Any, statement: str, _: object, context: Any) -> bool:
     """Handles SQLAlchemy's `do_execute`, so that a COPY has the errors and the events of any other statement."""
-    if (rows := context.execution_options.get("copied_rows")) is None:
+    if (copied := context.execution_options.get("copied")) is None:
         return False
+    rows, meanwhile = copied
     with cursor.copy(statement) as copy:
         for row in rows:
             copy.write_row(row)
+        if meanwhile:
+            meanwhile()
     return True
 
 
@@ -59,6 +67,27 @@ def as_json(rows: Iterable[Sequence[Any]]) -> str:
     return msgspec.json.encode(list(rows)).decode()
 
 
+def _converted(rows: Iterable[Sequence[Any]], processors: _Processors) -> Iterator[Sequence[Any]]:
+    for row in rows:
+        for at, convert in processors.items():
+            if row[at] is not None:
+                row = [*row[:at], convert(row[at]), *row[at + 1 :]]
+        yield row
+
+
+def _insert_into_sqlite(connection: sa.Connection, table: sa.Table, rows: Iterable[Sequence[Any]]) -> None:
+    processors, columns = _processors(connection.dialect, table), dict[str, Iterable[Any]]()
+    for at, (column, values) in enumerate(zip(table.columns, zip(*rows, strict=True), strict=False)):
+        # A null is slow to bind, so a column that has nothing else is left out.
+        if values[0] is None and values.count(None) == len(values):
+            continue
+        if isinstance(column.type, Nanos):
+            columns[column.name] = all_for_sqlite(values)
+        else:
+            columns[column.name] = map(processors[at], values) if at in processors else values
+    _insert_in_groups(connection, f"{table.name} ({', '.join(columns)})", list(zip(*columns.values(), strict=True)))
+
+
 def _insert_in_groups(connection: sa.Connection, target: str, rows: Sequence[Sequence[Any]]) -> None:
     """SQLite's driver releases the GIL at each statement, which costs a busy server a thread switch."""
     marks = "(" + ", ".join("?" * len(rows[0])) + ")"
@@ -72,6 +101,8 @@ def _insert_in_groups(connection: sa.Connection, target: str, rows: Sequence[Seq
 
 
 @lru_cache(maxsize=8)
-def _processors(dialect: sa.Dialect, table: sa.Table) -> list[tuple[str, Callable[[Any], Any] | None]]:
+def _processors(dialect: sa.Dialect, table: sa.Table) -> _Processors:
     assert not any(column.server_default for column in table.columns), "a column that is left out must be null"
-    return [(column.name, column.type.bind_processor(dialect)) for column in table.columns]
+    # Both drivers take a boolean as it is.
+    kinds = ((at, column.type) for at, column in enumerate(table.columns) if not isinstance(column.type, sa.Boolean))
+    return {at: convert for at, kind in kinds if (convert := kind.bind_processor(dialect))}

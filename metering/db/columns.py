@@ -29,6 +29,13 @@ def for_sqlite(nanos: int) -> int | str:
     return nanos if -(2**63) < nanos < 2**63 else str(nanos)
 
 
+def all_for_sqlite(numbers: tuple[Any, ...]) -> tuple[Any, ...]:
+    """`for_sqlite` of each that is not null. Nearly all fit as they are, which is checked with no call for each."""
+    if sum(map(abs, filter(None, numbers))) < 2**63:
+        return numbers
+    return tuple(nanos and for_sqlite(nanos) for nanos in numbers)
+
+
 class Nanos(sa.types.UserDefinedType[int]):
     """A whole number of up to 38 digits.
 

@@ -27,9 +27,10 @@ def priced(txn: LedgerTransaction, entries: Sequence[Entry]) -> list[Entry]:
         entries = [part for entry in entries for part in divided(book, txn.ledger.currency, entry)]
     charges = [charge_for(book, txn.ledger.currency, entry) for entry in entries]
     # Rates are slow to hash, and a batch's charges share a few objects, so they are looked up by identity.
-    used = {id(rates): rates for charge in charges for rates in (charge.cost_rates, charge.sell_rates) if rates}
-    stored = store_rates(txn.connection, used.values())
-    ids = {identity: stored[rates] for identity, rates in used.items()}
+    used = {id(charge.cost_rates): charge.cost_rates for charge in charges}
+    used |= {id(charge.sell_rates): charge.sell_rates for charge in charges}
+    stored = store_rates(txn.connection, filter(None, used.values()))
+    ids = {identity: stored[rates] if rates else None for identity, rates in used.items()}
     return [
         replace(
             entry,
@@ -37,8 +38,8 @@ def priced(txn: LedgerTransaction, entries: Sequence[Entry]) -> list[Entry]:
             details=consistent(entry.usage).details if entry.details else entry.details,
             cost_nanos=charge.cost_nanos,
             amount_nanos=charge.amount_nanos,
-            cost_rates_id=ids[id(charge.cost_rates)] if charge.cost_rates else None,
-            sell_rates_id=ids[id(charge.sell_rates)] if charge.sell_rates else None,
+            cost_rates_id=ids[id(charge.cost_rates)],
+            sell_rates_id=ids[id(charge.sell_rates)],
             flags=flags_with(entry, charge),
         )
         for entry, charge in zip(entries, charges, strict=True)

@@ -7,10 +7,11 @@ from zoneinfo import ZoneInfo
 
 import msgspec
 import sqlalchemy as sa
+from msgspec.structs import astuple, replace
 
 from metering.core.config import Config
 from metering.db import Database, intern
-from metering.db.bulk import insert_rows
+from metering.db.bulk import Meanwhile, insert_rows
 from metering.db.caches import read_versions
 from metering.ledger import tables
 from metering.ledger.entries import Entry
@@ -63,17 +64,21 @@ class LedgerTransaction:
         """The versions of the cached tables, read once for all projections."""
         return read_versions(self.connection)
 
-    def post(self, entries: Sequence[Entry]) -> list[Entry]:
+    def post(self, entries: Sequence[Entry], meanwhile: Meanwhile = None) -> list[Entry]:
         """Numbers and books the entries, and updates every projection.
 
         Call it once in a transaction: a second call could lock budgets out of order.
         """
-        posted = [
-            msgspec.structs.replace(entry, id=number, booked_at_ms=max(entry.started_at_ms, self.closed_until_ms))
-            for number, entry in enumerate(entries, self.last_entry_id + 1)
-        ]
+        posted: list[Entry] = []
+
+        def rows() -> Iterator[tuple[object, ...]]:
+            for number, entry in enumerate(entries, self.last_entry_id + 1):
+                booked = replace(entry, id=number, booked_at_ms=max(entry.started_at_ms, self.closed_until_ms))
+                posted.append(booked)
+                yield astuple(booked)
+
+        insert_rows(self.connection, tables.entries, rows(), meanwhile)
         if posted:
-            insert_rows(self.connection, tables.entries, map(msgspec.structs.astuple, posted))
             self.last_entry_id = posted[-1].id
             self.connection.execute(_ADVANCE, {"last": self.last_entry_id})
             for project in self.ledger.projections:

@@ -2,11 +2,13 @@
 
 import time
 from collections.abc import Callable, Sequence
+from functools import cached_property
 
 import msgspec
 import sqlalchemy as sa
 
 from metering.db import upsert
+from metering.db.bulk import Meanwhile
 from metering.ledger import segments, settled_records, stored_objects, tables
 from metering.ledger.entries import Entry
 from metering.ledger.posting import Ledger
@@ -14,10 +16,34 @@ from metering.ledger.records import Record, StoredObject
 
 # Most requests settle sooner than this, and so are never written as open at all.
 STORE_OPEN_EVERY_S = 0.3
-# On PostgreSQL a backlog goes in batches of 1,000 to 2,000 entries, so that each takes about `_BATCH_S`.
+# On PostgreSQL a backlog goes in batches of 1,000 to 4,000 entries, so that each takes about `_BATCH_S`.
 # SQLite's stay small, since there admission waits for the whole of each.
-_SMALLEST_BATCH_BYTES, _LARGEST_BATCH_BYTES = 2**19, 2**20
+_SMALLEST_BATCH_BYTES, _LARGEST_BATCH_BYTES = 2**19, 2**21
 _BATCH_S = 0.2
+
+
+class _Batch:
+    """Lines of a journal, which are decoded when they are first needed."""
+
+    def __init__(self, lines: Sequence[bytes], end: segments.Position = (0, 0)) -> None:
+        self.lines = lines
+        self.end = end
+
+    @cached_property
+    def decoded(self) -> tuple[list[Record], list[StoredObject], list[tuple[bytes, Exception]]]:
+        """The last are the lines that cannot be read, each with its error."""
+        records, objects, unreadable = [], [], list[tuple[bytes, Exception]]()
+        for line in self.lines:
+            try:
+                if segments.is_object(line):
+                    objects.append(segments.decode_object(line))
+                else:
+                    records.append(segments.decode(line))
+            except (msgspec.DecodeError, UnicodeDecodeError) as error:
+                # After a power cut a file can end in zeros.
+                if line.strip(b" \0\n"):
+                    unreadable.append((line, error))
+        return records, objects, unreadable
 
 
 class Replay:
@@ -29,6 +55,7 @@ class Replay:
         self._on_posted = on_posted
         self._live = live
         self._batch_bytes = segments.BATCH_BYTES
+        self._following: _Batch | None = None
         self._unstored: dict[str, Record] = {}
         """The latest record of each open request, where the database does not have it yet."""
         self._stored: set[str] = set()
@@ -38,13 +65,16 @@ class Replay:
 
     def step(self) -> bool:
         """Posts the next batch. Returns whether more is waiting."""
-        lines, position = self.reader.peek(self._batch_bytes)
+        batch, self._following = self._following or _Batch(*self.reader.peek(self._batch_bytes)), None
+        lines, size = batch.lines, sum(map(len, batch.lines))
+        following = self._batch_after(batch, size)
         began = time.perf_counter()
-        self.enter(lines)
+        self._enter(batch, (lambda: following.decoded) if following else None)
         if not self._ledger.db.is_sqlite:
-            fitting_bytes = int(sum(map(len, lines)) * _BATCH_S / (time.perf_counter() - began + 1e-6))
+            fitting_bytes = int(size * _BATCH_S / (time.perf_counter() - began + 1e-6))
             self._batch_bytes = max(_SMALLEST_BATCH_BYTES, min(fitting_bytes, _LARGEST_BATCH_BYTES))
-        self.reader.advance(position)
+        self.reader.advance(batch.end)
+        self._following = following
         if not lines:
             self._posted_directly.clear()
         if time.monotonic() - self._stored_at > STORE_OPEN_EVERY_S:
@@ -63,19 +93,23 @@ class Replay:
         self._posted_directly.update(segments.decode(line).request.id for line in settlements)
 
     def enter(self, lines: Sequence[bytes]) -> None:
+        self._enter(_Batch(lines))
+
+    def _batch_after(self, batch: _Batch, size: int) -> _Batch | None:
+        """The one to decode while PostgreSQL stores this. None unless it is full, so that it misses no later line."""
+        if self._ledger.db.is_sqlite or self.reader.backlog_bytes() <= size + self._batch_bytes:
+            return None
+        try:
+            return _Batch(*self.reader.peek(self._batch_bytes, after=batch.end))
+        except segments.UnknownFormat:
+            return None  # It is reported in its turn, once all before it is posted.
+
+    def _enter(self, batch: _Batch, meanwhile: Meanwhile = None) -> None:
+        records, objects, unreadable = batch.decoded
+        for line, error in unreadable:
+            settled_records.set_aside(self._ledger, line, error)
         settled: dict[str, Record] = {}
-        objects: list[StoredObject] = []
-        for line in lines:
-            try:
-                if segments.is_object(line):
-                    objects.append(segments.decode_object(line))
-                    continue
-                record = segments.decode(line)
-            except (msgspec.DecodeError, UnicodeDecodeError) as error:
-                # After a power cut a file can end in zeros.
-                if line.strip(b" \0\n"):
-                    settled_records.set_aside(self._ledger, line, error)
-                continue
+        for record in records:
             if record.outcome:
                 settled[record.request.id] = record
                 self._unstored.pop(record.request.id, None)
@@ -87,7 +121,7 @@ class Replay:
         if settled:
             # What a dead worker stored before it died is not known here.
             were_open = [request_id for request_id in settled if not self._live or request_id in self._stored]
-            self._on_posted(settled_records.enter(self._ledger, list(settled.values()), were_open))
+            self._on_posted(settled_records.enter(self._ledger, list(settled.values()), were_open, meanwhile))
             self._stored.difference_update(were_open)
 
     def store_open(self) -> None:

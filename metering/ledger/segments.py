@@ -18,6 +18,9 @@ from metering.ledger.records import Record, StoredObject
 FORMAT_LINE = b'{"journal_format":1}\n'
 BATCH_BYTES = 256 * 1024
 
+Position = tuple[int, int]
+"""A segment's number, and an offset in it."""
+
 encode = msgspec.json.Encoder().encode
 decode = msgspec.json.Decoder(Record).decode
 decode_object = msgspec.json.Decoder(StoredObject).decode
@@ -57,13 +60,13 @@ class Reader:
         self.worker_id = folder.name
         self._descriptor = descriptor
         self._position = (0, 0)
-        """The segment's number, and the offset in it, of the first record that the database may not have."""
+        """Of the first record that the database may not have."""
 
-    def peek(self, size: int = BATCH_BYTES) -> tuple[list[bytes], tuple[int, int]]:
+    def peek(self, size: int = BATCH_BYTES, after: Position | None = None) -> tuple[list[bytes], Position]:
         """The next whole lines, if there are any, and the position to `advance` to once they are safe."""
-        position = self._position
+        position = after or self._position
         # List the segments before reading any. Each is complete before the next exists, so no record is skipped.
-        for path, offset in list(self._unread()):
+        for path, offset in list(self._unread(position)):
             with path.open("rb") as file:
                 first = file.readline(1024)
                 if first == FORMAT_LINE:
@@ -77,7 +80,7 @@ class Reader:
                 return lines, position
         return [], position
 
-    def advance(self, position: tuple[int, int]) -> None:
+    def advance(self, position: Position) -> None:
         self._position = position
 
     def delete_read_segments(self) -> None:
@@ -87,7 +90,7 @@ class Reader:
 
     def backlog_bytes(self) -> int:
         total = 0
-        for path, offset in self._unread():
+        for path, offset in self._unread(self._position):
             with suppress(FileNotFoundError):
                 total += max(0, path.stat().st_size - (offset or len(FORMAT_LINE)))
         return total
@@ -112,8 +115,8 @@ class Reader:
     def _segments(self) -> list[Path]:
         return sorted(self.folder.glob("[0-9]*.jsonl"))
 
-    def _unread(self) -> Iterator[tuple[Path, int]]:
-        number, offset = self._position
+    def _unread(self, position: Position) -> Iterator[tuple[Path, int]]:
+        number, offset = position
         for path in self._segments():
             if int(path.stem) >= number:
                 yield path, offset if int(path.stem) == number else 0

@@ -18,6 +18,7 @@ from msgspec.structs import replace
 from metering.core.money import format_decimal
 from metering.core.times import now_ms
 from metering.db import DatabaseUnavailable, upsert
+from metering.db.bulk import Meanwhile
 from metering.ledger import cache_lifetimes, deferred_work, holds, segments, tables
 from metering.ledger.entries import Entry, correction, entry_of, join_flags, with_usage
 from metering.ledger.entry_pricing import charge_for, divided, priced
@@ -42,13 +43,15 @@ _NO_CHARGE: dict[str, Any] = {
 _CLOSE = tables.open_requests.delete().where(tables.open_requests.c.request_id.in_(sa.bindparam("ids", expanding=True)))
 
 
-def enter(ledger: Ledger, records: Sequence[Record], were_open: Sequence[str]) -> list[Entry]:
+def enter(
+    ledger: Ledger, records: Sequence[Record], were_open: Sequence[str], meanwhile: Meanwhile = None
+) -> list[Entry]:
     """Posts the records, each of a different request, and removes the ids in `were_open` from the open requests.
 
     Returns the new entries. A record that the database rejects is set aside, and does not hold up the rest.
     """
     try:
-        return commit(ledger, records, were_open)
+        return commit(ledger, records, were_open, meanwhile)
     except DatabaseUnavailable:
         raise
     except Exception as error:
@@ -59,13 +62,15 @@ def enter(ledger: Ledger, records: Sequence[Record], were_open: Sequence[str]) -
     return [entry for half in halves for entry in enter(ledger, half, [record.request.id for record in half])]
 
 
-def commit(ledger: Ledger, records: Sequence[Record], were_open: Sequence[str]) -> list[Entry]:
+def commit(
+    ledger: Ledger, records: Sequence[Record], were_open: Sequence[str], meanwhile: Meanwhile = None
+) -> list[Entry]:
     """Like `enter`, but in one transaction, so a rejected record fails them all."""
     try:
-        return _commit(ledger, records, were_open, some_are_known=False)
+        return _commit(ledger, records, were_open, meanwhile, some_are_known=False)
     except sa.exc.IntegrityError:
         # Nearly every request is new, so none is looked up until the unique constraint says that one is not.
-        return _commit(ledger, records, were_open, some_are_known=True)
+        return _commit(ledger, records, were_open, meanwhile, some_are_known=True)
 
 
 def amount_of(book: PriceBook, currency: str, record: Record) -> int | None:
@@ -96,7 +101,9 @@ def set_aside(ledger: Ledger, line: bytes, error: Exception, record: Record | No
     log.error("Journal record %s was set aside (%s). See `metering set-aside list`.", row["id"], reason)
 
 
-def _commit(ledger: Ledger, records: Sequence[Record], were_open: Sequence[str], some_are_known: bool) -> list[Entry]:
+def _commit(
+    ledger: Ledger, records: Sequence[Record], were_open: Sequence[str], meanwhile: Meanwhile, some_are_known: bool
+) -> list[Entry]:
     with ledger.transaction() as txn:
         if any(record.deferred or record.cache for record in records):
             records = list(filter(None, (_noted(txn, record) for record in records)))
@@ -105,7 +112,7 @@ def _commit(ledger: Ledger, records: Sequence[Record], were_open: Sequence[str],
             entries = _deduplicate(txn, records, entries)
         if were_open:
             txn.connection.execute(_CLOSE, {"ids": were_open})
-        return txn.post(entries)
+        return txn.post(entries, meanwhile)
 
 
 def _noted(txn: LedgerTransaction, record: Record) -> Record | None:
@@ -119,7 +126,7 @@ def _entries(txn: LedgerTransaction, records: Sequence[Record]) -> list[Entry]:
     end_user_ids = txn.end_user_ids([record.request.end_user for record in records])
     entries = priced(txn, list(chain.from_iterable(map(_entries_of, records, tag_set_ids, end_user_ids))))
     unanswered = {record.request.id: record for record in records if record.status is None}
-    for index, entry in enumerate(entries):
+    for index, entry in enumerate(entries if unanswered else ()):
         # The upstream never answered, so this model may not exist. As unpriced usage it would block the month's close.
         if entry.amount_nanos is None and entry.request_id in unanswered and not entry.output_tokens:
             unknown = replace(unanswered[entry.request_id], reading=_NOTHING_SEEN)
@@ -130,40 +137,47 @@ def _entries(txn: LedgerTransaction, records: Sequence[Record]) -> list[Entry]:
 def _entries_of(record: Record, tag_set_id: int | None, end_user_id: int | None) -> list[Entry]:
     request, reading = record.request, record.reading or _NOTHING_SEEN
     usage = reading.usage
+    # It is built in steps, as Python passes more than 15 keywords through a dictionary, at three times the cost.
     entry = Entry(
         request_id=request.id,
-        record_id=None if record.outcome else f"{_RECOVERED}{request.id}:{record.at_ms}",
         key_id=request.key_id,
         customer_id=request.customer_id,
         upstream=request.upstream,
         provider=request.provider,
         protocol=request.protocol,
         requested_model=request.model,
-        model=reading.model or request.model,
-        service_tier=reading.service_tier,
-        upstream_response_id=reading.response_id,
         status=record.status,
         stream=request.stream,
         started_at_ms=request.started_at_ms,
         settled_at_ms=record.at_ms,
         first_token_ms=record.first_token_ms,
         outcome=record.outcome or "interrupted",
+        batch_id=request.batch_id,
+    )
+    entry = replace(
+        entry,
+        model=reading.model or request.model,
+        service_tier=reading.service_tier,
+        upstream_response_id=reading.response_id,
         usage_source=reading.source,
-        flags=join_flags(*reading.flags),
         uncached_input_tokens=usage.uncached_input_tokens,
         cache_read_tokens=usage.cache_read_tokens,
         cache_write_tokens=usage.cache_write_tokens,
         output_tokens=usage.output_tokens,
         reasoning_tokens=usage.reasoning_tokens,
         details=usage.details or None,
-        reported_cost=None if reading.reported_cost is None else format_decimal(reading.reported_cost),
         tag_set_id=tag_set_id,
         end_user_id=end_user_id,
-        units=format_units(usage.units) if usage.units else None,
         region=reading.region or request.region,
-        unread=list(reading.unread) or None,
-        batch_id=request.batch_id,
     )
+    if not record.outcome:
+        entry = replace(entry, record_id=f"{_RECOVERED}{request.id}:{record.at_ms}")
+    if reading.flags or reading.unread:
+        entry = replace(entry, flags=join_flags(*reading.flags), unread=list(reading.unread) or None)
+    if reading.reported_cost is not None:
+        entry = replace(entry, reported_cost=format_decimal(reading.reported_cost))
+    if usage.units:
+        entry = replace(entry, units=format_units(usage.units))
     return divide_by_model(entry, reading.steps) if reading.steps else [entry]
 
 

@@ -30,7 +30,7 @@ ADVANTAGES = (
 )
 
 
-class Subject(msgspec.Struct, frozen=True):
+class Subject(msgspec.Struct, frozen=True, gc=False):
     """Everything that decides a request's rates, except its size."""
 
     customer_id: str | None

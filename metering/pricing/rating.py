@@ -22,7 +22,7 @@ _MAX_REPORTED_COST = Decimal(1_000_000)
 _Tariffs = dict[tuple[int, bool, str | None, tuple[str, ...], bool], tuple[Tariff | None, Tariff | None]]
 
 
-class Charge(msgspec.Struct, frozen=True):
+class Charge(msgspec.Struct, frozen=True, gc=False):
     """A figure is null, as are its rates, if no price is known."""
 
     cost_nanos: int | None

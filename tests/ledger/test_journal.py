@@ -216,3 +216,19 @@ def test_only_whole_lines_of_this_ledgers_log_are_imported(ledger, cli, tmp_path
     path.write_text(f"metering is listening\n{quoted}\n{true}\r\n{true}\n{logged('torn')[:-9]}")
     assert "cannot be read: 2, 5." in cli("settlements", "import", path, code=1).err
     assert charges(ledger) == [("true", "usage", "completed", 2)]
+
+
+@pytest.mark.parametrize("database", ["postgresql"])
+def test_a_long_backlog_is_posted_once_and_in_order_up_to_a_segment_that_cannot_be_read(ledger, tmp_path):
+    names = [f"r{number}" for number in range(90)]
+    # Padding makes each segment longer than a batch, so the next batch is decoded while one is stored.
+    padded = [b" " * 50_000 + lines(record(name, 1, "completed")) for name in names]
+    padded[40] += b"damaged\n"
+    contents = (segments.FORMAT_LINE + b"".join(part) for part in (padded[:45], padded[45:]))
+    dead_journal(ledger, tmp_path, *contents, b'{"journal_format":2}\n' + b" " * 2**22)
+    (reader,) = segments.abandoned(tmp_path, ledger.id)
+    with pytest.raises(segments.UnknownFormat):
+        Replay(ledger, reader, lambda entries: None, live=False).finish()
+    reader.release()
+    assert [name for name, *_ in charges(ledger)] == names
+    assert len(set_aside.list_set_aside(ledger)) == 1

@@ -78,18 +78,23 @@ def total_of(parts: Sequence[Figures]) -> Figures:
 
 
 def figures_of(entry: Entry) -> Figures:
-    cost_nanos, amount_nanos = entry.cost_nanos or 0, entry.amount_nanos or 0
+    return Figures(*measures_of(entry))
+
+
+def measures_of(entry: Entry) -> tuple[int, ...]:
+    """The fields of its `Figures`. The writer sums them as plain tuples, which is quicker."""
+    sign, cost_nanos, amount_nanos = REQUESTS_BY_KIND[entry.kind], entry.cost_nanos or 0, entry.amount_nanos or 0
     lacks_cost, lacks_amount = entry.cost_nanos is None, entry.amount_nanos is None
-    return Figures(
-        entry.requests,
+    return (
+        0 if entry.parent_request_id else sign,
         entry.uncached_input_tokens,
         entry.cache_read_tokens,
         entry.cache_write_tokens,
         entry.output_tokens,
         entry.reasoning_tokens,
-        entry.sign if lacks_amount else 0,
-        entry.sign if lacks_cost else 0,
-        entry.sign if lacks_cost or lacks_amount else 0,
+        sign if lacks_amount else 0,
+        sign if lacks_cost else 0,
+        sign if lacks_cost or lacks_amount else 0,
         cost_nanos,
         amount_nanos,
         amount_nanos if entry.usage_source in ESTIMATED_SOURCES else 0,

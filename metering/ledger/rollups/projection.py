@@ -1,24 +1,22 @@
 """Adds a batch of entries to every tier: it is summed in Python, and written with one statement for each table."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import tzinfo
 from functools import cache
-from itertools import groupby
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import Any
 
 import sqlalchemy as sa
-from msgspec.structs import astuple
 from sqlalchemy.dialects import postgresql, sqlite
 
 from metering.db import exact_add
 from metering.db.bulk import as_json, insert_from_json
-from metering.db.columns import for_sqlite
+from metering.db.columns import all_for_sqlite
 from metering.ledger.entries import Entry
 from metering.ledger.posting import LedgerTransaction
 from metering.ledger.rollups.calendar import HOUR_MS, span_of
-from metering.ledger.rollups.figures import Figures, figures_of, total_of
+from metering.ledger.rollups.figures import measures_of
 from metering.ledger.rollups.quantities import nanos_of
 from metering.ledger.rollups.tables import (
     AMOUNTS,
@@ -32,83 +30,80 @@ from metering.ledger.rollups.tables import (
 )
 from metering.ledger.tables import BLOCK_SIZE
 
-_DIMENSIONS = {tier: attrgetter(*blanks(tier)) for tier in TIERS}
-_ALL_DIMENSIONS = attrgetter(*{name for tier in TIERS for name in blanks(tier)})
-_BLANKS = {tier: list(blanks(tier).values()) for tier in TIERS}
+_BLANKS = {name: blank for tier in TIERS for name, blank in blanks(tier).items()}
+_DIMENSIONS = attrgetter(*_BLANKS)
+_PLACE = ("day", "hour", *_BLANKS)
+"""What decides an entry's row in every tier."""
+_KEYS = {
+    tier: itemgetter(*map(_PLACE.index, ("hour" if tier is key_hours else "day", *blanks(tier)))) for tier in TIERS
+}
+"""Each picks a tier's primary key from a place."""
 _ZERO = sa.literal_column("0", sa.Integer)
+
+_Row = tuple[Any, ...]
 
 
 def add(books: LedgerTransaction, posted: Sequence[Entry]) -> None:
-    # Entries that share their row in every tier are summed once, and the first of them stands for all.
-    alike: defaultdict[tuple[Any, ...], list[Entry]] = defaultdict(list)
-    places = zip(_days(posted, books.ledger.zone), _hours(posted), map(_ALL_DIMENSIONS, posted), strict=True)
-    for place, entry in zip(places, posted, strict=True):
-        alike[place].append(entry)
-    sums = [(day, hour, own[0], _total(list(map(figures_of, own)))) for (day, hour, _), own in alike.items()]
-    for tier in TIERS:
-        groups: defaultdict[tuple[int, tuple[Any, ...]], list[Figures]] = defaultdict(list)
-        for day, hour, entry, figures in sums:
-            groups[hour if tier is key_hours else day, _names(tier, entry)].append(figures)
-        _merge(books, tier, _rows(tier, groups, books.ledger.db.is_sqlite))
-    _merge(books, entry_blocks, _blocks(posted))
-    if with_units := [entry for entry in posted if entry.units]:
-        _add_units(books, with_units)
+    # Entries that share their row in every tier are summed once.
+    alike = _by_place(posted, books.ledger.zone)
+    sums = [(place, _total(list(map(measures_of, own)))) for place, own in alike]
+    for tier, key_of in _KEYS.items():
+        groups: defaultdict[_Row, list[_Row]] = defaultdict(list)
+        for place, measures in sums:
+            groups[key_of(place)].append(measures)
+        _merge(books, tier, [key + _storable(books, _total(parts)) for key, parts in groups.items()])
+    _merge(books, entry_blocks, list(_blocks(posted)))
+    if any(entry.units for entry in posted):
+        _add_units(books, alike)
 
 
-def _add_units(books: LedgerTransaction, posted: Sequence[Entry]) -> None:
-    is_sqlite = books.ledger.db.is_sqlite
-    used = [[(unit, nanos_of(quantity)) for unit, quantity in (entry.units or {}).items()] for entry in posted]
-    for tier, table in UNIT_TIERS.items():
-        starts = _hours(posted) if tier is key_hours else _days(posted, books.ledger.zone)
-        sums: Counter[tuple[int, tuple[Any, ...], str]] = Counter()
-        for start_ms, entry, units in zip(starts, posted, used, strict=True):
-            values = _names(tier, entry)
-            for unit, nanos in units:
-                sums[start_ms, values, unit] += nanos
-        rows = [
-            (start_ms, *values, unit, for_sqlite(nanos) if is_sqlite else nanos)
-            for (start_ms, values, unit), nanos in sums.items()
-        ]
-        _merge(books, table, rows)
-
-
-def _hours(posted: Sequence[Entry]) -> list[int]:
-    return [entry.booked_at_ms - entry.booked_at_ms % HOUR_MS for entry in posted]
-
-
-def _days(posted: Sequence[Entry], zone: tzinfo) -> Iterator[int]:
-    start_ms = end_ms = 0
+def _by_place(posted: Sequence[Entry], zone: tzinfo) -> list[tuple[_Row, list[Entry]]]:
+    """A place may come twice, since a null and an empty text have the same."""
+    alike: defaultdict[tuple[int, int, _Row], list[Entry]] = defaultdict(list)
+    day_ms = end_ms = 0
     for entry in posted:
-        if not start_ms <= entry.booked_at_ms < end_ms:
-            start_ms, end_ms = span_of("day", entry.booked_at_ms, zone)
-        yield start_ms
+        if not day_ms <= (at_ms := entry.booked_at_ms) < end_ms:
+            day_ms, end_ms = span_of("day", at_ms, zone)
+        alike[day_ms, at_ms - at_ms % HOUR_MS, _DIMENSIONS(entry)].append(entry)
+    return [
+        ((day_ms, hour_ms, *[value or blank for value, blank in zip(values, _BLANKS.values(), strict=True)]), own)
+        for (day_ms, hour_ms, values), own in alike.items()
+    ]
 
 
-def _total(parts: Sequence[Figures]) -> Figures:
-    return parts[0] if len(parts) == 1 else total_of(parts)
+def _add_units(books: LedgerTransaction, alike: Iterable[tuple[_Row, list[Entry]]]) -> None:
+    used = [
+        (place, unit, nanos_of(quantity))
+        for place, own in alike
+        for entry in own
+        for unit, quantity in (entry.units or {}).items()
+    ]
+    for tier, table in UNIT_TIERS.items():
+        sums: Counter[_Row] = Counter()
+        for place, unit, nanos in used:
+            sums[*_KEYS[tier](place), unit] += nanos
+        _merge(books, table, [key + _storable(books, (nanos,)) for key, nanos in sums.items()])
 
 
-def _rows(
-    tier: sa.Table, groups: Mapping[tuple[int, tuple[Any, ...]], list[Figures]], is_sqlite: bool
-) -> Iterator[tuple[Any, ...]]:
-    for (start_ms, values), parts in groups.items():
-        numbers = astuple(_total(parts))
-        yield start_ms, *values, *(map(for_sqlite, numbers) if is_sqlite else numbers)
+def _total(parts: Sequence[_Row]) -> _Row:
+    return parts[0] if len(parts) == 1 else tuple(map(sum, zip(*parts, strict=True)))
 
 
-def _names(tier: sa.Table, entry: Entry) -> tuple[Any, ...]:
-    return tuple([value or instead for value, instead in zip(_DIMENSIONS[tier](entry), _BLANKS[tier], strict=True)])
+def _storable(books: LedgerTransaction, numbers: _Row) -> _Row:
+    return all_for_sqlite(numbers) if books.ledger.db.is_sqlite else numbers
 
 
 def _blocks(posted: Sequence[Entry]) -> Iterator[tuple[int, int, int]]:
-    for block, members in groupby(posted, lambda entry: entry.id // BLOCK_SIZE):
-        times = [entry.booked_at_ms for entry in members]
-        yield block, min(times), max(times)
+    """The entries' ids follow each other with no gap."""
+    times, first_id = [entry.booked_at_ms for entry in posted], posted[0].id
+    for block in range(first_id // BLOCK_SIZE, posted[-1].id // BLOCK_SIZE + 1):
+        own = times[max(block * BLOCK_SIZE - first_id, 0) : (block + 1) * BLOCK_SIZE - first_id]
+        yield block, min(own), max(own)
 
 
-def _merge(books: LedgerTransaction, table: sa.Table, rows: Iterable[tuple[Any, ...]]) -> None:
+def _merge(books: LedgerTransaction, table: sa.Table, rows: list[_Row]) -> None:
     is_sqlite = books.ledger.db.is_sqlite
-    books.connection.exec_driver_sql(_upsert(table, is_sqlite), list(rows) if is_sqlite else (as_json(rows),))
+    books.connection.exec_driver_sql(_upsert(table, is_sqlite), rows if is_sqlite else (as_json(rows),))
 
 
 @cache
