@@ -13,11 +13,12 @@ from metering.archives import files
 from metering.archives.kept import can_go
 from metering.archives.status import begin, check_file, count_removed, finish_archiving
 from metering.billing.digest import digest_of
-from metering.billing.periods import Period, booked_between
+from metering.billing.periods import Period
 from metering.core.errors import Conflict
 from metering.core.times import now_ms
 from metering.ledger.archive_tables import archived_events
 from metering.ledger.archived import Archive
+from metering.ledger.entries import ids_booked
 from metering.ledger.posting import Ledger
 from metering.ledger.rollups.figures import month_totals
 from metering.ledger.rollups.tables import key_days
@@ -29,7 +30,8 @@ Progress = Callable[[float], None]
 def write_archive(ledger: Ledger, period: Period, folder: Path, report: Progress) -> Archive:
     """Nothing in the database changes. A file that is there already is used if it equals the month."""
     path = folder / files.file_name(period.month)
-    ids = _ids_of(ledger, period)
+    with ledger.db.read() as connection:
+        ids = ids_booked(connection, period.start_ms, period.end_ms)
     if digest_of(ledger.db.read, period.start_ms, period.end_ms) != (period.entries, period.digest):
         raise Conflict(f"{period.month} has changed since it was closed, so it is not archived. Run `metering verify`.")
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -79,13 +81,6 @@ def remove_entries(ledger: Ledger, archive: Archive, report: Progress) -> Archiv
             count(connection.execute(entries.delete().where(batch, *going)).rowcount)
         report((first - ids[0]) / len(ids))
     return finish_archiving(ledger, archive.period, digest_of(ledger.db.read, archive.start_ms, archive.end_ms))
-
-
-def _ids_of(ledger: Ledger, period: Period) -> range:
-    ends = sa.select(sa.func.min(entries.c.id + 0), sa.func.max(entries.c.id + 0))
-    with ledger.db.read() as connection:
-        first, last = connection.execute(ends.where(booked_between(period.start_ms, period.end_ms))).one()
-    return range(first, last + 1) if first else range(0)
 
 
 def _stored(ledger: Ledger, period: Period, ids: range, report: Progress) -> Iterator[Sequence[files.Row]]:

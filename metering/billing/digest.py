@@ -1,20 +1,18 @@
 """The SHA-256 digest of a month's entries, in order of id, as one array of compact JSON to a line.
 
-`digest_of_rows` is its definition. For entries that are in the database, the database writes the same lines.
+An array holds the values of an `Entry`, as msgspec writes them. The database writes the lines itself, for speed.
 """
 
 import hashlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
-from typing import Any
 
-import msgspec
 import sqlalchemy as sa
 
-from metering.billing.periods import booked_between
 from metering.billing.read_ahead import reading_ahead
 from metering.db import Json, Nanos
+from metering.ledger.entries import ids_booked
 from metering.ledger.tables import entries
 
 # Stored digests depend on this list, so a column that `entries` gains later must not be added to it. The end user is
@@ -29,21 +27,9 @@ COLUMNS = (
 )
 LATER_COLUMNS = ("units", "region", "parent_request_id", "unread", "steps")
 """Hashed for each entry that has any of them. No older entry has, so the digests that were stored before still hold."""
-_NONE_OF_THEM = (None,) * len(LATER_COLUMNS)
 HASHED_COLUMNS = (*COLUMNS, *LATER_COLUMNS, "batch_id")
 """`batch_id` came later still, and so is hashed only where there is one."""
 _PAGE_IDS = 5_000
-
-
-def digest_of_rows(rows: Iterable[Sequence[Any]]) -> tuple[int, str]:
-    """Counts and hashes rows of `HASHED_COLUMNS` that are in order of id. Their values are those of an `Entry`."""
-    encoder, digest, count = msgspec.json.Encoder(), hashlib.sha256(), 0
-    for row in map(tuple, rows):
-        if row[-1] is None:
-            row = row[: len(COLUMNS)] if row[len(COLUMNS) : -1] == _NONE_OF_THEM else row[:-1]
-        digest.update(encoder.encode(row) + b"\n")
-        count += 1
-    return count, digest.hexdigest()
 
 
 def digest_of(
@@ -59,9 +45,8 @@ def digest_of(
     `read` gives the connection for each page, so that no transaction stays open for the whole month's scan. With
     `in_threads`, it must give another one each time.
     """
-    ends = sa.select(sa.func.min(entries.c.id), sa.func.max(entries.c.id)).where(booked_between(start_ms, end_ms))
     with read() as connection:
-        first, last = connection.execute(ends).one()
+        lows = ids_booked(connection, start_ms, end_ms)[::_PAGE_IDS]
 
     def page(low: int) -> tuple[int, str]:
         limits = {"low": low, "high": low + _PAGE_IDS, "start_ms": start_ms, "end_ms": end_ms}
@@ -69,7 +54,6 @@ def digest_of(
             count, lines = connection.execute(_page_query(connection.dialect.name), limits).one()
         return count, f"{lines}\n" if count else ""
 
-    lows = range(first, last + 1, _PAGE_IDS) if first else range(0)
     digest, total = hashlib.sha256(), 0
     with reading_ahead(page, lows) if in_threads else nullcontext(map(page, lows)) as pages:
         for done, (count, lines) in enumerate(pages, 1):

@@ -129,6 +129,14 @@ def is_live() -> sa.ColumnElement[bool]:
     )
 
 
+def ids_booked(connection: sa.Connection, start_ms: int, end_ms: int) -> range:
+    """From the first to the last id that is booked in a range. Entries of other times may lie between them."""
+    # "+ 0" keeps a planner from walking the ids from either end in search of the first match.
+    ends = sa.select(sa.func.min(entries.c.id + 0), sa.func.max(entries.c.id + 0))
+    first, last = connection.execute(ends.where(entries.c.booked_at_ms.between(start_ms, end_ms - 1))).one()
+    return range(first, last + 1) if first else range(0)
+
+
 def reversal_of(live: Entry) -> Entry:
     """An entry that cancels `live`: every count and amount is negated."""
     return replace(

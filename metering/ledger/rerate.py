@@ -17,7 +17,7 @@ from metering.core.errors import Invalid
 from metering.core.text import MAX_REASON_CHARS, check_text
 from metering.core.times import now_ms
 from metering.ledger.archived import Archive, archives_in, is_removable
-from metering.ledger.entries import Entry, correction, entry_of, is_live
+from metering.ledger.entries import Entry, correction, entry_of, ids_booked, is_live
 from metering.ledger.entry_pricing import charge_for, divided, flags_with, priced
 from metering.ledger.posting import Ledger, LedgerTransaction
 from metering.ledger.tables import entries
@@ -125,12 +125,9 @@ def _ids_to_scan(ledger: Ledger, start: int, end: int) -> tuple[range, int]:
     with ledger.transaction() as txn:
         last_id, closed_until_ms = txn.last_entry_id, txn.closed_until_ms
     # Only booked_at has an index. It is started_at, or for a late entry an instant no later than the last close.
-    booked = entries.c.booked_at_ms.between(start, max(end, closed_until_ms))
-    # "+ 0" keeps a planner from walking the ids from either end in search of the first match.
-    query = sa.select(sa.func.min(entries.c.id + 0), sa.func.max(entries.c.id + 0)).where(booked)
     with ledger.db.read() as connection:
-        lowest, highest = connection.execute(query).one()
-    return range(lowest, min(highest, last_id) + 1) if lowest else range(0), closed_until_ms
+        ids = ids_booked(connection, start, max(end, closed_until_ms) + 1)
+    return range(ids.start, min(ids.stop, last_id + 1)), closed_until_ms
 
 
 def _differing(

@@ -2,14 +2,25 @@
 
 import hashlib
 
+import msgspec
 import sqlalchemy as sa
 
-from metering.billing.digest import COLUMNS, HASHED_COLUMNS, digest_of, digest_of_rows
+from metering.billing.digest import COLUMNS, HASHED_COLUMNS, digest_of
 from metering.core.times import parse_time
 from metering.ledger.entries import Entry
 from metering.ledger.tables import entries
 
 AWKWARD = "".join(map(chr, range(1, 0xA1))) + "\u2028\ufeff\uffff\U0001f600 null \\u0041"
+
+
+def digest_of_rows(rows):
+    """The definition. It counts and hashes rows of `HASHED_COLUMNS` that are in order of id."""
+    lines = []
+    for row in map(tuple, rows):
+        if row[-1] is None:
+            row = row[: len(COLUMNS)] if all(value is None for value in row[len(COLUMNS) :]) else row[:-1]
+        lines.append(msgspec.json.encode(row) + b"\n")
+    return len(lines), hashlib.sha256(b"".join(lines)).hexdigest()
 
 
 def test_the_definition_is_one_compact_array_to_a_line():
