@@ -34,8 +34,8 @@ validate-focus: .venv/.dev .venv-focus/.ready
 
 # With LITELLM=no, LiteLLM is neither installed nor measured.
 WITH_LITELLM := $(filter-out no,$(or $(LITELLM),yes))
-bench: .venv/.dev $(if $(WITH_LITELLM),.venv-litellm/.ready)
-	$(BIN)/python -m benchmarks.proxy $(if $(WITH_LITELLM),--litellm .venv-litellm/bin/litellm) $(ARGS)
+bench: .venv/.dev .venv-smg/.ready $(if $(WITH_LITELLM),.venv-litellm/.ready)
+	$(BIN)/python -m benchmarks.proxy --smg .venv-smg/bin/smg $(if $(WITH_LITELLM),--litellm .venv-litellm/bin/litellm) $(ARGS)
 
 # With AGAINST=COMMIT, that commit and the working tree run in turn, and the results of both are printed.
 bench-streams bench-ledger bench-reports: bench-%: .venv/.dev
@@ -60,6 +60,9 @@ $(BIN)/pip:
 
 .venv-model/.ready:
 	$(PYTHON) -m venv $(@D) && $(@D)/bin/pip install -q torch==2.13.0 'transformers[serving]' requests && touch $@
+
+.venv-smg/.ready:
+	$(PYTHON) -m venv $(@D) && $(@D)/bin/pip install -q smg==1.13.0 && touch $@
 
 .venv-litellm/.ready:
 	$(PYTHON) -m venv $(@D) && $(@D)/bin/pip install -q 'litellm[proxy]==1.108.22' && touch $@

@@ -1,4 +1,4 @@
-"""Starts what is measured: the endpoint alone, nginx, LiteLLM and metering. All listen on loopback only."""
+"""Starts what is measured: the endpoint alone, nginx, SMG, LiteLLM and metering. All listen on loopback only."""
 
 import contextlib
 import os
@@ -116,6 +116,15 @@ def nginx(stack, upstream):
     (folder / "conf").write_text(NGINX.format(folder=folder, port=port, upstream=upstream.port))
     program = shutil.which("nginx", path=f"{os.environ['PATH']}:/usr/sbin") or sys.exit("Install nginx (nginx-light).")
     return _start(stack, "nginx", port, [program, "-e", folder / "log", "-c", folder / "conf"])
+
+
+def smg(stack, upstream, program):
+    port = free_port()
+    command = [program, "launch", "--worker-urls", f"http://127.0.0.1:{upstream.port}", "--backend", "openai"]
+    command += ["--policy", "round_robin", "--disable-health-check", "--history-backend", "none", "--log-level", "warn"]
+    command += ["--host", "127.0.0.1", "--port", str(port)]
+    command += ["--prometheus-host", "127.0.0.1", "--prometheus-port", str(free_port())]
+    return _start(stack, "SMG", port, command, cwd=temporary_folder(stack), stderr=subprocess.DEVNULL)
 
 
 def litellm(stack, upstream, program):

@@ -1,7 +1,8 @@
-"""The proxy's cost beside nginx and LiteLLM, and against the release, with one worker each: `make bench`."""
+"""The proxy's cost beside nginx, SMG and LiteLLM, and against the release, with one worker each: `make bench`."""
 
 import argparse
 import contextlib
+import os
 from statistics import median
 
 import uvloop
@@ -31,7 +32,7 @@ def show(rows):
     print(f"{'':42}", *(f"{name:>10}" for name in names), "  metering against")
     for row, figures in rows.items():
         ours = figures["metering"]
-        ratios = f"{ours / figures['nginx']:.1f} x nginx"
+        ratios = ", ".join(f"{ours / figures[name]:.2f} x {name}" for name in ("nginx", "SMG") if name in figures)
         ratios += f", 1/{figures['LiteLLM'] / ours:.1f} of LiteLLM" if "LiteLLM" in figures else ""
         # Under "direct", CPU and memory would be the endpoint's own.
         shown = {**figures, "direct": None} if row.startswith(("CPU", "Memory", "Added")) else figures
@@ -42,9 +43,11 @@ def show(rows):
         )
 
 
-def beside_others(direct, litellm, scale):
+def beside_others(direct, smg, litellm, scale):
     with contextlib.ExitStack() as stack:
         others = [direct, gateways.nginx(stack, direct)]
+        if smg:
+            others.append(gateways.smg(stack, direct, os.path.abspath(smg)))
         if litellm:
             others.append(gateways.litellm(stack, direct, litellm))
         ours = gateways.Metering(stack, direct)
@@ -55,6 +58,7 @@ def beside_others(direct, litellm, scale):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
+    add("--smg", metavar="PROGRAM", help="SMG's executable, in a virtual environment of its own")
     add("--litellm", metavar="PROGRAM", help="LiteLLM's executable, in a virtual environment of its own")
     add("--against", metavar="COMMIT", default=RELEASE, help=f"what the working tree is compared with ({RELEASE})")
     add("--rounds", type=int, default=8, help="of the comparison with that commit (8)")
@@ -68,7 +72,7 @@ def main():
         source = options.only != "others" and unpack(options.against, gateways.temporary_folder(stack))
         direct = gateways.endpoint(stack)
         if options.only != "commit":
-            beside_others(direct, options.litellm, options.scale)
+            beside_others(direct, options.smg, options.litellm, options.scale)
         if source:
             against.compare(direct, options.against, source, options.rounds, options.scale)
 
