@@ -2,7 +2,7 @@
 
 import argparse
 import contextlib
-import os
+from pathlib import Path
 from statistics import median
 
 import uvloop
@@ -47,7 +47,7 @@ def beside_others(direct, smg, litellm, scale):
     with contextlib.ExitStack() as stack:
         others = [direct, gateways.nginx(stack, direct)]
         if smg:
-            others.append(gateways.smg(stack, direct, os.path.abspath(smg)))
+            others.append(gateways.smg(stack, direct, smg.resolve()))
         if litellm:
             others.append(gateways.litellm(stack, direct, litellm))
         ours = gateways.Metering(stack, direct)
@@ -58,7 +58,7 @@ def beside_others(direct, smg, litellm, scale):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("--smg", metavar="PROGRAM", help="SMG's executable, in a virtual environment of its own")
+    add("--smg", type=Path, metavar="PROGRAM", help="SMG's executable, in a virtual environment of its own")
     add("--litellm", metavar="PROGRAM", help="LiteLLM's executable, in a virtual environment of its own")
     add("--against", metavar="COMMIT", default=RELEASE, help=f"what the working tree is compared with ({RELEASE})")
     add("--rounds", type=int, default=8, help="of the comparison with that commit (8)")

@@ -71,6 +71,12 @@ class Meter:
         return self._answer.failed
 
     @property
+    def is_ending(self) -> bool:
+        """It is `finished`, `done` or `failed`."""
+        answer = self._answer
+        return answer.finished or answer.done or answer.failed
+
+    @property
     def response_id(self) -> str | None:
         return self._answer.response_id
 

@@ -7,6 +7,7 @@ from starlette.types import Message, Send
 
 from metering.core.errors import Refusal
 from metering.meter import Meter, Protocol
+from metering.proxy.disconnects import Caller, never_now
 from metering.upstreams.headers import Headers
 
 JSON = (b"content-type", b"application/json")
@@ -48,8 +49,9 @@ async def refuse(send: Send, protocol: Protocol, refusal: Refusal, *headers: tup
 class Downstream:
     """The answer to one forwarded request, on its way to the client."""
 
-    def __init__(self, send: Send, meter: Meter, request_id: str, written_maximum: int | None) -> None:
+    def __init__(self, send: Send, caller: Caller, meter: Meter, request_id: str, written_maximum: int | None) -> None:
         self.send = send
+        self.send_now = caller.send_now
         self.has_begun = False
         self._is_stream = False
         self._meter = meter
@@ -61,6 +63,10 @@ class Downstream:
         self.has_begun, self._is_stream = True, is_stream
         headers = [*headers, *self._own_headers, (b"x-accel-buffering", b"no")]
         await self.send({"type": "http.response.start", "status": status, "headers": headers})
+
+    def divert(self, send: Send) -> None:
+        """All that is sent from now on goes to `send`."""
+        self.send, self.send_now = send, never_now
 
     def end(self, last_bytes: bytes) -> Awaitable[None]:
         return self.send({"type": "http.response.body", "body": last_bytes})
@@ -86,7 +92,7 @@ class Downstream:
     def fail_and_detach(self, error: Refusal) -> asyncio.Future[None]:
         """Ends with an error while the relay goes on. Whatever is sent from now on is dropped."""
         ending = asyncio.ensure_future(self.fail(error, event_status=error.status))
-        self.send = _drop
+        self.divert(_drop)
         return ending
 
 

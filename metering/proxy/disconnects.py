@@ -8,12 +8,18 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 
+def never_now(_: bytes) -> bool:
+    return False
+
+
 class Caller:
     """Our server puts one in each scope's state, so that most requests need no timer and no task to watch them."""
 
-    __slots__ = ("has_left", "has_sent_all", "hold_headers", "on_leaving")
+    __slots__ = ("has_left", "has_sent_all", "hold_headers", "on_leaving", "send_now")
 
-    def __init__(self, hold_headers: Callable[[], None]) -> None:
+    def __init__(self, hold_headers: Callable[[], None], send_now: Callable[[bytes], bool] = never_now) -> None:
+        self.send_now = send_now
+        """Sends more of a streamed answer without awaiting. False if it cannot, and ASGI's `send` is needed."""
         self.hold_headers = hold_headers
         """Makes the answer's headers wait for its body, so that both go out in one write."""
         self.has_sent_all = self.has_left = False

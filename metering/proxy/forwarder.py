@@ -238,7 +238,7 @@ class Forwarder:
             hold=hold,
             reports_usage=adds_usage or call.usage_edit is None,
             caller=context.caller,
-            client=Downstream(context.send, meter, request.id, admitted.written_maximum),
+            client=Downstream(context.send, context.caller, meter, request.id, admitted.written_maximum),
             limits=self.limits,
             amount_of=self._amount_of,
             is_revoked=self.keys.is_revoked,

@@ -6,7 +6,7 @@ records why and moves that deadline, so every way out arrives at the same lines 
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import msgspec
@@ -23,9 +23,10 @@ from metering.proxy.disconnects import Caller
 from metering.proxy.hold import Hold
 from metering.proxy.large_answers import LARGE_BYTES, abridged
 from metering.proxy.settlement import Settlement
+from metering.upstreams.answer import UpstreamAnswer
 from metering.upstreams.sign_in import Outgoing, SignInFailed
 from metering.upstreams.target import Target
-from metering.upstreams.transport import TRANSPORT_ERRORS, UpstreamAnswer
+from metering.upstreams.transport import TRANSPORT_ERRORS
 from metering.usage.readings import with_output_at_most
 
 log = logging.getLogger(__name__)
@@ -70,7 +71,7 @@ class Relay:
         self._ending: Ending | None = None
         self._answer: UpstreamAnswer | None = None
         self._connected = self._streaming = False
-        self._last_bytes = b""
+        self._last_bytes = self._unmetered = b""
         self._large_answer: list[bytes] | None = None
         self._client_ending: Ending | None = None
         """The outcome to record, once the client has left or its key has been revoked."""
@@ -130,37 +131,46 @@ class Relay:
         self._connected = True
 
     async def _relay_stream(self, answer: UpstreamAnswer) -> Ending:
-        client, meter, hold, settlement = self.client, self._meter, self.hold, self.settlement
-        read = self._sliced_reader(answer, hold) if hold else answer.read
+        """Most pieces need only `_relay_piece`. This does whatever has to be waited for."""
+        client, meter, hold = self.client, self._meter, self.hold
         await client.begin(answer.status, answer.headers, is_stream=True)
-        message = {"type": "http.response.body", "body": b"", "more_body": True}
         while True:
-            self._waiting_for_upstream = True
-            try:
-                piece = await read()
-            except TRANSPORT_ERRORS:
-                self._last_bytes = meter.feed(answer.unread())
-                raise
-            if not piece:
+            self._waiting_for_upstream = not self._unmetered
+            if self._unmetered:
+                self._relay_piece(self._unmetered)
+            elif not await answer.pass_to(self._relay_piece):
                 break
             self._waiting_for_upstream = False
-            self._pieces += 1
-            # Kept on `self` until it is sent, so that the client gets it even if the exchange stops at an await.
-            self._last_bytes = meter.feed(piece)
-            if settlement.first_token_ms is None and meter.produced:
-                settlement.note_first_token()
-            if meter.finished or meter.done or meter.failed:
+            if meter.is_ending:
                 await self._journal_before_end()
             elif hold and meter.output_ceiling() > hold.extend_at and not await self._extend(hold):
                 return await self._cut(hold)
             if self._last_bytes:
-                message["body"] = self._last_bytes
-                await client.send(message)
+                await client.send({"type": "http.response.body", "body": self._last_bytes, "more_body": True})
                 self._last_bytes = b""
         self._last_bytes = meter.end()
         if meter.finished or meter.done:
             return _COMPLETED
         return Ending("upstream_error", BadGateway("The upstream closed the stream before its end."))
+
+    def _relay_piece(self, piece: bytes) -> bool:
+        """Meters a piece and sends its whole events. False if they must wait for the journal, a hold or the client."""
+        meter, hold = self._meter, self.hold
+        if hold:
+            # One read can bring hundreds of events, so it is metered in slices too short to pass the hold.
+            # `output_ceiling` counts at most one token for every 3 bytes.
+            room = max(64, 3 * (hold.extend_at - meter.output_ceiling()))
+            piece, self._unmetered = piece[:room], piece[room:]
+        self._pieces += 1
+        events = meter.feed(piece)
+        if self.settlement.first_token_ms is None and meter.produced:
+            self.settlement.note_first_token()
+        must_wait = meter.is_ending or (hold and (self._unmetered or meter.output_ceiling() > hold.extend_at))
+        if must_wait or (events and not self.client.send_now(events)):
+            # Kept on `self` until they are sent, so that the client gets them even if the exchange stops at an await.
+            self._last_bytes = events
+            return False
+        return True
 
     async def _journal_before_end(self) -> None:
         """Journals the usage before the client gets an event that it may take for the end of the answer."""
@@ -173,20 +183,6 @@ class Relay:
             self.settlement.write_progress(reading)
         elif not meter.call.route.protocol.has_terminator:
             self.settlement.write_progress(await self.settlement.count())
-
-    def _sliced_reader(self, answer: UpstreamAnswer, hold: Hold) -> Callable[[], Awaitable[bytes]]:
-        """Reads in slices too short to pass the hold, since one read can bring hundreds of events."""
-        rest = b""
-
-        async def read_slice() -> bytes:
-            nonlocal rest
-            piece = rest or await answer.read()
-            # `output_ceiling` counts at most one token for every 3 bytes.
-            room = max(64, 3 * (hold.extend_at - self._meter.output_ceiling()))
-            rest = piece[room:]
-            return piece[:room]
-
-        return read_slice
 
     async def _extend(self, hold: Hold) -> bool:
         if await hold.extend(self._meter.output_ceiling()):

@@ -16,7 +16,7 @@ from typing import Self, TypeVar
 from metering.core.config import Config
 from metering.core.errors import Unavailable
 from metering.proxy.fair_shares import FairShares
-from metering.upstreams.transport import StreamedBody
+from metering.upstreams.connection import StreamedBody
 
 log = logging.getLogger(__name__)
 

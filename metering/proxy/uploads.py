@@ -13,10 +13,10 @@ from metering.meter.request.form import Form, FormReader, Part
 from metering.proxy.bodies import check_size
 from metering.proxy.context import Context
 from metering.proxy.spool import PIECE_BYTES, Spool
+from metering.upstreams.connection import StreamedBody
 from metering.upstreams.headers import Incoming
 from metering.upstreams.sign_in import Outgoing
 from metering.upstreams.target import Target
-from metering.upstreams.transport import StreamedBody
 
 OnFileData = Callable[[Part, bytes], Awaitable[None]]
 

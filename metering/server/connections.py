@@ -160,7 +160,7 @@ class Connection(HttpToolsProtocol):
         if self._offers_upgrade():
             return
         self._header_bytes = None
-        self.scope["state"]["caller"] = Caller(self._hold_headers)
+        self.scope["state"]["caller"] = Caller(self._hold_headers, self._send_now)
         if self._header_timer:
             self._header_timer.cancel()
             self._header_timer = None
@@ -205,6 +205,13 @@ class Connection(HttpToolsProtocol):
     def _hold_headers(self) -> None:
         if self._running:
             self._running.transport = _HeldHeaders(self._running)  # type: ignore[assignment]
+
+    def _send_now(self, piece: bytes) -> bool:
+        cycle = self._running
+        if cycle is None or not cycle.chunked_encoding or self.flow.write_paused or self.transport.is_closing():
+            return False
+        self.transport.write(b"%x\r\n%b\r\n" % (len(piece), piece))
+        return True
 
     def _start_header_timer(self) -> None:
         if self._header_timer:

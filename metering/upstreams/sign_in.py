@@ -13,10 +13,10 @@ from metering.core.config import Upstream
 from metering.core.errors import Invalid
 from metering.meter.request.layout import Pieces
 from metering.upstreams import sigv4, tokens
+from metering.upstreams.connection import StreamedBody
 from metering.upstreams.credentials import Credentials
 from metering.upstreams.credentials import SignInFailed as SignInFailed
 from metering.upstreams.headers import Headers
-from metering.upstreams.transport import StreamedBody
 
 
 class Outgoing(msgspec.Struct):

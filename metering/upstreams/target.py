@@ -16,10 +16,11 @@ from metering.core.errors import Forbidden, Invalid, NotFound
 from metering.meter import Counter, Route, load_counter
 from metering.meter.request.layout import Pieces
 from metering.upstreams.addresses import Addresses
+from metering.upstreams.answer import UpstreamAnswer
 from metering.upstreams.headers import Incoming
 from metering.upstreams.sign_in import SIGN_INS, Outgoing
 from metering.upstreams.sign_in import api_key as api_key
-from metering.upstreams.transport import Transport, UpstreamAnswer
+from metering.upstreams.transport import Transport
 from metering.upstreams.vertex import own_path
 
 log = logging.getLogger(__name__)

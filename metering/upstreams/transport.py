@@ -1,128 +1,41 @@
 """HTTP towards an upstream. No other module may use private parts of aiohttp.
 
-aiohttp connects, pools and parses. Its session is left out: redirects, cookies, default headers and a task to write
-each body are of no use to a relay, and cost much of a plain request's CPU.
+aiohttp only connects: it resolves the name, goes through an outbound proxy and starts TLS. Its session, pool and
+streams would cost much of a request's CPU, for redirects, cookies and default headers that are of no use to a relay.
 """
 
 import asyncio
 import ipaddress
+import os
+import ssl
 import urllib.request
 import zlib
-from asyncio import Task
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cached_property
 
 import aiohttp
-import httpx
-import msgspec
-from aiohttp import StreamReader
-from aiohttp.client_proto import ResponseHandler
-from aiohttp.connector import Connection
-from aiohttp.http import HttpProcessingError, RawResponseMessage
+import certifi
+from aiohttp.http import HttpProcessingError
 from yarl import URL
 
 from metering.meter.request.layout import Pieces
-from metering.upstreams.headers import Headers, returned
+from metering.upstreams.answer import BrokenAnswer, UpstreamAnswer
+from metering.upstreams.connection import Connection, Pool, StreamedBody
+from metering.upstreams.headers import Headers
 
 TRANSPORT_ERRORS = (aiohttp.ClientError, HttpProcessingError, OSError, zlib.error)
 """What a call or a read raises when the upstream cannot be reached, drops the connection or sends invalid HTTP."""
-
-_PIECE_BYTES = _HEADER_BYTES = 64 * 1024
-_MAX_HEADERS = 1_000
-_WRITE_BYTES = 512 * 1024
-_ANY_HEADER = 32 + zlib.MAX_WBITS
-
-
-class StreamedBody(msgspec.Struct, frozen=True):
-    """A request's body, each piece of which is asked for when the upstream has taken the last."""
-
-    pieces: AsyncIterator[bytes]
-    size: int | None
-    """Its Content-Length. With None it is sent in chunks."""
-
-
-class _Inflater:
-    """Gzip, of any number of members, or deflate. Only gzip is asked for; anything else is a broken answer."""
-
-    def __init__(self, encoding: bytes) -> None:
-        self._member = zlib.decompressobj(_ANY_HEADER)
-        self._waiting = b""
-        # Some servers send deflate without the zlib header that HTTP asks for.
-        self._may_be_raw = encoding == b"deflate"
-
-    def inflate(self, compressed: bytes, max_bytes: int) -> bytes:
-        self._waiting += compressed
-        if self._may_be_raw:
-            if len(self._waiting) < 2:
-                return b""
-            self._may_be_raw = False
-            try:
-                self._member.copy().decompress(self._waiting[:2])
-            except zlib.error:
-                self._member = zlib.decompressobj(-zlib.MAX_WBITS)
-        plain = b""
-        while len(plain) < max_bytes:
-            plain += self._member.decompress(self._waiting, max_bytes - len(plain))
-            if not self._member.eof:
-                self._waiting = self._member.unconsumed_tail
-                break
-            self._waiting, self._member = self._member.unused_data, zlib.decompressobj(_ANY_HEADER)
-        return plain
-
-
-class UpstreamAnswer:
-    """An upstream's status and headers, and its body still to be read."""
-
-    __slots__ = ("_connection", "_content", "_inflater", "_writing", "content_type", "headers", "read", "status")
-
-    def __init__(
-        self, connection: Connection, head: RawResponseMessage, content: StreamReader, writing: Task[None] | None
-    ) -> None:
-        self._writing = writing
-        self._connection = connection
-        self._content = content
-        self.status = head.code
-        self.headers, self.content_type, encoding = returned(head.raw_headers)
-        self._inflater = None
-        self.read: Callable[[], Awaitable[bytes]] = content.readany
-        """The next piece of the body, decompressed, or nothing at its end."""
-        if encoding not in (b"", b"identity"):
-            self._inflater = _Inflater(encoding)
-            self.read = self._read_compressed
-
-    def unread(self) -> bytes:
-        """What had arrived before the connection broke. aiohttp raises first, and these bytes may hold the usage."""
-        rest = self._content._read_nowait(-1)
-        try:
-            return self._inflater.inflate(rest, 64 * _PIECE_BYTES) if self._inflater else rest
-        except zlib.error:
-            return b""
-
-    def close(self) -> None:
-        """Closes the connection, which stops generation, unless the answer is over and the pool has it back."""
-        if self._writing:
-            self._writing.cancel()
-        self._connection.close()
-
-    async def _read_compressed(self) -> bytes:
-        assert self._inflater is not None
-        piece = self._inflater.inflate(b"", _PIECE_BYTES)
-        while not piece and (compressed := await self._content.readany()):
-            piece = self._inflater.inflate(compressed, _PIECE_BYTES)
-        return piece
 
 
 class Transport:
     """The connections to one upstream. Their number is not limited here, and no request is retried."""
 
     def __init__(self, url: URL, connect_timeout_s: float) -> None:
-        # A server that closes an idle connection just as we use it costs a 502. Local model servers close after 5 s.
-        self._keep_alive_s = 30 if url.scheme == "https" else 4
         self._timeout = aiohttp.ClientTimeout(sock_connect=connect_timeout_s)
         self._url = url.origin()
         self.proxy = _outbound_proxy(url)
-        self.tls = httpx.create_ssl_context() if url.scheme == "https" else True
+        self.tls = _tls_context() if url.scheme == "https" else True
 
     async def send(
         self,
@@ -136,55 +49,39 @@ class Transport:
 
         If a streamed body raises an error, so does this, and the upstream gets a request with no end.
         """
-        connection, protocol = await self._connect()
-        writing = None
+        size = sum(map(len, body)) if isinstance(body, list) else body.size
+        connection = self._pool.take() or await self._connect()
         try:
-            size = sum(map(len, body)) if isinstance(body, list) else body.size
             head = self._head(method, url, headers, size)
-            if on_connected:
-                on_connected()
-            protocol.set_response_params(
-                read_until_eof=True,
-                auto_decompress=False,
-                read_bufsize=_PIECE_BYTES,
-                max_field_size=_HEADER_BYTES,
-                max_headers=_MAX_HEADERS,
-            )
-            if not isinstance(body, list):
-                writing = asyncio.create_task(_write_streamed(protocol, head, body))
-            elif size and size > _WRITE_BYTES:
-                body.insert(0, head)
-                writing = asyncio.create_task(_write_in_slices(protocol, body))
-            elif protocol.transport and not protocol.transport.is_closing():  # Otherwise the read raises.
-                protocol.transport.writelines((head, *body))
-                body.clear()
-            message, content = await protocol.read()
-            while 100 <= message.code < 200 and message.code != 101:
-                message, content = await protocol.read()
-            if not 200 <= message.code < 600:
-                raise aiohttp.ClientPayloadError(f"{message.code} is not the status of an answer")
-            # An error can come before the upstream has read a large request. That connection must not be reused.
-            if (not writing or writing.done()) and (message.code < 300 or (size is not None and size <= _PIECE_BYTES)):
-                content.on_eof(partial(_release, connection, protocol))
-            return UpstreamAnswer(connection, message, content, writing)
-        except BaseException:
-            if writing:
-                writing.cancel()
-            connection.close()
+        except ValueError:
+            self._pool.give_back(connection)
             raise
+        if on_connected:
+            on_connected()
+        answer = connection.send(head, body, size)
+        try:
+            while not answer.has_head:
+                await answer.wait()
+        except BaseException:
+            answer.close()
+            raise
+        return answer
 
     async def close(self) -> None:
-        await self._pool.close()
+        self._pool.close()
+        await self._connector.close()
 
-    async def _connect(self) -> tuple[Connection, ResponseHandler]:
-        while True:
-            connection = await self._pool.connect(self._origin, [], self._timeout)
-            protocol = connection.protocol
-            assert protocol is not None
-            # What came while the connection was idle, such as a 408, is not the answer to this request.
-            if protocol._payload is None or not protocol.should_close:
-                return connection, protocol
-            connection.close()
+    async def _connect(self) -> Connection:
+        opened = await self._connector.connect(self._origin, [], self._timeout)
+        try:
+            protocol = opened.protocol
+            if protocol is None or protocol.transport is None or protocol.should_close or opened.closed:
+                raise BrokenAnswer("The upstream answered or closed before it had the request.")
+            # With no transport, aiohttp's side has nothing to close.
+            transport, protocol.transport = protocol.transport, None
+            return Connection(transport, self._pool)
+        finally:
+            opened.close()
 
     def _head(self, method: str, url: URL, headers: Headers, body_bytes: int | None) -> bytes:
         target = str(url) if self.proxy and url.scheme == "http" else url.raw_path_qs
@@ -206,14 +103,19 @@ class Transport:
         """Host and, for plain HTTP, the outbound proxy's credentials. aiohttp sets them when it connects."""
         return {name.lower().encode(): value.encode() for name, value in self._origin.headers.items()}
 
-    # These two are made at their first use, since they need a running loop.
+    # These three are made at their first use, since they need a running loop.
     @cached_property
-    def _pool(self) -> aiohttp.TCPConnector:
-        return aiohttp.TCPConnector(limit=0, keepalive_timeout=self._keep_alive_s, ssl=self.tls)
+    def _pool(self) -> Pool:
+        # A server that closes an idle connection just as we use it costs a 502. Local model servers close after 5 s.
+        return Pool(keep_alive_s=30 if self._url.scheme == "https" else 4)
+
+    @cached_property
+    def _connector(self) -> aiohttp.TCPConnector:
+        return aiohttp.TCPConnector(limit=0, ssl=self.tls)
 
     @cached_property
     def _origin(self) -> aiohttp.ClientRequest:
-        """Never sent. It tells the pool where to connect."""
+        """Never sent. It tells the connector where to connect."""
         return aiohttp.ClientRequest(
             "GET",
             self._url,
@@ -223,58 +125,12 @@ class Transport:
         )
 
 
-async def _write_in_slices(protocol: ResponseHandler, body: Pieces) -> None:
-    """Encrypting a large body in one go would stall the event loop, and copy it."""
-    slices = [memoryview(piece)[at : at + _WRITE_BYTES] for piece in body for at in range(0, len(piece), _WRITE_BYTES)]
-    with suppress(*TRANSPORT_ERRORS):  # The read raises the error.
-        for piece in slices:
-            await asyncio.sleep(0)
-            await protocol._drain_helper()
-            if protocol.transport is None or protocol.transport.is_closing():
-                break
-            protocol.transport.write(piece)
-    body.clear()
-
-
-async def _write_streamed(protocol: ResponseHandler, head: bytes, body: StreamedBody) -> None:
-    async def write(*pieces: bytes) -> bool:
-        """False if the connection is lost, which the read reports."""
-        with suppress(*TRANSPORT_ERRORS):
-            await protocol._drain_helper()
-            if protocol.transport and not protocol.transport.is_closing():
-                protocol.transport.writelines(pieces)
-                return True
-        return False
-
-    is_chunked, size, last = body.size is None, 0, b""
-    try:
-        if not await write(head):
-            return
-        async for piece in body.pieces:
-            size += len(piece)
-            if is_chunked:
-                piece = piece and b"%x\r\n%b\r\n" % (len(piece), piece)
-            elif body.size is not None and size >= body.size:
-                # The source may still refuse the body at its end, so the upstream must not have all of it yet.
-                last += piece
-                if size > body.size:
-                    break
-                continue
-            if not await write(piece):
-                return
-        if not is_chunked and size != body.size:
-            raise aiohttp.ClientPayloadError("The body is not as long as its Content-Length.")
-        await write(b"0\r\n\r\n" if is_chunked else last)
-    except Exception as error:
-        protocol.set_exception(error)
-        if protocol.transport:
-            protocol.transport.abort()
-
-
-def _release(connection: Connection, protocol: ResponseHandler) -> None:
-    # With no parser, aiohttp keeps any further bytes aside, and `should_close` shows that there are some.
-    protocol._parser = None
-    connection.release()
+def _tls_context() -> ssl.SSLContext:
+    """It trusts what HTTPX would, which the commands use. A worker does not import that, for its memory."""
+    file, folder = os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR")
+    if folder and not file:
+        return ssl.create_default_context(capath=folder)
+    return ssl.create_default_context(cafile=file or certifi.where())
 
 
 def _outbound_proxy(url: URL) -> str | None:

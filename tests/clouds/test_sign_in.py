@@ -14,10 +14,10 @@ from yarl import URL
 
 from metering.core.config import Upstream
 from metering.core.errors import Invalid
+from metering.upstreams.connection import StreamedBody
 from metering.upstreams.credentials import Credentials, SignInFailed
 from metering.upstreams.sign_in import SIGN_INS, Outgoing
 from metering.upstreams.target import Target, check
-from metering.upstreams.transport import StreamedBody
 from tests.support.clouds import VERTEX
 from tests.support.limits import at_once
 from tests.support.token_server import SECRET_KEY, TokenServer, signed_scope

@@ -5,7 +5,8 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from metering.core.errors import TooLarge
-from metering.upstreams.transport import TRANSPORT_ERRORS, StreamedBody, Transport
+from metering.upstreams.connection import StreamedBody
+from metering.upstreams.transport import TRANSPORT_ERRORS, Transport
 
 
 class Host:

@@ -13,6 +13,7 @@ from yarl import URL
 from metering.upstreams.transport import TRANSPORT_ERRORS, Transport
 
 OK = b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\nok"
+CHUNKED = b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n"
 CREDENTIALS = b"proxy-authorization: basic dXNlcjpwQHNz\r\n".lower()  # user:p@ss
 
 
@@ -21,6 +22,7 @@ class Host:
 
     def __init__(self, answer=OK, *, tls=None, tunnel=None, reads_body=True, closes=False):
         self.heads, self.bodies, self.writers = [], [], []
+        self.hung_up = asyncio.Queue()
         self.answer, self.tls, self.tunnel, self.reads_body, self.closes = answer, tls, tunnel, reads_body, closes
 
     async def __aenter__(self):
@@ -51,6 +53,7 @@ class Host:
                 writer.write(self.answer)
                 if self.closes:
                     writer.close()
+        self.hung_up.put_nowait(writer)
 
 
 async def call(url, headers=(), body=b"{}", method="POST", times=1):
@@ -135,7 +138,11 @@ def test_a_line_break_in_a_header_is_never_sent(value):
         (OK, False, (200, b"ok"), 1),
         (b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 103 Early Hints\r\n\r\n" + OK, False, (200, b"ok"), 1),
         (b"HTTP/1.1 204 No Content\r\n\r\n", False, (204, b""), 1),
-        (b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n2\r\nok\r\n0\r\n\r\n", False, (200, b"ok"), 1),
+        (CHUNKED + b"2\r\nok\r\n0\r\n\r\n", False, (200, b"ok"), 1),
+        (CHUNKED + b"2 \r\nok\r\n0\r\nx-trailer: 1\r\n\r\n", False, (200, b"ok"), 1),
+        (OK.replace(b"\r\n", b"\n"), False, (200, b"ok"), 1),
+        (OK + OK.replace(b"ok", b"no"), False, (200, b"ok"), 3),
+        (OK + b"nonsense", False, (200, b"ok"), 3),
         (OK.replace(b"OK\r\n", b"OK\r\nconnection: close\r\n"), False, (200, b"ok"), 3),
         (b"HTTP/1.0 200 OK\r\n\r\nok", True, (200, b"ok"), 3),
     ],
@@ -161,6 +168,34 @@ def test_what_is_no_answer_is_a_broken_call_and_is_not_repeated(answer):
     with pytest.raises(TRANSPORT_ERRORS):
         exchange(host)
     assert len(host.heads) == 1
+
+
+@pytest.mark.parametrize("headers", [b"a: b\r\n" * 1_001, b"a: " + b"b" * 2_000_000 + b"\r\n"], ids=["many", "long"])
+def test_headers_past_the_limits_are_a_broken_call(headers):
+    with pytest.raises(TRANSPORT_ERRORS, match="answer"):
+        exchange(Host(OK.replace(b"OK\r\n", b"OK\r\n" + headers)))
+
+
+@pytest.mark.parametrize("answer", [OK.replace(b": 2", b": 3"), CHUNKED + b"2\r\nok\r\n", CHUNKED + b"2\r\nok\r\nzz"])
+async def test_a_body_that_breaks_off_gives_what_came_and_then_an_error(answer):
+    async with Host(answer, closes=True) as host:
+        transport = Transport(host.url, 5)
+        answer = await transport.send("POST", host.url, [], [b"{}"])
+        assert await answer.read() == b"ok"
+        with pytest.raises(TRANSPORT_ERRORS):
+            await answer.read()
+        await transport.close()
+
+
+async def test_a_connection_that_is_spoken_to_while_idle_is_closed():
+    async with Host() as host:
+        transport = Transport(host.url, 5)
+        for _ in range(2):
+            answer = await transport.send("POST", host.url, [], [b"{}"])
+            assert (answer.status, await answer.read()) == (200, b"ok")
+            host.writers[-1].write(b"HTTP/1.1 408 Request Timeout\r\ncontent-length: 0\r\n\r\n")
+            await host.hung_up.get()
+        await transport.close()
 
 
 def test_tls_carries_large_requests_on_one_connection(tls):

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from yarl import URL
 
 from metering.proxy.client_response import BadGateway
+from metering.upstreams.answer import UpstreamAnswer
 from metering.upstreams.headers import Incoming
 from metering.upstreams.target import Target
-from metering.upstreams.transport import TRANSPORT_ERRORS, UpstreamAnswer
+from metering.upstreams.transport import TRANSPORT_ERRORS
 
 _LONGEST_SILENCE_S = 60
 _PIECE_BYTES = 64 * 1024

@@ -43,7 +43,8 @@ class Handover:
         self._state: State | None = None
         self._is_handed_over = self._is_announced = False
         self._meter.watch(self._read)
-        self._send, relay.client.send = relay.client.send, self._send_after_handover
+        self._send = relay.client.send
+        relay.client.divert(self._send_after_handover)
         self._settlement.amend = self._amend
 
     def _read(self, payload: bytes) -> None:

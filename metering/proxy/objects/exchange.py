@@ -19,10 +19,11 @@ from metering.meter.objects.made import Finder, Found
 from metering.proxy.client_response import BadGateway, GatewayTimeout, reply
 from metering.proxy.context import Context
 from metering.proxy.forwarder import Forwarder
+from metering.upstreams.answer import UpstreamAnswer
 from metering.upstreams.headers import Headers
 from metering.upstreams.sign_in import Outgoing
 from metering.upstreams.target import Target
-from metering.upstreams.transport import TRANSPORT_ERRORS, UpstreamAnswer
+from metering.upstreams.transport import TRANSPORT_ERRORS
 
 
 class Whole(msgspec.Struct):

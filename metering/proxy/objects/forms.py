@@ -10,8 +10,8 @@ from metering.meter.request.form import FormReader
 from metering.proxy.objects.exchange import Exchange
 from metering.proxy.spool import Spool
 from metering.proxy.uploads import check_upload_size, outgoing_upload, pieces_of, receive_form
+from metering.upstreams.connection import StreamedBody
 from metering.upstreams.sign_in import Outgoing
-from metering.upstreams.transport import StreamedBody
 
 
 @asynccontextmanager

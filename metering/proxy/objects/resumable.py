@@ -24,9 +24,9 @@ from metering.proxy.objects.forms import check_upload
 from metering.proxy.objects.handler import read_body
 from metering.proxy.objects.hooks import Reading
 from metering.proxy.uploads import outgoing_upload, pieces_of
+from metering.upstreams.connection import StreamedBody
 from metering.upstreams.headers import Incoming
 from metering.upstreams.target import choose_without_model
-from metering.upstreams.transport import StreamedBody
 
 CHOSEN_NAME = "chosen name"
 """The kind that marks a file's id as its caller's choice. Other content can come under it, so its summary may lie."""
