@@ -16,7 +16,6 @@ from metering.pricing.catalogue_changes import ModelChange, model_changes
 from metering.pricing.catalogue_store import CatalogueView, catalogue_view, count_models
 from metering.pricing.wording import first_few
 from metering.reports.models_in_use import models_in_use
-from metering.upstreams.download import download, without_secrets
 
 _UNTIL_RERATED = "Past requests keep their amounts until they are rerated."
 
@@ -102,6 +101,8 @@ def _(ledger: Ledger) -> Preview:
 
 def _merged(ledger: Ledger, body: CatalogueSource) -> tuple[Catalogue, catalogue_update.Merged, str]:
     """The catalogue in force, what the data makes of it, and the data's source."""
+    from metering.upstreams.download import download, without_secrets  # A worker needs no HTTP client until now.
+
     if body.url is not None and body.data is not None:
         raise Invalid("Give a URL or a file, not both.")
     url = catalogue_update.DEFAULT_URL if body.url is None else body.url

@@ -1,14 +1,19 @@
 """The message printed at startup: the server's addresses and, on the first run, its credentials."""
 
+import asyncio
 import json
 import socket
+from contextlib import closing
 
-import httpx
 import msgspec
+from yarl import URL
 
 from metering.core.config import Config, Upstream
 from metering.upstreams.example_call import PLACEHOLDER_MODEL, example_call, known_model
 from metering.upstreams.target import api_key
+from metering.upstreams.transport import TRANSPORT_ERRORS, Transport
+
+_LIST_TIMEOUT_S = 3
 
 
 def url_of(listener: socket.socket) -> str:
@@ -53,13 +58,9 @@ def _example_model(upstream: Upstream) -> str:
     """A model that the upstream serves: from its settings, else from its list of models, else a guess."""
     if upstream.named_models:
         return upstream.named_models[0]
-    base, key = httpx.URL(upstream.base_url), api_key(upstream)
-    name = (upstream.auth_header or "authorization").lower()
-    headers = upstream.headers | ({name: f"Bearer {key}" if name == "authorization" else key} if key else {})
     try:
-        answer = httpx.get(base.copy_with(path=f"{base.path.rstrip('/') or '/v1'}/models"), headers=headers, timeout=3)
-        listed = [model.id for model in msgspec.json.decode(answer.content, type=_ModelList).data]
-    except (httpx.HTTPError, ValueError):
+        listed = [model.id for model in msgspec.json.decode(asyncio.run(_list_models(upstream)), type=_ModelList).data]
+    except (*TRANSPORT_ERRORS, ValueError):
         listed = []
     served = filter(upstream.serves, listed)
     chat_models = [one for one in served if not any(word in one.lower() for word in _NOT_FOR_CHAT)]
@@ -67,3 +68,17 @@ def _example_model(upstream: Upstream) -> str:
     return min(
         chat_models, key=lambda one: "mini" not in one.split("-"), default=known_model(upstream) or PLACEHOLDER_MODEL
     )
+
+
+async def _list_models(upstream: Upstream) -> bytes:
+    base, key = URL(upstream.base_url), api_key(upstream)
+    name = (upstream.auth_header or "authorization").lower()
+    given = upstream.headers | ({name: f"Bearer {key}" if name == "authorization" else key} if key else {})
+    headers = [(name.lower().encode(), value.encode()) for name, value in given.items()]
+    url = base.with_path(f"{base.path.rstrip('/') or '/v1'}/models", keep_query=True)
+    with closing(Transport(url, _LIST_TIMEOUT_S)) as transport:
+        async with asyncio.timeout(_LIST_TIMEOUT_S):
+            answer, body = await transport.send("GET", url, headers, []), b""
+            while piece := await answer.read():
+                body += piece
+    return body

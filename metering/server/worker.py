@@ -90,7 +90,7 @@ class Worker:
         for task in tasks:
             task.cancel()
         for target in self._forwarder.targets:
-            await target.transport.close()
+            target.transport.close()
         self._journal.close()
         self._refusal_log.write_rest()
         flush_until = time.monotonic() + _FLUSH_TIMEOUT_S

@@ -6,8 +6,9 @@ import aiohttp
 from yarl import URL
 
 from metering.core.errors import Invalid, TooLarge
+from metering.webhooks.deliveries import TIMEOUT_S
 from metering.webhooks.endpoints import check_url
-from metering.webhooks.signed_request import TIMEOUT_S, cause_of
+from metering.webhooks.signed_request import cause_of
 
 
 def download(url: str, max_bytes: int) -> bytes:

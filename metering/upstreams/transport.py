@@ -1,30 +1,22 @@
-"""HTTP towards an upstream. No other module may use private parts of aiohttp.
+"""HTTP towards an upstream.
 
-aiohttp only connects: it resolves the name, goes through an outbound proxy and starts TLS. Its session, pool and
-streams would cost much of a request's CPU, for redirects, cookies and default headers that are of no use to a relay.
+A general client would cost much of a request's CPU, for redirects, cookies, default headers and a task for each body.
+A relay has no use for those, so this writes the request itself, and httptools parses the answer.
 """
 
-import asyncio
-import ipaddress
-import os
-import ssl
-import urllib.request
 import zlib
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cached_property
 
-import aiohttp
-import certifi
-from aiohttp.http import HttpProcessingError
 from yarl import URL
 
 from metering.meter.request.layout import Pieces
-from metering.upstreams.answer import BrokenAnswer, UpstreamAnswer
+from metering.upstreams.answer import UpstreamAnswer
 from metering.upstreams.connection import Connection, Pool, StreamedBody
+from metering.upstreams.connector import Connector
 from metering.upstreams.headers import Headers
 
-TRANSPORT_ERRORS = (aiohttp.ClientError, HttpProcessingError, OSError, zlib.error)
+TRANSPORT_ERRORS = (OSError, zlib.error)
 """What a call or a read raises when the upstream cannot be reached, drops the connection or sends invalid HTTP."""
 
 
@@ -32,10 +24,13 @@ class Transport:
     """The connections to one upstream. Their number is not limited here, and no request is retried."""
 
     def __init__(self, url: URL, connect_timeout_s: float) -> None:
-        self._timeout = aiohttp.ClientTimeout(sock_connect=connect_timeout_s)
-        self._url = url.origin()
-        self.proxy = _outbound_proxy(url)
-        self.tls = _tls_context() if url.scheme == "https" else True
+        self._connector = connector = Connector(url, connect_timeout_s)
+        self.proxy, self.tls = connector.proxy, connector.tls
+        # A server that closes an idle connection just as we use it costs a 502. Local model servers close after 5 s.
+        self._keep_alive_s = 30 if url.scheme == "https" else 4
+        self._origin_headers = {b"host": (url.host_port_subcomponent or "").encode()}
+        if url.scheme == "http":  # In a tunnel, the outbound proxy's credentials would reach the upstream.
+            self._origin_headers |= connector.proxy_headers
 
     async def send(
         self,
@@ -50,12 +45,8 @@ class Transport:
         If a streamed body raises an error, so does this, and the upstream gets a request with no end.
         """
         size = sum(map(len, body)) if isinstance(body, list) else body.size
-        connection = self._pool.take() or await self._connect()
-        try:
-            head = self._head(method, url, headers, size)
-        except ValueError:
-            self._pool.give_back(connection)
-            raise
+        head = self._head(method, url, headers, size)
+        connection = self._pool.take() or Connection(await self._connector.connect(), self._pool)
         if on_connected:
             on_connected()
         answer = connection.send(head, body, size)
@@ -67,21 +58,8 @@ class Transport:
             raise
         return answer
 
-    async def close(self) -> None:
+    def close(self) -> None:
         self._pool.close()
-        await self._connector.close()
-
-    async def _connect(self) -> Connection:
-        opened = await self._connector.connect(self._origin, [], self._timeout)
-        try:
-            protocol = opened.protocol
-            if protocol is None or protocol.transport is None or protocol.should_close or opened.closed:
-                raise BrokenAnswer("The upstream answered or closed before it had the request.")
-            # With no transport, aiohttp's side has nothing to close.
-            transport, protocol.transport = protocol.transport, None
-            return Connection(transport, self._pool)
-        finally:
-            opened.close()
 
     def _head(self, method: str, url: URL, headers: Headers, body_bytes: int | None) -> bytes:
         target = str(url) if self.proxy and url.scheme == "http" else url.raw_path_qs
@@ -99,52 +77,6 @@ class Transport:
         return head
 
     @cached_property
-    def _origin_headers(self) -> dict[bytes, bytes]:
-        """Host and, for plain HTTP, the outbound proxy's credentials. aiohttp sets them when it connects."""
-        return {name.lower().encode(): value.encode() for name, value in self._origin.headers.items()}
-
-    # These three are made at their first use, since they need a running loop.
-    @cached_property
     def _pool(self) -> Pool:
-        # A server that closes an idle connection just as we use it costs a 502. Local model servers close after 5 s.
-        return Pool(keep_alive_s=30 if self._url.scheme == "https" else 4)
-
-    @cached_property
-    def _connector(self) -> aiohttp.TCPConnector:
-        return aiohttp.TCPConnector(limit=0, ssl=self.tls)
-
-    @cached_property
-    def _origin(self) -> aiohttp.ClientRequest:
-        """Never sent. It tells the connector where to connect."""
-        return aiohttp.ClientRequest(
-            "GET",
-            self._url,
-            skip_auto_headers=("User-Agent", "Accept", "Accept-Encoding"),
-            loop=asyncio.get_running_loop(),
-            proxy=URL(self.proxy) if self.proxy else None,
-        )
-
-
-def _tls_context() -> ssl.SSLContext:
-    """It trusts what HTTPX would, which the commands use. A worker does not import that, for its memory."""
-    file, folder = os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR")
-    if folder and not file:
-        return ssl.create_default_context(capath=folder)
-    return ssl.create_default_context(cafile=file or certifi.where())
-
-
-def _outbound_proxy(url: URL) -> str | None:
-    """aiohttp could read the environment itself, but would do so in a thread for every request."""
-    if any(map(urllib.request.proxy_bypass, (url.host or "", f"{url.host}:{url.port}"))) or _in_no_proxy_range(url):
-        return None
-    proxy = urllib.request.getproxies().get(url.scheme)
-    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
-
-
-def _in_no_proxy_range(url: URL) -> bool:
-    """As in curl, a range such as 10.0.0.0/8 applies to a host that is given as an address."""
-    for entry in urllib.request.getproxies().get("no", "").replace(",", " ").split():
-        with suppress(ValueError):
-            if ipaddress.ip_address(url.host or "") in ipaddress.ip_network(entry, strict=False):
-                return True
-    return False
+        """It is made at its first use, since it needs a running loop."""
+        return Pool(self._keep_alive_s)

@@ -17,6 +17,8 @@ from metering.webhooks.tables import webhook_deliveries, webhook_events
 
 State = Literal["pending", "delivered", "failed"]
 
+TIMEOUT_S = 15
+"""How long an attempt may take."""
 _IDS_IN_A_QUERY = 500
 
 _DELIVERIES = sa.select(

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections import Counter
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 import sqlalchemy as sa
@@ -11,10 +12,9 @@ from metering.core.errors import NotFound
 from metering.core.times import now_ms
 from metering.db import Cached, Database, DatabaseUnavailable
 from metering.ledger.posting import Ledger
-from metering.webhooks.deliveries import Attempt, Delivery, read_deliveries
+from metering.webhooks.deliveries import TIMEOUT_S, Attempt, Delivery, read_deliveries
 from metering.webhooks.endpoints import Webhook, amend, get_webhook, list_webhooks
 from metering.webhooks.outbox import wanted_types_of
-from metering.webhooks.signed_request import TIMEOUT_S, send
 from metering.webhooks.tables import webhook_deliveries as deliveries
 
 log = logging.getLogger(__name__)
@@ -99,8 +99,15 @@ def record(db: Database, claimed: Delivery, attempt: Attempt) -> None:
             amend(connection, webhook, enabled=False)
 
 
+def _load_sender() -> Callable[[Webhook, Delivery], Awaitable[Attempt]]:
+    """Its HTTP client takes 8 MB, so a worker imports it only to deliver, and in a thread so that no stream stalls."""
+    from metering.webhooks.signed_request import send
+
+    return send
+
+
 async def _attempt(db: Database, webhook: Webhook, delivery: Delivery) -> None:
-    attempt = await send(webhook, delivery)
+    attempt = await (await asyncio.to_thread(_load_sender))(webhook, delivery)
     while True:
         # An attempt that is not recorded is made again, so it is worth waiting out an outage.
         with suppress(DatabaseUnavailable):

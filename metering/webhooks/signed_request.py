@@ -7,10 +7,8 @@ import time
 import aiohttp
 
 from metering.core.times import now_ms
-from metering.webhooks.deliveries import Attempt, Delivery
+from metering.webhooks.deliveries import TIMEOUT_S, Attempt, Delivery
 from metering.webhooks.endpoints import SECRET_PREFIX, Webhook
-
-TIMEOUT_S = 15
 
 
 def signature(secret: str, event_id: str, timestamp_s: int, body: bytes) -> str:

@@ -94,7 +94,7 @@ async def test_an_upload_is_signed_without_its_body(upstream):
     target = Target(Upstream(name="u", base_url=upstream.url, auth="aws", region="us-east-1"))
     request = Outgoing("POST", target.url("/v1/files", ""), [], [], "authorization", None, StreamedBody(pieces(), 4))
     (await target.send(request)).close()
-    await target.transport.close()
+    target.transport.close()
     assert signed_scope(upstream.calls[0], SECRET_KEY, "UNSIGNED-PAYLOAD") == ("us-east-1", "bedrock")
 
 

@@ -33,7 +33,7 @@ async def host():
         host.url = server.make_url("/")
         host.transport = Transport(host.url, 10)
         yield host
-        await host.transport.close()
+        host.transport.close()
 
 
 async def each(*pieces):

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import re
+import socket
 import ssl
 
 import pytest
@@ -10,6 +11,7 @@ import trustme
 import uvloop
 from yarl import URL
 
+from metering.upstreams.connector import Connector
 from metering.upstreams.transport import TRANSPORT_ERRORS, Transport
 
 OK = b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\nok"
@@ -42,7 +44,9 @@ class Host:
             while not writer.is_closing():
                 self.heads.append(head := (await reader.readuntil(b"\r\n\r\n")).lower())
                 if head.startswith(b"connect "):
-                    writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+                    writer.write(b"HTTP/1.1 %d X\r\n\r\n" % (200 if self.tunnel else 407))
+                    if not self.tunnel:
+                        continue
                     await writer.start_tls(self.tunnel)
                     continue
                 if not self.reads_body:
@@ -68,7 +72,7 @@ async def call(url, headers=(), body=b"{}", method="POST", times=1):
                 answer.close()
                 answers.append((answer.status, content))
     finally:
-        await transport.close()
+        transport.close()
     return answers
 
 
@@ -83,7 +87,7 @@ def exchange(host, **how):
 def through(proxy, url, monkeypatch):
     async def run():
         async with proxy:
-            monkeypatch.setenv(f"{url.scheme}_proxy", f"http://user:p%40ss@127.0.0.1:{proxy.port}")
+            monkeypatch.setenv(f"{url.scheme}_proxy", f"{proxy.url.scheme}://user:p%40ss@127.0.0.1:{proxy.port}")
             return await call(url, times=2)
 
     return uvloop.run(run())
@@ -184,7 +188,7 @@ async def test_a_body_that_breaks_off_gives_what_came_and_then_an_error(answer):
         assert await answer.read() == b"ok"
         with pytest.raises(TRANSPORT_ERRORS):
             await answer.read()
-        await transport.close()
+        transport.close()
 
 
 async def test_a_connection_that_is_spoken_to_while_idle_is_closed():
@@ -195,7 +199,7 @@ async def test_a_connection_that_is_spoken_to_while_idle_is_closed():
             assert (answer.status, await answer.read()) == (200, b"ok")
             host.writers[-1].write(b"HTTP/1.1 408 Request Timeout\r\ncontent-length: 0\r\n\r\n")
             await host.hung_up.get()
-        await transport.close()
+        transport.close()
 
 
 def test_tls_carries_large_requests_on_one_connection(tls):
@@ -220,8 +224,33 @@ def test_each_plain_request_shows_the_outbound_proxy_its_credentials(monkeypatch
     ] * 2
 
 
-def test_the_outbound_proxys_credentials_stay_out_of_a_tunnel(tls, monkeypatch):
+def test_a_tunnel_that_is_refused_gets_no_request(tls, monkeypatch):
+    proxy = Host()
+    with pytest.raises(TRANSPORT_ERRORS, match="tunnel"):
+        through(proxy, URL("https://127.0.0.1:9/v1"), monkeypatch)
+    assert len(proxy.heads) == 1
+
+
+def test_a_certificate_for_another_host_gets_no_request_through_a_tunnel(tls, monkeypatch):
     proxy = Host(tunnel=tls)
+    with pytest.raises(TRANSPORT_ERRORS, match="certificate"):
+        through(proxy, URL("https://models.invalid/v1"), monkeypatch)
+    assert [head.split(b" http/")[0] for head in proxy.heads] == [b"connect models.invalid:443"]
+
+
+def test_a_host_is_found_by_name_and_sent_small_writes_at_once():
+    async def run():
+        async with Host() as host:
+            transport = await Connector(host.url.with_host("localhost"), 5).connect()
+            with contextlib.closing(transport):
+                return transport.get_extra_info("socket").getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
+
+    assert uvloop.run(run())
+
+
+@pytest.mark.parametrize("proxy_has_tls", [False, True])
+def test_the_outbound_proxys_credentials_stay_out_of_a_tunnel(tls, monkeypatch, proxy_has_tls):
+    proxy = Host(tunnel=tls, tls=tls if proxy_has_tls else None)
     assert through(proxy, URL("https://127.0.0.1:9/v1"), monkeypatch) == [(200, b"ok")] * 2
     assert [(head.split(b" http/")[0], CREDENTIALS in head) for head in proxy.heads] == [
         (b"connect 127.0.0.1:9", True),
