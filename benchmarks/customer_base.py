@@ -24,8 +24,8 @@ from metering.operations.payments import NewPayment, add_payment
 from metering.operations.runner import declared
 from metering.plans.schedule import Subscription
 from metering.plans.store import add_subscription
-from metering.pricing.forms import PriceForm
-from metering.pricing.prices import add_price
+from metering.pricing.forms import PriceForm, price_from
+from metering.pricing.prices import store_price
 from tests.support.billing import SELLER, Office
 from tests.support.changes import run
 
@@ -49,10 +49,12 @@ def add_accounts(ledger, count):
     details = {
         "address": "1 Main Street\nDublin",
         "country": "IE",
-        "email": "accounts@example.com",
         "tax_percent": "23",
     }
-    every = [Customer(id=customer_id(n), name=f"Customer {n}", prepaid=n % 10 == 9, **details) for n in range(count)]
+    every = [
+        Customer(id=customer_id(n), name=f"Customer {n}", email=f"ap@c{n}.example.com", prepaid=n % 10 == 9, **details)
+        for n in range(count)
+    ]
     blank = {"hint": "...abcd", "adopted": False, "tags": {}, "models": [], "upstreams": [], "created_at_ms": 0}
     keys = [
         blank | {"id": key_id(n), "name": f"Key {n}", "customer_id": customer_id(n % count), "digest": b"%032d" % n}
@@ -91,11 +93,14 @@ def load(ledger, count, entries):
 
 
 def _add_prices(ledger, count):
+    """They count as made before any entry. The search for what a backdated price has reached would hide other work."""
+    rates = {"input": "3", "cache_read": "0.3", "output": "9", "effective_from": "2020-01-01"}
     with ledger.db.write() as connection:
         for n in range(max(count * 2 // 5 - 1, MODELS)):
             own = {"side": "sell", "customer_id": customer_id(n)} if n >= MODELS else {}
-            form = {"model": f"model-{n % MODELS}", "input": "3", "output": "9", "effective_from": "2020-01-01", **own}
-            add_price(connection, ledger.currency, ledger.zone, msgspec.convert(form, PriceForm))
+            form = msgspec.convert({"model": f"model-{n % MODELS}", **rates, **own}, PriceForm)
+            price = price_from(form, ledger.currency, ledger.zone)
+            store_price(connection, msgspec.structs.replace(price, created_at_ms=price.effective_from_ms))
 
 
 def _add_budgets(ledger, count, start_ms):
@@ -129,6 +134,7 @@ def _add_entries(ledger, count, size, start_ms):
             outcome="completed",
             usage_source="provider",
             uncached_input_tokens=10_000 + n % 3001,
+            cache_read_tokens=n % 3 * 1_000,
             output_tokens=1_000 + n % 701,
         )
 

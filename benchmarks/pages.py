@@ -37,12 +37,14 @@ VARIANTS = (
     "/customers?customers_search={customer}",
     "/keys?keys_search={customer}",
     "/budgets?budgets_search={customer}",
+    "/invoices?invoices_search={customer}",
+    "/payments?payments_search={customer}",
     "/usage?group_by=customer_id",
     "/usage?group_by=key_id",
     "/usage?customer_id={customer}",
     "/requests?key_id={key}",
     "/periods/{this_month}",
-    "/exports/{month}?files=Xero",
+    *(f"/exports/{{month}}?files={name}" for name in ("Xero", "QuickBooks", "FOCUS", "Accounting+journal")),
 )
 _FIRST = {
     "number": "SELECT MIN(number) FROM invoices WHERE customer_id = :customer",
@@ -117,7 +119,7 @@ def measure(sites, page, rounds, clock):
         *(["slow"] if many_ms > MOST_RATIO * few_ms else []),
     ]
     figures = f"{few_bytes / 1000:8.0f}{many_bytes / 1000:8.0f}{few_ms:9.1f}{many_ms:9.1f}{many_ms / few_ms:7.2f}"
-    print(f"{page or '/':42}{figures}  {', '.join(faults)}".rstrip(), flush=True)
+    print(f"{page or '/':46}{figures}  {', '.join(faults)}".rstrip(), flush=True)
     return not faults
 
 
@@ -144,8 +146,8 @@ def main():
             Site(stack, ledger_of(stack, folder, customers, options.entries, cluster and cluster.create_database()))
             for customers in (FEW, options.customers)
         ]
-        print(f"{'customers':42}{FEW:8}{options.customers:8,}{FEW:9}{options.customers:9,}")
-        print(f"{'':42}{'kB':>8}{'kB':>8}{'ms':>9}{'ms':>9}{'ratio':>7}")
+        print(f"{'customers':46}{FEW:8}{options.customers:8,}{FEW:9}{options.customers:9,}")
+        print(f"{'':46}{'kB':>8}{'kB':>8}{'ms':>9}{'ms':>9}{'ratio':>7}")
         within = sum(measure(sites, page, options.rounds, clock) for page in pages)
     print(f"{within} of {len(pages)} pages are within both limits.")
 
