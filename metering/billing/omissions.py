@@ -7,14 +7,16 @@ from typing import Literal
 
 import msgspec
 import sqlalchemy as sa
+from msgspec.structs import astuple
 
-from metering.accounts.customers import list_customers
+from metering.accounts.tables import customers
 from metering.billing.corrections import Months
-from metering.billing.documents import Buyer, Invoice, Tax, buyer_of
-from metering.billing.lines import adjustments_between, requests_between
+from metering.billing.documents import Buyer, Invoice, Tax
+from metering.billing.lines import adjustments_between, customers_of, requests_between
 from metering.billing.pdf import code_points, misprints, printed
 from metering.billing.remainders import corrected_customers, excess_credits
 from metering.billing.seller import seller_of
+from metering.billing.store import invoiced_customers
 from metering.billing.tables import invoices
 from metering.billing.terms import draft_terms
 from metering.billing.ubl.obstacles import Obstacle, expects_xml, in_details
@@ -27,8 +29,9 @@ from metering.core.text import quoted_names
 from metering.core.times import month_bounds
 from metering.db import exact_sum
 from metering.ledger.posting import Ledger
-from metering.ledger.rollups.tables import model_days
+from metering.ledger.rollups.tables import model_days, total_days
 from metering.ledger.tables import entries
+from metering.plans.tables import plans
 
 _MOST_NAMED = 5
 
@@ -95,9 +98,8 @@ class _Particulars(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def texts(self) -> list[str]:
-        parties = [msgspec.structs.astuple(party) for party in (self.seller, self.buyer) if party]
-        texts = (self.customer_id, self.tax_note, *self.descriptions, *(text for party in parties for text in party))
-        return [text for text in texts if isinstance(text, str)]
+        parties = (*astuple(self.buyer), *(astuple(self.seller) if self.seller else ()))
+        return list(filter(None, (self.customer_id, self.tax_note, *self.descriptions, *parties)))
 
 
 # In a problem, {customers} is a few of their ids.
@@ -178,6 +180,38 @@ def omissions_of_months(ledger: Ledger, months: Iterable[str]) -> list[Omission]
 
 
 def _unissued(ledger: Ledger, connection: sa.Connection, month: str) -> Iterator[_Particulars]:
+    seller = seller_of(ledger, connection)
+    waiting = {*customers_of(connection, month, ledger.zone)} - invoiced_customers(connection, month)
+    # Summing every customer's month is most of the work, and only two checks look at the charges.
+    has_bearing = (seller and not seller.payment_details) or not _is_all_ascii(ledger, connection, month)
+    charges, with_fee = _charges(ledger, connection, month) if waiting and has_bearing else ({}, set())
+    query = sa.select(*customers.c["id", "prepaid", "tax_percent", "tax_note"], *customers.c[Buyer.__struct_fields__])
+    for id, is_prepaid, percent, note, *details in connection.execute(query.order_by(customers.c.id)):
+        if id in waiting:
+            amounts: Mapping[str, int] = charges.get(id, {})
+            yield _Particulars(
+                customer_id=id,
+                period=month,
+                seller=seller,
+                buyer=Buyer(**dict(zip(Buyer.__struct_fields__, details, strict=True))),
+                taxes=(Tax(percent=Decimal(percent), note=note),),
+                asks_for_money=sum(amounts.values()) > 0 and (id in with_fee or not is_prepaid),
+                descriptions=tuple(amounts),
+            )
+
+
+def _is_all_ascii(ledger: Ledger, connection: sa.Connection, month: str) -> bool:
+    """Whether every name and reason is that a line of the month may have, so that no font can lack a character."""
+    start_ms, end_ms = month_bounds(month, ledger.zone)
+    models = sa.select(total_days.c.model).where(total_days.c.start_ms.between(start_ms, end_ms - 1))
+    reasons = sa.select(entries.c.reason).where(adjustments_between(start_ms, end_ms))
+    return all(
+        text.isascii() for text in connection.scalars(sa.union(models, reasons, sa.select(plans.c.name))) if text
+    )
+
+
+def _charges(ledger: Ledger, connection: sa.Connection, month: str) -> tuple[dict[str, Counter[str]], set[str]]:
+    """Each customer's amounts by description, and the customers that have a plan's fee."""
     issued = sa.select(invoices.c.customer_id).filter_by(kind="invoice", period=month)
     bounds, days = month_bounds(month, ledger.zone), model_days.c
     used = sa.select(days.customer_id, days.model, sa.null(), exact_sum(days.amount_nanos))
@@ -194,18 +228,7 @@ def _unissued(ledger: Ledger, connection: sa.Connection, month: str) -> Iterator
         charges.setdefault(customer_id, Counter())[text or ""] += nanos or 0
         if category == "plan_fee":
             with_fee.add(customer_id)
-    seller = seller_of(ledger, connection)
-    for customer in list_customers(connection):
-        if amounts := charges.get(customer.id):
-            yield _Particulars(
-                customer_id=customer.id,
-                period=month,
-                seller=seller,
-                buyer=buyer_of(customer),
-                taxes=(Tax(percent=Decimal(customer.tax_percent), note=customer.tax_note),),
-                asks_for_money=amounts.total() > 0 and (customer.id in with_fee or not customer.prepaid),
-                descriptions=tuple(amounts),
-            )
+    return charges, with_fee
 
 
 def _omissions(ledger: Ledger, documents: Sequence[_Particulars]) -> list[Omission]:
@@ -256,13 +279,13 @@ def _misprinted(ledger: Ledger, documents: Sequence[_Particulars]) -> Iterator[O
         yield _omission("shaping", problem, remedy, using(found.unshaped))
 
 
-def credited_twice(ledger: Ledger, customers: Mapping[str, Mapping[Months, int]]) -> Iterator[Omission]:
+def credited_twice(ledger: Ledger, pending: Mapping[str, Mapping[Months, int]]) -> Iterator[Omission]:
     """A credit note stays within what corrections have left, but a correction after it is not refused.
 
-    `customers` has, for each, the corrections to count that are not in the ledger yet.
+    `pending` has, for each customer, the corrections to count that are not in the ledger yet.
     """
     with ledger.db.read() as connection:
-        excesses = excess_credits(ledger, connection, customers)
+        excesses = excess_credits(ledger, connection, pending)
     if excesses:
         named = [f"{part.number} ({money(part.excess_nanos, ledger.currency)})" for _, part in excesses[:_MOST_NAMED]]
         yield Omission(
