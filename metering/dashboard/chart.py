@@ -1,13 +1,13 @@
 """Amounts over time as stacked bars. Places are percentages, so a chart fills any width and its text keeps its size."""
 
-import heapq
 import math
 from collections import Counter
 from collections.abc import Sequence
 from decimal import Decimal
+from operator import sub
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from metering.core.money import format_decimal
 from metering.core.times import now_ms, to_datetime
@@ -18,10 +18,9 @@ from metering.dashboard.page_request import PageRequest
 from metering.dashboard.selection import Changes, Selection, group_name
 from metering.ledger.rollups.calendar import HOUR_MS, Bucket, span_of
 from metering.ledger.rollups.figures import Figures, total_of
-from metering.reports.corrections import with_every_unknown
-from metering.reports.usage import UsageReport, usage_report
+from metering.reports.ranking import Ranking
+from metering.reports.usage import usage_report
 
-MAX_SERIES = 7
 MAX_BARS = 200
 
 _WIDTHS: dict[Bucket, int] = {"hour": HOUR_MS, "day": 24 * HOUR_MS, "week": 168 * HOUR_MS, "month": 730 * HOUR_MS}
@@ -62,11 +61,11 @@ class Chart(Block, frozen=True):
 def spending_chart(
     request: PageRequest,
     selection: Selection,
-    by_group: UsageReport,
+    by_group: Ranking,
     width: Bucket | None = None,
     tabs: Sequence[Link] = (),
 ) -> Chart:
-    """Stacked by the one field of `by_group`, a report on the selection that the page may show too.
+    """Stacked by the one field of `by_group`, a ranking of the selection that the page may show too.
 
     The bars are as wide as asked, or wider if there would be too many to tell apart.
     """
@@ -113,13 +112,12 @@ def spending_chart(
 
 
 def _stacked(
-    request: PageRequest, selection: Selection, by_group: UsageReport, width: Bucket
+    request: PageRequest, selection: Selection, by_group: Ranking, width: Bucket
 ) -> tuple[list[Series], dict[int, Counter[int]]]:
     """The legend, and each bucket's amounts by colour. Only named groups are read by bucket: there may be thousands."""
-    ledger, filters, (field,) = request.ledger, selection.filters, by_group.group_by
+    ledger, filters, field = request.ledger, selection.filters, by_group.field
+    named = [row.group for row in by_group.prominent]
     with ledger.db.read() as connection:
-        largest = heapq.nlargest(MAX_SERIES, by_group.rows, key=lambda row: abs(row.figures.amount_nanos))
-        named = [row.group for row in largest if row.figures.amount_nanos]
         groups = tuple((field, value) for (value,) in named)
         of_named = replace(filters, any_of=groups)
         parts = usage_report(ledger, of_named, (field,), width, connection=connection).rows if named else []
@@ -133,13 +131,13 @@ def _stacked(
         total, href = money_text(request, figures, "amount"), selection.url("requests", **changes)
         return Series(colour, name, total, left_out(figures, "amount").lower(), href, changes)
 
-    totals = {row.group[0]: row.figures for row in with_every_unknown(ledger, filters, by_group).rows}
+    totals = [row.figures for row in by_group.prominent]
     request.look_up(field, (value for _, value in groups))
     legend = [
-        series(colour, group_name(request, *group), totals.pop(group[1]), selection.narrowed([group]))
+        series(colour, group_name(request, *group), totals[colour - 1], selection.narrowed([group]))
         for colour, group in enumerate(groups, 1)
     ]
-    others = total_of(list(totals.values()))
+    others = Figures(*map(sub, astuple(by_group.total), astuple(total_of(totals))))
     if others.unpriced_requests > 0 or any(stack[0] for stack in stacks.values()):
         legend.append(series(0, "Other", others, selection.without(groups)))
     return legend, stacks

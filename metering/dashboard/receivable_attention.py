@@ -8,7 +8,7 @@ from metering.dashboard.blocks import Item, Link
 from metering.dashboard.page_request import PageRequest, url
 from metering.dashboard.receivable_blocks import suspension_notice
 from metering.dashboard.service_attention import MOST_OF_A_KIND
-from metering.receivables.aging import aging_of
+from metering.receivables.aging import overdue_by_customer
 from metering.receivables.suspension import in_force, read_suspensions
 
 
@@ -16,7 +16,7 @@ def receivable_items(request: PageRequest) -> Iterator[Item]:
     customer_id = request.principal.narrow(request.get("customer_id"))[0]
     with request.ledger.db.read() as connection:
         suspensions = read_suspensions(connection, request.zone, customer_id)
-        aging = aging_of(connection, now_ms(), request.zone, None if customer_id is None else [customer_id])
+        late = overdue_by_customer(connection, now_ms(), request.zone, customer_id)
     refused = sorted(id for id, each in suspensions.items() if in_force(each))
     if not request.principal.is_among("token"):  # A key reads no invoice, and is told what the proxy tells it.
         yield from (Item("Your requests are refused", suspensions[id].refusal().message, "bad") for id in refused)
@@ -29,8 +29,7 @@ def receivable_items(request: PageRequest) -> Iterator[Item]:
     if len(refused) > MOST_OF_A_KIND:
         title = display.counted(len(refused) - MOST_OF_A_KIND, "more customer")
         yield Item(title, "Also suspended.", "bad", Link("See customers", url("customers")))
-    owed = {id: sum(each.late_nanos) + max(-each.unapplied_nanos, 0) for id, each in aging.items()}
-    if late := {id: nanos for id, nanos in owed.items() if nanos}:
+    if late:
         most = request.name_of("customer_id", max(late, key=late.__getitem__))
         text = f"By {most}." if len(late) == 1 else f"By {len(late):,} customers, and the most by {most}."
         text = "Please pay it." if request.principal.customer_id else text

@@ -1,5 +1,6 @@
 """How late a debt is. Days are calendar days in the ledger's time zone, and the due date itself is not late."""
 
+from collections import Counter
 from datetime import timedelta, tzinfo
 from typing import Any, Literal
 
@@ -79,6 +80,16 @@ def aging_of(
     for customer_id, name, nanos in connection.execute(due):
         figures.setdefault(customer_id, {})[name] = nanos
     return {customer_id: Aging(**own) for customer_id, own in figures.items()}
+
+
+def overdue_by_customer(connection: sa.Connection, at_ms: int, zone: tzinfo, customer_id: str | None) -> Counter[str]:
+    """Of all customers or of one: what is overdue on invoices, and what is unapplied and negative."""
+    late = sa.select(receivables.c.customer_id, receivables.c.due_nanos)
+    short = sa.select(debtors.c.customer_id, debtors.c.unapplied_nanos).where(_HAS_UNAPPLIED, _of(debtors, customer_id))
+    found = Counter({id: -nanos for id, nanos in connection.execute(short) if nanos < 0})
+    for id, nanos in connection.execute(late.where(is_overdue(at_ms, zone), _of(receivables, customer_id))):
+        found[id] += nanos
+    return found
 
 
 def total_aging(connection: sa.Connection, at_ms: int, zone: tzinfo, customer_id: str | None) -> list[Aging]:

@@ -17,7 +17,7 @@ from metering.ledger.archived import Archive
 from metering.ledger.entries import IS_REQUEST, REQUESTS_BY_KIND, Kind, Outcome, is_live
 from metering.ledger.rollups.tables import entry_blocks
 from metering.ledger.tables import BLOCK_SIZE, end_users, entries, tag_values
-from metering.reports.groups import OPTIONAL, check_field, column_of, in_group
+from metering.reports.groups import OPTIONAL, check_field, column_of, in_any_group, in_group
 from metering.usage.readings import UsageSource
 
 Wanted = str | tuple[str, ...] | None
@@ -162,7 +162,7 @@ class Filters(msgspec.Struct, frozen=True, kw_only=True):
         conditions += [~in_group(source, field, None) for field in self.has]
         conditions += [~in_group(source, *group) for group in self.exclude]
         if self.any_of:
-            conditions.append(sa.or_(*(in_group(source, *group) for group in self.any_of)))
+            conditions.append(in_any_group(source, self.any_of))
         if self.current:
             conditions.append(is_live() | ~IS_REQUEST)
         if self.only_late:

@@ -1,5 +1,6 @@
 """The fields that entries are grouped by, and the condition that selects one group."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import sqlalchemy as sa
@@ -43,6 +44,18 @@ def in_group(source: sa.Table, field: str, value: str | None) -> sa.ColumnElemen
     if field in ("cost", "amount"):
         return column.is_(None)
     return sa.func.coalesce(column, 0) == 0 if field == "tags" else sa.func.coalesce(column, "") == (value or "")
+
+
+def in_any_group(source: sa.Table, groups: Iterable[tuple[str, str | None]]) -> sa.ColumnElement[bool]:
+    """The values of a plain column make one list, which is far quicker to test than a condition for each."""
+    listed: dict[str, list[str]] = {}
+    conditions = []
+    for field, value in groups:
+        if value and column_of(field) == field:
+            listed.setdefault(field, []).append(value)
+        else:
+            conditions.append(in_group(source, field, value))
+    return sa.or_(*(source.c[field].in_(values) for field, values in listed.items()), *conditions)
 
 
 def _named(text: sa.ColumnElement[Any], value: str | None, row: sa.ColumnElement[bool]) -> sa.ColumnElement[bool]:

@@ -5,10 +5,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import tzinfo
 from itertools import chain
+from operator import add
 from typing import Any
 
 import msgspec
 import sqlalchemy as sa
+from sqlalchemy.types import TypeEngine
 
 from metering.core.errors import Invalid
 from metering.core.pacing import paced, turn
@@ -88,6 +90,19 @@ def usage_report(
     return UsageReport(tuple(group_by), bucket, zone, rows, total_of(totals), quantities_of(reader.unit_nanos))
 
 
+def rough_amounts(ledger: Ledger, connection: sa.Connection, filters: Filters, field: str) -> dict[str | None, float]:
+    """Each group's amount as a float. It takes a fraction of a report's time, and serves to rank them, not to show."""
+    found = _Reader(ledger, connection, filters, (field,)).sums_of(["amount_nanos"], sa.Double())
+    return {group[0]: amount for group, (amount,) in found.items()}
+
+
+def token_sums(
+    ledger: Ledger, connection: sa.Connection, filters: Filters, group_by: Sequence[str], tokens: Sequence[str]
+) -> dict[Group, Sequence[int]]:
+    """Only these counts of tokens, for each group that has any."""
+    return _Reader(ledger, connection, filters, tuple(group_by)).sums_of(tokens, sa.BigInteger(), skips_zeros=True)
+
+
 class _Reader:
     """Reads the rows of one report. Buckets are queried by their bounds, so the SQL needs no calendar functions."""
 
@@ -105,16 +120,42 @@ class _Reader:
         self._quantities_read = 0
         self.unit_nanos: Counter[str] = Counter()
 
-    def rows(self, bucket: Width | None, zone: tzinfo) -> list[UsageRow]:
+    def sums_of(self, names: Sequence[str], kind: TypeEngine[Any], *, skips_zeros: bool = False) -> dict[Group, Any]:
+        """Of columns that `entries` and the rollups both have."""
+        found: dict[Group, Any] = {}
+        width = len(self._group_by)
+        for span in self._spans(*bounds) if (bounds := self._bounds()) else ():
+            columns, statement = span.source.c[tuple(names)], self._selection(span.source, by_start=False)
+            totals = (sa.cast(sa.func.sum(sa.func.coalesce(sa.cast(each, kind), 0)), kind) for each in columns)
+            statement = statement.add_columns(*totals).group_by(*statement.selected_columns).limit(self._limit + 1)
+            if skips_zeros:
+                statement = statement.where(sa.or_(*(each != 0 for each in columns)))
+            for piece in self._fetch(statement, span):
+                with turn():
+                    for row in piece:
+                        group = row[:width]
+                        found[group] = list(map(add, found[group], row[width:])) if group in found else row[width:]
+                if len(found) > self._limit:
+                    raise _too_large(f"{self._limit:,} rows")
+        return found
+
+    def _bounds(self) -> tuple[int, int] | None:
+        """The range to read, if it can hold any entry."""
         earliest_ms, latest_ms = self._extent()
         if earliest_ms is None or latest_ms is None:
-            return []
+            return None
         # A bound that lies outside all entries moves to a day's boundary, so that the daily rollups alone can answer.
         start_ms, end_ms = self._filters.from_ms, self._filters.to_ms
         if start_ms is None or start_ms <= earliest_ms:
             start_ms = span_of("day", earliest_ms, self._ledger_zone)[0]
         if end_ms is None or end_ms > latest_ms:
             end_ms = span_of("day", latest_ms, self._ledger_zone)[1]
+        return start_ms, end_ms
+
+    def rows(self, bucket: Width | None, zone: tzinfo) -> list[UsageRow]:
+        if (bounds := self._bounds()) is None:
+            return []
+        start_ms, end_ms = bounds
         self._has_units = self._any_units(start_ms, end_ms)
         if bucket is None:
             self._add_bucket(None, start_ms, end_ms)
@@ -150,12 +191,16 @@ class _Reader:
         times.append(self._next_time(entries.c.booked_at_ms, at_ms))
         return min((time for time in times if time is not None), default=None)
 
-    def _add_bucket(self, bucket_ms: int | None, start_ms: int, end_ms: int) -> bool:
+    def _spans(self, start_ms: int, end_ms: int) -> list[Span]:
         spans = list(cover(start_ms, end_ms, self._tiers))
         for span in (span for span in spans if span.source is entries):
             taken = (each for each in self._archives if each.overlaps(span.start_ms, span.end_ms))
             if needed := list(filter(self._filters.may_select, taken)):
                 raise Archived(needed, _WITHOUT_ENTRIES)
+        return spans
+
+    def _add_bucket(self, bucket_ms: int | None, start_ms: int, end_ms: int) -> bool:
+        spans = self._spans(start_ms, end_ms)
         found = self._sum(spans, by_start=False)
         units = self._sum_units(spans, by_start=False) if found else {}
         self._rows += paced(
@@ -212,20 +257,27 @@ class _Reader:
             source = UNIT_TIERS.get(span.source, entries) if units else span.source
             if (which := (source, by_start, units)) not in self._statements:
                 self._statements[which] = self._statement(*which)
-            bounds = {"start": span.start_ms, "end": span.end_ms}
-            with self._connection.execute(self._statements[which], bounds) as result:
-                # Reading the driver's own tuples avoids wrapping every row, and a conversion call for every amount.
-                while piece := result.cursor.fetchmany(_PIECE):
-                    yield piece
+            yield from self._fetch(self._statements[which], span)
 
-    def _statement(self, source: sa.Table, by_start: bool, units: bool) -> sa.Select[*tuple[Any, ...]]:
+    def _fetch(self, statement: sa.Executable, span: Span) -> Iterator[Sequence[Any]]:
+        with self._connection.execute(statement, {"start": span.start_ms, "end": span.end_ms}) as result:
+            # Reading the driver's own tuples avoids wrapping every row, and a conversion call for every amount.
+            while piece := result.cursor.fetchmany(_PIECE):
+                yield piece
+
+    def _selection(self, source: sa.Table, by_start: bool) -> sa.Select[*tuple[Any, ...]]:
+        """The groups of the rows that pass the filters, in a span."""
         joined, groups = _groups(source, self._group_by)
         time = source.c.booked_at_ms if source is entries else source.c.start_ms
         groups = [time, *groups] if by_start else groups
         # The index by key is in id order, and would lead through the key's whole history for every span.
         matching = self._filters.matching(source, unindexed="key_id" if source is entries else None)
         in_span = time >= sa.bindparam("start"), time < sa.bindparam("end")
-        statement = sa.select(*groups).select_from(joined).where(*in_span, *matching)
+        return sa.select(*groups).select_from(joined).where(*in_span, *matching)
+
+    def _statement(self, source: sa.Table, by_start: bool, units: bool) -> sa.Select[*tuple[Any, ...]]:
+        statement = self._selection(source, by_start)
+        groups = list(statement.selected_columns)
         if units:
             return with_units(statement, source).limit(self._limit * MAX_UNITS + 1)
         if by_start and source in (key_days, key_hours) and "key_id" in self._group_by:

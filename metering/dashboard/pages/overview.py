@@ -36,6 +36,7 @@ from metering.plans.tables import subscriptions
 from metering.reports.corrections import with_every_unknown
 from metering.reports.filters import Filters
 from metering.reports.listing import last_entry_id
+from metering.reports.ranking import Ranking
 from metering.reports.savings import cache_savings
 from metering.reports.usage import UsageReport, UsageRow, usage_report
 
@@ -59,10 +60,10 @@ def overview(request: PageRequest, selection: Selection) -> Page:
             return Page("Overview", [Items("Needs attention", found) if found else None, *checklist])
     fields = [name for name in _STACKS if name == "model" or getattr(principal, name) is None]
     tabs = [Link(display.label(name), request.here(stack=name), name == stack) for name in fields]
-    total = _report(request, selection.filters).total
-    reports = {name: usage_report(request.ledger, selection.filters, (name,)) for name in {*fields[:2], stack}}
-    leaders = [_leaders(request, selection, reports[name]) for name in fields[:2]]
-    chart = spending_chart(request, selection, reports[stack], tabs=tabs if len(tabs) > 1 else ())
+    rankings = {name: Ranking(request.ledger, selection.filters, name, _LEADERS) for name in {*fields[:2], stack}}
+    total = rankings["model"].total
+    leaders = [_leaders(request, selection, rankings[name]) for name in fields[:2]]
+    chart = spending_chart(request, selection, rankings[stack], tabs=tabs if len(tabs) > 1 else ())
     own = principal.customer_id
     owner = [request.name_of("customer_id", own)] if own else []
     return Page(
@@ -172,13 +173,9 @@ def _has_plans(request: PageRequest, selection: Selection) -> bool:
         return connection.execute(wanted).first() is not None
 
 
-def _leaders(request: PageRequest, selection: Selection, report: UsageReport) -> Table:
-    (field,), nothing = report.group_by, Figures()
-    found = [
-        row for row in with_every_unknown(request.ledger, selection.filters, report).rows if row.figures != nothing
-    ]
-    found.sort(key=lambda row: -row.figures.amount_nanos)
-    most, costs = max([1, *(row.figures.amount_nanos for row in found)]), request.principal.sees_costs
+def _leaders(request: PageRequest, selection: Selection, found: Ranking) -> Table:
+    field, costs = found.field, request.principal.sees_costs
+    most = max([1, *(row.figures.amount_nanos for row in found[:1])])
 
     def name_of(row: UsageRow) -> str:
         return group_name(request, field, row.group[0])

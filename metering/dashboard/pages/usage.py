@@ -1,6 +1,7 @@
 """The usage report, by any one or two fields and by time."""
 
 from collections.abc import Sequence
+from itertools import filterfalse
 from typing import cast
 
 from starlette.responses import Response
@@ -8,7 +9,7 @@ from starlette.responses import Response
 from metering.api.downloads import download
 from metering.core.errors import Invalid
 from metering.dashboard import display
-from metering.dashboard.blocks import Cell, Field, Page, Row, Rows, Search, Table
+from metering.dashboard.blocks import Cell, Field, Page, Row, Rows, Search, Sliced, Table
 from metering.dashboard.chart import spending_chart
 from metering.dashboard.figures import amount_cell, cost_cell, margin_cell, revenue_label
 from metering.dashboard.filter_bar import filter_bar, owners_and_range, report_screen
@@ -17,6 +18,7 @@ from metering.dashboard.selection import Selection, group_name
 from metering.ledger.rollups.calendar import Bucket, span_of
 from metering.ledger.rollups.figures import Figures
 from metering.reports.corrections import with_every_unknown
+from metering.reports.ranking import Ranking, is_empty
 from metering.reports.tag_names import tag_names
 from metering.reports.usage import UsageReport, UsageRow, parse_group_by, usage_report
 from metering.reports.usage_views import usage_csv
@@ -49,20 +51,33 @@ def usage(request: PageRequest, selection: Selection) -> Page | Response:
     if (request.get("bucket") or "") not in _BUCKETS:
         raise Invalid("bucket must be hour, day, week or month.")
     bucket = cast(Bucket | None, request.get("bucket"))
-    report = usage_report(request.ledger, selection.filters, groups, bucket)
+    ledger, filters = request.ledger, selection.filters
     if request.get("csv"):
+        report = usage_report(ledger, filters, groups, bucket)
         return download(usage_csv(report, request.currency, costs=costs), CONTENT_TYPE, "usage.csv")
-    by_first = usage_report(request.ledger, selection.filters, groups[:1]) if bucket or groups[1:] else report
-    report = with_every_unknown(request.ledger, selection.filters, report)
-    blocks = [_bar(request, selection), spending_chart(request, selection, by_first, bucket)]
-    return Page("Usage" if costs else "Your usage", [*blocks, _table(request, selection, report)], selection.describe())
+    if bucket or groups[1:]:
+        report = with_every_unknown(ledger, filters, usage_report(ledger, filters, groups, bucket))
+        found = sorted(filterfalse(is_empty, report.rows), key=lambda r: (r.bucket_ms or 0, -r.figures.amount_nanos))
+        table = _table(request, selection, report, found, found, any(row.units for row in found))
+        by_first = Ranking(ledger, filters, groups[0])
+    else:
+        by_first = Ranking(ledger, filters, groups[0], _ROWS_ON_A_PAGE)
+        report = UsageReport(groups, None, request.zone, [], by_first.total, by_first.units)
+        table = _table(request, selection, report, by_first, by_first[:1], by_first.has_units)
+    blocks = [_bar(request, selection), spending_chart(request, selection, by_first, bucket), table]
+    return Page("Usage" if costs else "Your usage", blocks, selection.describe())
 
 
-def _table(request: PageRequest, selection: Selection, report: UsageReport) -> Table:
-    # A group whose entries have all been reversed has nothing to show.
-    found = [row for row in report.rows if row.figures != Figures() or row.units]
-    found.sort(key=lambda row: (row.bucket_ms or 0, -row.figures.amount_nanos))
-    most, has_units = max([1, *(row.figures.amount_nanos for row in found)]), any(row.units for row in found)
+def _table(
+    request: PageRequest,
+    selection: Selection,
+    report: UsageReport,
+    found: Sliced[UsageRow],
+    with_largest: Sequence[UsageRow],
+    has_units: bool,
+) -> Table:
+    """It lists `found` in place of the report's own rows. Bars are shares of the largest amount in `with_largest`."""
+    most = max([1, *(row.figures.amount_nanos for row in with_largest)])
 
     def names_of(row: UsageRow) -> list[str]:
         when = [display.bucket(report.bucket, row.bucket_ms or 0, request.zone)] if report.bucket else []
