@@ -22,6 +22,19 @@ def test_a_search_knows_the_case_of_every_letter_and_takes_wildcards_as_text(api
     assert admin.page("/keys/%00").status_code == 404
 
 
+def test_keys_and_budgets_are_found_by_their_own_fields_and_by_their_owners(api, admin):
+    api.made("/customers", id="weiß", name="White Ltd")
+    key = api.made("/keys", name="Maße", customer_id="weiß")
+    api.made("/keys", name="other")
+    api.made("/budgets", key_id=key["id"], name="of key", limit="5", period="week", tag="team:x")
+    api.made("/budgets", customer_id="weiß", name="of customer", limit="5", period="month")
+    for words in ("WEISS", "white", "masse", key["id"]):
+        assert first_column(admin, f"/keys?keys_search={words}") == ["Maße"]
+    for words in ("masse", "weekly", "team:x", key["id"]):
+        assert first_column(admin, f"/budgets?budgets_search={words}") == ["of key"]
+    assert first_column(admin, "/budgets?budgets_search=weiss+white+hard") == ["of customer"]
+
+
 def test_namesakes_are_told_apart_though_they_are_not_on_the_page(api, admin):
     for id in ("a", "b"):
         api.made("/customers", id=id, name="Acme")

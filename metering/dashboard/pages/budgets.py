@@ -33,7 +33,7 @@ from metering.dashboard.form_data import FormData
 from metering.dashboard.page_request import PageRequest, idempotency_key, url
 from metering.dashboard.routing import Done, screen
 from metering.dashboard.row_figures import figures_by
-from metering.dashboard.stored_rows import Found, stored_rows
+from metering.dashboard.stored_rows import Condition, Found, Word, stored_rows
 from metering.db.bulk import lookup_batches
 from metering.operations.budgets import NewBudget, create_budget, delete_budget, update_budget
 from metering.operations.manager_rules import budget_change_refusal, visible_budget
@@ -161,8 +161,20 @@ def budget_table(
     if has_scopes:
         headings.insert(2, "Covers")
     empty = "This key has no budget of its own." if key_id else "No budgets yet."
-    rows = stored_rows(request.ledger.db, found, searched, partial(_rows, request, has_scopes))
+    make = partial(_rows, request, has_scopes)
+    rows = stored_rows(request.ledger.db, found, searched, make, None if owner else _may_have)
     return Table("budgets", title, headings, rows, empty, links=links)
+
+
+def _may_have(word: Word) -> Condition:
+    row, own, keys = budget_rows.c, budget_rows.alias().c, api_keys.alias().c
+    in_own = word.in_text(own.id, own.key_id, own.name, own.tag, own.end_user)
+    return sa.or_(
+        word.in_any(*PERIOD_ADJECTIVES.values(), "hard", "soft"),
+        row.id.in_(sa.select(own.id).where(in_own)),
+        row.key_id.in_(sa.select(keys.id).where(word.in_text(keys.name))),
+        row.customer_id.in_(word.in_customers()),
+    )
 
 
 def _rows(request: PageRequest, has_scopes: bool, listed: Sequence[Found]) -> list[Row]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+import sqlalchemy as sa
 from msgspec.structs import replace
 from starlette.responses import Response
 
@@ -15,6 +16,7 @@ from metering.billing.pdf import archive, render_pdf
 from metering.billing.receivables import receivables_of
 from metering.billing.remainders import Remainder, remainder_of
 from metering.billing.store import documents_at, get_invoice, list_invoices, newest_positions, with_labels
+from metering.billing.tables import invoices as invoice_rows
 from metering.core.config import Seller
 from metering.core.currency import format_minor
 from metering.core.money import format_decimal
@@ -43,7 +45,7 @@ from metering.dashboard.payment_blocks import pay_invoice
 from metering.dashboard.plan_blocks import document_plans
 from metering.dashboard.receivable_blocks import STATUS_HEADINGS, invoice_payments, invoice_standing, status_cells
 from metering.dashboard.routing import screen
-from metering.dashboard.stored_rows import Found, stored_rows
+from metering.dashboard.stored_rows import Condition, Found, Word, stored_rows
 from metering.operations.invoices import create_credit_note
 from metering.operations.receivables import write_off
 from metering.plans.terms import TERMS
@@ -153,7 +155,7 @@ def invoice_table(
         return [_row(request, each) + status_cells(request, due.get(each.number)) for each in documents]
 
     ordered = newest_positions(customer_id=customer_id, period=period)
-    rows = stored_rows(request.ledger.db, ordered, with_labels(ordered), make)
+    rows = stored_rows(request.ledger.db, ordered, with_labels(ordered), make, None if customer_id else _may_have)
     # The archive has all of the month that the visitor may see, so it is not offered beside a narrower list.
     is_whole_month = period and len(rows.items) and customer_id == request.principal.customer_id
     links = [Link("All PDFs (zip)", url("periods", period, "invoices.zip"))] if period and is_whole_month else []
@@ -166,6 +168,12 @@ def invoice_table(
         links=links,
         most_rows=most_rows,
     )
+
+
+def _may_have(word: Word) -> Condition:
+    row, own = invoice_rows.c, invoice_rows.alias().c
+    labelled = sa.select(own.position).where(word.in_text(own.number, own.period))
+    return row.position.in_(labelled) | row.customer_id.in_(word.in_customers())
 
 
 def draft_table(request: PageRequest, month: str) -> Table:

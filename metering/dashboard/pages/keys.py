@@ -19,7 +19,7 @@ from metering.dashboard.page_request import PageRequest, number, url
 from metering.dashboard.pages.budgets import budget_table
 from metering.dashboard.routing import screen
 from metering.dashboard.row_figures import figures_by
-from metering.dashboard.stored_rows import Found, Query, stored_rows
+from metering.dashboard.stored_rows import Condition, Found, Query, Word, stored_rows
 from metering.db.bulk import lookup_batches
 from metering.operations.keys import create_key, revoke_key, rotate_key, update_key
 from metering.operations.manager_rules import customer_of, new_key_refusal, rotation_refusal
@@ -119,8 +119,7 @@ def key_table(request: PageRequest, title: str, customer_id: str | None = None) 
         row.revoked_at_ms.desc().nulls_first(), row.created_at_ms.desc(), row.id.desc()
     )
     found = found if customer_id is None else found.where(row.customer_id == customer_id)
-    tags = sa.func.replace(row.tags, sa.literal('":"'), sa.literal("="))
-    searched = with_names(found).add_columns(row.customer_id, row.hint, stored_status(), tags)
+    searched = with_names(found).add_columns(row.customer_id, row.hint, stored_status(), _tag_list(api_keys))
     of_one = customer_id is not None or request.principal.customer_id is not None
 
     def rows(listed: Sequence[Found]) -> list[Row]:
@@ -143,9 +142,20 @@ def key_table(request: PageRequest, title: str, customer_id: str | None = None) 
     headings = ["Key", *([] if of_one else ["Customer"]), "Secret", "Tags", "Status", "#Requests", "#This month"]
     may_create = request.principal.is_among(create_key.audience)
     links = [Link("New key", url("keys", new_for=customer_id))] if customer_id and may_create else []
-    return Table(
-        "keys", title, headings, stored_rows(request.ledger.db, found, searched, rows), "No keys yet.", links=links
-    )
+    listed = stored_rows(request.ledger.db, found, searched, rows, None if of_one else _may_have)
+    return Table("keys", title, headings, listed, "No keys yet.", links=links)
+
+
+def _may_have(word: Word) -> Condition:
+    keys = api_keys.alias()
+    has_tag = (keys.c.tags != {}) & word.in_text(_tag_list(keys))
+    own = word.in_text(keys.c.id, keys.c.name, keys.c.hint) | has_tag
+    has_word = api_keys.c.id.in_(sa.select(keys.c.id).where(own)) | api_keys.c.customer_id.in_(word.in_customers())
+    return word.in_any("active", "expired", "revoked", "{}") | has_word
+
+
+def _tag_list(keys: sa.FromClause) -> sa.ColumnElement[str]:
+    return sa.func.replace(keys.c.tags, sa.literal('":"'), sa.literal("="), type_=sa.Text)
 
 
 def listed_keys(request: PageRequest) -> Query:
