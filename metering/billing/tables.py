@@ -63,7 +63,7 @@ invoices = sa.Table(
     sa.Column("credit_id", sa.Text),
     sa.Column("fee_nanos", Nanos, nullable=False, server_default=sa.text("0")),
     sa.UniqueConstraint("series", "sequence"),
-    sa.Index(None, "period", "position"),
+    sa.Index("ix_invoices_of_months", "period", "position", "number", "customer_id", "total_nanos", "corrects"),
     sa.Index(None, "customer_id", "position"),
     sa.Index(
         None,

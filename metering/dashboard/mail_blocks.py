@@ -1,17 +1,18 @@
 """What a document's page, a month's page and the overview show of mail."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from metering.billing.tables import invoices
 from metering.core.times import month_bounds
 from metering.dashboard import display
 from metering.dashboard.blocks import Block, Cell, Form, Item, Link, Notice, Table
+from metering.dashboard.document_states import DocumentStates
 from metering.dashboard.page_request import BLANK, PageRequest, idempotency_key, url
 from metering.dashboard.selection import Selection
 from metering.dashboard.service_attention import MOST_OF_A_KIND
 from metering.integrations.mail.attempts import Attempt
 from metering.integrations.mail.setup import what_is_missing
-from metering.integrations.mail.standing import Standing, month_standings, recent_failures, standing_of
+from metering.integrations.mail.standing import Standing, month_states, recent_failures, standing_of
 from metering.integrations.mail.tables import mail_attempts
 
 # In the order in which they need someone.
@@ -25,8 +26,10 @@ STATES = {
 }
 
 
-def state_of(standing: Standing) -> str:
-    return "no address" if standing.status in ("unsent", "failed") and not standing.recipient else standing.status
+def mail_states(request: PageRequest, month: str) -> DocumentStates:
+    with request.ledger.db.read() as connection:
+        documents = month_states(connection, month)
+    return DocumentStates(request, documents, STATES)
 
 
 def document_mail(request: PageRequest, number: str) -> Iterator[Block]:
@@ -50,13 +53,13 @@ def document_mail(request: PageRequest, number: str) -> Iterator[Block]:
 
 
 def month_mail(request: PageRequest, month: str) -> Notice | None:
+    tried = mail_attempts.select().join(invoices, invoices.c.number == mail_attempts.c.number)
     with request.ledger.db.read() as connection:
-        is_in_use = request.ledger.config.email or connection.execute(mail_attempts.select().limit(1)).first()
-        standings = month_standings(connection, month) if is_in_use else []
-    if not any(each.attempts or request.ledger.config.email for each in standings):
+        if not (request.ledger.config.email or connection.execute(tried.filter_by(period=month).limit(1)).first()):
+            return None
+    counts = mail_states(request, month).counts
+    if not (found := [state for state in STATES if state in counts]):
         return None
-    counts = Counter(map(state_of, standings))
-    found = [state for state in STATES if counts[state]]
     text = " ".join(f"{STATES[state].text}: {counts[state]:,}." for state in found)
     return Notice(f"Mail · {text}", STATES[found[0]].tone, Link("Open the mail", url("periods", month, "mail")))
 

@@ -66,7 +66,7 @@ def payment_table(request: PageRequest, title: str, customer_id: str | None) -> 
     ordered = newest_payments(customer_id)
     rows = stored_rows(request.ledger.db, ordered, with_payment_labels(ordered), make)
     headings = ["Date", *["Customer"] * has_customers, "Kind", "Reference", "Invoice named", "#Amount"]
-    return Table("payments", title, headings, rows, "No payment is recorded yet.")
+    return Table("payments", title, headings, rows, "No payment is recorded yet.", most_rows=50)
 
 
 def received(request: PageRequest, payment: Payment) -> Cell:

@@ -13,7 +13,7 @@ MAX_DESCRIPTION_CHARS = 500
 NO_CODES = AccountCodes()
 
 
-class Item(msgspec.Struct, frozen=True):
+class Item(msgspec.Struct, frozen=True, gc=False):
     description: str
     amount_nanos: int
     code: str | None = None

@@ -46,15 +46,14 @@ def receivables(request: PageRequest) -> Page:
     ordered = by_due_date(request.ledger, customer_id, statuses, latest_first=latest_first)
     rows = stored_rows(request.ledger.db, ordered, _with_names(ordered), partial(_invoice_rows, request))
     note = "They went to Stripe, or were issued before payments were recorded." * (status == "untracked")
+    headings = ["Number", "Customer", "Due", "#Total", *STATUS_HEADINGS]
     blocks = [
         suspension_notice(request, customer, has_link=False) if customer else None,
         Search(fields),
         owed_stats(request, aging, customer_id),
         _how_to_pay(request) if request.principal.customer_id and sum(each.owed_nanos for each in aging) > 0 else None,
         _aging_table(request, aging, customer_id or None),
-        Table(
-            "invoices", f"{title} invoices", ["Number", "Customer", "Due", "#Total", *STATUS_HEADINGS], rows, note=note
-        ),
+        Table("invoices", f"{title} invoices", headings, rows, note=note, most_rows=50),
     ]
     heading = "What you owe" if request.principal.customer_id else "Receivables"
     return Page(heading, blocks, links=[Link("Payments", url("payments", customer_id=customer_id))])

@@ -1,15 +1,18 @@
 """A month's invoices and credit notes, where each stands with Stripe, and the push."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from metering.core.errors import Conflict
+from metering.core.search import matching
 from metering.core.times import month_bounds
 from metering.dashboard import display
-from metering.dashboard.blocks import Block, Cell, Field, Form, Link, Notice, Page, Row, Rows, Stat, Stats, Table
+from metering.dashboard.blocks import Block, Cell, Field, Form, Link, Notice, Page, Row, Rows, Stats, Table
+from metering.dashboard.document_states import DOCUMENTS_ON_A_PAGE, DocumentStates
 from metering.dashboard.form_data import FormData
 from metering.dashboard.page_request import BLANK, PageRequest, url
 from metering.dashboard.routing import Done, screen
-from metering.integrations.stripe.plan import Pushed, plan
+from metering.integrations.stripe.plan import Pushed, month_states, plan, planned_at
 from metering.integrations.stripe.setup import Mode, mode_of_key, what_is_missing
 from metering.operations.stripe import StripePush, link_customer, push_invoices
 
@@ -25,19 +28,25 @@ _STATES = {
 @screen("/periods/{month}/stripe", "unbound")
 def stripe(request: PageRequest, month: str) -> Page:
     mode, missing = mode_of_key(), what_is_missing()
-    planned = sorted(plan(request.ledger, mode, month), key=lambda each: list(_STATES).index(_state(each)))
     title = display.month(month_bounds(month, request.zone)[0], request.zone)
+    with request.ledger.db.read() as connection:
+        documents = month_states(connection, mode, month)
+    states = DocumentStates(request, documents, _STATES)
     blocks: list[Block] = [Notice(text, "warn") for text in missing]
-    if not planned:
+    if not states:
         blocks.append(Notice(f"{title} has no invoices yet. Close the month and issue them first."))
     else:
-        blocks.append(_stats(request, planned))
-        if not missing and any(each.result == "would send" for each in planned):
+        blocks.append(
+            Stats([states.stat(each, _STATES[each].text) for each in ("already sent", "would send", "failed")])
+        )
+        if not missing and states.counts.keys() & {"would send", "failed"}:
             blocks += [_push_form(mode), _link_form(request)]
-        rows = Rows(planned, lambda each: each.text, lambda shown: [_row(request, each) for each in shown])
+        rows = Rows(states, None, partial(_rows, request, mode), partial(_find, request, mode, month))
         headings = ["Document", "Customer", "Status", "Detail", "#Total"]
         note = f"This is the state in {mode} mode. What happens to a document in Stripe afterwards is not shown."
-        blocks.append(Table("documents", "Invoices and credit notes", headings, rows, note=note))
+        blocks.append(
+            Table("documents", "Invoices and credit notes", headings, rows, note=note, most_rows=DOCUMENTS_ON_A_PAGE)
+        )
     badge = None if missing else _BADGES[mode]
     return Page("Stripe", blocks, f"Hand over {title}", parent=Link(title, url("periods", month)), badge=badge)
 
@@ -54,16 +63,14 @@ def push(request: PageRequest, form: FormData, month: str) -> Done:
 stripe.runs("link", link_customer, "{customer_id} is now billed as {stripe_id} in {mode} mode.")
 
 
-def _state(pushed: Pushed) -> str:
-    return "failed" if pushed.problem else pushed.result
+def _find(request: PageRequest, mode: Mode, month: str, words: Sequence[str]) -> list[int]:
+    found = matching(plan(request.ledger, mode, month), lambda each: each.text, " ".join(words), None)
+    return [each.document.position for each in sorted(found, key=lambda each: list(_STATES).index(each.state))]
 
 
-def _stats(request: PageRequest, planned: Sequence[Pushed]) -> Stats:
-    stats = []
-    for state in ("already sent", "would send", "failed"):
-        totals = [each.document.total_nanos for each in planned if _state(each) == state]
-        stats.append(Stat(_STATES[state].text, display.count(len(totals)), f"{request.money(sum(totals))} with tax"))
-    return Stats(stats)
+def _rows(request: PageRequest, mode: Mode, positions: Sequence[int]) -> list[Row]:
+    with request.ledger.db.read() as connection:
+        return [_row(request, each) for each in planned_at(connection, mode, positions)]
 
 
 def _push_form(mode: Mode) -> Form:
@@ -94,7 +101,7 @@ def _row(request: PageRequest, pushed: Pushed) -> Row:
     return [
         Cell(document.number, url("invoices", document.number)),
         Cell(document.buyer.name, url("customers", document.customer_id)),
-        _STATES[_state(pushed)],
+        _STATES[pushed.state],
         detail,
         request.amount(document.total_nanos),
     ]

@@ -8,12 +8,15 @@ import msgspec
 import sqlalchemy as sa
 
 from metering.accounts.tables import customers
+from metering.billing.documents import Invoice
 from metering.billing.periods import Period, booked_between
 from metering.billing.seller import seller_of
-from metering.billing.store import get_invoice, invoices_of
+from metering.billing.store import documents_at
+from metering.billing.tables import invoices
 from metering.core.money import EXACT, format_decimal
 from metering.core.times import to_datetime
 from metering.db import exact_sum
+from metering.db.bulk import lookup_batches
 from metering.integrations.accounting.charges import Charge, charges_of, credit_invoice_charges, credit_note_charges
 from metering.integrations.accounting.readiness import exportable, file_name
 from metering.ledger.archived import require_entries
@@ -81,21 +84,23 @@ def focus_export(ledger: Ledger, month: str, customer_id: str | None = None, ver
             )
             for owner, name, nanos in sorted(connection.execute(sums)):
                 uninvoiced.append((_Account(owner, name or owner, issuer), nanos))
-    documents = [
-        msgspec.structs.replace(each, lines=())
-        for each in invoices_of(ledger.db, month, customer_id=customer_id)
-        # A month that was open above may have been closed and invoiced since.
-        if period.is_closed or each.kind != "invoice"
-    ]
+        query = sa.select(invoices.c.position, invoices.c.total_nanos).filter_by(period=period.month)
+        query = query if customer_id is None else query.filter_by(customer_id=customer_id)
+        totals = {row.position: row.total_nanos for row in connection.execute(query.order_by(invoices.c.position))}
+
+    def documents() -> Iterator[Invoice]:
+        for positions in lookup_batches(list(totals)):
+            with ledger.db.read() as connection:
+                found = documents_at(connection, positions)
+            yield from found
 
     def rows() -> Iterator[dict[str, Cell]]:
         for account, nanos in uninvoiced:
             for charge in charges_of(ledger, period, account.id, last_entry_id, nanos, None):
                 yield _row(period, ledger.currency, account, charge)
-        for document in documents:
-            if version != "1.2":  # Lines are read one document at a time, and only for `InvoiceDetailId`.
-                with ledger.db.read() as connection:
-                    document = get_invoice(connection, document.number)
+        for document in documents():
+            if version == "1.2":  # Lines serve only for `InvoiceDetailId`, which it lacks.
+                document = msgspec.structs.replace(document, lines=())
             issuer = document.seller.name if document.seller else NO_SELLER
             account = _Account(document.customer_id, document.buyer.name, issuer, document.number)
             if document.kind == "credit_note":
@@ -107,7 +112,7 @@ def focus_export(ledger: Ledger, month: str, customer_id: str | None = None, ver
             for charge in charges:
                 yield _row(period, document.currency, account, charge)
 
-    total_nanos = sum(nanos for _, nanos in uninvoiced) + sum(document.total_nanos for document in documents)
+    total_nanos = sum(nanos for _, nanos in uninvoiced) + sum(totals.values())
     header = columns_until(ledger.db, period.end_ms, HEADER) if version == "1.2" else HEADER_1_4
     name = file_name("focus" if version == "1.2" else f"focus-{version}", month, period.is_closed)
     pieces = csv_pieces(header, (list(map(row.get, header)) for row in rows()))

@@ -10,6 +10,7 @@ from metering.core.currency import format_minor, minor_nanos
 from metering.core.times import month_bounds
 from metering.integrations.accounting import sales
 from metering.integrations.accounting.options import QuickBooksOptions
+from metering.integrations.accounting.outlines import ItemsByRate, outlines_of
 from metering.integrations.accounting.readiness import file_name
 from metering.integrations.invoice_items import NO_CODES, Item, items_by_rate, tax_item
 from metering.ledger.posting import Ledger
@@ -23,8 +24,6 @@ HEADER = (
 )
 TAX_HEADER = ("ItemTaxCode", "ItemTaxAmount")
 
-_ItemsByRate = list[tuple[Tax, list[Item]]]
-
 
 def quickbooks_export(
     ledger: Ledger,
@@ -34,18 +33,17 @@ def quickbooks_export(
     codes: AccountCodes = NO_CODES,
 ) -> sales.SalesExport:
     """Documents that cannot do without a negative line come last, in files of their own, which may be refused."""
-    invoices, final = sales.documents_of(ledger, month, customer_id)
-    documents: dict[bool, list[sales.Part]] = {False: [], True: []}
-    for invoice in invoices:
-        items = _items(invoice, codes)
-        rows, make = len(list(_lines(invoice, items, options))), partial(_rows, ledger, invoice, options, codes, final)
-        documents[_is_negative(invoice, items)].append(sales.part_of(invoice, rows, make))
-    parts = [part for some in documents.values() for part in sales.within_limits(some, MAX_ROWS, MAX_INVOICES)]
-    of_rates = sales.one_name_for_several_rates(invoices, "QuickBooks tax code", options.tax_code)
-    warning = sales.warning_of(of_rates, sales.misplaced(invoices, options, codes), customer_id)
-    return sales.SalesExport(
-        _header(options), parts or [sales.joined([])], final, file_name(options.program, month, final), warning
-    )
+    final = sales.is_final(ledger, month, customer_id)
+    documents = list(outlines_of(ledger.db, month, customer_id, codes, MAX_ROWS, rows_for_a_tax=1))
+    sized: dict[bool, list[sales.Part]] = {False: [], True: []}
+    for each in documents:
+        is_negative = _is_negative(each.total_nanos, each.by_rate)
+        sized[is_negative].append(sales.part_of(each, _line_count(each.by_rate, is_negative, options)))
+    parts = [part for some in sized.values() for part in sales.within_limits(some, MAX_ROWS, MAX_INVOICES)]
+    of_rates = sales.one_name_for_several_rates(documents, "QuickBooks tax code", options.tax_code)
+    warning = sales.warning_of(of_rates, sales.misplaced(documents, options, codes), customer_id)
+    rows_of, name = partial(_rows, ledger, options, codes, final), file_name(options.program, month, final)
+    return sales.SalesExport(ledger.db, _header(options), rows_of, parts or [sales.joined([])], final, name, warning)
 
 
 def _header(options: QuickBooksOptions) -> tuple[str, ...]:
@@ -53,7 +51,7 @@ def _header(options: QuickBooksOptions) -> tuple[str, ...]:
 
 
 def _rows(
-    ledger: Ledger, invoice: Invoice, options: QuickBooksOptions, codes: AccountCodes, final: bool
+    ledger: Ledger, options: QuickBooksOptions, codes: AccountCodes, final: bool, invoice: Invoice
 ) -> Iterator[list[Cell]]:
     currency = invoice.currency
     served_ms = min(month_bounds(invoice.period, ledger.zone)[1] - 1, invoice.issued_at_ms)
@@ -76,22 +74,29 @@ def _rows(
         yield [cells.get(name) for name in _header(options)]
 
 
-def _items(invoice: Invoice, codes: AccountCodes) -> _ItemsByRate:
+def _items(invoice: Invoice, codes: AccountCodes) -> ItemsByRate:
     return items_by_rate(invoice, MAX_ROWS - len(invoice.tax_breakdown), codes)
 
 
-def _is_negative(invoice: Invoice, by_rate: _ItemsByRate) -> bool:
+def _is_negative(total_nanos: int, by_rate: ItemsByRate) -> bool:
     """In all, or in one account at one tax rate. To deduct that from another's lines would misstate both."""
-    sums = Counter[tuple[Tax, str | None]]()
-    for tax, items in by_rate:
-        for item in items:
-            sums[tax, item.code] += item.amount_nanos
-    return invoice.total_nanos < 0 or min(sums.values()) < 0
+    return total_nanos < 0 or any(
+        sum(item.amount_nanos for item in items if item.code == code) < 0
+        for _, items in by_rate
+        for code in {item.code for item in items if item.amount_nanos < 0}
+    )
 
 
-def _lines(invoice: Invoice, by_rate: _ItemsByRate, options: QuickBooksOptions) -> Iterator[tuple[str, Item, Tax, int]]:
+def _line_count(by_rate: ItemsByRate, is_negative: bool, options: QuickBooksOptions) -> int:
+    """How many `_lines` gives."""
+    keeps_negatives = options.negative_lines or is_negative
+    kept = [item for _, items in by_rate for item in items if keeps_negatives or item.amount_nanos >= 0]
+    return len(kept) + (0 if options.tax_code else sum(bool(tax.tax_nanos) for tax, _ in by_rate))
+
+
+def _lines(invoice: Invoice, by_rate: ItemsByRate, options: QuickBooksOptions) -> Iterator[tuple[str, Item, Tax, int]]:
     """Each with its product, its tax rate and its share of the tax."""
-    keeps_negatives = options.negative_lines or _is_negative(invoice, by_rate)
+    keeps_negatives = options.negative_lines or _is_negative(invoice.total_nanos, by_rate)
     for tax, items in by_rate:
         items = items if keeps_negatives else _netted(items, invoice)
         shares = sales.tax_shares(tax.tax_nanos, [item.amount_nanos for item in items], minor_nanos(invoice.currency))

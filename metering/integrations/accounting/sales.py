@@ -6,42 +6,39 @@ from datetime import tzinfo
 import msgspec
 
 from metering.billing.documents import Invoice, Tax
-from metering.billing.store import invoices_of
+from metering.billing.store import documents_at, newest_positions
 from metering.core.config import AccountCodes
 from metering.core.currency import format_minor
 from metering.core.errors import Conflict, NotFound
 from metering.core.money import format_decimal
 from metering.core.times import to_datetime
+from metering.db import Database
+from metering.db.bulk import lookup_batches
 from metering.integrations.accounting.options import DateOrder, Options, defaults_from
+from metering.integrations.accounting.outlines import Outline
 from metering.integrations.accounting.readiness import exportable
 from metering.ledger.posting import Ledger
 from metering.tabular.writer import Cell, Verbatim, csv_lines
-
-RowMaker = Callable[[], Iterable[Sequence[Cell]]]
-"""Makes one document's rows."""
 
 _DATE_FORMATS = {"dmy": "%d/%m/%Y", "mdy": "%m/%d/%Y", "ymd": "%Y-%m-%d"}
 
 
 class Part(msgspec.Struct, frozen=True):
-    """Some whole documents. Their rows are made only when they are read, since a page lists just the totals."""
+    """Some whole documents. They are read only for a file, since a page lists just the totals."""
 
-    makers: tuple[RowMaker, ...]
+    positions: tuple[int, ...]
     rows: int
     total_nanos: int
 
     @property
     def documents(self) -> int:
-        return len(self.makers)
-
-    @property
-    def lines(self) -> bytes:
-        """As CSV with no header."""
-        return b"".join(csv_lines(list(make())) for make in self.makers)
+        return len(self.positions)
 
 
 class SalesExport(msgspec.Struct, frozen=True):
+    db: Database
     header: tuple[str, ...]
+    rows_of: Callable[[Invoice], Iterable[Sequence[Cell]]]
     parts: list[Part]
     """Each is a file that the importer's limits allow. There is at least one."""
     final: bool
@@ -60,26 +57,32 @@ class SalesExport(msgspec.Struct, frozen=True):
         return self.parts[number - 1]
 
     def file(self, part: Part) -> bytes:
-        return csv_lines([[Verbatim(name) for name in self.header]]) + part.lines
+        pieces = [csv_lines([[Verbatim(name) for name in self.header]])]
+        for positions in lookup_batches(part.positions):
+            with self.db.read() as connection:
+                documents = documents_at(connection, positions)
+            pieces += (csv_lines(list(self.rows_of(each))) for each in documents)
+        return b"".join(pieces)
 
 
-def documents_of(ledger: Ledger, month: str, customer_id: str | None) -> tuple[list[Invoice], bool]:
-    """The month's invoices and credit notes, and whether the month is closed."""
+def is_final(ledger: Ledger, month: str, customer_id: str | None) -> bool:
+    """Whether the month is closed. It refuses one that has nothing to export yet."""
+    documents = newest_positions(period=month, customer_id=customer_id)
     with ledger.db.read() as connection:
         period = exportable(ledger, connection, month, customer_id)
-    found = [each for each in invoices_of(ledger.db, month) if customer_id in (None, each.customer_id)]
-    if not found and not period.is_closed:
-        raise Conflict(f"{month} is open, so it has no invoices yet. Close it and issue them.", "invoices_not_issued")
-    return found, period.is_closed
+        if not period.is_closed and connection.scalar(documents.limit(1)) is None:
+            problem = f"{month} is open, so it has no invoices yet. Close it and issue them."
+            raise Conflict(problem, "invoices_not_issued")
+    return period.is_closed
 
 
-def part_of(invoice: Invoice, rows: int, make: RowMaker) -> Part:
-    return Part((make,), rows, invoice.total_nanos)
+def part_of(document: Outline, rows: int) -> Part:
+    return Part((document.position,), rows, document.total_nanos)
 
 
 def joined(parts: Sequence[Part]) -> Part:
     return Part(
-        tuple(make for part in parts for make in part.makers),
+        tuple(position for part in parts for position in part.positions),
         sum(part.rows for part in parts),
         sum(part.total_nanos for part in parts),
     )
@@ -118,21 +121,21 @@ def tax_name(tax: Tax, taxed: str, untaxed: str) -> str:
     return taxed.replace("{percent}", format_decimal(tax.percent)) if tax.percent else untaxed
 
 
-def one_name_for_several_rates(invoices: Iterable[Invoice], what: str, name: str | None) -> str | None:
+def one_name_for_several_rates(documents: Iterable[Outline], what: str, name: str | None) -> str | None:
     """A warning, if the importer would book different rates of tax under one name."""
-    rates = sorted({tax.percent for invoice in invoices for tax in invoice.tax_breakdown if tax.percent})
+    rates = sorted({tax.percent for each in documents for tax, _ in each.by_rate if tax.percent})
     if name is None or "{percent}" in name or len(rates) < 2:
         return None
     listed = ", ".join(f"{format_decimal(rate)}%" for rate in rates)
     return f"The {what} is the same for tax at {listed}. Put {{percent}} in it, to give each rate a name of its own."
 
 
-def misplaced(invoices: Iterable[Invoice], options: Options, codes: AccountCodes) -> Iterator[str]:
+def misplaced(documents: Iterable[Outline], options: Options, codes: AccountCodes) -> Iterator[str]:
     """What the importer would book to the wrong account. It goes in a header, so it quotes no text of a user's."""
     for name, code in defaults_from(codes, type(options)).items():
         if getattr(options, name) != code:
             yield f"The option {name} is used in place of {options.accounts[name]} of [accounts]."
-    if not codes.customer_credit and any(invoice.credit_id for invoice in invoices):
+    if not codes.customer_credit and any(each.sells_credit for each in documents):
         yield (
             "Credit invoices are booked like usage, and deducted from it when the credit is used. "
             "To hold them as a liability, set customer_credit under [accounts]."

@@ -8,6 +8,7 @@ from metering.core.config import AccountCodes
 from metering.core.currency import minor_nanos
 from metering.integrations.accounting import sales
 from metering.integrations.accounting.options import XeroOptions
+from metering.integrations.accounting.outlines import outlines_of
 from metering.integrations.accounting.readiness import file_name
 from metering.integrations.invoice_items import NO_CODES, items_by_rate
 from metering.ledger.posting import Ledger
@@ -25,25 +26,18 @@ HEADER = (
 def xero_export(
     ledger: Ledger, month: str, options: XeroOptions, customer_id: str | None = None, codes: AccountCodes = NO_CODES
 ) -> sales.SalesExport:
-    invoices, final = sales.documents_of(ledger, month, customer_id)
-    documents = (
-        sales.part_of(invoice, _row_count(invoice, codes), partial(_rows, ledger, invoice, options, codes, final))
-        for invoice in invoices
-    )
-    parts = list(sales.within_limits(documents, MAX_ROWS, MAX_ROWS))
-    of_rates = sales.one_name_for_several_rates(invoices, "Xero tax rate", options.tax_type)
-    warning = sales.warning_of(of_rates, sales.misplaced(invoices, options, codes), customer_id)
-    return sales.SalesExport(
-        HEADER, parts or [sales.joined([])], final, file_name(options.program, month, final), warning
-    )
-
-
-def _row_count(invoice: Invoice, codes: AccountCodes) -> int:
-    return sum(len(items) for _, items in items_by_rate(invoice, MAX_ROWS, codes))
+    final = sales.is_final(ledger, month, customer_id)
+    documents = list(outlines_of(ledger.db, month, customer_id, codes, MAX_ROWS))
+    sized = (sales.part_of(each, sum(len(items) for _, items in each.by_rate)) for each in documents)
+    parts = list(sales.within_limits(sized, MAX_ROWS, MAX_ROWS)) or [sales.joined([])]
+    of_rates = sales.one_name_for_several_rates(documents, "Xero tax rate", options.tax_type)
+    warning = sales.warning_of(of_rates, sales.misplaced(documents, options, codes), customer_id)
+    rows_of, name = partial(_rows, ledger, options, codes, final), file_name(options.program, month, final)
+    return sales.SalesExport(ledger.db, HEADER, rows_of, parts, final, name, warning)
 
 
 def _rows(
-    ledger: Ledger, invoice: Invoice, options: XeroOptions, codes: AccountCodes, final: bool
+    ledger: Ledger, options: XeroOptions, codes: AccountCodes, final: bool, invoice: Invoice
 ) -> Iterator[list[Cell]]:
     currency, buyer = invoice.currency, invoice.buyer
     address = [line.strip() for line in (buyer.address or "").splitlines() if line.strip()]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 import sqlalchemy as sa
@@ -15,6 +15,8 @@ from metering.integrations.mail.tables import mail_attempts, mail_results
 
 AttemptStatus = Literal["failed", "sending", "sent", "unknown"]
 Status = Literal["failed", "sending", "sent", "unknown", "unsent"]
+
+_RANKED: tuple[Status, ...] = ("sending", "sent", "unknown", "failed")
 
 INTERRUPTED = "The sending was interrupted before its result was recorded, so the mail may have been delivered."
 
@@ -38,15 +40,28 @@ class Attempt(msgspec.Struct, frozen=True, kw_only=True):
 def status_of(attempts: Sequence[Attempt]) -> Status:
     """A document's. A failure does not undo an earlier mail that has, or may have, arrived."""
     found = {each.status for each in attempts}
-    ranked: tuple[Status, ...] = ("sending", "sent", "unknown", "failed")
-    return next((status for status in ranked if status in found), "unsent")
+    return next((status for status in _RANKED if status in found), "unsent")
+
+
+def stored_status(number: sa.ColumnElement[str]) -> sa.ScalarSelect[Any]:
+    """`status_of` the document with this number, but null if it has no attempt."""
+    best = sa.func.min(sa.case({name: place for place, name in enumerate(_RANKED)}, value=_status()))
+    query = sa.select(sa.case(dict(enumerate(_RANKED)), value=best)).select_from(mail_attempts.outerjoin(mail_results))
+    return query.where(mail_attempts.c.number == number).scalar_subquery()
+
+
+def _is_lost() -> sa.ColumnElement[bool]:
+    return mail_results.c.status.is_(None) & (mail_attempts.c.expires_at_ms < now_ms())
+
+
+def _status() -> sa.ColumnElement[str]:
+    return sa.case((_is_lost(), "unknown"), else_=sa.func.coalesce(mail_results.c.status, "sending"))
 
 
 def list_attempts(connection: sa.Connection, *where: sa.ColumnElement[bool]) -> list[Attempt]:
     """Each document's are in order."""
-    is_lost = mail_results.c.status.is_(None) & (mail_attempts.c.expires_at_ms < now_ms())
-    status = sa.case((is_lost, "unknown"), else_=sa.func.coalesce(mail_results.c.status, "sending")).label("status")
-    problem = sa.case((is_lost, INTERRUPTED), else_=mail_results.c.problem).label("problem")
+    status = _status().label("status")
+    problem = sa.case((_is_lost(), INTERRUPTED), else_=mail_results.c.problem).label("problem")
     query = sa.select(mail_attempts, status, problem).select_from(mail_attempts.outerjoin(mail_results))
     rows = connection.execute(query.where(*where).order_by(mail_attempts.c.number, mail_attempts.c.attempt))
     return msgspec.convert(rows.all(), list[Attempt], from_attributes=True)

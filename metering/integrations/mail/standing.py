@@ -1,6 +1,7 @@
 """Where each document stands with the mail. No document's lines are read, so a whole month is quick."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import cached_property
 
 import msgspec
@@ -11,11 +12,13 @@ from metering.accounts.tables import customers
 from metering.billing.store import get_invoice
 from metering.billing.tables import invoices
 from metering.core.times import DAY_MS, now_ms
-from metering.integrations.mail.addresses import one_line, plain_address
-from metering.integrations.mail.attempts import Attempt, Status, list_attempts, status_of
+from metering.db.bulk import lookup_batches
+from metering.integrations.mail.addresses import not_plain, one_line, plain_address
+from metering.integrations.mail.attempts import Attempt, Status, list_attempts, status_of, stored_status
 from metering.integrations.mail.tables import mail_attempts, mail_results
 
 RECENT_DAYS = 30
+_WAITING = ("unsent", "failed")
 
 
 class Standing(msgspec.Struct, frozen=True, dict=True):
@@ -32,6 +35,11 @@ class Standing(msgspec.Struct, frozen=True, dict=True):
     @property
     def status(self) -> Status:
         return status_of(self.attempts)
+
+    @property
+    def state(self) -> str:
+        """The status, or `no address` if that is why it waits."""
+        return "no address" if self.status in _WAITING and not self.recipient else self.status
 
     @cached_property
     def recipient(self) -> str | None:
@@ -65,6 +73,24 @@ def standing_of(connection: sa.Connection, number: str, customer_id: str | None 
 def month_standings(connection: sa.Connection, month: str) -> list[Standing]:
     """In the order of issue."""
     return _standings(connection, invoices.c.period == month)
+
+
+def standings_at(connection: sa.Connection, positions: Sequence[int]) -> list[Standing]:
+    """In the order of `positions`."""
+    batches = (_standings(connection, invoices.c.position.in_(some)) for some in lookup_batches(positions))
+    found = {each.position: each for batch in batches for each in batch}
+    return [found[position] for position in positions]
+
+
+def month_states(connection: sa.Connection, month: str) -> sa.Select[str]:
+    """The query for the `state` of each of a month's documents."""
+    email = customers.c.email
+    unusable = not_plain(connection.scalars(sa.select(email).where(email.is_not(None))).all())
+    unreachable = sa.select(customers.c.id).where(email.is_(None) | email.in_(set(unusable)))
+    status = sa.func.coalesce(stored_status(invoices.c.number), "unsent")
+    has_no_address = invoices.c.customer_id.in_(unreachable) & status.in_(_WAITING)
+    state = sa.case((has_no_address, "no address"), else_=status).label("state")
+    return sa.select(state).select_from(invoices).where(invoices.c.period == month)
 
 
 def recent_failures(connection: sa.Connection) -> list[Standing]:

@@ -24,12 +24,6 @@ def link(db: Database, mode: str, kind: LinkKind, our_id: str, stripe_id: str) -
         connection.execute(statement.on_conflict_do_update(index_elements=["mode", "kind", "our_id"], set_=theirs))
 
 
-def failures_of(db: Database, mode: str) -> dict[str, str]:
-    query = sa.select(stripe_failures.c.number, stripe_failures.c.problem).filter_by(mode=mode)
-    with db.read() as connection:
-        return {row.number: row.problem for row in connection.execute(query)}
-
-
 def record_failure(db: Database, mode: str, number: str, problem: str) -> None:
     with db.write() as connection:
         statement = upsert(connection, stripe_failures).values(mode=mode, number=number, problem=problem)

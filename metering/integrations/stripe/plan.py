@@ -11,10 +11,12 @@ from metering.billing.documents import Buyer
 from metering.billing.tables import invoices
 from metering.core.times import month_bounds, now_ms
 from metering.credits.tables import credits
-from metering.integrations.stripe.links import failures_of, links_of
+from metering.db.bulk import lookup_batches
+from metering.integrations.stripe.links import links_of
 from metering.integrations.stripe.setup import Mode
+from metering.integrations.tables import stripe_failures, stripe_objects
 from metering.ledger.posting import Ledger
-from metering.receivables.handover import collected_here
+from metering.receivables.handover import collected_here, is_collected_here
 
 _SOON_MS = 3_600_000
 
@@ -45,6 +47,11 @@ class Pushed(msgspec.Struct, frozen=True):
     """Whether it is not sent because money on its invoice has been recorded here."""
 
     @property
+    def state(self) -> Result:
+        """The result, or `failed` if the last try did."""
+        return "failed" if self.problem else self.result
+
+    @property
     def text(self) -> str:
         """What a search looks in."""
         document, failed = self.document, "failed" if self.problem else ""
@@ -66,15 +73,44 @@ class Outlook(msgspec.Struct, frozen=True):
 
 def plan(ledger: Ledger, mode: Mode, period: str | None = None) -> list[Pushed]:
     """What a push to the live or the test mode would do, in the order of issue."""
-    query = sa.select(*(invoices.c[name] for name in Document.__struct_fields__)).order_by(invoices.c.position)
     if period is not None:
         month_bounds(period, ledger.zone)
-        query = query.where(invoices.c.period == period)
     with ledger.db.read() as connection:
-        documents = msgspec.convert(connection.execute(query).all(), list[Document], from_attributes=True)
-    sent, failures = links_of(ledger.db, mode, "document"), failures_of(ledger.db, mode)
-    with ledger.db.read() as connection:
-        staying = staying_here(connection, documents, sent)
+        return _planned(connection, mode, sa.true() if period is None else invoices.c.period == period)
+
+
+def planned_at(connection: sa.Connection, mode: Mode, positions: Sequence[int]) -> list[Pushed]:
+    """In the order of `positions`."""
+    batches = (_planned(connection, mode, invoices.c.position.in_(some)) for some in lookup_batches(positions))
+    found = {each.document.position: each for batch in batches for each in batch}
+    return [found[position] for position in positions]
+
+
+def month_states(connection: sa.Connection, mode: Mode, month: str) -> sa.Select[str]:
+    """The query for the `state` of each of a month's documents."""
+    wanted, number = invoices.c.period == month, sa.func.coalesce(invoices.c.corrects, invoices.c.number)
+    sent = sa.select(stripe_objects.c.our_id).filter_by(mode=mode, kind="document")
+    unsent = ~sent.where(stripe_objects.c.our_id == number).exists()
+    stays = is_collected_here(connection, sa.select(invoices.c.customer_id, number).where(wanted, unsent))
+    state = sa.case(
+        (sent.where(stripe_objects.c.our_id == invoices.c.number).exists(), "already sent"),
+        (stays & unsent, "nothing to send"),
+        (invoices.c.corrects.is_not(None) & (invoices.c.total_nanos == 0), "nothing to send"),
+        (invoices.c.number.in_(sa.select(stripe_failures.c.number).filter_by(mode=mode)), "failed"),
+        else_="would send",
+    )
+    return sa.select(state.label("state")).select_from(invoices).where(wanted)
+
+
+def _planned(connection: sa.Connection, mode: Mode, wanted: sa.ColumnElement[bool]) -> list[Pushed]:
+    query = sa.select(*invoices.c[Document.__struct_fields__]).where(wanted).order_by(invoices.c.position)
+    documents = msgspec.convert(connection.execute(query).all(), list[Document], from_attributes=True)
+    numbers = sa.union(*(sa.select(column).where(wanted) for column in invoices.c["number", "corrects"]))
+    links = sa.select(*stripe_objects.c["our_id", "stripe_id"]).filter_by(mode=mode, kind="document")
+    sent = {row.our_id: row.stripe_id for row in connection.execute(links.where(stripe_objects.c.our_id.in_(numbers)))}
+    failed = stripe_failures.select().filter_by(mode=mode).where(stripe_failures.c.number.in_(numbers))
+    failures = {row.number: row.problem for row in connection.execute(failed)}
+    staying = staying_here(connection, documents, sent)
 
     def planned(document: Document) -> Pushed:
         if document.number in sent:
