@@ -1,5 +1,8 @@
 """Brings a database to the current schema. Any number of replicas may do so at once."""
 
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -14,16 +17,8 @@ _ADVISORY_LOCK = 0x6D657465
 
 
 def migrate(db: Database) -> None:
-    # Revisions are numbered as their files are, so a database that is current needs neither Alembic nor a write lock.
-    revisions = sorted(script.name.partition("_")[0] for script in SCRIPTS.glob("versions/[0-9]*.py"))
-    with db.read() as connection:
-        found = None
-        if sa.inspect(connection).has_table("alembic_version"):
-            found = connection.scalar(sa.text("SELECT version_num FROM alembic_version"))
-    if found == revisions[-1]:
+    if _is_current(db):
         return
-    if found is not None and found not in revisions:
-        raise Invalid(f"The database has schema {found}, from a newer release. Upgrade metering to open it.")
 
     from alembic import command
     from alembic.config import Config
@@ -32,6 +27,24 @@ def migrate(db: Database) -> None:
         config = Config(attributes={"connection": connection})
         config.set_main_option("script_location", str(SCRIPTS).replace("%", "%%"))
         command.upgrade(config, "head")
+
+
+def migrate_in_child(db: Database, url: str) -> None:
+    """Keeps Alembic's 11 MB out of this process. Call `migrate` next: if the child failed, that says why."""
+    if not _is_current(db):
+        subprocess.run([sys.executable, "-P", "-m", __name__], input=os.fsencode(url), capture_output=True, check=False)
+
+
+def _is_current(db: Database) -> bool:
+    # Revisions are numbered as their files are, so a database that is current needs neither Alembic nor a write lock.
+    revisions = sorted(script.name.partition("_")[0] for script in SCRIPTS.glob("versions/[0-9]*.py"))
+    with db.read() as connection:
+        found = None
+        if sa.inspect(connection).has_table("alembic_version"):
+            found = connection.scalar(sa.text("SELECT version_num FROM alembic_version"))
+    if found is not None and found not in revisions:
+        raise Invalid(f"The database has schema {found}, from a newer release. Upgrade metering to open it.")
+    return found == revisions[-1]
 
 
 def lock_schema(connection: sa.Connection) -> None:
@@ -59,3 +72,7 @@ def append_only(connection: sa.Connection, table: str) -> None:
         f"CREATE TRIGGER {table}_refuse_change BEFORE UPDATE OR DELETE OR TRUNCATE ON {table} "
         "FOR EACH STATEMENT EXECUTE FUNCTION refuse_change()"
     )
+
+
+if __name__ == "__main__":
+    migrate(Database(os.fsdecode(sys.stdin.buffer.read())))

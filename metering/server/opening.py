@@ -79,7 +79,7 @@ def open_for_serving(config: Config, *, renews_copy: bool) -> Ledger:
     # SQLite's own file is local already.
     keeps_copy = config.key_copy_max_age_s > 0 and config.database.startswith("postgres")
     try:
-        ledger = open_ledger(config)
+        ledger = open_ledger(config, migrates_in_child=True)
         if keeps_copy:
             ledger.db.follower = copy = KeyCopy(ledger, is_server=True)
             if renews_copy:

@@ -11,7 +11,7 @@ from metering.core.errors import Invalid
 from metering.credits import cache, movements
 from metering.credits.tables import credits
 from metering.db import Database, upsert
-from metering.db.migrate import migrate
+from metering.db.migrate import migrate, migrate_in_child
 from metering.ledger import archived, rollups, tables
 from metering.ledger.posting import Ledger
 from metering.plans.tables import plans
@@ -29,13 +29,15 @@ PROJECTIONS = (
 )
 
 
-def open_ledger(config: Config) -> Ledger:
+def open_ledger(config: Config, *, migrates_in_child: bool = False) -> Ledger:
     """Makes or migrates the database, and checks that it is kept in the configured currency and time zone."""
     try:
         Path(config.data_dir).mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError as error:
         raise Invalid(f"data_dir: cannot make {config.data_dir}: {error.strerror}.") from None
     db = Database(config.database)
+    if migrates_in_child:
+        migrate_in_child(db, config.database)
     migrate(db)
     catalogue_of(db)  # Settings and commands may name a provider that only a stored catalogue has.
     ledger = Ledger(config, db, PROJECTIONS)

@@ -97,3 +97,13 @@ def test_a_wrong_setting_stops_the_start_before_any_secret_is_spent(run, tmp_pat
 def test_a_port_that_is_taken_is_named(run, upstream):
     process, output = run("--port", upstream.url.rpartition(":")[2])
     assert process.wait(60) == 1 and "Address already in use" in output()
+
+
+def test_a_worker_keeps_out_the_libraries_that_it_does_not_serve_with(run, upstream, tmp_path):
+    upstream.answers(b'{"data": []}')
+    settings = {"PYTHONPROFILEIMPORTTIME": "1", "METERING_DATABASE_URL": "sqlite:///odd?name%20.db"}
+    _, output = run("--upstream", f"{upstream.url}/v1", **settings)
+    imported = set(re.findall(r"^import time:.*\| +(\w+)", output(), re.MULTILINE))
+    assert "istening" in output() and "sqlalchemy" in imported
+    assert imported.isdisjoint({"aiohttp", "alembic", "httpx", "pygments", "reportlab", "rich"})
+    assert [file.name for file in tmp_path.glob("*.db")] == ["odd?name%20.db"]
