@@ -73,7 +73,7 @@ def creditable_nanos(connection: sa.Connection, invoice: Invoice) -> int:
     standing = read_standing(connection, invoice.customer_id)
     if standing.withheld.get(invoice.credit_id or "") == "written_off":
         return 0
-    held = Held(connection).nanos(("customer", invoice.customer_id))
+    held = Held(connection, [invoice.customer_id]).of_balance(invoice.customer_id)
     return whole_minor(standing.refundable_nanos(held, lambda lot: lot.id == invoice.credit_id), invoice.currency)
 
 

@@ -9,6 +9,7 @@ What always holds:
 - A worker keeps nothing in memory by tag or end user, since callers make those up.
 - What is held is always summed from the holds themselves. There is no counter that could drift.
 - Locks are taken in one order: the ledger, then the keys and customers, all at once. Admission never locks the ledger.
-- A hold is synced to disk before its request is forwarded, so no crash frees money that is being spent.
+- No crash frees money that is being spent. Before a request is forwarded, its hold is synced to disk, or lies within a
+  bound that is, and that counts as held after a crash: see `unsynced_holds.py`.
 - Budgets change only while the ledger is locked, so no writer can miss one.
 """

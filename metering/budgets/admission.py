@@ -17,7 +17,7 @@ from metering.core.money import format_nanos
 from metering.core.times import format_time, now_ms
 from metering.db.loop_connection import LoopConnection
 from metering.ledger import owners
-from metering.ledger.holds import Held, release
+from metering.ledger.holds import Held, release, row_of
 from metering.ledger.posting import Ledger
 from metering.ledger.records import Request
 from metering.ledger.tables import holds
@@ -52,7 +52,11 @@ async def decide_if_ample(
 
     That is one round trip. None if the batch needs `decide`, and then nothing has changed.
     """
-    if ledger.db.is_sqlite or not 0 < len(batch) <= _MOST_IN_ONE_ROUND_TRIP or not all(map(_only_spends, batch)):
+    if (
+        ledger.db.is_sqlite
+        or not 0 < len(batch) <= _MOST_IN_ONE_ROUND_TRIP
+        or not all(each.only_spends for each in batch)
+    ):
         return None
     # The versions come first. The caches are then at least as new, and are current if those versions still are.
     versions, budgets, prepaid = ledger.db.refreshed_versions, budgets_of(ledger.db), prepaid_of(ledger.db)
@@ -67,17 +71,15 @@ async def decide_if_ample(
     assumed = {name: versions.get(name, 0) for name in budgets.names | prepaid.names}
     # No rule of `admit` looks at more than twice a hold, so with that much room the real figures decide the same.
     rooms = [(fund, 2 * fund.held_nanos) for fund in funds]
-    return decisions if await take_holds_if_room(connection, _owners(batch), assumed, rooms, state.taken) else None
+    unsynced_worker_id = worker_id if all(asked.may_skip_sync for asked in batch) else None
+    are_taken = await take_holds_if_room(connection, _owners(batch), assumed, rooms, state.taken, unsynced_worker_id)
+    return decisions if are_taken else None
 
 
 def _owners(batch: Sequence[HoldRequest]) -> list[owners.Owner]:
     found: list[owners.Owner] = [("key", asked.key.id) for asked in batch]
     found += [("customer", asked.key.customer_id) for asked in batch if asked.spends]
     return found + [each.owner for asked in batch for each in asked.key.rate_limits()]
-
-
-def _only_spends(asked: HoldRequest) -> bool:
-    return asked.spends and not (asked.extends or asked.is_precheck or asked.key.rate_limits())
 
 
 class _BatchState:
@@ -136,12 +138,7 @@ class _BatchState:
 
         self._rates.count(asked)
         if asked.spends or asked.estimate.least or key.lowest("max_concurrent"):
-            hold = {"request_id": request.id, "key_id": request.key_id, "customer_id": request.customer_id}
-            # Every hold has these, so that a budget which is made while the request is open counts it.
-            labels = {"tags": request.tags or None, "end_user": request.end_user or None}
-            amounts = {"amount_nanos": nanos, "tokens": self._rates.reserve(asked)}
-            opened = {"worker_id": self._worker_id, "started_at_ms": request.started_at_ms}
-            self.taken.append({**hold, **labels, **amounts, **opened})
+            self.taken.append(row_of(request, self._worker_id, nanos, self._rates.reserve(asked)))
             for fund in funds:
                 fund.held_nanos += nanos
         return Decision(tokens, caps_named_models=caps)

@@ -103,9 +103,11 @@ def read_funds(
             fund.held_nanos = held.nanos(fund.budget.owner, fund.start_ms, fund.end_ms)
     _subtract_spent(connection, scopes)
     _add_scoped_holds(connection, scopes)
+    for fund in scopes.values():
+        fund.held_nanos += held.maybe_lost_nanos[fund.customer_id]
     for customer_id, nanos in spendable(connection, ledger.db, versions, credit).items():
         credit[customer_id].unspent_nanos = nanos
-        credit[customer_id].held_nanos = held.nanos(("customer", customer_id))
+        credit[customer_id].held_nanos = held.of_balance(customer_id)
     return funds
 
 

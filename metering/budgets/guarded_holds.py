@@ -23,13 +23,18 @@ async def take_holds_if_room(
     versions: Mapping[str, int],
     rooms: Iterable[tuple[Fund, int]],
     holds: Sequence[Mapping[str, Any]],
+    unsynced_worker_id: str | None,
 ) -> bool:
-    """Whether it took them all. It takes none if a fund has less available, or one of the `versions` is out of date."""
+    """Whether it took them all. It takes none if a fund has less available, or one of the `versions` is out of date.
+
+    The commit does not wait for the disk if `unsynced_worker_id` is one of `intact_workers`.
+    """
     asked = {
         "lock_timeout": LOCK_TIMEOUT,
         "lock_class": owners.LOCK_CLASS,
         "locks": owners.lock_numbers(locked),
         "versions": versions,
+        "unsynced_worker_id": unsynced_worker_id,
         "at_ms": now_ms(),
         "funds": [_described(fund, room_nanos) for fund, room_nanos in rooms],
         # Tags are stored as text, which `jsonb` would reorder.

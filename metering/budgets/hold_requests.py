@@ -103,6 +103,18 @@ class HoldRequest(msgspec.Struct, frozen=True, kw_only=True):
     announces_unpriced: bool = False
     advice: str = ""
     """What follows its amount in a refusal, where advice about one answer's length would not apply."""
+    may_skip_sync: bool = False
+    """Its worker can make up for the loss of a hold of `most_nanos`: see `unsynced_holds.py`."""
+
+    @property
+    def only_spends(self) -> bool:
+        """Whether it asks for a new hold, and for nothing but money."""
+        return self.spends and not (self.extends or self.is_precheck or self.key.rate_limits())
+
+    @property
+    def most_nanos(self) -> int:
+        """What it holds if there is ample room."""
+        return self.quote.nanos(self.wanted_tokens) + self.uncapped_nanos + self.spare_nanos if self.quote else 0
 
 
 class Decision(msgspec.Struct, frozen=True):
@@ -114,3 +126,7 @@ class Decision(msgspec.Struct, frozen=True):
     """Whether it would be granted but for other requests' holds. Some of those requests may have ended."""
     caps_named_models: bool = False
     """There was no room for `uncapped_nanos`."""
+
+    @property
+    def is_granted(self) -> bool:
+        return not (self.refusal or self.blocked_by_holds)

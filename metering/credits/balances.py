@@ -71,7 +71,7 @@ def balance_of(connection: sa.Connection, customer_id: str) -> Balance:
 def balances_of(connection: sa.Connection, customer_ids: Collection[str]) -> dict[str, Balance]:
     held, months = Held(connection), read_months(connection, customer_ids)
     standings = read_standings(connection, cached_customers(connection, customer_ids))
-    return {id: _balance(id, months[id], standings.get(id), held.nanos(("customer", id))) for id in customer_ids}
+    return {id: _balance(id, months[id], standings.get(id), held.of_balance(id)) for id in customer_ids}
 
 
 def _balance(customer_id: str, months: Sequence[Month], standing: Standing | None, held_nanos: int) -> Balance:

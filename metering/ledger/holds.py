@@ -10,7 +10,8 @@ from metering.core.times import now_ms
 from metering.db import exact_sum
 from metering.ledger.owners import Owner, owners_of, quarter_hour
 from metering.ledger.posting import LedgerTransaction
-from metering.ledger.tables import holds
+from metering.ledger.records import Request
+from metering.ledger.tables import holds, intact_workers, unsynced_bounds
 
 # No worker has this id, so none releases the hold when it retires. Nor does the work count as an open request.
 _DEFERRED = "deferred"
@@ -26,6 +27,13 @@ _THEIR_SUMS = _SUMS.where(_ARE_THEIRS)
 _LABELLED = holds.select().where(holds.c.tags.is_not(None) | holds.c.end_user.is_not(None))
 _OF_CUSTOMERS = _LABELLED.where(_ARE_THEIRS)
 _OF_END_USERS = _OF_CUSTOMERS.where(holds.c.end_user.in_(sa.bindparam("end_users", expanding=True)))
+_BOUNDS = unsynced_bounds.c
+_MAYBE_LOST = (
+    sa.select(_BOUNDS.customer_id, exact_sum(_BOUNDS.amount_nanos))
+    .where(~sa.exists().where(intact_workers.c.worker_id == _BOUNDS.worker_id))
+    .group_by(_BOUNDS.customer_id)
+)
+_THEIR_MAYBE_LOST = _MAYBE_LOST.where(_BOUNDS.customer_id.in_(sa.bindparam("customers", expanding=True)))
 _RELEASE = holds.delete().where(holds.c.request_id == sa.bindparam("released"))
 
 
@@ -39,6 +47,12 @@ class Held:
         self.tokens: Counter[Owner] = Counter()
         """Reserved under `tokens_per_minute`."""
         query, theirs = (_SUMS, {}) if customer_ids is None else (_THEIR_SUMS, {"customers": list(customer_ids)})
+        self.maybe_lost_nanos: Counter[str] = Counter()
+        """By customer, the most that a crash of PostgreSQL has lost of holds which are not restored yet."""
+        if connection.dialect.name == "postgresql":
+            # This is read before the holds, which may replace it meanwhile.
+            lost = connection.execute(_MAYBE_LOST if customer_ids is None else _THEIR_MAYBE_LOST, theirs)
+            self.maybe_lost_nanos.update(dict(lost.all()))
         for row in connection.execute(query, {"minute_ago_ms": now_ms() - 60_000, **theirs}):
             _, _, quarter_ms, nanos, count, tokens = row
             for owner in owners_of(row):
@@ -50,6 +64,24 @@ class Held:
         """For the requests that started in a range."""
         found = self._nanos.get(owner, ())
         return sum(nanos for at_ms, nanos in found if start_ms <= at_ms and (end_ms is None or at_ms < end_ms))
+
+    def of_balance(self, customer_id: str) -> int:
+        return self.nanos(("customer", customer_id)) + self.maybe_lost_nanos[customer_id]
+
+
+def row_of(request: Request, worker_id: str, amount_nanos: int, tokens: int) -> dict[str, Any]:
+    return {
+        "request_id": request.id,
+        "worker_id": worker_id,
+        "key_id": request.key_id,
+        "customer_id": request.customer_id,
+        "started_at_ms": request.started_at_ms,
+        "amount_nanos": amount_nanos,
+        # Every hold has these, so that a budget which is made while the request is open counts it.
+        "tags": request.tags or None,
+        "end_user": request.end_user or None,
+        "tokens": tokens,
+    }
 
 
 def labelled_holds(

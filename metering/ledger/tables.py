@@ -209,3 +209,19 @@ holds = sa.Table(
     sa.Column("end_user", sa.Text),
     sa.Column("tokens", sa.Integer),
 )
+
+unsynced_bounds = sa.Table(
+    "unsynced_bounds",
+    metadata,
+    sa.Column("customer_id", sa.Text, primary_key=True),
+    sa.Column("worker_id", sa.Text, sa.ForeignKey(workers.c.id, ondelete="CASCADE"), primary_key=True),
+    sa.Column("amount_nanos", Nanos, nullable=False),
+)
+"""The most that a crash of PostgreSQL could lose of a worker's holds for a customer: see `budgets.unsynced_holds`."""
+
+intact_workers = sa.Table(
+    "intact_workers",
+    metadata,
+    sa.Column("worker_id", sa.Text, sa.ForeignKey(workers.c.id, ondelete="CASCADE"), primary_key=True),
+)
+"""Those that have lost no hold. It is UNLOGGED, so it is empty after a crash, and on a standby that takes over."""

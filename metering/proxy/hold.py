@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 from msgspec.structs import replace
 
 from metering.budgets.hold_requests import Decision, HoldRequest
+from metering.budgets.unsynced_holds import UnsyncedHolds
 from metering.core.errors import Unavailable
 from metering.proxy.admission_queue import AdmissionQueue
 from metering.proxy.quotes import UNCAPPED_TOKENS
@@ -24,7 +25,13 @@ class Hold:
     """Call `extend` whenever a stream's output passes `extend_at`, and `settled` or `abandon` at the end."""
 
     def __init__(
-        self, asked: HoldRequest, decision: Decision, queue: AdmissionQueue, flush: Flush, on_end: Callable[[int], None]
+        self,
+        asked: HoldRequest,
+        decision: Decision,
+        queue: AdmissionQueue,
+        unsynced: UnsyncedHolds,
+        flush: Flush,
+        on_end: Callable[[int], None],
     ) -> None:
         tokens = decision.tokens
         is_shortened = asked.fallback is not None and tokens < asked.wanted_tokens
@@ -36,6 +43,7 @@ class Hold:
         """Why the hold could not be extended."""
         self._asked = asked
         self._queue = queue
+        self._unsynced = unsynced
         self._flush = flush
         self._on_end = on_end
         self._ended = False
@@ -71,7 +79,7 @@ class Hold:
     def abandon(self) -> None:
         """The request was never forwarded, so no entry will come."""
         if not self._ended:
-            self._queue.abandon(self._asked.request)
+            self._unsynced.abandon(self._asked.request)
             self.settled()
 
     def _extension(self, output_tokens: int) -> asyncio.Task[None] | None:

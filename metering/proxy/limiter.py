@@ -11,6 +11,7 @@ from metering.accounts import Key
 from metering.budgets.budgets import budgets_of
 from metering.budgets.funds import prepaid_of
 from metering.budgets.hold_requests import Decision, Estimate, HoldRequest, Unpriced
+from metering.budgets.unsynced_holds import UnsyncedHolds
 from metering.core.errors import OverBudget, Refusal, Unavailable
 from metering.ledger.posting import Ledger
 from metering.ledger.records import Request
@@ -44,6 +45,7 @@ class Limiter:
         self._prepaid = prepaid_of(ledger.db)
         self._book = book_of(ledger.db)
         self._queue = AdmissionQueue(ledger, worker_id)
+        self._unsynced = UnsyncedHolds(ledger, worker_id, self._queue.abandon)
         self._unpriced: set[str] = set()
         self._counts = OwnCounts()
 
@@ -149,7 +151,7 @@ class Limiter:
         if decision.refusal:
             raise decision.refusal
         self._counts.opened(asked)
-        return Hold(asked, decision, self._queue, self._flush, partial(self._counts.ended, asked))
+        return Hold(asked, decision, self._queue, self._unsynced, self._flush, partial(self._counts.ended, asked))
 
     async def count(self, key: Key, request: Request) -> None:
         """Counts a request against `requests_per_minute`, apart from its hold. Raises `TooMany`."""
@@ -164,7 +166,7 @@ class Limiter:
         return rates is not None and unit in rates.units
 
     async def run(self) -> None:
-        await self._queue.run()
+        await asyncio.gather(self._queue.run(), self._unsynced.run())
 
     async def close(self) -> None:
         """Lets what is under way commit, so that no hold is taken after the worker has been retired."""
@@ -191,7 +193,7 @@ class Limiter:
 
     async def _decide(self, asked: HoldRequest) -> Decision:
         try:
-            return await self._queue.submit(asked)
+            return await self._unsynced.decide(asked, self._queue.submit)
         except Unavailable:
             if asked.spends:
                 raise
