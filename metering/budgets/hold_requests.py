@@ -1,7 +1,6 @@
 """What the proxy asks admission to hold for a request, and the decision that it gets back."""
 
 from fractions import Fraction
-from math import ceil
 
 import msgspec
 
@@ -20,7 +19,9 @@ class Quote(msgspec.Struct, frozen=True):
     """For units, tools and other models, as far as they do not depend on the output."""
 
     def nanos(self, output_tokens: int) -> int:
-        return self.prompt_nanos + self.other_nanos + ceil(output_tokens * self.token_nanos)
+        # It rounds up in whole numbers, as a product of fractions is slow and each admission needs several.
+        above, below = self.token_nanos.as_integer_ratio()
+        return self.prompt_nanos + self.other_nanos - (-output_tokens * above // below)
 
     def tokens_within(self, nanos: int, wanted: int) -> int:
         """How many of the wanted tokens an amount pays for. Negative if it does not even pay for the prompt."""

@@ -13,7 +13,8 @@ class LoopConnection:
 
     def __init__(self, db: Database) -> None:
         self._engine = db.engine
-        self._connection: psycopg.AsyncConnection[Any] | None = None
+        self._cursor: psycopg.AsyncCursor[Any] | None = None
+        """It is kept, since a new one would work out again how to send the statement and read its result."""
 
     async def write(self, statement: str, *parameters: object) -> Any:
         """Runs the driver's SQL as a transaction of its own, in one round trip, and gives the value that it selects.
@@ -23,16 +24,16 @@ class LoopConnection:
         import psycopg  # A server on SQLite never loads it.
 
         try:
-            if self._connection is None:
+            if self._cursor is None:
                 _, settings = self._engine.dialect.create_connect_args(self._engine.url)
-                self._connection = await psycopg.AsyncConnection.connect(**settings, autocommit=True)
-            cursor = await self._connection.execute(statement, parameters, prepare=False)
+                self._cursor = (await psycopg.AsyncConnection.connect(**settings, autocommit=True)).cursor()
+            cursor = await self._cursor.execute(statement, parameters, prepare=False)
             return (await cursor.fetchall())[0][0]
         except psycopg.Error as error:
             await self.close()
             raise DatabaseUnavailable(str(error)) from error
 
     async def close(self) -> None:
-        connection, self._connection = self._connection, None
-        if connection:
-            await connection.close()
+        cursor, self._cursor = self._cursor, None
+        if cursor:
+            await cursor.connection.close()
