@@ -5,8 +5,8 @@ from alembic import op
 
 from metering.db import Nanos
 
-revision = "0040"
-down_revision = "0039"
+revision = "0041"
+down_revision = "0040"
 
 # Its plans are kept for the session, also behind a pooler. They may be made while the tables are nearly empty, so they
 # are held to indexes. Each statement must see what was committed while it waited for the locks, which needs READ
