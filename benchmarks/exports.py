@@ -1,6 +1,7 @@
 """Times whole exports, through the API and the command line, at an earlier commit and in the working tree.
 
-The files must be the same, but for the columns that have been added since.
+The files must be the same, but for the columns that have been added since. The earlier commit takes minutes, so it
+makes each file once, through a server that has started. Only the working tree's command has its start-up counted.
 """
 
 import contextlib
@@ -60,12 +61,13 @@ def main():
             for installation in installations:
                 installation.load(options.size)
             for name in (f"entries.{each}" for each in options.formats.split(",")):
+                theirs = through_the_api(installations[0], name)
+                files = [each.folder / name for each in installations]
                 for way in options.ways.split(","):
-                    show(f"{database}, {name}, {way}", *(ways[way](each, name) for each in installations))
-                    files = [each.folder / name for each in installations]
+                    show(f"{database}, {name}, {way}", theirs, ways[way](installations[1], name))
                     check_same(*files, options.size)
-                    for file in files:
-                        file.unlink()
+                for file in files:
+                    file.unlink()
 
 
 if __name__ == "__main__":

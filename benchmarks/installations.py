@@ -1,6 +1,7 @@
 """An installation that runs from one commit's files, for benchmarks of whole commands. It makes its own ledger."""
 
 import argparse
+import compileall
 import contextlib
 import os
 import resource
@@ -33,6 +34,8 @@ class Installation:
         self._env = {name: value for name, value in os.environ.items() if not name.startswith("METERING_")}
         self._env |= {"PYTHONPATH": str(source), "METERING_ADMIN_TOKEN": self.token}
         self._env |= {"METERING_DATABASE_URL": self.database_url}
+        # An installed package has its bytecode. Without it, every command would compile its modules first.
+        compileall.compile_dir(source / "metering", quiet=1)
 
     def load(self, entries):
         """Adds the customers, keys and entries of `history`."""

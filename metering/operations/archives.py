@@ -1,6 +1,5 @@
 """Archiving an invoiced month's entries, and restoring them. Parquet is an extra, so it is imported only to run one."""
 
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
@@ -18,6 +17,7 @@ from metering.core.text import check_text
 from metering.ledger.archived import Archive, archives_in
 from metering.ledger.posting import Ledger
 from metering.operations.runner import Context, Preview, operation
+from metering.reports.parquet import require_extra
 
 _ONLY_COPY = "The file becomes the only copy of those entries, and backups of the database no longer hold them."
 
@@ -141,5 +141,4 @@ def _default_folder(ledger: Ledger) -> Path:
 
 
 def _require_parquet() -> None:
-    if find_spec("arro3") is None:
-        raise Invalid('Archives are Parquet files, which need an extra: pip install "metering[parquet]".')
+    require_extra('Archives are Parquet files, which need an extra: pip install "metering[parquet]".')

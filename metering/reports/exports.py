@@ -11,7 +11,7 @@ from functools import partial
 from typing import Literal
 
 from metering.accounts.access import OPERATOR, Principal
-from metering.core.pacing import turn
+from metering.core.pacing import giving_way, turn
 from metering.ledger.posting import Ledger
 from metering.reports.export_lines import csv_header, csv_page, json_lines_page
 from metering.reports.export_pages import Page, export_pages
@@ -54,7 +54,7 @@ def export_entries(
     fields = columns_until(ledger.db, filters.to_ms, shown)
     pages = export_pages(ledger, filters, fields, costs=costs, on_progress=on_progress)
     if name == "entries.parquet":
-        return parquet_pieces(fields, pages, principal)
+        return parquet_pieces(fields, (finish() for finish in pages), principal)
     if name == "entries.jsonl":
         return _rendered(pages, partial(json_lines_page, fields))
     return _rendered(pages, partial(csv_page, fields, local_zone), csv_header(fields, local_zone))
@@ -66,12 +66,20 @@ def file_name(name: ExportName, filters: Filters, zone: tzinfo) -> str:
     return name.replace(".", f"-{month}.") if month else name
 
 
-def _rendered(pages: Iterator[Page], render: Callable[[Page], bytes], header: bytes = b"") -> Iterator[bytes]:
+def _rendered(
+    pages: Iterator[Callable[[], Page]], render: Callable[[Page], bytes], header: bytes = b""
+) -> Iterator[bytes]:
     """Each page is rendered in another thread while this one waits for the database to give the next."""
+
+    @turn()
+    def piece_of(finish: Callable[[], Page]) -> bytes:
+        return render(finish())
+
     if header:
         yield header
     page = next(pages, None)
     while page is not None:
-        piece = _rendering.submit(turn()(render), page)
-        page = next(pages, None)
+        with giving_way():  # Each statement needs the GIL again, and would wait for it until the page is rendered.
+            piece = _rendering.submit(piece_of, page)
+            page = next(pages, None)
         yield piece.result()

@@ -34,11 +34,15 @@ _quota = Quota(_SHARES, "Parquet exports", retry_after_s=10)
 _quota_lock = threading.RLock()
 
 
+def require_extra(refusal: str) -> None:
+    if importlib.util.find_spec("arro3") is None:
+        raise Invalid(refusal)
+
+
 def parquet_pieces(
     fields: list[str], pages: Iterable[Page], principal: Principal = OPERATOR
 ) -> Generator[bytes, None, None]:
-    if importlib.util.find_spec("arro3") is None:
-        raise Invalid('Parquet needs an extra: pip install "metering[parquet]". CSV and JSON Lines need none.')
+    require_extra('Parquet needs an extra: pip install "metering[parquet]". CSV and JSON Lines need none.')
     pieces = _pieces(fields, pages, principal)
     # Start the child now, so that a 429 comes before the response begins, and closing the generator always ends it.
     next(pieces)

@@ -48,12 +48,16 @@ def _send(piece: bytes) -> None:
 
 def _batches(schema: Schema) -> Iterator[RecordBatch]:
     # Many columns are the same from one page to the next, such as those that are null throughout.
-    earlier: dict[int, tuple[_Column, Array]] = {}
+    earlier: dict[int, tuple[_Column, int, Array]] = {}
     while page := _receive():
+        count = page[0][1].count(b",") + 1
         for place, column in enumerate(page):
-            if place not in earlier or earlier[place][0] != column:
-                earlier[place] = column, _array(schema.field(place).type, *column)
-        whole = RecordBatch([array for _, array in earlier.values()], schema=schema)
+            if earlier.get(place, ())[:2] != (column, count):
+                array = _array(schema.field(place).type, *column)
+                if len(array) < count:
+                    array = array.take(Array([0] * count, DataType.int32()))
+                earlier[place] = column, count, array
+        whole = RecordBatch([array for *_, array in earlier.values()], schema=schema)
         for at in range(0, whole.num_rows, _ROWS_IN_A_BATCH):
             yield whole.slice(at, min(_ROWS_IN_A_BATCH, whole.num_rows - at))
         _send(b"")

@@ -20,6 +20,7 @@ from metering.tabular.writer import Verbatim, csv_lines
 
 PLAIN = ["gpt-4o", "a b", "null", "x-1", "5%b"]
 AWKWARD = ["", ",", '","', '"', "\\", "=1", " -1", "@", "\t", "a\r\nb", "＝1", "ÿþ", "\x1f\x7f", "😀", "\u2028=", "a"]
+AWKWARD += ["\x1e", ",null,"]
 AMOUNTS = [None, 0, 1, -1, 999_999_999, -(10**9), 10**9, 2**63, -(10**26) - 1]
 TEXTS = ("model", "upstream", "service_tier", "upstream_response_id", "reason", "category", "region", "batch_id")
 ZONE = ZoneInfo("Asia/Kathmandu")
@@ -92,7 +93,17 @@ def check(ledger, filters, costs, *, parquet):
 @pytest.mark.parametrize("costs", [True, False])
 def test_an_export_equals_the_listing_whatever_its_columns_hold(ledger, costs):
     draw = random.Random(costs)
-    mixes = [PLAIN, [*PLAIN, None], [None], [*AWKWARD, None], ["", ","], *([text, "a"] for text in AWKWARD)]
+    mixes = [
+        PLAIN,
+        [*PLAIN, None],
+        [None],
+        [*AWKWARD, None],
+        ["", ","],
+        [","],
+        [",", None],
+        ["\x1e", None],
+        *([text, "a"] for text in AWKWARD),
+    ]
     for texts in mixes:
         check(ledger, post(ledger, draw, draw.choice([1, 2, 30]) if len(texts) > 2 else 6, texts), costs, parquet=False)
     post(ledger, draw, 500, PLAIN)
