@@ -42,11 +42,10 @@ def intern(
     wanted = list(set(texts))
     ids: dict[str, int] = {}
     for digests in lookup_batches([digest(text) for text in wanted]):
-        found = connection.execute(_lookup(table), {"digests": digests})
-        ids.update({row.text: row.id for row in found})
+        ids.update(connection.execute(_lookup(table), {"digests": digests}).all())
     if missing := [{"digest": digest(text), "text": text} for text in sorted(wanted) if text not in ids]:
         added = connection.execute(table.insert().returning(table.c.text, table.c.id), missing)
-        new = {row.text: row.id for row in added}
+        new: dict[str, int] = dict(added.all())
         ids.update(new)
         if on_new:
             on_new(new)

@@ -3,7 +3,7 @@
 import hashlib
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
 from operator import attrgetter
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -107,7 +107,8 @@ class Checker:
             # Revoked and expired keys are here too, since past usage may be imported for them.
             self._keys = keyring.current(connection).by_id
         remembered = lru_cache(maxsize=_REMEMBERED)
-        self._names, self._tags, self._blank = remembered(_names), remembered(_tags), remembered(self._blank_entry)
+        self._names, self._end_user, self._tags = remembered(_names), remembered(_end_user), remembered(_tags)
+        self._blank = remembered(self._blank_entry)
 
     def check(self, event: UsageEvent, where: str) -> CheckedEvent:
         try:
@@ -119,7 +120,7 @@ class Checker:
         usage = _usage(event)
         event_id = check_text(_normalized(event.id), "id")
         names = self._names(event.model, event.upstream, event.service_tier, event.region)
-        end_user = None if event.end_user is None else check_text(_normalized(event.end_user), "end_user")
+        end_user = self._end_user(event.end_user)
         tags = self._tags(*event.tags.items()) if event.tags else {}
         key, blank = self._blank(event.key_id, event.protocol, names)
         at_ms, started_at_ms = now_ms(), parse_time(event.started_at, "started_at", self._ledger.zone)
@@ -171,16 +172,16 @@ class Checker:
 
 def post_events(ledger: Ledger, events: Sequence[CheckedEvent]) -> Receipt:
     """Posts the events that are new, in one transaction."""
-    prepare_pricing(ledger, events)
+    prepare_pricing(ledger, {event.entry.provider for event in events})
     with ledger.transaction() as txn:
         posted = post_new_events(txn, new_events(txn.connection, events))
     return receipt_for(posted, ledger.zone, len(events) - len(posted))
 
 
-def prepare_pricing(ledger: Ledger, events: Sequence[CheckedEvent]) -> None:
+def prepare_pricing(ledger: Ledger, providers: Iterable[str | None]) -> None:
     """Loads the prices, which must not happen under the ledger's lock."""
     book_of(ledger.db)
-    for provider in {event.entry.provider for event in events}:
+    for provider in providers:
         warm(provider)
 
 
@@ -296,6 +297,10 @@ def _names(model: str, upstream: str | None, service_tier: str | None, region: s
         None if service_tier is None else check_text(_normalized(service_tier), "service_tier"),
         None if region is None else check_text(_normalized(region).lower(), "region"),
     )
+
+
+def _end_user(name: str | None) -> str | None:
+    return None if name is None else check_text(_normalized(name), "end_user")
 
 
 def _tags(*pairs: tuple[str, str]) -> dict[str, str]:
