@@ -1,6 +1,5 @@
 """An archive's row, which changes only under the ledger's lock. Of two commands for one month, the later takes over."""
 
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -37,12 +36,9 @@ def begin(ledger: Ledger, archive: Archive) -> None:
 @contextmanager
 def count_removed(ledger: Ledger, period: str, status: Status) -> Iterator[tuple[sa.Connection, Callable[[int], None]]]:
     """A transaction for one batch, and a function to tell how many more entries the database now lacks."""
-    with ledger.transaction() as txn:
-        locked_at, archive = time.monotonic(), _in_status(txn.connection, period, status)
+    with ledger.transaction(in_series=True) as txn:
+        archive = _in_status(txn.connection, period, status)
         yield txn.connection, lambda more: _update(txn.connection, period, removed=archive.removed + more)
-    # SQLite has no queue for its lock. A server tries now and then, and would never find it free.
-    if ledger.db.is_sqlite:
-        time.sleep(time.monotonic() - locked_at)
 
 
 def finish_archiving(ledger: Ledger, period: str, kept: tuple[int, str]) -> Archive:

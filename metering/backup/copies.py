@@ -14,8 +14,7 @@ from metering.accounts import DEFAULT_CUSTOMER
 from metering.accounts.tables import customers
 from metering.core.errors import Conflict, Invalid
 from metering.db import Database, DatabaseUnavailable, Nanos, wide_sum
-from metering.db.caches import versions
-from metering.db.changes import changes
+from metering.db.changes import changes, versions
 from metering.db.migrate import lock_schema, migrate
 from metering.ledger.leases import live_workers
 from metering.ledger.posting import Ledger

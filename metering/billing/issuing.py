@@ -13,7 +13,7 @@ from metering.billing.lines import Charges, Sums, customers_of, read_sums
 from metering.billing.numbering import enter_all
 from metering.billing.periods import Period, closed_periods, get_period
 from metering.billing.read_ahead import reading_ahead
-from metering.billing.store import invoiced_customers, invoices_of, monthly_invoices
+from metering.billing.store import documents_at, invoiced_customers, monthly_invoices, newest_positions
 from metering.billing.tables import invoice_runs
 from metering.core.errors import Conflict
 from metering.core.pacing import paced
@@ -26,7 +26,6 @@ SUMMED_AT_ONCE = 100
 LEAST_BATCH = 20
 _LOCKED_S = 0.05
 """How long a batch should hold the ledger's lock. Its size follows, since customers' histories differ widely."""
-_SLOWEST_POLL_S = 0.11
 
 
 def issue_invoices(
@@ -51,11 +50,13 @@ def issue_invoices(
             )
             for period in periods
         }
+    new: dict[int, Invoice] = {}
     done, total = 0, sum(map(len, waiting.values()))
     for period, customer_ids in waiting.items():
         with reading_ahead(partial(_sums, ledger, period), _parts(customer_ids)) as sums:
             for count, issued in _issue(ledger, period, (each for part in sums for each in part.items()), at_ms):
                 for invoice in issued:
+                    new[invoice.position] = invoice
                     if on_issue:
                         on_issue(invoice)
                 done += count
@@ -63,7 +64,11 @@ def issue_invoices(
         with ledger.db.write() as connection:
             finished = upsert(connection, invoice_runs).values(period=period.month, finished_at_ms=now_ms())
             connection.execute(finished.on_conflict_do_nothing())
-    return list(invoices_of(ledger.db, month, "invoice"))
+    with ledger.db.read() as connection:
+        positions = connection.scalars(newest_positions(period=month, kind="invoice")).all()
+        earlier = documents_at(connection, [at for at in positions if at not in new])
+    found = new | {invoice.position: invoice for invoice in earlier}
+    return [found[at] for at in reversed(positions)]
 
 
 def awaiting_issue(ledger: Ledger, month: str) -> list[Period]:
@@ -110,15 +115,11 @@ def _issue(
     ledger: Ledger, period: Period, sums: Iterator[tuple[str, Sums]], at_ms: int | None
 ) -> Iterator[tuple[int, list[Invoice]]]:
     """For each batch, how many customers it had, and the invoices that no other run had issued meanwhile."""
-    size, free_until_s = LEAST_BATCH, 0.0
+    size = LEAST_BATCH
     while batch := dict(islice(sums, size)):
         # A closed month cannot change, so its lines are made before the ledger is locked. Writers get their turn then.
-        charges = paced(lambda own: own.charges(period.month, ledger.zone, ledger.currency), [*batch.values()], 20)
-        time.sleep(max(free_until_s - time.perf_counter(), 0))
+        charges = paced(lambda own: own.charges(period.month, ledger.zone, ledger.currency), [*batch.values()], 40)
         issued, locked_s = _issue_batch(ledger, period, dict(zip(batch, charges, strict=True)), at_ms)
-        if ledger.db.is_sqlite:
-            # Another process waits for SQLite's lock by polling ever more slowly, and would miss a shorter pause.
-            free_until_s = time.perf_counter() + min(0.6 * locked_s, _SLOWEST_POLL_S)
         yield len(batch), issued
         size = max(LEAST_BATCH, min(2 * size, SUMMED_AT_ONCE, int(size * _LOCKED_S / locked_s)))
 
@@ -127,7 +128,7 @@ def _issue_batch(
     ledger: Ledger, period: Period, charges: Mapping[str, Charges], at_ms: int | None
 ) -> tuple[list[Invoice], float]:
     """Also gives the seconds that it held the lock."""
-    with ledger.transaction() as txn:
+    with ledger.transaction(in_series=True) as txn:
         began_s = time.perf_counter()
         issued = monthly_invoices(txn.connection, list(charges), period.month)
         waiting = {id: own for id, own in charges.items() if id not in issued}

@@ -4,21 +4,19 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import tzinfo
 from decimal import Decimal
-from fractions import Fraction
-from functools import reduce
+from functools import lru_cache, reduce
 from operator import attrgetter
 from typing import Any
 
 import msgspec
 import sqlalchemy as sa
-from msgspec.structs import replace
 
 from metering import pricing
 from metering.billing.documents import Line, LineKind
 from metering.billing.periods import booked_between, closed_until_ms, months_between
 from metering.billing.terms import draft_terms
 from metering.core.currency import round_minor
-from metering.core.money import EXACT, NANOS, format_decimal
+from metering.core.money import EXACT, format_decimal
 from metering.core.times import month_bounds, month_of
 from metering.db import exact_sum
 from metering.ledger.entries import IS_REQUEST, REQUESTS_BY_KIND, TOKEN_FIELDS, Entry, entry_of, has_flag
@@ -78,6 +76,18 @@ class _Group(msgspec.Struct, frozen=True, gc=False):
     amount_nanos: int
     estimated_nanos: int
     usage: Usage
+
+
+class _Heading(msgspec.Struct, frozen=True, gc=False, cache_hash=True):
+    """What the usage on one line has in common."""
+
+    kind: LineKind
+    concerns: str | None
+    model: str | None
+    unit: str
+    unit_price: Decimal | None
+    per: int
+    unpriced: bool
 
 
 class Charges(msgspec.Struct, frozen=True):
@@ -250,38 +260,38 @@ def _free_lines(groups: list[_Group]) -> Iterator[Line]:
 
 def _usage_lines(groups: list[_Group], rates: dict[int, pricing.Rates], currency: str) -> Iterator[Line]:
     """One line for each month, model, unit and rate. A charge that was reversed within the month gets none."""
-    merged: dict[Line, list[tuple[int | None, pricing.Line]]] = {}
+    merged: dict[_Heading, list[tuple[int | None, pricing.Line]]] = {}
     for group in groups:
         kind: LineKind = "usage" if not group.concerns else "late_usage" if group.original else "correction"
-        heading = Line(
-            kind=kind,
-            description="",
-            amount_nanos=0,
-            model=group.model,
-            concerns=group.concerns,
-            by_request=bool(group.concerns),
-        )
         for part in _parts(group, rates.get(group.sell_rates_id or 0)):
             unpriced = part.unit_price is None if part.unit in group.usage.units else bool(group.unpriced)
-            line = replace(heading, unit=part.unit, unit_price=part.unit_price, per=part.per, unpriced=unpriced)
-            merged.setdefault(line, []).append((group.sell_rates_id, part))
-    for line, parts in sorted(merged.items(), key=lambda item: _rank(item[0])):
-        quantity = _total([part.quantity for _, part in parts])
-        amount = reduce(EXACT.add, [part.amount for _, part in parts])
+            heading = _Heading(kind, group.concerns, group.model, part.unit, part.unit_price, part.per, unpriced)
+            merged.setdefault(heading, []).append((group.sell_rates_id, part))
+    for heading in sorted(merged, key=_rank):
+        rates_ids, parts = zip(*merged[heading], strict=True)
+        quantity = _total([part.quantity for part in parts])
+        amount = reduce(EXACT.add, [part.amount for part in parts])
         if quantity or amount:
-            above, below = amount.as_integer_ratio()
-            yield replace(
-                line,
-                description=_describe(line),
+            yield Line(
+                kind=heading.kind,
+                description=_describe(heading),
+                model=heading.model,
+                unit=heading.unit,
                 quantity=quantity,
-                amount_nanos=round_minor(Fraction(above * NANOS, below), currency),
-                rates_ids=tuple(sorted({rates_id for rates_id, _ in parts}, key=lambda number: number or 0)),
+                unit_price=heading.unit_price,
+                per=heading.per,
+                amount_nanos=round_minor(EXACT.scaleb(amount, 9), currency),
+                concerns=heading.concerns,
+                unpriced=heading.unpriced,
+                rates_ids=rates_ids if len(rates_ids) == 1 else tuple(sorted({*rates_ids}, key=lambda id: id or 0)),
+                by_request=bool(heading.concerns),
             )
 
 
-def _total(quantities: list[int | Decimal]) -> int | Decimal:
-    total = reduce(EXACT.add, quantities, Decimal(0))
-    return Decimal(format_decimal(total)) if isinstance(quantities[0], Decimal) else int(total)
+def _total(quantities: list[Any]) -> int | Decimal:
+    if isinstance(quantities[0], Decimal):
+        return Decimal(format_decimal(reduce(EXACT.add, quantities, Decimal(0))))
+    return int(sum(quantities))
 
 
 def _parts(group: _Group, rates: pricing.Rates | None) -> list[pricing.Line]:
@@ -294,15 +304,17 @@ def _parts(group: _Group, rates: pricing.Rates | None) -> list[pricing.Line]:
     return pricing.lines(rates, group.usage, group.requests)
 
 
-def _rank(line: Line) -> tuple[Any, ...]:
+@lru_cache(maxsize=4096)
+def _rank(line: _Heading) -> tuple[Any, ...]:
     """Within a model, input tokens come first, then output tokens, then the rest. A part follows its whole."""
-    place = _PLACES.get(line.unit or "", (len(_DIRECTIONS),))
+    place = _PLACES.get(line.unit, (len(_DIRECTIONS),))
     named = line.unit if line.unit != "usage" else ""
     return line.concerns or "", line.kind, line.model or "", place, named, line.unpriced, line.unit_price or 0
 
 
-def _describe(line: Line) -> str:
-    if line.unit in (None, "usage"):
+@lru_cache(maxsize=4096)
+def _describe(line: _Heading) -> str:
+    if line.unit == "usage":
         what = "unpriced requests" if line.unpriced else "requests, each at its own price"
     else:
         what = unit_named(line.unit).plural + (", unpriced" if line.unit_price is None else "")

@@ -15,6 +15,20 @@ from metering.credits.application import Position, given_until
 from metering.db import Database, exact_sum
 
 _PAGE_SIZE = 200
+_ARE_THEIRS = invoices.c.customer_id.in_(sa.bindparam("ids", expanding=True))
+# The kind is written out, since only then does a planner see that the index of monthly invoices applies.
+_MONTHLY = invoices.select().where(sa.text("kind = 'invoice'"), invoices.c.period == sa.bindparam("month"), _ARE_THEIRS)
+_OF_USAGE = invoices.select().where(_ARE_THEIRS, invoices.c.credit_id.is_(None)).order_by(invoices.c.position)
+_APPLIED = (
+    sa.select(
+        invoices.c.customer_id,
+        exact_sum(sa.case((invoices.c.period <= sa.bindparam("month"), invoices.c.credit_applied_nanos))),
+        # A grant that a later credit note has already given back cannot be given back again.
+        exact_sum(invoices.c.grants_applied_nanos),
+    )
+    .where(_ARE_THEIRS)
+    .group_by(invoices.c.customer_id)
+)
 _Query = TypeVar("_Query", bound=sa.Select[*tuple[Any, ...]])
 
 
@@ -68,17 +82,14 @@ def usage_documents(connection: sa.Connection, customer_id: str) -> list[Invoice
 
 def usage_documents_of(connection: sa.Connection, customer_ids: Sequence[str]) -> dict[str, list[Invoice]]:
     found: dict[str, list[Invoice]] = {id: [] for id in customer_ids}
-    query = invoices.select().where(invoices.c.customer_id.in_(customer_ids), invoices.c.credit_id.is_(None))
-    for document in _documents(connection.execute(query.order_by(invoices.c.position))) if found else ():
+    for document in _documents(connection.execute(_OF_USAGE, {"ids": customer_ids})) if found else ():
         found[document.customer_id].append(document)
     return found
 
 
 def monthly_invoices(connection: sa.Connection, customer_ids: Sequence[str], month: str) -> dict[str, Invoice]:
     """Those that these customers have been issued for a month."""
-    # Written out, since only then does a planner see that the index of monthly invoices applies.
-    query = invoices.select().where(sa.text("kind = 'invoice'"), invoices.c.period == month)
-    found = _documents(connection.execute(query.where(invoices.c.customer_id.in_(customer_ids))))
+    found = _documents(connection.execute(_MONTHLY, {"ids": customer_ids, "month": month}))
     return {invoice.customer_id: invoice for invoice in found}
 
 
@@ -144,10 +155,6 @@ def position_of(connection: sa.Connection, customer_id: str, month: str, end_ms:
 def positions_of(
     connection: sa.Connection, customer_ids: Sequence[str], month: str, end_ms: int
 ) -> dict[str, Position]:
-    applied = exact_sum(sa.case((invoices.c.period <= month, invoices.c.credit_applied_nanos)))
-    # A grant that a later credit note has already given back cannot be given back again.
-    query = sa.select(invoices.c.customer_id, applied, exact_sum(invoices.c.grants_applied_nanos))
-    query = query.where(invoices.c.customer_id.in_(customer_ids)).group_by(invoices.c.customer_id)
-    used = {id: figures for id, *figures in connection.execute(query)}
+    used = {id: figures for id, *figures in connection.execute(_APPLIED, {"ids": customer_ids, "month": month})}
     given = given_until(connection, customer_ids, end_ms)
     return {id: Position(*given[id], *used.get(id, ())) for id in customer_ids}

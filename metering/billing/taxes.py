@@ -103,5 +103,5 @@ def sums_by_rate(documents: Iterable[Invoice], figure: str) -> Counter[Decimal]:
 
 def shared(nanos: int, amounts: Sequence[int], currency: str) -> list[int]:
     """Splits `nanos` in proportion to the amounts, in whole minor units that add up."""
-    share = Fraction(nanos, sum(amounts) or 1)
-    return round_parts((amount * share for amount in amounts), currency)
+    total = sum(amounts) or 1
+    return round_parts((Fraction(amount * nanos, total) for amount in amounts), currency)

@@ -14,7 +14,7 @@ from metering.core.pacing import paced
 from metering.core.times import format_time
 from metering.ledger.entries import Entry, entry_of, is_live
 from metering.ledger.posting import Ledger
-from metering.ledger.rollups.tables import model_days
+from metering.ledger.rollups.tables import total_days
 from metering.ledger.tables import IS_FLAGGED, entries
 from metering.ledger.unpriced import gap_of, with_providers
 from metering.pricing import book_of
@@ -64,7 +64,7 @@ class Unpriced(msgspec.Struct, frozen=True):
 def find_unpriced(ledger: Ledger, connection: sa.Connection, from_ms: int, to_ms: int) -> Unpriced:
     """Those that are booked in a range of whole days."""
     # The rollups show quickly whether any request was ever unpriced, so most months need no scan of entries.
-    days = model_days.c
+    days = total_days.c
     unpriced = sa.exists().where(days.unpriced_requests > 0, days.start_ms.between(from_ms, to_ms - 1))
     if not connection.scalar(sa.select(unpriced)):
         return Unpriced()

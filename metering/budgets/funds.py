@@ -24,8 +24,8 @@ from metering.core.money import format_nanos
 from metering.core.times import format_time
 from metering.credits.cache import spendable
 from metering.db import Cached, Database
-from metering.db.caches import Patch, read_versions, replacing
-from metering.db.changes import Subject, Subjects, ids_of, select_changed
+from metering.db.caches import Patch, replacing
+from metering.db.changes import Subject, Subjects, ids_of, read_versions, select_changed
 from metering.ledger.holds import Held
 from metering.ledger.posting import Ledger
 from metering.ledger.records import Request

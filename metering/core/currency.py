@@ -24,7 +24,7 @@ def minor_nanos(currency: str) -> int:
     return int(NANOS // 10 ** minor_digits(currency))
 
 
-def round_minor(nanos: int | Fraction, currency: str) -> int:
+def round_minor(nanos: int | Fraction | Decimal, currency: str) -> int:
     """Halves go away from zero, so that a reversal is rounded to the negative of its charge."""
     unit = minor_nanos(currency)
     above, below = nanos.as_integer_ratio()
@@ -41,11 +41,12 @@ def round_parts(parts: Iterable[int | Fraction], currency: str) -> list[int]:
 def whole_minor(nanos: int, currency: str) -> int:
     """Rounds toward zero, to a whole minor unit."""
     unit = minor_nanos(currency)
-    return int(Fraction(nanos, unit)) * unit
+    return nanos // unit * unit if nanos >= 0 else -(-nanos // unit * unit)
 
 
 def tax_on(nanos: int, percent: Decimal, currency: str) -> int:
-    return round_minor(nanos * Fraction(percent) / 100, currency)
+    above, below = percent.as_integer_ratio()
+    return round_minor(Fraction(nanos * above, 100 * below), currency)
 
 
 def format_minor(nanos: int, currency: str, *, grouped: bool = False) -> str:

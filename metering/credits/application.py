@@ -13,6 +13,17 @@ from metering.credits.standing import Activity, Replay
 from metering.credits.tables import credits, lot_events
 from metering.db import exact_sum
 
+_IDS = sa.bindparam("ids", type_=sa.Text, expanding=True)
+_GIVEN = (
+    sa.select(credits.c.customer_id, credits.c.kind, exact_sum(credits.c.amount_nanos))
+    .where(credits.c.customer_id.in_(_IDS), credits.c.booked_at_ms < sa.bindparam("end_ms"), ~credits.c.from_invoice)
+    .group_by(credits.c.customer_id, credits.c.kind)
+)
+_WITH_LOTS_THAT_END = sa.union(
+    sa.select(credits.c.customer_id).where(credits.c.customer_id.in_(_IDS), CAN_END),
+    sa.select(lot_events.c.customer_id).where(lot_events.c.customer_id.in_(_IDS)),
+)
+
 
 class Position(msgspec.Struct, frozen=True):
     """What a customer has been given and has used, net of all that was given back."""
@@ -40,12 +51,8 @@ class Applied(msgspec.Struct, frozen=True):
 
 def given_until(connection: sa.Connection, customer_ids: Sequence[str], end_ms: int) -> dict[str, tuple[int, int]]:
     """Each position's `credit_nanos` and `grants_nanos`, from the credit that was booked before `end_ms`."""
-    by = credits.c.customer_id, credits.c.kind
-    given = sa.select(*by, exact_sum(credits.c.amount_nanos)).group_by(*by)
-    given = given.where(
-        credits.c.customer_id.in_(customer_ids), credits.c.booked_at_ms < end_ms, ~credits.c.from_invoice
-    )
-    sums = Counter({(id, kind): nanos for id, kind, nanos in connection.execute(given)})
+    rows = connection.execute(_GIVEN, {"ids": customer_ids, "end_ms": end_ms})
+    sums = Counter({(id, kind): nanos for id, kind, nanos in rows})
     return {
         id: (sums[id, "purchase"] + sums[id, "grant"] - sums[id, "refund"], sums[id, "grant"]) for id in customer_ids
     }
@@ -53,9 +60,7 @@ def given_until(connection: sa.Connection, customer_ids: Sequence[str], end_ms: 
 
 def with_lots_that_end(connection: sa.Connection, customer_ids: Sequence[str]) -> list[str]:
     """Those of the customers with a lot that expires, is voided, or depends on a credit invoice."""
-    ending = sa.select(credits.c.customer_id).where(credits.c.customer_id.in_(customer_ids), CAN_END)
-    eventful = sa.select(lot_events.c.customer_id).where(lot_events.c.customer_id.in_(customer_ids))
-    return list(connection.scalars(sa.union(ending, eventful)))
+    return list(connection.scalars(_WITH_LOTS_THAT_END, {"ids": customer_ids})) if customer_ids else []
 
 
 def applied_to_month(position: Position, subtotal_nanos: int, refundable_nanos: int, currency: str) -> Applied:

@@ -4,7 +4,8 @@ What always holds: a transaction commits whole or not at all; a database that is
 `DatabaseUnavailable` and never as a wrong answer; and no amount passes through a float, however large a total grows.
 """
 
-from metering.db.caches import Cached, changed
+from metering.db.caches import Cached
+from metering.db.changes import changed
 from metering.db.columns import APPEND_ONLY, Json, Nanos, Serial, exact_add, exact_sum, metadata, wide_sum
 from metering.db.engine import Database, DatabaseUnavailable, upsert
 from metering.db.interning import intern, interned_table

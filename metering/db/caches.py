@@ -6,9 +6,7 @@ from typing import Generic, Protocol, TypeVar
 
 import sqlalchemy as sa
 
-from metering.db.changes import Subject, changed, changed_between, read_versions, versions
-
-__all__ = ["Cached", "Follower", "Patch", "Update", "changed", "read_versions", "replacing", "versions"]
+from metering.db.changes import Subject, changed_between, read_versions
 
 K = TypeVar("K")
 T = TypeVar("T")

@@ -22,6 +22,7 @@ T = TypeVar("T")
 
 LOCK_WAIT_S = 10
 HUNG_AFTER_S = 3
+_SLOWEST_POLL_S = 0.11
 LOCK_TIMEOUT = f"{LOCK_WAIT_S + 5}s"
 
 # A replica that freezes while it holds the ledger's lock would block all others, so PostgreSQL ends its session.
@@ -67,6 +68,7 @@ class Database:
         self._caches: dict[Callable[[sa.Connection], Any], Cached[Any]] = {}
         # SQLite waits for its lock by sleeping and retrying. Threads of one process queue on this lock instead.
         self._sqlite_lock = threading.Lock()
+        self._series_waits_until_s = 0.0
         self._unanswered_since: float | None = None
         self._last_versions: dict[str, int] = {}
         self._was_away = False
@@ -85,12 +87,15 @@ class Database:
             yield connection
 
     @contextmanager
-    def write(self) -> Iterator[sa.Connection]:
-        """A transaction that commits when the block ends. On SQLite it is the only one, so never nest two."""
+    def write(self, *, in_series: bool = False) -> Iterator[sa.Connection]:
+        """A transaction that commits when the block ends. On SQLite it is the only one, so never nest two.
+
+        Set `in_series` for each batch of a long job, so that other processes' writers get their turn between two.
+        """
         set_cancellable(False)  # A change may take several transactions, and must not stop between two.
         names: dict[str, Subjects] = {}
         observer = current_observer.get()
-        with _translating_outages(), self._write_lock(), self.engine.connect() as connection:
+        with _translating_outages(), self._write_lock(in_series), self.engine.connect() as connection:
             connection.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else _BEGIN_WRITE)
             info = connection.info
             info["changed"] = names
@@ -165,15 +170,22 @@ class Database:
         self.engine.dispose()
 
     @contextmanager
-    def _write_lock(self) -> Iterator[None]:
+    def _write_lock(self, in_series: bool) -> Iterator[None]:
         if not self.is_sqlite:
             yield
             return
+        if in_series:
+            time.sleep(max(self._series_waits_until_s - time.monotonic(), 0))
         if not self._sqlite_lock.acquire(timeout=LOCK_WAIT_S):
             raise DatabaseUnavailable("database is locked")
+        locked_at_s = time.monotonic()
         try:
             yield
         finally:
+            if in_series:
+                # Another process waits for SQLite's lock by polling ever more slowly, and would miss a shorter pause.
+                now_s = time.monotonic()
+                self._series_waits_until_s = now_s + min(0.6 * (now_s - locked_at_s), _SLOWEST_POLL_S)
             self._sqlite_lock.release()
 
 

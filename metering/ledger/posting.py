@@ -12,7 +12,7 @@ from msgspec.structs import astuple, replace
 from metering.core.config import Config
 from metering.db import Database, intern
 from metering.db.bulk import Meanwhile, insert_rows
-from metering.db.caches import read_versions
+from metering.db.changes import read_versions
 from metering.ledger import tables
 from metering.ledger.entries import Entry
 
@@ -40,9 +40,9 @@ class Ledger:
             return str(connection.scalar(sa.select(tables.books.c.ledger_id)))
 
     @contextmanager
-    def transaction(self) -> Iterator["LedgerTransaction"]:
-        """Locks the ledger. Every other writer waits meanwhile, so keep the block short."""
-        with self.db.write() as connection:
+    def transaction(self, *, in_series: bool = False) -> Iterator["LedgerTransaction"]:
+        """Locks the ledger. Every other writer waits meanwhile, so keep the block short. See `Database.write`."""
+        with self.db.write(in_series=in_series) as connection:
             yield self.lock(connection)
 
     def lock(self, connection: sa.Connection) -> "LedgerTransaction":

@@ -54,16 +54,21 @@ def _(ledger: Ledger, period: str, body: PeriodClose) -> Preview:
 def issue_invoices(context: Context, period: str) -> Issued:
     """Issue a closed month's invoices, after any that earlier months lack. It is idempotent."""
     context.warnings += month_end.issue_warnings(context.ledger, period)
-    new: list[Invoice] = []
-    issued = issuing.issue_invoices(context.ledger, period, new.append, on_progress=context.actor.on_progress)
-    context.audit.details["issued"] = [invoice.number for invoice in new]
-    earlier = [invoice_view(invoice) for invoice in new if invoice.period != period]
+    new: dict[str | None, InvoiceView] = {}
+
+    def note_issued(invoice: Invoice) -> None:
+        # A view is made here, between two batches, while the ledger's lock must be left free anyway.
+        new[invoice.number] = invoice_view(invoice)
+
+    issued = issuing.issue_invoices(context.ledger, period, note_issued, on_progress=context.actor.on_progress)
+    context.audit.details["issued"] = list(new)
+    earlier = [view for view in new.values() if view.period != period]
     if new:
         note = f"Issued now: {len(new):,}" + (f", with {len(earlier):,} for earlier months." if earlier else ".")
     else:
         note = "These were already issued. Nothing has changed." if issued else f"{period} has nothing to invoice."
     context.notes.append(note)
-    return Issued(paced(invoice_view, issued, 40), earlier)
+    return Issued(paced(lambda invoice: new.get(invoice.number) or invoice_view(invoice), issued, 40), earlier)
 
 
 @issue_invoices.on_preview

@@ -12,7 +12,7 @@ from metering.core.money import EXACT, NANOS
 from metering.pricing.rates import Rates
 from metering.usage.named_units import BILLED_THROUGH
 from metering.usage.readings import Usage
-from metering.usage.units import DETAILS, TOTALS, UNITS, Unit, count_in, quantity
+from metering.usage.units import DETAILS, TOTALS, UNITS, Unit, count_in, counts_of, quantity
 
 _TOTAL_OF = {part: total for part, unit in DETAILS.items() for total in TOTALS if unit.part_of == TOTALS[total].name}
 
@@ -41,7 +41,7 @@ def lines(rates: Rates, usage: Usage, requests: int = 1, reported_cost: Decimal 
     """
     if rates.origin == "reported":
         return [Line("usage", requests, None, 1, EXACT.multiply(reported_cost or 0, rates.factor))]
-    read = partial(count_in, usage)
+    read = counts_of(usage).__getitem__
     found = [
         Line(unit.name, used, price, unit.per, EXACT.multiply(each, used), rate_of)
         for unit, price, each, rate_of in _unit_rates(rates)

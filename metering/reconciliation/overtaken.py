@@ -58,7 +58,7 @@ class Overtaken(msgspec.Struct, frozen=True, kw_only=True):
 
 def overtaken_bookings(ledger: Ledger, connection: sa.Connection, month: str) -> list[Overtaken]:
     """Those that reconciled `month`, and those of an earlier month whose late entries are booked in `month`."""
-    query = BOOKINGS.where(accepted_differences.c.period <= month).order_by(entries.c.id)
+    query = BOOKINGS.where(accepted_differences.c.period <= month).order_by(accepted_differences.c.entry_id)
     bookings: dict[tuple[str, tuple[str, ...], str], list[_Row]] = defaultdict(list)
     for row in connection.execute(query):
         bookings[row.period, tuple(row.upstreams), row.currency].append(row)

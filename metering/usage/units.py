@@ -86,11 +86,17 @@ TOTALS = {unit.count: unit for unit in _ROWS if unit.count and unit.count in Usa
 """The units that have a field of `Usage` and a column of the ledger to themselves, by that field."""
 DETAILS = {unit.count: unit for unit in _ROWS if unit.count and unit.count not in TOTALS}
 """The units that are counted in `Usage.details`, by their key there."""
+_NO_DETAILS = dict.fromkeys(DETAILS, 0)
 _PARTS = {whole: [count for count, unit in DETAILS.items() if unit.part_of == whole] for whole in UNITS}
 
 
 def count_in(usage: Usage, count: str) -> int:
     return int(getattr(usage, count)) if count in TOTALS else usage.details.get(count, 0)
+
+
+def counts_of(usage: Usage) -> dict[str, int]:
+    """`count_in`, for every count at once."""
+    return _NO_DETAILS | usage.details | {count: getattr(usage, count) for count in TOTALS}
 
 
 def quantity(unit: Unit, read: Callable[[str], Any], requests: Any = 1) -> Any:

@@ -10,7 +10,7 @@ from metering.accounts.authentication import ADMIN_TOKEN_ENV
 from metering.accounts.sessions import MAX_PER_HOLDER, remove_ended, sessions
 from metering.backup.copies import copy_to_postgresql
 from metering.db import Database
-from metering.db.caches import read_versions
+from metering.db.changes import read_versions
 from metering.ledger.posting import Ledger
 from tests.support.signed_in import open_session
 from tests.support.sockets import wait_for

@@ -18,7 +18,7 @@ from metering.core.errors import Conflict, Invalid
 from metering.core.times import format_known_time, format_time
 from metering.credits.cache import spendable
 from metering.credits.expiry import refresh_balances
-from metering.db.caches import read_versions
+from metering.db.changes import read_versions
 from metering.integrations.accounting_journal.export import journal_export
 from metering.ledger.rerate import rerate
 from metering.operations.credits import void_credit
