@@ -64,8 +64,11 @@ def giving_way() -> Iterator[None]:
 
 
 @contextmanager
-def turn() -> Iterator[None]:
-    """Runs a few milliseconds of computing under one shared lock. The block must not wait, or call `turn` again."""
+def turn(*, rests: bool = True) -> Iterator[None]:
+    """Runs a few milliseconds of computing under one shared lock. The block must not wait, or call `turn` again.
+
+    Work that keeps threads of its own busy would always rest for them. Without `rests` it waits only for a late loop.
+    """
     stop_if_cancelled()
     with _turn:
         if any(time.perf_counter() > due_s + _TICK_S for due_s in _ticks_due_s.copy().values()):
@@ -74,7 +77,7 @@ def turn() -> Iterator[None]:
         yield
         # Time in which this thread did not run went to other threads. If there were none, it does not sleep.
         lost_s = time.perf_counter() - time.thread_time() - began_s
-        if lost_s > _NOTICED_S:
+        if rests and lost_s > _NOTICED_S:
             time.sleep(min(4 * lost_s, _LONGEST_REST_S))
 
 

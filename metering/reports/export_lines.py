@@ -4,7 +4,8 @@ import re
 import struct
 from collections.abc import Callable, Sequence
 from datetime import datetime, tzinfo
-from functools import cache, partial
+from functools import cache, lru_cache, partial
+from itertools import repeat
 from typing import Any
 
 import msgspec
@@ -16,8 +17,8 @@ from metering.reports.export_statements import NULL, SEPARATOR
 from metering.tabular.writer import Verbatim, csv_cell, csv_lines
 
 _LOCAL_TIMES = ("started_at", "booked_at")
-# Of `"2026-11-30T23:59:50.120500Z",` this keeps the 23 bytes up to the milliseconds.
-_WRITTEN_TIME = "x23s6x"
+# `bytes.join` needs 80 bytes for each item, and is twice as quick while those fit the processor's cache.
+_LINES_IN_A_JOIN = 250
 
 # Text of these bytes alone needs no escape in JSON and no quotes in CSV. Ids and names nearly always are.
 _PLAIN = bytes(sorted(set(range(0x20, 0x7F)) - set(b'",\\'))) + SEPARATOR + NULL
@@ -100,10 +101,11 @@ def _coded(column: Column, render: Callable[[Any], bytes]) -> Cells:
 def _amounts(joined: bytes, quote: bytes, null: bytes) -> list[Cells]:
     """As `format_nanos` writes them. Digits without a sign only need their point."""
     cells = joined.split(b",")
-    if b"-" not in joined and b"n" not in joined:
-        wholes = [each[:-9] or b"0" for each in cells] if max(map(len, cells)) > 9 else [b"0"]
-        return [[quote], wholes, [b"."], [each[-9:].zfill(9) for each in cells], [quote]]
-    return [[null if each == b"null" else quote + format_nanos(int(each)).encode() + quote for each in cells]]
+    if b"-" in joined or b"n" in joined:
+        return [[null if each == b"null" else quote + format_nanos(int(each)).encode() + quote for each in cells]]
+    if max(map(len, cells)) <= 9:
+        return [[quote + b"0."], list(map(bytes.zfill, cells, repeat(9))), [quote]]
+    return [[quote], [each[:-9] or b"0" for each in cells], [b"."], [each[-9:].zfill(9) for each in cells], [quote]]
 
 
 def _times(joined: bytes) -> Cells:
@@ -111,7 +113,13 @@ def _times(joined: bytes) -> Cells:
     # Half a millisecond more outweighs a float's error, and has every time written with a fraction of six digits.
     seconds = [(at_ms + 0.5) / 1000 for at_ms in msgspec.json.decode(b"[%b]" % joined)]
     written = msgspec.json.encode(msgspec.convert(seconds, list[datetime], strict=False))
-    return struct.Struct("x" + _WRITTEN_TIME * len(seconds)).unpack(written)
+    return _written_times(len(seconds)).unpack(written)
+
+
+@lru_cache(maxsize=2)
+def _written_times(count: int) -> struct.Struct:
+    """Of each `"2026-11-30T23:59:50.120500Z",` in a JSON array, it keeps the 23 bytes up to the milliseconds."""
+    return struct.Struct("x" + "x23s6x" * count)
 
 
 def _local_times(zone: tzinfo, joined: bytes) -> Cells:
@@ -127,7 +135,10 @@ def _lines(parts: list[Cells], page: Page) -> bytes:
         else:
             columns.append(part)
             line += [b"", b""]
-    cells = line * (page[0].joined.count(b",") + 1)
-    for place, column in enumerate(columns):
-        cells[2 * place + 1 :: len(line)] = column
-    return b"".join(cells)
+    count, pieces = page[0].joined.count(b",") + 1, []
+    for at in range(0, count, _LINES_IN_A_JOIN):
+        cells = line * min(_LINES_IN_A_JOIN, count - at)
+        for place, column in enumerate(columns):
+            cells[2 * place + 1 :: len(line)] = column[at : at + _LINES_IN_A_JOIN]
+        pieces.append(b"".join(cells))
+    return b"".join(pieces)

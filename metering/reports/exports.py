@@ -71,15 +71,18 @@ def _rendered(
 ) -> Iterator[bytes]:
     """Each page is rendered in another thread while this one waits for the database to give the next."""
 
-    @turn()
+    @giving_way()  # Each statement needs the GIL again, and would otherwise wait for it until the page is rendered.
+    @turn(rests=False)
     def piece_of(finish: Callable[[], Page]) -> bytes:
         return render(finish())
 
     if header:
         yield header
-    page = next(pages, None)
-    while page is not None:
-        with giving_way():  # Each statement needs the GIL again, and would wait for it until the page is rendered.
-            piece = _rendering.submit(piece_of, page)
-            page = next(pages, None)
-        yield piece.result()
+    earlier = None
+    for page in pages:
+        piece = _rendering.submit(piece_of, page)
+        if earlier:
+            yield earlier.result()
+        earlier = piece
+    if earlier:
+        yield earlier.result()
