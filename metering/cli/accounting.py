@@ -8,6 +8,7 @@ import typer
 
 from metering.accounts.access import OPERATOR
 from metering.cli.exports import write_whole
+from metering.cli.interruption import resumable
 from metering.cli.shell import Shell, command
 from metering.core.errors import Invalid
 from metering.core.money import format_nanos
@@ -98,7 +99,8 @@ def _write_file(shell: Shell, export: Focus | JournalExport, output: Path | None
     if (path := _path(output, export.name)) is None:
         sys.stdout.buffer.writelines(export.pieces)
     else:
-        write_whole(path, export.pieces)
+        with resumable(f"{path} was not written. Run the command again."), shell.progress(f"Exporting {path.name}"):
+            write_whole(path, export.pieces)
     _report(shell, [{"file": path and str(path), "control_total": format_nanos(export.total_nanos)}], export.final)
 
 
@@ -121,17 +123,21 @@ def _write_parts(shell: Shell, export: SalesExport, output: Path | None) -> None
         raise Invalid(
             f"The importer's limits call for {count} files. Name the first part of their names with --output."
         )
-    files = []
-    for number, part in enumerate(export.parts, 1):
-        path = output.with_stem(f"{output.stem}-{number}") if output and count > 1 else output
-        if path is None:
-            sys.stdout.buffer.write(export.file(part))
-        else:
-            write_whole(path, [export.file(part)])
-        total = format_nanos(part.total_nanos)
-        files.append(
-            {"file": path and str(path), "documents": part.documents, "rows": part.rows, "control_total": total}
-        )
+    paths = [output] if output else []
+    if output and count > 1:
+        paths = [output.with_stem(f"{output.stem}-{number}") for number in range(1, count + 1)]
+    if paths:
+        advice = "Not all the files were written. Run the command again."
+        with resumable(advice), shell.progress(f"Exporting {export.name}", count) as advance:
+            for path, part in zip(paths, export.parts, strict=True):
+                write_whole(path, [export.file(part)])
+                advance(1)
+    else:
+        sys.stdout.buffer.write(export.file(export.whole))
+    files = [
+        {"file": name, "documents": part.documents, "rows": part.rows, "control_total": format_nanos(part.total_nanos)}
+        for name, part in zip(list(map(str, paths)) or [None], export.parts, strict=True)
+    ]
     _report(shell, files, export.final)
     if count > 1:
         shell.say(f"All {count} files: {format_nanos(export.whole.total_nanos)} {shell.ledger.currency}")

@@ -6,13 +6,15 @@ from typing import Annotated
 import typer
 
 from metering.backup.copies import back_up, copy_to_postgresql, count_rows
+from metering.cli.interruption import resumable
 from metering.cli.shell import Shell, command
 
 
 @command("db backup")
 def backup(shell: Shell, file: Annotated[Path, typer.Argument(help="A file that does not exist yet.")]) -> None:
     """Write a consistent copy of a SQLite ledger. The server may be running."""
-    back_up(shell.require_ledger(), file)
+    with resumable("No backup was written. Run the command again."), shell.progress("Backing up"):
+        back_up(shell.require_ledger(), file)
     shell.show({"file": str(file), "bytes": file.stat().st_size})
 
 
@@ -25,7 +27,7 @@ def copy(
     ledger = shell.require_ledger()
     with ledger.db.read() as connection:
         total = sum(count_rows(connection).values())
-    with shell.progress("Copying", total) as advance:
+    with resumable("Nothing was copied. Run the command again."), shell.progress("Copying", total) as advance:
         counts = copy_to_postgresql(ledger, url, advance)
     shell.show([{"table": name, "rows": rows} for name, rows in counts.items() if rows])
     shell.say("Copied and verified. Set database_url to the new database, keep data_dir, and start the server.")

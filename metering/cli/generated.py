@@ -3,6 +3,7 @@
 import inspect
 import sys
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import Annotated, Any, Literal
 
@@ -12,6 +13,7 @@ from msgspec.structs import replace
 
 from metering.accounts.access import OPERATOR
 from metering.api.routing import MAX_PAGE, Call, Page, Paging
+from metering.cli.interruption import resumable
 from metering.cli.shell import Shell, command
 from metering.core.errors import Invalid
 from metering.operations.inputs import BodyField, fields_of, read_typed
@@ -47,11 +49,14 @@ def can_be_typed(operation: Operation[..., Any]) -> bool:
     return all(len(field.item_fields) in (0, 2) for field in fields)
 
 
-def generate(operation: Operation[..., Any], *columns: str, **presentation: Any) -> None:
-    """Declares an operation's command. `_declare` says what `presentation` may hold."""
+def generate(operation: Operation[..., Any], *columns: str, if_stopped: str = "", **presentation: Any) -> None:
+    """Declares an operation's command. `_declare` says what `presentation` may hold.
+
+    For a long one, `if_stopped` says how to go on after Ctrl-C.
+    """
 
     def call(shell: Shell, inputs: dict[str, Any]) -> Any:
-        with shell.progress(operation.summary):
+        with resumable(if_stopped) if if_stopped else nullcontext(), shell.progress(operation.summary):
             return shell.run(operation, **inputs)
 
     _declare(operation.name, operation.function, call, columns, operation.has_preview, **presentation)

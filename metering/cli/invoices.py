@@ -1,6 +1,6 @@
 """Commands for invoices, drafts and credit notes."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -85,26 +85,43 @@ def pdf(
     is_file = output.suffix.lower() == ".pdf"
     documents: Iterable[Invoice]
     if number is not None and period is None:
-        documents = [_get(shell, number)]
+        documents, count = [_get(shell, number)], 1
     elif period is not None and number is None and not is_file:
         documents = archive.documents_of(shell.ledger, period)
+        with shell.ledger.db.read() as connection:
+            count = len(connection.execute(store.newest_positions(period=period)).all())
     else:
         raise Invalid("Give either a document's number, or --period with a folder or a .zip file as --output.")
-    if output.suffix.lower() == ".zip":
-        _write_archive(shell, documents, output)
-        return
-    written = []
-    for document in documents:
-        rendered = render_pdf(shell.ledger, document)
-        path = output if is_file else output / rendered.filename
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(rendered.content)
-        written.append({"number": document.number, "file": str(path), "warning": rendered.warning})
-    shell.show(written, "number", "file", *(["warning"] if any(row["warning"] for row in written) else []))
-
-
-def _write_archive(shell: Shell, documents: Iterable[Invoice], path: Path) -> None:
+    is_zip = output.suffix.lower() == ".zip"
     warnings: list[str] = []
+    written = []
+    with resumable("Not every PDF was written. Run the command again."), shell.progress("Writing", count) as advance:
+        if is_zip:
+            _write_archive(shell, _counting(documents, advance), output, warnings)
+        else:
+            written = [_write_pdf(shell, each, output, is_file) for each in _counting(documents, advance)]
+    if is_zip:
+        shell.warn(*warnings)
+        shell.show({"file": str(output)}, "file")
+    else:
+        shell.show(written, "number", "file", *(["warning"] if any(row["warning"] for row in written) else []))
+
+
+def _counting(documents: Iterable[Invoice], advance: Callable[[int], None]) -> Iterator[Invoice]:
+    for document in documents:
+        yield document
+        advance(1)
+
+
+def _write_pdf(shell: Shell, document: Invoice, output: Path, is_file: bool) -> dict[str, str | None]:
+    rendered = render_pdf(shell.ledger, document)
+    path = output if is_file else output / rendered.filename
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(rendered.content)
+    return {"number": document.number, "file": str(path), "warning": rendered.warning}
+
+
+def _write_archive(shell: Shell, documents: Iterable[Invoice], path: Path, warnings: list[str]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     unfinished = path.with_name(f"{path.name}.unfinished")
     try:
@@ -113,8 +130,6 @@ def _write_archive(shell: Shell, documents: Iterable[Invoice], path: Path) -> No
         unfinished.replace(path)
     finally:
         unfinished.unlink(missing_ok=True)
-    shell.warn(*warnings)
-    shell.show({"file": str(path)}, "file")
 
 
 def _get(shell: Shell, number: str) -> Invoice:

@@ -10,6 +10,7 @@ import typer
 from msgspec.structs import replace
 
 from metering.accounts.customers import DEFAULT_CUSTOMER
+from metering.cli.interruption import resumable
 from metering.cli.shell import Shell, command
 from metering.core.errors import Invalid
 from metering.core.money import format_known, format_nanos
@@ -77,7 +78,8 @@ def reconcile_month(
     )
     result, done, booking = compare(), None, None
     if correct:
-        with shell.progress("Correcting"):
+        advice = "The corrections made so far stand. Run the command again for the rest."
+        with resumable(advice), shell.progress("Correcting"):
             if book:
                 done, booking = shell.run(correct_and_book, result, compare, causes, customer)
             else:

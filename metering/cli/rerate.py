@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
+from metering.cli.interruption import resumable
 from metering.cli.shell import Shell, command
 from metering.ledger.rerate import DEFAULT_REASON
 from metering.operations import prices
@@ -34,7 +35,8 @@ def rerate_requests(
     """Price past requests again, and correct those that differ. If it is stopped, run it again to resume."""
     options = locals()
     given: dict[str, Any] = {name: options[name] for name in RerateRequest.__struct_fields__ if name in options}
-    with shell.progress("Rerating"):
+    advice = "The corrections made so far stand. Run the command again for the rest."
+    with resumable(advice), shell.progress("Rerating"):
         result = shell.run(prices.rerate_requests, RerateRequest(**given))
     # The rest is said in sentences.
     shell.show(

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from metering.cli.interruption import resumable
 from metering.cli.shell import Shell, command
 from metering.core.errors import Conflict
 from metering.integrations.stripe.setup import BASE_URL_ENV, Mode
@@ -36,7 +37,7 @@ def push(
         return
     _use(base_url)
     try:
-        with shell.progress("Sending to Stripe"):
+        with resumable("Push again for the rest. Nothing is sent twice."), shell.progress("Sending to Stripe"):
             report = shell.run(push_invoices, StripePush(period, mode))
     except Interrupted as interrupted:
         if interrupted.done:

@@ -1,5 +1,6 @@
 """The command that checks the ledger."""
 
+from metering.cli.interruption import resumable
 from metering.cli.shell import Shell, command
 from metering.core.errors import Conflict
 from metering.verify.run import ALL_CHECKS, verify
@@ -8,7 +9,7 @@ from metering.verify.run import ALL_CHECKS, verify
 @command("verify")
 def verify_ledger(shell: Shell) -> None:
     """Check that the entries are whole and that every total agrees with them. The server may be running."""
-    with shell.progress("Verifying", len(ALL_CHECKS)) as advance:
+    with resumable("Not every check has run."), shell.progress("Verifying", len(ALL_CHECKS)) as advance:
         verdict = verify(shell.require_ledger(), advance)
     if shell.json:
         shell.show(verdict)
