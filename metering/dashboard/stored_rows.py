@@ -15,6 +15,8 @@ Query = sa.Select[*tuple[Any, ...]]
 Found = sa.Row[*tuple[Any, ...]]
 Condition = sa.ColumnElement[bool]
 
+FOLDED_LETTERS = "afhijklnstwy"
+"""The ASCII letters that others can turn into when case is folded, as ß does into ss."""
 # The database is asked about no more of a search than this.
 _MOST_WORDS, _MOST_CHARS = 3, 200
 
@@ -39,12 +41,13 @@ class Word:
         return sa.true() if any(self._text in text for text in texts) else sa.false()
 
     def _may_be_in(self, text: sa.ColumnElement[Any]) -> Condition:
-        """The databases know the case of ASCII letters only, so it passes every text that has others."""
-        pattern = "%" + re.sub("([%_/])", r"/\1", self._text) + "%"
-        if not self._is_sqlite:
-            return text.ilike(pattern, "/") | (sa.func.octet_length(text) != sa.func.length(text))
+        """The databases know the case of ASCII letters only, so it passes a text with others that has the rest."""
         # SQLite's LIKE ignores case by itself, and `ilike` would copy every value there.
-        return text.like(pattern, "/") | (sa.func.length(sa.cast(text, sa.LargeBinary)) != sa.func.length(text))
+        like = text.like if self._is_sqlite else text.ilike
+        size = sa.func.length(sa.cast(text, sa.LargeBinary)) if self._is_sqlite else sa.func.octet_length(text)
+        pattern = "%" + re.sub("([%_/])", r"/\1", self._text) + "%"
+        rest = re.sub(f"[{FOLDED_LETTERS}]+", "%", pattern)
+        return like(rest, "/") & (like(pattern, "/") | (size != sa.func.length(text)))
 
 
 def stored_rows(

@@ -1,8 +1,11 @@
 """Lists that the database pages and searches, and names that it looks up."""
 
+import sys
+
 import pytest
 
 from benchmarks.customer_base import add_accounts, customer_id, key_id
+from metering.dashboard.stored_rows import FOLDED_LETTERS
 
 
 def first_column(admin, path):
@@ -33,6 +36,11 @@ def test_keys_and_budgets_are_found_by_their_own_fields_and_by_their_owners(api,
     for words in ("masse", "weekly", "team:x", key["id"]):
         assert first_column(admin, f"/budgets?budgets_search={words}") == ["of key"]
     assert first_column(admin, "/budgets?budgets_search=weiss+white+hard") == ["of customer"]
+
+
+def test_a_search_knows_every_ascii_letter_that_another_folds_into():
+    folded = "".join(map(chr, range(128, sys.maxunicode + 1))).casefold()
+    assert set(folded.encode("ascii", "ignore").decode()) == set(FOLDED_LETTERS)
 
 
 def test_namesakes_are_told_apart_though_they_are_not_on_the_page(api, admin):
