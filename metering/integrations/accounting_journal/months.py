@@ -52,8 +52,8 @@ def recorded_transactions(connection: sa.Connection, period: Period, currency: s
 
 def _documents(connection: sa.Connection, period: Period) -> Iterator[Transaction]:
     query = sa.select(*(invoices.c[name] for name in Document.__struct_fields__)).filter_by(period=period.month)
-    for row in connection.execute(query).mappings():
-        yield rules.of_document(Document(**row), period.start_ms, period.end_ms)
+    for document in msgspec.convert(connection.execute(query).all(), list[Document], from_attributes=True):
+        yield rules.of_document(document, period.start_ms, period.end_ms)
 
 
 def _credits(connection: sa.Connection, period: Period, currency: str) -> Iterator[Transaction]:
