@@ -134,9 +134,10 @@ def _write_parts(shell: Shell, export: SalesExport, output: Path | None) -> None
                 advance(1)
     else:
         sys.stdout.buffer.write(export.file(export.whole))
+    names: list[str | None] = [*map(str, paths)] if paths else [None]
     files = [
         {"file": name, "documents": part.documents, "rows": part.rows, "control_total": format_nanos(part.total_nanos)}
-        for name, part in zip(list(map(str, paths)) or [None], export.parts, strict=True)
+        for name, part in zip(names, export.parts, strict=True)
     ]
     _report(shell, files, export.final)
     if count > 1:
