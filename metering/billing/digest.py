@@ -7,6 +7,7 @@ import hashlib
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
+from itertools import groupby
 
 import sqlalchemy as sa
 
@@ -48,16 +49,18 @@ def digest_of(
     with read() as connection:
         lows = ids_booked(connection, start_ms, end_ms)[::_PAGE_IDS]
 
-    def page(low: int) -> tuple[int, str]:
+    def page(low: int) -> tuple[int, bytes]:
         limits = {"low": low, "high": low + _PAGE_IDS, "start_ms": start_ms, "end_ms": end_ms}
         with read() as connection:
             count, lines = connection.execute(_page_query(connection.dialect.name), limits).one()
-        return count, f"{lines}\n" if count else ""
+        return count, lines.encode() if isinstance(lines, str) else lines
 
     digest, total = hashlib.sha256(), 0
     with reading_ahead(page, lows) if in_threads else nullcontext(map(page, lows)) as pages:
         for done, (count, lines) in enumerate(pages, 1):
-            digest.update(lines.encode())
+            if count:
+                digest.update(lines)
+                digest.update(b"\n")
             total += count
             on_progress(done / len(lows))
     return total, digest.hexdigest()
@@ -76,13 +79,14 @@ def _page_query(dialect: str) -> sa.TextClause:
     )
     if dialect == "sqlite":
         # SQLite gives an aggregate such as this one the rows of a subquery in their order.
-        return sa.text(f"SELECT COUNT(*), group_concat(line, char(10)) FROM (SELECT {line} AS line {page} ORDER BY id)")
+        lines = "CAST(group_concat(line, char(10)) AS BLOB)"
+        return sa.text(f"SELECT COUNT(*), {lines} FROM (SELECT {line} AS line {page} ORDER BY id)")
     return sa.text(f"SELECT COUNT(*), string_agg({line}, chr(10) ORDER BY id) {page}")
 
 
 def _sqlite_array(names: Sequence[str]) -> str:
     forms = {
-        sa.Boolean: "json(CASE WHEN {0} THEN 'true' ELSE 'false' END)",
+        sa.Boolean: "CASE WHEN {0} THEN json('true') ELSE json('false') END",
         Json: "json({0})",
         Nanos: "CASE typeof({0}) WHEN 'text' THEN json({0}) ELSE {0} END",
     }
@@ -91,6 +95,11 @@ def _sqlite_array(names: Sequence[str]) -> str:
 
 def _postgresql_array(names: Sequence[str]) -> str:
     """Its own JSON arrays have a space after each comma. A `Json` column is stored as compact as it is hashed."""
-    values = (f"to_json({name})" if isinstance(entries.c[name].type, sa.Text) else name for name in names)
-    texts = ", ".join(f"CAST({value} AS TEXT)" for value in values)
-    return f"'[' || array_to_string(ARRAY[{texts}], ',', 'null') || ']'"
+    values: list[str] = []
+    for is_text, run in groupby(names, lambda name: isinstance(entries.c[name].type, sa.Text)):
+        if is_text:
+            # Each call of a JSON function is slow, so texts that follow each other share one.
+            values.append(f"btrim(CAST(array_to_json(ARRAY[{', '.join(run)}]) AS TEXT), '[]')")
+        else:
+            values += (f"COALESCE(CAST({name} AS TEXT), 'null')" for name in run)
+    return f"'[' || concat_ws(',', {', '.join(values)}) || ']'"
