@@ -3,7 +3,7 @@
 import hashlib
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cache, lru_cache
 from operator import attrgetter
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -172,16 +172,16 @@ class Checker:
 
 def post_events(ledger: Ledger, events: Sequence[CheckedEvent]) -> Receipt:
     """Posts the events that are new, in one transaction."""
-    prepare_pricing(ledger, {event.entry.provider for event in events})
+    prepare_pricing(ledger, events)
     with ledger.transaction() as txn:
         posted = post_new_events(txn, new_events(txn.connection, events))
     return receipt_for(posted, ledger.zone, len(events) - len(posted))
 
 
-def prepare_pricing(ledger: Ledger, providers: Iterable[str | None]) -> None:
+def prepare_pricing(ledger: Ledger, events: Sequence[CheckedEvent]) -> None:
     """Loads the prices, which must not happen under the ledger's lock."""
     book_of(ledger.db)
-    for provider in providers:
+    for provider in {event.entry.provider for event in events}:
         warm(provider)
 
 

@@ -1,12 +1,13 @@
 """Loads any number of events: all are checked first, and then posted in short transactions."""
 
+import math
 import sqlite3
 import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from contextvars import copy_context
-from itertools import chain, islice
+from itertools import islice
 
 import msgspec
 import sqlalchemy as sa
@@ -24,17 +25,15 @@ from metering.ingest.events import (
 )
 from metering.ingest.receipts import Receipt, receipt_for
 from metering.ledger.leases import live_workers
-from metering.ledger.posting import Ledger, LedgerTransaction
+from metering.ledger.posting import Ledger
 from metering.ledger.tables import books
 
 # A running server's writer waits for the ledger's lock while a batch is posted.
 _BATCH_SIZE = 500
-# With no server, this many batches are posted together, and so add to the same rows of the rollups.
-_BATCHES_WITH_NO_SERVER = 20
-# Ids are random, so each commit has SQLite write most pages of two indexes again. With no server, it therefore commits
-# only this often, and keeps the pages in memory meanwhile. Another command waits `LOCK_WAIT_S` for the lock.
-_SQLITE_COMMIT_EVERY_S = 3
-_LEDGER_CACHE_KIB, _STAGING_CACHE_KIB = 163_840, 65_536
+# With no server, many batches share a transaction. They then add to the same rows of the rollups, and, as ids are
+# random, change the same pages of SQLite's indexes. Another command waits only `LOCK_WAIT_S` for the lock, though.
+_FIRST_BATCHES, _MOST_BATCHES, _TRANSACTION_S = 20, 80, 3
+_LEDGER_CACHE_KIB, _STAGING_CACHE_KIB = 131_072, 65_536
 
 _MOST_NAMED = 5
 
@@ -50,7 +49,6 @@ class Staged:
         self.new = 0
         self.duplicates = 0
         self._first_duplicates: list[str] = []
-        self._providers: set[str | None] = set()
         self._known_until_id = 0
         """If the ledger ends with this entry, it has none of the events that wait."""
         waiting.execute(f"PRAGMA cache_size = -{_STAGING_CACHE_KIB}")
@@ -72,6 +70,7 @@ class Staged:
                     staging = thread.submit(copy_context().run, self._stage, batch)
             finally:
                 staging.result()  # Its fault lies above any in a later batch.
+        self._waiting.execute("PRAGMA cache_size = 0")  # The batches are read only once.
 
     @property
     def notes(self) -> list[str]:
@@ -84,21 +83,16 @@ class Staged:
 
     def post(self) -> Iterator[Receipt]:
         """Yields a receipt as each transaction commits. If this is interrupted, importing again adds the rest."""
-        batches, db = self._batches(), self._ledger.db
-        while first := next(batches, None):
-            with db.read() as connection:
+        batches, together = self._batches(), _FIRST_BATCHES
+        while events := next(batches, None):
+            with self._ledger.db.read() as connection:
                 is_served = bool(live_workers(connection))
-            more = 0 if is_served else _BATCHES_WITH_NO_SERVER - 1
-            events, receipt = [*first, *chain.from_iterable(islice(batches, more))], Receipt()
-            commit_at_s = time.monotonic() + _SQLITE_COMMIT_EVERY_S
-            prepare_pricing(self._ledger, self._providers)
-            with db.write() as connection:
-                if is_long := db.is_sqlite and not is_served:
-                    connection.exec_driver_sql(f"PRAGMA cache_size = -{_LEDGER_CACHE_KIB}")
-                while events:
-                    receipt += self._post(self._ledger.lock(connection), events)
-                    goes_on = is_long and time.monotonic() < commit_at_s
-                    events = [*chain.from_iterable(islice(batches, _BATCHES_WITH_NO_SERVER if goes_on else 0))]
+            for batch in islice(batches, 0 if is_served else together - 1):
+                events += batch
+            began_s = time.perf_counter()
+            receipt = self._post(events, is_served)
+            each_s = (time.perf_counter() - began_s) / len(events) * _BATCH_SIZE
+            together = min(math.ceil(_TRANSACTION_S / each_s), _MOST_BATCHES)
             yield receipt
 
     def preview(self) -> Iterator[Receipt]:
@@ -107,7 +101,6 @@ class Staged:
     def _stage(self, batch: list[CheckedEvent]) -> None:
         with self._ledger.db.read() as connection:
             added = self._add(new_events(connection, batch))
-        self._providers.update(event.entry.provider for event in added)
         self.new += len(added)
         if len(added) < len(batch):
             self.duplicates += len(batch) - len(added)
@@ -115,9 +108,13 @@ class Staged:
             duplicates = (event.where for event in batch if event.where not in places)
             self._first_duplicates += islice(duplicates, _MOST_NAMED - len(self._first_duplicates))
 
-    def _post(self, txn: LedgerTransaction, events: list[CheckedEvent]) -> Receipt:
-        is_alone = txn.last_entry_id == self._known_until_id
-        posted = post_new_events(txn, events if is_alone else new_events(txn.connection, events))
+    def _post(self, events: list[CheckedEvent], is_served: bool) -> Receipt:
+        prepare_pricing(self._ledger, events)
+        with self._ledger.transaction(in_series=not is_served) as txn:
+            if self._ledger.db.is_sqlite and not is_served:
+                txn.connection.exec_driver_sql(f"PRAGMA cache_size = -{_LEDGER_CACHE_KIB}")
+            is_alone = txn.last_entry_id == self._known_until_id
+            posted = post_new_events(txn, events if is_alone else new_events(txn.connection, events))
         if is_alone:
             self._known_until_id = txn.last_entry_id
         return receipt_for(posted, self._ledger.zone, len(events) - len(posted))
