@@ -89,8 +89,11 @@ def measure(ledger, folder, kills):
         took_s[name], peak_mb, wait_ms = timed(ledger, *words)
         print(
             f"  {name:8} {took_s[name]:7.1f} s, {took_s[name] / close_s:.1f} x the close; {peak_mb:.0f} MB of memory; "
-            f"a writer waited at most {wait_ms:.0f} ms; the database uses {used_mb(ledger):,.0f} MB"
+            f"a writer waited at most {wait_ms:.0f} ms",
+            flush=True,
         )
+        if name == "archive":
+            print(f"  the database then uses {used_mb(ledger):,.0f} MB")
     (file,) = folder.iterdir()
     print(f"  the file has {file.stat().st_size / 1e6:,.1f} MB")
     if not kills:
@@ -126,13 +129,15 @@ def main():
         with contextlib.ExitStack() as stack:
             url = None
             if database == "postgresql":
-                stack.callback((cluster := Cluster()).remove)
+                stack.callback((cluster := Cluster("shared_buffers = 1GB", "max_wal_size = 8GB")).remove)
                 url = cluster.create_database()
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="metering-archives-")))
             ledger = open_ledger(Config(data_dir=str(folder), database_url=url))
             stack.callback(ledger.db.close)
+            started = time.monotonic()
             history.load(ledger, options.size)
-            print(f"{database}, {options.size * 31 // history.DAYS:,} entries in the month", flush=True)
+            in_month, load_s = options.size * 31 // history.DAYS, time.monotonic() - started
+            print(f"{database}, {in_month:,} entries in the month; loaded in {load_s:.0f} s", flush=True)
             measure(ledger, folder / "archives", options.kills)
 
 
