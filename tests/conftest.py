@@ -3,6 +3,7 @@
 import gc
 import os
 import shutil
+import tempfile
 import time
 
 import hypothesis
@@ -28,6 +29,7 @@ hypothesis.settings.load_profile("seeded")
 def pytest_collection_finish():
     """The SDKs that the tests import are many objects, which each full collection would walk."""
     gc.freeze()
+    gc.set_threshold(20_000)  # At the usual 700, collections take 3% of the tests' time.
 
 
 def missing(reason):
@@ -57,6 +59,18 @@ def _sqlite_template(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def new_data_dir(tmp_path_factory, _sqlite_template):
+    """Makes folders that hold an empty SQLite database. Copying one is far quicker than migrating."""
+
+    def new():
+        folder = tempfile.mkdtemp(prefix="data", dir=tmp_path_factory.getbasetemp())
+        shutil.copy(_sqlite_template, f"{folder}/metering.db")
+        return folder
+
+    return new
+
+
+@pytest.fixture(scope="session")
 def _postgresql_template(postgres):
     return _migrated(postgres.create_database())
 
@@ -72,10 +86,10 @@ def new_ledger(request, database, tmp_path_factory):
     """Makes empty ledgers. Keywords are settings: `new_ledger(currency="JPY", timezone="Asia/Tokyo")`."""
 
     def new(**settings):
-        folder = tmp_path_factory.mktemp("data")
         if database == "sqlite":
-            shutil.copy(request.getfixturevalue("_sqlite_template"), folder / "metering.db")
+            folder = request.getfixturevalue("new_data_dir")()
         else:
+            folder = tmp_path_factory.mktemp("data")
             cluster = request.getfixturevalue("postgres")
             settings["database_url"] = cluster.create_database(request.getfixturevalue("_postgresql_template"))
             request.addfinalizer(lambda: cluster.drop_database(settings["database_url"]))

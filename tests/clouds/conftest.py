@@ -53,10 +53,10 @@ def environment(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def server(request, environment, mock, tmp_path_factory):  # noqa: F811
+def server(request, environment, mock, new_data_dir):  # noqa: F811
     """In front of the module's `UPSTREAMS`, which are all the mock."""
     upstreams = [{"base_url": mock.url} | one for one in request.module.UPSTREAMS]
-    folder = str(tmp_path_factory.mktemp("data"))
+    folder = new_data_dir()
     ledger = open_ledger(msgspec.convert({"data_dir": folder, "shutdown_grace_s": 0, "upstreams": upstreams}, Config))
     with contextlib.closing(ledger.db), contextlib.ExitStack() as stack:
         yield Service(ledger, stack.enter_context(running(ledger)), stack).prepare()

@@ -192,20 +192,25 @@ def test_every_action_needs_the_csrf_token(api, admin):
 
 
 @sqlite_only
-@pytest.mark.parametrize("role", CUSTOMERS_ROLES)
-def test_no_link_leads_a_customer_to_a_cost_or_to_another_customer(api, site, business, role):
+def test_no_link_leads_a_customer_to_a_cost_or_to_another_customer(api, site, business):
     acme, globex = business.values()
-    visitor = site(credentials(api, acme)[role])
+    secrets = credentials(api, acme)
+    for role in CUSTOMERS_ROLES:
+        follow_links(site(secrets[role]), role, globex)
+    assert "3.1313" in site(api.secret).page(f"/requests/{acme.entry}").text
+
+
+def follow_links(visitor, role, globex):
     groups = ("customer_id", "key_id", "end_user", "upstream", "tag:team")
     waiting = [f"?period={MONTH}", f"/invoices?period={MONTH}" if role != "key" else ""]
     waiting += [f"/usage?period={MONTH}&group_by={group}&csv=usage" for group in groups]
     seen, texts = set(), []
     while waiting:
         response = visitor.page(path := waiting.pop(0))
-        assert response.status_code == 200, path
+        assert response.status_code == 200, (role, path)
         if not re.search("pdf|zip", response.headers["content-type"]):
             texts.append(text := response.text.replace("For cost tools", ""))
-            assert_discreet(text, COSTS, globex, path)
+            assert_discreet(text, COSTS, globex, (role, path))
         for link in visitor.links_of(response):
             # One page of each kind: a path, with a table to download or a way to filter.
             url = urlsplit(link)
@@ -214,14 +219,17 @@ def test_no_link_leads_a_customer_to_a_cost_or_to_another_customer(api, site, bu
             if kind not in seen:
                 seen.add(kind)
                 waiting.append(link)
-    assert any("4.30146681" in text for text in texts)
-    assert "3.1313" in site(api.secret).page(f"/requests/{acme.entry}").text
+    assert any("4.30146681" in text for text in texts), role
 
 
 @sqlite_only
-@pytest.mark.parametrize("role", CUSTOMERS_ROLES)
-def test_naming_another_customers_things_shows_nothing_of_them(api, site, business, role):
-    visitor, other = site(credentials(api, business["acme"])[role]), business["globex"]
+def test_naming_another_customers_things_shows_nothing_of_them(api, site, business):
+    secrets = credentials(api, business["acme"])
+    for role in CUSTOMERS_ROLES:
+        name_things_of(business["globex"], site(secrets[role]))
+
+
+def name_things_of(other, visitor):
     for screen in all_screens():
         if "{id}" in screen.path or "{number}" in screen.path:
             assert visitor.page(filled(screen.path, other)).status_code in (403, 404), screen.path

@@ -23,11 +23,11 @@ def mock():
 
 
 @pytest.fixture(scope="module")
-def server(request, mock, tmp_path_factory):
+def server(request, mock, new_data_dir):
     """A module may set `UPSTREAMS`, whose base URLs are paths on the mock, and `LIMITS`."""
     upstreams = getattr(request.module, "UPSTREAMS", [{"name": "mock", "base_url": "/v1"}])
     settings = {
-        "data_dir": str(tmp_path_factory.mktemp("data")),
+        "data_dir": new_data_dir(),
         "shutdown_grace_s": 0,
         "upstreams": [one | {"base_url": mock.url + one["base_url"], "api_key_env": "MOCK_KEY"} for one in upstreams],
         "limits": getattr(request.module, "LIMITS", {}),

@@ -92,7 +92,7 @@ class Service:
                     return [found] if len(found) >= count else None
                 cursor = {"cursor": response.json()["next_cursor"]}
 
-        (found,) = wait_for(listed)
+        (found,) = wait_for(listed, every_s=0.05)  # Each look costs about as much as a call.
         assert len(found) == count, found
         return [SimpleNamespace(**entry) for entry in found]
 
@@ -160,7 +160,7 @@ class Process(Service):
                 self._command, stdout=log, stderr=log, env=self._env, start_new_session=True
             )
         if wait:
-            wait_for(self.is_up, 90)
+            wait_for(self.is_up, 90, every_s=0.05)
 
     def is_up(self):
         assert self.process.poll() is None, self.log

@@ -15,12 +15,12 @@ def free_port():
         return listener.getsockname()[1]
 
 
-def wait_for(condition, timeout_s=30):
+def wait_for(condition, timeout_s=30, every_s=0.01):
     """Polls until `condition()` is true, and returns what it gave."""
     deadline = time.monotonic() + timeout_s
     while not (result := condition()):
         assert time.monotonic() < deadline, "the condition did not come true in time"
-        time.sleep(0.01)
+        time.sleep(every_s)
     return result
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import shutil
 
 import httpx
 import msgspec
@@ -78,9 +77,7 @@ def provider(_provider):
 
 
 @pytest.fixture(scope="package")
-def service(_provider, _sqlite_template, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("deferred")
-    shutil.copy(_sqlite_template, folder / "metering.db")
+def service(_provider, new_data_dir):
     common = {"base_url": _provider.upstream.url, "api_key_env": "DEFERRED_PROVIDER_KEY"}
     upstreams = [
         {"name": "mock", "deployments": {"my-deployment": "m"}, "models": ["m", "m?*", "other"], **common},
@@ -89,7 +86,7 @@ def service(_provider, _sqlite_template, tmp_path_factory):
         {"name": "vertex", "project": "ours", "region": "us-central1", **common},
         *({"name": name, "provider": name, "poll_s": 3600, **common} for name in ("openai", "anthropic", "google")),
     ]
-    settings = {"data_dir": str(folder), "upstreams": upstreams, "poll_s": 0.05, "shutdown_grace_s": 0}
+    settings = {"data_dir": new_data_dir(), "upstreams": upstreams, "poll_s": 0.05, "shutdown_grace_s": 0}
     with contextlib.ExitStack() as stack, pytest.MonkeyPatch.context() as patch:
         patch.setenv("DEFERRED_PROVIDER_KEY", PROVIDER_KEY)
         ledger = open_ledger(msgspec.convert(settings | {"limits": {"event_bytes": 2**20}}, Config))

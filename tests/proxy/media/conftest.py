@@ -1,7 +1,6 @@
 """One server for all these tests, with OpenAI's list prices. Each test has a key of its own."""
 
 import contextlib
-import shutil
 from decimal import Decimal
 
 import msgspec
@@ -52,14 +51,13 @@ class User:
 
 
 @pytest.fixture(scope="package")
-def shared(tmp_path_factory, _sqlite_template):
-    folder, mock = tmp_path_factory.mktemp("media"), Upstream()
-    shutil.copy(_sqlite_template, folder / "metering.db")
+def shared(new_data_dir):
+    mock = Upstream()
     base = {"base_url": f"{mock.url}/v1", "provider": "openai"}
     upstreams = [{"name": "mock", "deployments": {"listener": "whisper-1"}, **base}]
     upstreams.append({"name": "cancelling", "on_disconnect": "cancel", **base})
     limits = {"upload_bytes": 4_000_000, "body_bytes": 1_000_000}
-    settings = {"data_dir": str(folder), "shutdown_grace_s": 0, "upstreams": upstreams, "limits": limits}
+    settings = {"data_dir": new_data_dir(), "shutdown_grace_s": 0, "upstreams": upstreams, "limits": limits}
     ledger = open_ledger(msgspec.convert(settings, Config))
     with contextlib.closing(ledger.db), contextlib.closing(mock), contextlib.ExitStack() as stack:
         service = Service(ledger, stack.enter_context(running(ledger)), stack).prepare()

@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import shutil
 
 import msgspec
 import pytest
@@ -44,16 +43,15 @@ class Customer:
 
 
 @pytest.fixture(scope="package")
-def _served(tmp_path_factory, _sqlite_template):
-    folder, mock = tmp_path_factory.mktemp("data"), Upstream()
-    shutil.copy(_sqlite_template, folder / "metering.db")
+def _served(new_data_dir):
+    mock = Upstream()
     common = {"base_url": mock.url, "api_key_env": "OBJECTS_KEY"}
     upstreams = [
         {"name": "mock", **common},
         {"name": "strict", "unknown_ids": "refuse", "headers": {"x-upstream": "strict"}, **common},
         {"name": "slow", "idle_timeout_s": 0.3, **common},
     ]
-    settings = {"data_dir": str(folder), "upstreams": upstreams, "shutdown_grace_s": 0}
+    settings = {"data_dir": new_data_dir(), "upstreams": upstreams, "shutdown_grace_s": 0}
     with contextlib.ExitStack() as stack:
         stack.callback(mock.close)
         stack.enter_context(pytest.MonkeyPatch.context()).setenv("OBJECTS_KEY", PROVIDERS_KEY)

@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import shutil
 import socket
 
 import msgspec
@@ -47,9 +46,7 @@ def provider(_provider):
 
 
 @pytest.fixture(scope="package")
-def service(_provider, _sqlite_template, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("sockets")
-    shutil.copy(_sqlite_template, folder / "metering.db")
+def service(_provider, new_data_dir):
     # Bound, so that nothing else has the port, and not listening.
     unreachable = socket.socket()
     unreachable.bind(("127.0.0.1", 0))
@@ -65,7 +62,7 @@ def service(_provider, _sqlite_template, tmp_path_factory):
         {"name": "down", "base_url": f"http://127.0.0.1:{unreachable.getsockname()[1]}/v1"},
     ]
     limits = {"event_bytes": 2**21}
-    settings = {"data_dir": str(folder), "upstreams": upstreams, "limits": limits, "shutdown_grace_s": 0}
+    settings = {"data_dir": new_data_dir(), "upstreams": upstreams, "limits": limits, "shutdown_grace_s": 0}
     with unreachable, contextlib.ExitStack() as stack, pytest.MonkeyPatch.context() as patch:
         patch.setenv("SOCKET_PROVIDER_KEY", PROVIDER_KEY)
         ledger = open_ledger(msgspec.convert(settings, Config))
