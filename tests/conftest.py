@@ -29,7 +29,6 @@ hypothesis.settings.load_profile("seeded")
 def pytest_collection_finish():
     """The SDKs that the tests import are many objects, which each full collection would walk."""
     gc.freeze()
-    gc.set_threshold(20_000)  # At the usual 700, collections take 3% of the tests' time.
 
 
 def missing(reason):

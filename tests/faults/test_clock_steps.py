@@ -69,8 +69,9 @@ def test_every_request_is_charged_once_while_the_clock_is_stepped(launch, upstre
         # Its lease now ends weeks ahead of the clock, and the money that it holds must not wait for that.
         second.kill()
         clock.set("2025-09-20T00:00:00Z")
-        wait_for(lambda: count(ledger, tables.workers) == 1)
-        second.start()
+        with traffic.brake:
+            wait_for(lambda: count(ledger, tables.workers) == 1, every_s=0.1)
+            second.start()
         go_on()
 
     def is_at_rest():
@@ -78,7 +79,7 @@ def test_every_request_is_charged_once_while_the_clock_is_stepped(launch, upstre
         is_recovered = len(list(second.data_dir.glob("journal/worker_*"))) == 1
         return is_recovered and waiting == count(ledger, tables.open_requests) == count(ledger, holds) == 0
 
-    wait_for(is_at_rest)
+    wait_for(is_at_rest, every_s=0.1)
     figures, wrong = audit(SimpleNamespace(ledger=ledger, lost_disks=[]), traffic.plans, excused_s=0)
     assert wrong + verify(ledger).examples == []
     assert figures["seen to finish"] > 300 and figures["interrupted"]

@@ -72,7 +72,7 @@ class Brake:
 
     def pause_s(self):
         since = self._on_since
-        return 0 if since is None else max(0, time.monotonic() - since - 1)
+        return 0 if since is None else min(max(0, time.monotonic() - since - 1) / 2, 5)
 
 
 class Traffic:
