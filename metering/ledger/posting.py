@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cache, cached_property
+from typing import Any
 from zoneinfo import ZoneInfo
 
 import msgspec
@@ -23,10 +24,17 @@ Projection = Callable[["LedgerTransaction", Sequence[Entry]], None]
 """Updates something that is derived from entries, in the transaction that posts them."""
 
 
+class Summed(msgspec.Struct, frozen=True):
+    """A projection whose statements follow from the entries alone, so they are made while PostgreSQL stores those."""
+
+    statements_of: Callable[["Ledger", Sequence[Entry]], list[tuple[str, Any]]]
+    """Each is the driver's SQL and its parameters."""
+
+
 class Ledger:
     """A database and the settings that give its figures their meaning. Every part of the program works from one."""
 
-    def __init__(self, config: Config, db: Database, projections: Sequence[Projection]) -> None:
+    def __init__(self, config: Config, db: Database, projections: Sequence[Projection | Summed]) -> None:
         self.config = config
         self.db = db
         self.projections = projections
@@ -77,12 +85,27 @@ class LedgerTransaction:
                 posted.append(booked)
                 yield astuple(booked)
 
-        insert_rows(self.connection, tables.entries, rows(), meanwhile)
+        @cache
+        def statements(summed: Summed) -> list[tuple[str, Any]]:
+            return summed.statements_of(self.ledger, posted)
+
+        def work_ahead() -> None:
+            for project in self.ledger.projections:
+                if isinstance(project, Summed):
+                    statements(project)
+            if meanwhile:
+                meanwhile()
+
+        insert_rows(self.connection, tables.entries, rows(), work_ahead)
         if posted:
             self.last_entry_id = posted[-1].id
             self.connection.execute(_ADVANCE, {"last": self.last_entry_id})
             for project in self.ledger.projections:
-                project(self, posted)
+                if isinstance(project, Summed):
+                    for statement, parameters in statements(project):
+                        self.connection.exec_driver_sql(statement, parameters)
+                else:
+                    project(self, posted)
         return posted
 
     def close_until(self, at_ms: int) -> None:

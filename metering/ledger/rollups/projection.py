@@ -1,7 +1,7 @@
 """Adds a batch of entries to every tier: it is summed in Python, and written with one statement for each table."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import tzinfo
 from functools import cache
 from operator import attrgetter, itemgetter
@@ -14,7 +14,7 @@ from metering.db import exact_add
 from metering.db.bulk import as_json, insert_from_json
 from metering.db.columns import all_for_sqlite
 from metering.ledger.entries import Entry
-from metering.ledger.posting import LedgerTransaction
+from metering.ledger.posting import Ledger, Summed
 from metering.ledger.rollups.calendar import HOUR_MS, span_of
 from metering.ledger.rollups.figures import measures_of
 from metering.ledger.rollups.quantities import nanos_of
@@ -43,18 +43,24 @@ _ZERO = sa.literal_column("0", sa.Integer)
 _Row = tuple[Any, ...]
 
 
-def add(books: LedgerTransaction, posted: Sequence[Entry]) -> None:
+def _statements(ledger: Ledger, posted: Sequence[Entry]) -> list[tuple[str, Any]]:
+    is_sqlite, alike = ledger.db.is_sqlite, _by_place(posted, ledger.zone)
+    storable: Callable[[_Row], _Row] = all_for_sqlite if is_sqlite else tuple
     # Entries that share their row in every tier are summed once.
-    alike = _by_place(posted, books.ledger.zone)
     sums = [(place, _total(list(map(measures_of, own)))) for place, own in alike]
+    rows: dict[sa.Table, list[_Row]] = {entry_blocks: list(_blocks(posted))}
     for tier, key_of in _KEYS.items():
         groups: defaultdict[_Row, list[_Row]] = defaultdict(list)
         for place, measures in sums:
             groups[key_of(place)].append(measures)
-        _merge(books, tier, [key + _storable(books, _total(parts)) for key, parts in groups.items()])
-    _merge(books, entry_blocks, list(_blocks(posted)))
+        rows[tier] = [key + storable(_total(parts)) for key, parts in groups.items()]
     if any(entry.units for entry in posted):
-        _add_units(books, alike)
+        for table, quantities in _unit_sums(alike):
+            rows[table] = [key + storable((nanos,)) for key, nanos in quantities.items()]
+    return [(_upsert(table, is_sqlite), own if is_sqlite else (as_json(own),)) for table, own in rows.items()]
+
+
+add = Summed(_statements)
 
 
 def _by_place(posted: Sequence[Entry], zone: tzinfo) -> list[tuple[_Row, list[Entry]]]:
@@ -71,7 +77,7 @@ def _by_place(posted: Sequence[Entry], zone: tzinfo) -> list[tuple[_Row, list[En
     ]
 
 
-def _add_units(books: LedgerTransaction, alike: Iterable[tuple[_Row, list[Entry]]]) -> None:
+def _unit_sums(alike: Iterable[tuple[_Row, list[Entry]]]) -> Iterator[tuple[sa.Table, Counter[_Row]]]:
     used = [
         (place, unit, nanos_of(quantity))
         for place, own in alike
@@ -82,15 +88,11 @@ def _add_units(books: LedgerTransaction, alike: Iterable[tuple[_Row, list[Entry]
         sums: Counter[_Row] = Counter()
         for place, unit, nanos in used:
             sums[*_KEYS[tier](place), unit] += nanos
-        _merge(books, table, [key + _storable(books, (nanos,)) for key, nanos in sums.items()])
+        yield table, sums
 
 
 def _total(parts: Sequence[_Row]) -> _Row:
     return parts[0] if len(parts) == 1 else tuple(map(sum, zip(*parts, strict=True)))
-
-
-def _storable(books: LedgerTransaction, numbers: _Row) -> _Row:
-    return all_for_sqlite(numbers) if books.ledger.db.is_sqlite else numbers
 
 
 def _blocks(posted: Sequence[Entry]) -> Iterator[tuple[int, int, int]]:
@@ -99,11 +101,6 @@ def _blocks(posted: Sequence[Entry]) -> Iterator[tuple[int, int, int]]:
     for block in range(first_id // BLOCK_SIZE, posted[-1].id // BLOCK_SIZE + 1):
         own = times[max(block * BLOCK_SIZE - first_id, 0) : (block + 1) * BLOCK_SIZE - first_id]
         yield block, min(own), max(own)
-
-
-def _merge(books: LedgerTransaction, table: sa.Table, rows: list[_Row]) -> None:
-    is_sqlite = books.ledger.db.is_sqlite
-    books.connection.exec_driver_sql(_upsert(table, is_sqlite), rows if is_sqlite else (as_json(rows),))
 
 
 @cache
