@@ -7,7 +7,10 @@ import pytest
 from msgspec.structs import replace
 
 from metering.budgets.admission import decide_if_ample
+from metering.budgets.funds import read_funds
+from metering.budgets.guarded_holds import take_holds_if_room
 from metering.budgets.hold_requests import Fallback
+from metering.credits.billed import Billed, book_billed
 from metering.db.loop_connection import LoopConnection
 from metering.ledger import owners
 from metering.ledger.holds import Held, release
@@ -83,6 +86,27 @@ async def test_one_statement_decides_as_the_real_figures_do_until_the_money_is_g
         else:
             acme.decide(claim_of(acme, "Zoë", tags, tokens=900))
     assert in_one[0] and not in_one[-1]
+
+
+@pytest.mark.parametrize("limit", LIMITS)
+async def test_the_database_finds_available_what_python_does_to_the_billionth(ledger, limit):
+    acme, tags = Spender(ledger, prepaid="credit" in limit), {"team": "a"}
+    LIMITS[limit](acme)
+    claim = claim_of(acme, "Zoë", tags)
+    warm_up(acme, claim)
+    with ledger.transaction() as txn:
+        labels = {"end_user_id": txn.end_user_ids(["Zoë"])[0], "tag_set_id": txn.tag_set_ids([tags])[0]}
+    acme.spend("0.011000007", **labels)
+    if "credit" in limit:
+        with ledger.transaction() as txn:
+            book_billed(txn, [Billed("INV-1", "acme", nanos("0.002"), "Billed in money")])
+    with ledger.db.read() as connection:
+        ((fund,),) = read_funds(connection, ledger, [claim.request], Held(connection)).values()
+    assert fund.held_nanos == nanos("0.003") and fund.unspent_nanos < nanos("0.1")
+    connection = LoopConnection(ledger.db)
+    for more, fits in (0, True), (1, False):
+        assert await take_holds_if_room(connection, [], {}, [(fund, fund.available_nanos + more)], [], None) == fits
+    await connection.close()
 
 
 async def test_a_budget_that_another_replica_has_just_made_is_not_missed(ledger):
