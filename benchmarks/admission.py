@@ -3,8 +3,8 @@
     python -m benchmarks.admission [--requests 300]
 
 Each side is a server with a key that has no limit and a key under a hard budget. The four keys take turns to send one
-short stream to an otherwise idle server, and every commit is synced to disk. The figures are medians of the time to the
-first token. It fails unless both budgets have spent the same.
+short stream to an otherwise idle server, and PostgreSQL syncs to disk. The figures are medians of the time to the first
+token. It fails unless both budgets have spent the same.
 """
 
 import argparse
