@@ -1,11 +1,12 @@
 """Loads any number of events: all are checked first, and then posted in short transactions."""
 
+import gc
 import math
 import sqlite3
 import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from contextvars import copy_context
 from itertools import islice
 
@@ -90,7 +91,8 @@ class Staged:
             for batch in islice(batches, 0 if is_served else together - 1):
                 events += batch
             began_s = time.perf_counter()
-            receipt = self._post(events, is_served)
+            with nullcontext() if is_served else _no_collections():
+                receipt = self._post(events, is_served)
             each_s = (time.perf_counter() - began_s) / len(events) * _BATCH_SIZE
             together = min(math.ceil(_TRANSACTION_S / each_s), _MOST_BATCHES)
             yield receipt
@@ -140,6 +142,16 @@ class Staged:
         record_id, end_user, place = msgspec.json.decode(content)
         check_duplicate(event, record_id, end_user, place)
         return bool(place == event.where)
+
+
+@contextmanager
+def _no_collections() -> Iterator[None]:
+    """A large transaction's rows have no cycles, and each collection would walk them all."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 @contextmanager
