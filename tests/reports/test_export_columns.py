@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from metering.ledger.entries import REQUESTS_BY_KIND, Entry
+from metering.ledger.tables import BLOCK_SIZE, books
 from metering.reports.export_pages import flat
 from metering.reports.exports import export_entries
 from metering.reports.filters import Filters
@@ -42,7 +43,7 @@ def post(ledger, draw, count, texts):
                     status=draw.choice([None, 200]),
                     stream=draw.random() < 0.5,
                     started_at_ms=1_770_000_000_000 + draw.randrange(10**8),
-                    settled_at_ms=draw.randrange(10**12),
+                    settled_at_ms=draw.choice([-1, 0, draw.randrange(3 * 10**13)]),
                     flags=draw.choice(["", "unpriced", "hidden_usage,unpriced"]),
                     output_tokens=draw.randrange(-5, 10**12),
                     details=draw.choice([None, {}, {"output_audio": 3}]),
@@ -108,3 +109,12 @@ def test_an_export_equals_the_listing_whatever_its_columns_hold(ledger, costs):
         check(ledger, post(ledger, draw, draw.choice([1, 2, 30]) if len(texts) > 2 else 6, texts), costs, parquet=False)
     post(ledger, draw, 500, PLAIN)
     check(ledger, Filters(), costs, parquet=True)
+
+
+def test_a_page_is_put_together_from_blocks_whose_columns_were_read_in_different_ways(ledger):
+    with ledger.db.write() as connection:
+        connection.execute(books.update().values(last_entry_id=BLOCK_SIZE - 4))
+    draw = random.Random(0)
+    post(ledger, draw, 3, ["a"])
+    post(ledger, draw, 3, ["\x1f", None])
+    check(ledger, Filters(), True, parquet=False)
