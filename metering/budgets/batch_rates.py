@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 
 import sqlalchemy as sa
 
-from metering.accounts.limits import RateLimits
 from metering.budgets import rate_limit
 from metering.budgets.hold_requests import HoldRequest
 from metering.budgets.rate_limit import Window, WindowId
@@ -37,13 +36,9 @@ class BatchRates:
 
     def refusal_by_holds(self, asked: HoldRequest) -> TooMany | None:
         """By what the open requests hold."""
-        for each in asked.key.rate_limits():
-            if each.max_concurrent and self._requests[each.owner] >= each.max_concurrent:
-                return rate_limit.too_many_at_once(each)
-        for each, left in self._tokens_left(asked):
-            if left < asked.estimate.least:
-                return rate_limit.tokens_are_reserved(each, left, self._tokens[each.owner], asked.estimate.least)
-        return None
+        limits, tokens = asked.key.rate_limits(), asked.estimate.least
+        too_many = rate_limit.concurrency_refusal(limits, self._requests.__getitem__)
+        return too_many or rate_limit.reservation_refusal(limits, self._windows, self._at_ms, tokens, self._tokens)
 
     def count(self, asked: HoldRequest) -> None:
         for each in asked.key.rate_limits():
@@ -54,7 +49,9 @@ class BatchRates:
 
     def reserve(self, asked: HoldRequest) -> int:
         """For a request that gets a hold. Gives the tokens that the hold reserves."""
-        tokens = min([asked.estimate.wanted, *(left for _, left in self._tokens_left(asked))])
+        limits = asked.key.rate_limits() if asked.estimate.least else ()
+        room = rate_limit.tokens_left(limits, self._windows, self._at_ms, self._tokens)
+        tokens = min([asked.estimate.wanted, *(left for _, left in room)])
         for owner in owners_of(asked.request):
             self._requests[owner] += 1
             self._tokens[owner] += tokens
@@ -62,12 +59,6 @@ class BatchRates:
 
     def write(self, connection: sa.Connection) -> None:
         write_windows(connection, {id: self._windows[id] for id in self._counted})
-
-    def _tokens_left(self, asked: HoldRequest) -> Iterator[tuple[RateLimits, int]]:
-        for each in asked.key.rate_limits() if asked.estimate.least else ():
-            if each.tokens_per_minute:
-                used = rate_limit.total(self._windows["tokens", each.owner], self._at_ms)
-                yield each, each.tokens_per_minute - used - self._tokens[each.owner]
 
 
 def _windows_of(asked: HoldRequest) -> Iterator[WindowId]:

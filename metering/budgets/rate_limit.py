@@ -1,6 +1,6 @@
 """Rate limits, in requests and in tokens a minute, over a sliding window. Nothing here does I/O."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Literal
 
 from metering.accounts.limits import RateLimits
@@ -54,7 +54,7 @@ def refusal(
                 return _never_fits(each, tokens)
             if _wait_s(window, most - tokens, at_ms):
                 window = with_count(window, at_ms, reserved[each.owner])
-                cause = f"{_tokens_left(each, most - total(window, at_ms))}. {_needs(tokens)}"
+                cause = f"{_has_left(each, most - total(window, at_ms))}. {_needs(tokens)}"
                 waits.append((_wait_s(window, most - tokens, at_ms), cause))
     if not waits:
         return None
@@ -62,15 +62,44 @@ def refusal(
     return TooMany(f"{cause} Try again in {wait_s} s.", retry_after_s=wait_s)
 
 
-def tokens_are_reserved(limits: RateLimits, left: int, reserved: int, tokens: int) -> TooMany:
+def concurrency_refusal(limits: Iterable[RateLimits], open_requests: Callable[[Owner], int]) -> TooMany | None:
+    for each in limits:
+        if each.max_concurrent and open_requests(each.owner) >= each.max_concurrent:
+            return _too_many_at_once(each)
+    return None
+
+
+def reservation_refusal(
+    limits: Iterable[RateLimits],
+    windows: Mapping[WindowId, Window],
+    at_ms: int,
+    tokens: int,
+    reserved: Mapping[Owner, int],
+) -> TooMany | None:
+    """None if that many tokens fit beside those that open requests have reserved."""
+    for each, left in tokens_left(limits, windows, at_ms, reserved) if tokens else ():
+        if left < tokens:
+            return _tokens_are_reserved(each, left, reserved[each.owner], tokens)
+    return None
+
+
+def tokens_left(
+    limits: Iterable[RateLimits], windows: Mapping[WindowId, Window], at_ms: int, reserved: Mapping[Owner, int]
+) -> Iterator[tuple[RateLimits, int]]:
+    for each in limits:
+        if each.tokens_per_minute:
+            yield each, each.tokens_per_minute - total(windows["tokens", each.owner], at_ms) - reserved[each.owner]
+
+
+def _tokens_are_reserved(limits: RateLimits, left: int, reserved: int, tokens: int) -> TooMany:
     return TooMany(
-        f"{_tokens_left(limits, left)}, after {reserved:,} reserved for open requests. {_needs(tokens)} "
+        f"{_has_left(limits, left)}, after {reserved:,} reserved for open requests. {_needs(tokens)} "
         "Try again when one has ended, or set a lower maximum for the output.",
         retry_after_s=1,
     )
 
 
-def too_many_at_once(limits: RateLimits) -> TooMany:
+def _too_many_at_once(limits: RateLimits) -> TooMany:
     return TooMany(
         f"{limits.whose} may have {limits.max_concurrent:,} requests open at once (max_concurrent), and has none left. "
         "Try again when one has ended.",
@@ -91,7 +120,7 @@ def _may_use(limits: RateLimits) -> str:
     return f"{limits.whose} may use {limits.tokens_per_minute:,} tokens a minute (tokens_per_minute)"
 
 
-def _tokens_left(limits: RateLimits, left: int) -> str:
+def _has_left(limits: RateLimits, left: int) -> str:
     return f"{_may_use(limits)}, and has {max(left, 0):,} left"
 
 

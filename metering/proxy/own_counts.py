@@ -29,23 +29,18 @@ class OwnCounts:
         return rate_limit.refusal(limits, self._windows, now_ms(), tokens, self._reserved)
 
     def concurrency_refusal(self, limits: Sequence[RateLimits], *, with_admitting: bool) -> TooMany | None:
-        for each in limits:
-            count = self._open[each.owner] + with_admitting * self._admitting[each.owner]
-            if each.max_concurrent and count >= each.max_concurrent:
-                return rate_limit.too_many_at_once(each)
-        return None
+        return rate_limit.concurrency_refusal(
+            limits, lambda who: self._open[who] + with_admitting * self._admitting[who]
+        )
 
     def refusal(self, asked: HoldRequest) -> TooMany | None:
         """In place of the database's decision."""
         limits, tokens = asked.key.rate_limits(), asked.estimate.least
-        if refusal := self.concurrency_refusal(limits, with_admitting=False) or self.rate_refusal(limits, tokens):
-            return refusal
-        for each in limits:
-            if tokens and each.tokens_per_minute:
-                reserved, used = self._reserved[each.owner], self._windows["tokens", each.owner]
-                if (left := each.tokens_per_minute - rate_limit.total(used, now_ms()) - reserved) < tokens:
-                    return rate_limit.tokens_are_reserved(each, left, reserved, tokens)
-        return None
+        return (
+            self.concurrency_refusal(limits, with_admitting=False)
+            or self.rate_refusal(limits, tokens)
+            or rate_limit.reservation_refusal(limits, self._windows, now_ms(), tokens, self._reserved)
+        )
 
     @contextmanager
     def admitting(self, limits: Sequence[RateLimits]) -> Iterator[None]:
