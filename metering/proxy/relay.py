@@ -121,7 +121,7 @@ class Relay:
             if self._ending:  # The deadline's TimeoutError is an OSError.
                 return self._ending
             what = "dropped the connection" if self._connected else "could not be reached"
-            self.target.warn(f"{what} ({type(error.__cause__ or error).__name__}).")
+            self.target.warn(f"{what} ({type(error).__name__}).")
             return Ending("upstream_error", BadGateway(f"The upstream {what}."))
         except Exception:
             log.exception("The relay of %s failed.", self.settlement.request.id)

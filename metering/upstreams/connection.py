@@ -113,8 +113,8 @@ class Connection(asyncio.Protocol):
         # An error can come before the upstream has read a large request. That connection must not be reused.
         elif keeps_alive and (answer.status < 300 or self._is_small):
             self._pool.give_back(self)
-        else:
-            self.transport.close()
+        else:  # Closing would wait for the upstream to take the rest of the request, which it may never do.
+            self.transport.abort()
 
     async def _write(self, piece: bytes | memoryview) -> None:
         """If the connection is lost, the task that calls this is cancelled."""

@@ -66,8 +66,11 @@ class Connector:
                 tls = {"ssl": self.tls, "server_hostname": _host_name(self._first_hop)}
             transport, _ = await loop.create_connection(lambda: opening, sock=sock, **tls)
             try:
+                if tls:
+                    stop_reading_ahead(transport)
                 if self.proxy and self._url.scheme == "https":
                     transport, opening = await self._tunnel(transport, opening)
+                    stop_reading_ahead(transport)
                 if opening.received or transport.is_closing():
                     raise ConnectionResetError("The upstream answered or closed before it had the request.")
             except BaseException:
@@ -102,6 +105,12 @@ class Connector:
         return secured, inner
 
 
+def stop_reading_ahead(secured: Any) -> None:
+    """While reading is paused TLS reads on, and if it meets the connection's end it drops what it has not decrypted."""
+    if not secured.is_closing():
+        secured.set_read_buffer_limits(high=1)
+
+
 def _host_name(url: URL) -> str:
     """A certificate names a host without the final dot that DNS allows."""
     return (url.raw_host or "").rstrip(".")
@@ -116,7 +125,6 @@ def _tls_context() -> ssl.SSLContext:
 
 
 def _outbound_proxy(url: URL) -> str | None:
-    """aiohttp could read the environment itself, but would do so in a thread for every request."""
     if any(map(urllib.request.proxy_bypass, (url.host or "", f"{url.host}:{url.port}"))) or _in_no_proxy_range(url):
         return None
     proxy = urllib.request.getproxies().get(url.scheme)

@@ -10,6 +10,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketExce
 from websockets.frames import EXTERNAL_CLOSE_CODES, CloseCode
 from websockets.typing import Subprotocol
 
+from metering.upstreams.connector import stop_reading_ahead
 from metering.upstreams.headers import Headers, returned
 from metering.upstreams.sign_in import Outgoing
 from metering.upstreams.target import Target
@@ -114,6 +115,8 @@ async def open_socket(target: Target, outgoing: Outgoing, max_message_bytes: int
         answer = error.response
         headers = _returned(answer.headers.raw_items(), outgoing)
         raise Declined(answer.status_code, headers, outgoing.redact(bytes(answer.body))) from None
+    if tls:
+        stop_reading_ahead(connection.transport)
     return UpstreamSocket(connection, outgoing)
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import random
+import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -169,6 +170,13 @@ def test_an_upstream_that_cannot_be_reached_is_a_502_that_is_known_to_be_free(se
     entry = proxy.entry()
     assert (entry.status, entry.usage_source, entry.flags, entry.amount) == (502, "none", [], "0.000000000")
     assert entry.request_id == response.headers["x-metering-request-id"]
+
+
+def test_the_log_says_that_connecting_timed_out(serve, caplog):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        proxy = serve(base_url=f"https://127.0.0.1:{silent.getsockname()[1]}", connect_timeout_s=0.1)
+        assert proxy.call().status_code == 502
+    assert "could not be reached (TimeoutError)" in caplog.text
 
 
 @pytest.mark.parametrize(("how", "status"), [(RESET, 502), (CLOSE, 502), (HANG, 504)])

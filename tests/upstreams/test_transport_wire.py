@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import re
 import socket
 import ssl
@@ -9,10 +10,16 @@ import ssl
 import pytest
 import trustme
 import uvloop
+from websockets.asyncio.server import serve
 from yarl import URL
 
+from metering.core.config import Upstream
+from metering.upstreams.connection import StreamedBody
 from metering.upstreams.connector import Connector
+from metering.upstreams.sign_in import Outgoing
+from metering.upstreams.target import Target
 from metering.upstreams.transport import TRANSPORT_ERRORS, Transport
+from metering.upstreams.websocket import open_socket
 
 OK = b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\nok"
 CHUNKED = b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n"
@@ -257,3 +264,80 @@ def test_the_outbound_proxys_credentials_stay_out_of_a_tunnel(tls, monkeypatch, 
         (b"post /v1", False),
         (b"post /v1", False),
     ]
+
+
+@pytest.mark.parametrize("run", [uvloop.run, asyncio.run], ids=["uvloop", "asyncio"])
+@pytest.mark.parametrize("way", ["plain", "tls", "tunnel", "tunnel_in_tls"])
+def test_a_slow_reader_gets_the_end_of_an_answer_whose_connection_has_closed(tls, monkeypatch, run, way):
+    piece, pieces = b"x" * 20_000, 12
+    head = b"HTTP/1.1 200 OK\r\ncontent-length: %d\r\n\r\n" % (len(piece) * pieces)
+    host = Host(head, tls=tls if "tls" in way else None, tunnel=tls if "tunnel" in way else None)
+
+    async def read_late():
+        async with host:
+            url = host.url
+            if host.tunnel:
+                monkeypatch.setenv("https_proxy", str(url.origin()))
+                url = url.with_scheme("https")
+            with contextlib.closing(Transport(url, 5)) as transport:
+                answer, content = await transport.send("POST", url, [], [b"{}"]), b""
+                for _ in range(pieces):
+                    host.writers[0].write(piece)
+                    await turns_of_the_loop()
+                await hang_up(host.writers[0].transport)
+                while more := await answer.read():
+                    content += more
+                    await turns_of_the_loop()
+                return len(content)
+
+    assert run(read_late()) == len(piece) * pieces
+
+
+def test_a_slow_reader_gets_the_last_messages_of_a_socket_whose_connection_has_closed(tls):
+    messages, has_hung_up = [str(number) for number in range(8)], asyncio.Event()
+
+    async def send_and_hang_up(connection):
+        for message in messages:
+            await connection.send(message)
+            await turns_of_the_loop()
+        await hang_up(connection.transport)
+        has_hung_up.set()
+
+    async def read_late():
+        async with serve(send_and_hang_up, "127.0.0.1", 0, ssl=tls, close_timeout=0.1) as server:
+            url = URL(f"https://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1")
+            target = Target(Upstream(name="u", base_url=str(url)))
+            upstream = await open_socket(target, Outgoing("GET", url, [], [], "authorization", None), 1000)
+            await has_hung_up.wait()
+            received = [await upstream.receive() for _ in messages]
+            upstream.abort()
+            return received
+
+    assert uvloop.run(read_late()) == messages
+
+
+async def hang_up(transport):
+    """Ends the connection below any TLS."""
+    with socket.socket(fileno=os.dup(transport.get_extra_info("socket").fileno())) as own_end:
+        own_end.shutdown(socket.SHUT_WR)
+    await turns_of_the_loop()
+
+
+async def turns_of_the_loop():
+    for _ in range(20):
+        await asyncio.sleep(0)
+
+
+def test_a_call_that_is_given_up_frees_its_socket_though_the_upstream_reads_nothing():
+    async def one_piece():
+        yield bytes(32_000_000)
+
+    async def run():
+        async with Host(CHUNKED, reads_body=False) as host:
+            with contextlib.closing(Transport(host.url, 5)) as transport:
+                answer = await transport.send("POST", host.url, [], StreamedBody(one_piece(), 32_000_000))
+                answer.close()
+                await turns_of_the_loop()
+                return len(transport._pool.open)
+
+    assert uvloop.run(run()) == 0
