@@ -1,5 +1,5 @@
-"""The request path. `app` finds the route, then calls `authentication`, `bodies` and `limiter`, and hands over to
-`relay`, which forwards the request and uses `responses` to answer and `settlement` to write to the journal.
+"""The request path. `app` finds the route and the key, and `forwarder` reads, admits and opens the request. `relay`
+forwards it, answers through `client_response`, and writes to the journal through `settlement`.
 
 What always holds:
 

@@ -71,10 +71,9 @@ class Spool:
             await self._write()
         self._shrink_reservation(self.size)
 
-    async def pieces(self, start: int = 0, end: int | None = None) -> AsyncIterator[bytes]:
-        end = self.size if end is None else end
-        for at in range(start, end, PIECE_BYTES):
-            size = min(PIECE_BYTES, end - at)
+    async def pieces(self) -> AsyncIterator[bytes]:
+        for at in range(0, self.size, PIECE_BYTES):
+            size = min(PIECE_BYTES, self.size - at)
             yield await self._on_disk(self.read, at, size) if self._file else self.read(at, size)
 
     def body(self) -> StreamedBody:

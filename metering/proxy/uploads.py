@@ -2,14 +2,14 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from collections.abc import AsyncIterator, Collection
 
 from starlette.requests import ClientDisconnect
 
 from metering.core.config import Limits
 from metering.core.errors import Invalid, TooLarge, TooSlow
 from metering.meter import BadCall
-from metering.meter.request.form import Form, FormReader, Part
+from metering.meter.request.form import Form, FormReader
 from metering.proxy.bodies import check_size
 from metering.proxy.context import Context
 from metering.proxy.spool import PIECE_BYTES, Spool
@@ -17,8 +17,6 @@ from metering.upstreams.connection import StreamedBody
 from metering.upstreams.headers import Incoming
 from metering.upstreams.sign_in import Outgoing
 from metering.upstreams.target import Target
-
-OnFileData = Callable[[Part, bytes], Awaitable[None]]
 
 
 def check_upload_size(size: int, limits: Limits) -> None:
@@ -66,16 +64,12 @@ async def _arriving_pieces(context: Context, limits: Limits) -> AsyncIterator[by
             yield piece
 
 
-async def receive_form(
-    context: Context, limits: Limits, spool: Spool, names: Collection[str], on_file_data: OnFileData | None = None
-) -> Form:
+async def receive_form(context: Context, limits: Limits, spool: Spool, names: Collection[str]) -> Form:
     """Reads a whole multipart body into the spool, since its last part may change what is allowed or charged."""
     try:
         reader = FormReader(context.incoming.content_type, names)
         async for piece in pieces_of(context, limits):
-            for part, data in reader.feed(piece):
-                if on_file_data:
-                    await on_file_data(part, data)
+            reader.feed(piece)
             await spool.append(piece)
         form = reader.end()
     except BadCall as bad:
@@ -84,10 +78,8 @@ async def receive_form(
     return form
 
 
-def outgoing_upload(
-    target: Target, incoming: Incoming, key_header: str, body: StreamedBody, *, stream: bool = False
-) -> Outgoing:
-    outgoing = target.outgoing(incoming, key_header, [], stream=stream)
+def outgoing_upload(target: Target, incoming: Incoming, key_header: str, body: StreamedBody) -> Outgoing:
+    outgoing = target.outgoing(incoming, key_header, [], stream=False)
     attach_upload(outgoing, incoming, body)
     return outgoing
 

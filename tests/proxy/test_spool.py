@@ -38,7 +38,7 @@ async def test_an_upload_is_read_back_whole_or_in_part(spools, size):
     with Spool(spools, "key", size) as spool:
         await fill(spool, data)
         assert b"".join([piece async for piece in spool.body().pieces]) == data
-        assert b"".join([piece async for piece in spool.pieces(size // 3, size)]) == data[size // 3 :]
+        assert spool.read(size // 3, size - size // 3) == data[size // 3 :]
 
 
 @pytest.mark.skipif(not Path("/proc/self/fd").is_dir(), reason="a file with no name can be opened only through /proc")

@@ -73,7 +73,7 @@ class Kind(msgspec.Struct, frozen=True):
     def state(self, description: bytes, path: str) -> State | None:
         """None for anything but a JSON object."""
         try:
-            fields = msgspec.structs.asdict(_decoded(description, _Description))
+            fields = msgspec.structs.asdict(_decode_description(description))
         except (ValueError, RecursionError):
             return None
         return self.read_state(fields, path)
@@ -126,11 +126,11 @@ _decode_line = msgspec.json.Decoder(_Line).decode
 _decode_outcome = msgspec.json.Decoder(_Outcome | None).decode
 
 
-def _decoded(document: bytes, shape: type[_Description]) -> Any:
+def _decode_description(document: bytes) -> Any:
     try:
-        return msgspec.json.decode(document, type=shape)
+        return msgspec.json.decode(document, type=_Description)
     except (msgspec.DecodeError, UnicodeDecodeError):
-        return salvage(document, shape)
+        return salvage(document, _Description)
 
 
 def _made_strict(line: bytes) -> bytes:

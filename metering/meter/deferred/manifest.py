@@ -139,7 +139,7 @@ class ManifestReader:
 def openai_endpoint(url: str | None) -> str:
     """Azure's batches leave out the version."""
     endpoint = "/v1" + (url or "").removeprefix("/v1")
-    if endpoint not in OPENAI_ENDPOINTS or route_for(endpoint) is None:
+    if endpoint not in OPENAI_ENDPOINTS:
         raise BadCall("endpoint_not_metered", f"A batch can be metered only for {', '.join(OPENAI_ENDPOINTS)}.")
     return endpoint
 

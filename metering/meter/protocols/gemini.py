@@ -13,7 +13,7 @@ from metering.meter.lenient_json import as_list, as_object, as_text
 from metering.meter.prompt import Function, Message, Prompt, ToolCall
 from metering.meter.protocol import COMMON_FIELDS, Protocol
 from metering.meter.protocols.tools import GEMINI_GROUNDING, GEMINI_PARTS, GEMINI_SOURCES, GEMINI_TOOL_TYPES
-from metering.meter.request.fields import BadCall, Fields, snake
+from metering.meter.request.fields import Fields, snake
 from metering.meter.request.output_limits import OutputFields
 
 _TOOL_CALL_TOKENS = 5
@@ -141,10 +141,7 @@ def _get(fields: Any, name: str) -> Any:
 
 
 def _read_limits(fields: Fields) -> tuple[int | None, int]:
-    # A lenient parser takes a list of objects in place of one, and so would find limits that are not read here.
-    for name in ("generationConfig", "generationConfig.thinkingConfig"):
-        if name in fields.spans and not fields.starts_with(name, b"{", b"null"):
-            raise BadCall("invalid_field", f'The field "{name}" must be an object.')
+    fields.check_objects("generationConfig", "generationConfig.thinkingConfig")
     return _OUTPUT.read_limits(fields)
 
 

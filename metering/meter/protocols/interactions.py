@@ -133,8 +133,7 @@ def _variant_for(model: str, fields: Fields) -> Protocol:
 def _read_limits(fields: Fields) -> tuple[int | None, int]:
     if not fields.spans.keys().isdisjoint(_OTHER_SPELLINGS):
         raise BadCall("ambiguous_field", 'Write "generation_config" and its fields in snake case.')
-    if "generation_config" in fields.spans and not fields.starts_with("generation_config", b"{", b"null"):
-        raise BadCall("invalid_field", 'The field "generation_config" must be an object.')
+    fields.check_objects("generation_config")
     return _OUTPUT.read_limits(fields)
 
 

@@ -11,7 +11,7 @@ from metering.meter.protocol import COMMON_FIELDS, Protocol
 from metering.meter.protocols import openai
 from metering.meter.protocols.chat import TOOL_CALL_TOKENS
 from metering.meter.reported_usage import Input, Output
-from metering.meter.request.fields import BadCall, Fields
+from metering.meter.request.fields import Fields
 from metering.meter.request.output_limits import OutputFields
 
 _OUTPUT = OutputFields(maximums=("options.num_predict",))
@@ -100,8 +100,7 @@ def _tool_call(value: Any) -> ToolCall:
 
 
 def _read_limits(fields: Fields) -> tuple[int | None, int]:
-    if "options" in fields.spans and not fields.starts_with("options", b"{", b"null"):
-        raise BadCall("invalid_field", 'The field "options" must be an object.')
+    fields.check_objects("options")
     return _OUTPUT.read_limits(fields)
 
 

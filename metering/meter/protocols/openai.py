@@ -1,4 +1,4 @@
-"""What OpenAI's four protocols share: errors, content parts and tools."""
+"""What OpenAI's protocols share: errors, content parts and tools."""
 
 from typing import Any
 

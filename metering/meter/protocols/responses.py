@@ -12,7 +12,7 @@ from metering.meter.protocols import openai
 from metering.meter.protocols.chat import TOOL_CALL_TOKENS
 from metering.meter.request.output_limits import with_other_hosts
 
-_LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed", "response.done")
+LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed", "response.done")
 _CALLS = ("function_call", "custom_tool_call")
 _OUTPUT = with_other_hosts("max_output_tokens")
 
@@ -62,9 +62,9 @@ class ResponsesAnswer(Answer):
                 self._read_call(event.item)
             elif kind == "response.output_item.done":
                 self._read_tool(event.item)
-        elif event.response or kind in _LAST_EVENTS:
+        elif event.response or kind in LAST_EVENTS:
             self.failed |= kind == "response.failed"
-            self.finished = self.done = self.done or kind in _LAST_EVENTS
+            self.finished = self.done = self.done or kind in LAST_EVENTS
             self._read_response(event.response or event)
         elif kind in ("error", "response.error"):
             self.failed = True

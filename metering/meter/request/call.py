@@ -48,14 +48,13 @@ class Call(msgspec.Struct, frozen=True):
     least_held_tokens: int = 0
     """For an answer that can no longer be given a maximum. Its hold covers this much output, and grows with it."""
     media: Media | None = None
+    background: bool = False
+    """The upstream goes on with it whatever becomes of the request, and may give its usage only later."""
 
     @property
     def rated_units(self) -> tuple[str, ...]:
         """Those of `units` that need a rate under a hard limit."""
         return () if self.media and self.media.is_billed_by_tokens(self.model) else tuple(self.units)
-
-    background: bool = False
-    """The upstream goes on with it whatever becomes of the request, and may give its usage only later."""
 
     @property
     def is_free(self) -> bool:
@@ -174,6 +173,5 @@ def _defers(fields: Fields) -> bool:
 
 
 def _usage_edit(fields: Fields) -> Edit | None:
-    if "stream_options" in fields.spans and not fields.starts_with("stream_options", b"{", b"null"):
-        raise BadCall("invalid_field", 'The field "stream_options" must be an object.')
+    fields.check_objects("stream_options")
     return None if fields.get(_INCLUDE_USAGE) is True else fields.layout.edits({_INCLUDE_USAGE: True})[0]

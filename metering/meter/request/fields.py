@@ -70,6 +70,12 @@ class Fields:
     def starts_with(self, name: str, *prefixes: bytes) -> bool:
         return name in self.spans and self._document.startswith(prefixes, self.spans[name][0])
 
+    def check_objects(self, *names: str) -> None:
+        """A lenient parser takes a list of objects in place of one, and so would find what is not read here."""
+        for name in names:
+            if name in self.spans and not self.starts_with(name, b"{", b"null"):
+                raise BadCall("invalid_field", f'The field "{name}" must be an object.')
+
     def count(self, name: str, text: bytes) -> int:
         """How often `text` is in the field as it is written, however long that is."""
         return self._document.count(text, *self.spans.get(name, (0, 0)))

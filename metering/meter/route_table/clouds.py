@@ -13,7 +13,6 @@ _BEDROCKS = (
 )
 
 PLACEHOLDERS = {
-    "gemini": "v1(?:beta|alpha)?",
     # A client that has only an API key leaves the project out.
     "vertex": f"v1(?:beta1)?(?:{_PROJECT})?",
     "google": f"v1(?:beta1?|alpha)?(?:{_PROJECT})?",

@@ -18,7 +18,7 @@ _NAME = r"(?!.*\.\.)[A-Za-z0-9][A-Za-z0-9._@-]{0,255}"
 
 PLACEHOLDERS = {
     "openai": rf"v1|(?P<azure>openai(?:/v1|/deployments/(?P<deployment>{_NAME}))?)",
-    "version": "v1(?:beta|alpha)?",
+    "gemini": "v1(?:beta|alpha)?",
     "model": _NAME,
     "listed_model": r"(?!.*\.\.)[A-Za-z0-9@][A-Za-z0-9._@:/-]{0,255}",
 }
@@ -38,9 +38,9 @@ ROUTES = {
     ("POST", "/models/images/embeddings"): Route(embeddings.IMAGES),
     ("POST", "/v1/messages"): Route(anthropic.PROTOCOL),
     ("POST", "/v1/messages/count_tokens"): Route(anthropic.PROTOCOL, metered=False),
-    ("POST", "/{version}/models/{model}:generateContent"): Route(gemini.PROTOCOL),
-    ("POST", "/{version}/models/{model}:streamGenerateContent"): Route(gemini.PROTOCOL, stream=True),
-    ("POST", "/{version}/models/{model}:countTokens"): Route(gemini.PROTOCOL, metered=False),
+    ("POST", "/{gemini}/models/{model}:generateContent"): Route(gemini.PROTOCOL),
+    ("POST", "/{gemini}/models/{model}:streamGenerateContent"): Route(gemini.PROTOCOL, stream=True),
+    ("POST", "/{gemini}/models/{model}:countTokens"): Route(gemini.PROTOCOL, metered=False),
     ("POST", "/v[12]/rerank"): Route(cohere.RERANK),
     ("POST", "/v[12]/embed"): Route(cohere.EMBEDDINGS),
     ("POST", "/api/(?:chat|generate)"): Route(ollama.PROTOCOL),

@@ -10,7 +10,7 @@ import msgspec
 from metering.meter.lenient_json import as_text, loads
 from metering.meter.protocols.voice import decoded_size
 from metering.meter.request.call import Call
-from metering.meter.request.fields import BadCall, Fields, too_deep
+from metering.meter.request.fields import BadCall, too_deep
 from metering.meter.request.layout import Layout
 from metering.meter.request.named_models import NamedModel
 from metering.meter.route import Route
@@ -60,13 +60,6 @@ def read_frame(reader: Reader, route: Route, is_text: bool, data: bytes) -> Fram
         return bad.message, bad.code
     except BadCall as bad:
         return bad.message, bad.code
-
-
-def check_objects(fields: Fields, *names: str) -> None:
-    """A lenient parser takes a list of objects in place of one, and so would find what is not read here."""
-    for name in names:
-        if name in fields.spans and not fields.starts_with(name, b"{", b"null"):
-            raise BadCall("invalid_field", f'The field "{name}" must be an object.')
 
 
 def content_of(data: bytes) -> Content:

@@ -13,7 +13,7 @@ from metering.meter.request.fields import BadCall, Fields
 from metering.meter.request.named_models import model_name
 from metering.meter.request.nested import Value
 from metering.meter.route import Route
-from metering.meter.sockets.frames import Frame, check_objects, content_of
+from metering.meter.sockets.frames import Frame, content_of
 from metering.meter.sockets.session import Host, Session, bare_call, decode
 from metering.meter.sockets.speech import LISTENING_S, Conversation, SpokenTurn, TokenRates, heard
 from metering.meter.sockets.turn import Demand, Kind
@@ -46,7 +46,7 @@ _MESSAGES = msgspec.json.Decoder(_Message)
 
 def read(route: Route, is_text: bool, data: bytes) -> Frame:
     fields = Fields(data, _FIELDS, snake_case=True)
-    check_objects(fields, *_KINDS)
+    fields.check_objects(*_KINDS)
     kinds = [kind for kind in _KINDS if fields.starts_with(kind, b"{")]
     if len(kinds) > 1:
         raise BadCall("ambiguous_field", f'A message may have "{kinds[0]}" or "{kinds[1]}", but not both.')

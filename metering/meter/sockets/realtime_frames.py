@@ -14,7 +14,7 @@ from metering.meter.request.named_models import NamedModel, model_name
 from metering.meter.request.nested import Value
 from metering.meter.request.output_limits import positive
 from metering.meter.route import Route
-from metering.meter.sockets.frames import Content, Frame, check_objects, content_of
+from metering.meter.sockets.frames import Content, Frame, content_of
 from metering.meter.sockets.session import bare_call
 
 APPEND = "input_audio_buffer.append"
@@ -45,7 +45,7 @@ def read(route: Route, is_text: bool, data: bytes) -> Frame:
     if kind == APPEND and fields.spans.keys().isdisjoint(_OBJECTS):
         start, end = fields.spans.get("audio", (0, 0))
         return Frame(kind=kind, is_media=True, content=Content(audio_bytes=decoded_size(max(end - start - 2, 0))))
-    check_objects(fields, *_OBJECTS)
+    fields.check_objects(*_OBJECTS)
     if "session" in fields.spans and ("response" in fields.spans or kind in ("response.create", APPEND)):
         raise BadCall("ambiguous_field", 'An event that has a "session" cannot also have a response or audio.')
     tools = fields.spans.get("session.tools") or fields.spans.get("response.tools")

@@ -6,6 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from metering.meter.lenient_json import as_object, as_text, clean_name
+from metering.meter.protocols.responses import LAST_EVENTS
 from metering.meter.request.call import Call, read_call
 from metering.meter.request.fields import BadCall, Fields
 from metering.meter.route import Route
@@ -14,7 +15,6 @@ from metering.meter.sockets.session import Host, Session, bare_call, decode, rem
 from metering.meter.sockets.turn import Demand, Kind, Turn
 
 _CREATE, _STEER = "response.create", "response.steer"
-_LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed", "response.done")
 _VALUES = ("stream_id", "previous_response_id")
 # The prompt of a response that the upstream begins by itself is stored there.
 _STORED_PROMPT = b'{"previous_response_id":"steered"}'
@@ -111,7 +111,7 @@ class ResponsesSession(Session):
         elif turn := self._turn_of(event, lane):
             self.active, turn.has_error = turn, False
             turn.read(data)
-            if event.type in _LAST_EVENTS:
+            if event.type in LAST_EVENTS:
                 self._finish(turn, event.response and event.response.usage)
         for turn in self._lane(event.stream_id)[:1]:
             turn.is_waiting = False
@@ -139,7 +139,7 @@ class ResponsesSession(Session):
         response = event.response
         if response is None or not (response.id or event.type == "response.created"):
             running = next((turn for turn in reversed(lane) if turn.has_begun), None)
-            is_output = event.type.endswith(".delta") or event.type in _LAST_EVENTS
+            is_output = event.type.endswith(".delta") or event.type in LAST_EVENTS
             return running or (self._begin(event, response or _Response(), lane) if is_output else None)
         for turn in self.turns:
             if turn.has_begun and not turn.is_over and (turn.id == response.id or (turn in lane and not turn.id)):

@@ -33,7 +33,7 @@ async def upload(exchange: Exchange) -> AsyncIterator[Outgoing]:
 def check_upload(exchange: Exchange) -> None:
     incoming = exchange.context.incoming
     check_upload_size(incoming.content_length or 0, exchange.forwarder.limits)
-    if incoming.content_encoding not in (b"", b"identity"):
+    if incoming.content_encoding:
         raise Invalid("An upload cannot have a Content-Encoding. Send it as it is.", "unsupported_encoding")
 
 

@@ -66,11 +66,9 @@ class Owners:
         """The customer's own object, or a 404."""
         return (await self.check(key, [Reference(kind, object_id)]))[0]
 
-    async def check_body(
-        self, key: Key, body: bytes, target: Target | None = None, passes_unknown: bool = False
-    ) -> list[StoredObject]:
+    async def check_body(self, key: Key, body: bytes, target: Target | None = None) -> list[StoredObject]:
         """`check`, for all that a JSON document names."""
-        return await self.check(key, await self._offloader.references(key.id, body), target, passes_unknown)
+        return await self.check(key, await self._offloader.references(key.id, body), target)
 
     async def check(
         self, key: Key, references: Collection[Reference], target: Target | None = None, passes_unknown: bool = False
