@@ -3,11 +3,13 @@
 The ledger holds three months, and the first is archived and restored by the commands. Each is set against closing that
 month, which reads it once. Meanwhile a thread takes the ledger's lock, as the writer does, and times it.
 With `--kills`, each command is then killed that often at random moments and run again, and the ledger must verify.
+That takes far longer than the rest, so use it with a small ledger.
 """
 
 import argparse
 import contextlib
 import random
+import signal
 import subprocess
 import sys
 import tempfile
@@ -125,6 +127,7 @@ def main():
     parser.add_argument("--kills", type=int, default=0)
     parser.add_argument("--databases", default="sqlite,postgresql")
     options = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that being terminated, too, removes the data.
     for database in options.databases.split(","):
         with contextlib.ExitStack() as stack:
             url = None

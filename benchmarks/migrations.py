@@ -7,6 +7,7 @@ shows for how long its writer is blocked. At the end, each request that it serve
 
 import argparse
 import contextlib
+import signal
 import sys
 import threading
 import time
@@ -120,6 +121,7 @@ def main():
     parser.add_argument("--size", type=int, default=10_000_000)
     parser.add_argument("--databases", default="sqlite,postgresql")
     options = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that being terminated, too, removes the data.
     for database in options.databases.split(","):
         with contextlib.ExitStack() as stack:
             url = None
