@@ -38,9 +38,9 @@ async def take_holds_if_room(
         "at_ms": now_ms(),
         "funds": [_described(fund, room_nanos) for fund, room_nanos in rooms],
         # Tags are stored as text, which `jsonb` would reorder.
-        "holds": [{**hold, "tags": hold["tags"] and _json(hold["tags"])} for hold in holds],
+        "holds": [{**hold, "tags": hold["tags"] and msgspec.json.encode(hold["tags"]).decode()} for hold in holds],
     }
-    return bool(await connection.write("SELECT take_holds_if_room(%s)", _json(asked)))
+    return await connection.write(b"SELECT take_holds_if_room($1)", msgspec.json.encode(asked)) == b"t"
 
 
 def _described(fund: Fund, room_nanos: int) -> dict[str, Any]:
@@ -55,7 +55,3 @@ def _described(fund: Fund, room_nanos: int) -> dict[str, Any]:
             "end_user_digest": digest(fund.end_user).hex() if fund.end_user and budget.is_for_each_end_user else None,
         }
     return described
-
-
-def _json(value: object) -> str:
-    return msgspec.json.encode(value).decode()

@@ -1,11 +1,16 @@
-"""A connection to PostgreSQL that is used on the event loop. It spares a statement the way to a thread and back."""
+"""A connection to PostgreSQL that is used on the event loop. It spares a statement the way to a thread and back.
 
+It calls libpq through `psycopg.pq`, since a cursor would nearly double the CPU of a round trip.
+"""
+
+import asyncio
 from typing import TYPE_CHECKING, Any
 
 from metering.db.engine import Database, DatabaseUnavailable
 
 if TYPE_CHECKING:
     import psycopg
+    from psycopg.pq.abc import PGconn, PGresult
 
 
 class LoopConnection:
@@ -13,27 +18,62 @@ class LoopConnection:
 
     def __init__(self, db: Database) -> None:
         self._engine = db.engine
-        self._cursor: psycopg.AsyncCursor[Any] | None = None
-        """It is kept, since a new one would work out again how to send the statement and read its result."""
+        self._connection: psycopg.AsyncConnection[Any] | None = None
 
-    async def write(self, statement: str, *parameters: object) -> Any:
-        """Runs the driver's SQL as a transaction of its own, in one round trip, and gives the value that it selects.
+    async def write(self, statement: bytes, *parameters: bytes) -> bytes | None:
+        """Runs a statement as a transaction of its own, in one round trip, and gives the value that it selects.
 
-        No observer sees it, and it must set its own `LOCK_TIMEOUT`. If it raises, it may still have committed.
+        All are text in UTF-8, and the parameters are `$1` and so on. No observer sees it, and it must set its own
+        `LOCK_TIMEOUT`. If it raises, it may still have committed.
         """
         import psycopg  # A server on SQLite never loads it.
 
         try:
-            if self._cursor is None:
+            if self._connection is None:
                 _, settings = self._engine.dialect.create_connect_args(self._engine.url)
-                self._cursor = (await psycopg.AsyncConnection.connect(**settings, autocommit=True)).cursor()
-            cursor = await self._cursor.execute(statement, parameters, prepare=False)
-            return (await cursor.fetchall())[0][0]
+                self._connection = await psycopg.AsyncConnection.connect(**settings, autocommit=True)
+            self._connection.pgconn.send_query_params(statement, parameters)
+            results = await _results(self._connection.pgconn)
+            # A commit that fails adds its error after the statement's rows.
+            for result in results:
+                if result.status != psycopg.pq.ExecStatus.TUPLES_OK:
+                    raise psycopg.OperationalError(result.get_error_message())
+            return results[0].get_value(0, 0)
         except psycopg.Error as error:
             await self.close()
             raise DatabaseUnavailable(str(error)) from error
 
     async def close(self) -> None:
-        cursor, self._cursor = self._cursor, None
-        if cursor:
-            await cursor.connection.close()
+        connection, self._connection = self._connection, None
+        if connection:
+            await connection.close()
+
+
+async def _results(connection: "PGconn") -> list["PGresult"]:
+    results: list[PGresult] = []
+    while True:
+        while (is_sending := connection.flush()) or connection.is_busy():
+            await _ready(connection.socket, or_writable=bool(is_sending))
+            connection.consume_input()
+        if (result := connection.get_result()) is None:
+            return results
+        results.append(result)
+
+
+async def _ready(socket: int, *, or_writable: bool) -> None:
+    loop = asyncio.get_running_loop()
+    ready = loop.create_future()
+
+    def wake() -> None:
+        if not ready.done():
+            ready.set_result(None)
+
+    loop.add_reader(socket, wake)
+    if or_writable:
+        loop.add_writer(socket, wake)
+    try:
+        await ready
+    finally:
+        loop.remove_reader(socket)
+        if or_writable:
+            loop.remove_writer(socket)

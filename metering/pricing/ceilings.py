@@ -3,7 +3,6 @@
 from bisect import bisect_left
 from collections.abc import Iterable
 from fractions import Fraction
-from math import ceil
 
 import msgspec
 from msgspec.structs import replace
@@ -36,7 +35,12 @@ class Ceiling(msgspec.Struct, frozen=True):
     """Those whose rates it covers."""
 
     def most_nanos(self, input_tokens: int, output_tokens: int) -> int:
-        return ceil(self.request_nanos + input_tokens * self.input_nanos + output_tokens * self.output_nanos)
+        # It rounds up in whole numbers, as sums of fractions are slow and each admission needs this.
+        above, below = self.request_nanos.as_integer_ratio()
+        for tokens, rate in (input_tokens, self.input_nanos), (output_tokens, self.output_nanos):
+            rate_above, rate_below = rate.as_integer_ratio()
+            above, below = above * rate_below + tokens * rate_above * below, below * rate_below
+        return -(-above // below)
 
 
 class _Variants:
