@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
@@ -76,8 +77,12 @@ def write_whole(path: Path, pieces: Iterable[bytes]) -> None:
         return
     partial = path.with_name(f"{path.name}.partial")
     try:
-        with partial.open("wb") as file:
-            file.writelines(pieces)
+        with partial.open("wb") as file, ThreadPoolExecutor(1) as thread:
+            writing = thread.submit(file.write, b"")
+            for piece in pieces:  # It is made while the one before is written.
+                writing.result()
+                writing = thread.submit(file.write, piece)
+            writing.result()
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

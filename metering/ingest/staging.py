@@ -64,13 +64,13 @@ class Staged:
         checked = (checker.check(event, where) for where, event in events)
         # The databases look for one batch's ids while the next batch is read.
         with ThreadPoolExecutor(1) as thread, giving_way():
-            staging = thread.submit(lambda: None)
+            staged = thread.submit(lambda: None)
             try:
                 while batch := list(islice(checked, _BATCH_SIZE)):
-                    staging.result()
-                    staging = thread.submit(copy_context().run, self._stage, batch)
+                    staged.result()
+                    staged = thread.submit(copy_context().run, self._stage, batch)
             finally:
-                staging.result()  # Its fault lies above any in a later batch.
+                staged.result()  # Its fault lies above any in a later batch.
         self._waiting.execute("PRAGMA cache_size = 0")  # The batches are read only once.
 
     @property

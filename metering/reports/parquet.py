@@ -78,11 +78,11 @@ def _exchange(child: Popen[bytes], pages: Iterator[Page]) -> Iterator[bytes]:
     while True:
         child.stdin.write(marshal.dumps(page and list(map(_message, page))))
         child.stdin.flush()
+        yield b""  # This lets the caller stop between pages, even if no piece is ready.
         is_last, page = page is None, next(pages, None)
         yield from iter(partial(marshal.load, child.stdout), b"")
         if is_last:
             return
-        yield b""  # This lets the caller stop between pages, even if no piece was ready.
 
 
 def _message(column: Column) -> tuple[str, bytes, dict[bytes, str | None]]:
