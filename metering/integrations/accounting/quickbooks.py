@@ -34,16 +34,17 @@ def quickbooks_export(
 ) -> sales.SalesExport:
     """Documents that cannot do without a negative line come last, in files of their own, which may be refused."""
     final = sales.is_final(ledger, month, customer_id)
+    render = partial(sales.lines_of, ledger.db, partial(_rows, ledger, options, codes, final))
     documents = list(outlines_of(ledger.db, month, customer_id, codes, MAX_ROWS, rows_for_a_tax=1))
     sized: dict[bool, list[sales.Part]] = {False: [], True: []}
     for each in documents:
         is_negative = _is_negative(each.total_nanos, each.by_rate)
-        sized[is_negative].append(sales.part_of(each, _line_count(each.by_rate, is_negative, options)))
+        sized[is_negative].append(sales.part_of(each, _line_count(each.by_rate, is_negative, options), render))
     parts = [part for some in sized.values() for part in sales.within_limits(some, MAX_ROWS, MAX_INVOICES)]
     of_rates = sales.one_name_for_several_rates(documents, "QuickBooks tax code", options.tax_code)
     warning = sales.warning_of(of_rates, sales.misplaced(documents, options, codes), customer_id)
-    rows_of, name = partial(_rows, ledger, options, codes, final), file_name(options.program, month, final)
-    return sales.SalesExport(ledger.db, _header(options), rows_of, parts or [sales.joined([])], final, name, warning)
+    name = file_name(options.program, month, final)
+    return sales.SalesExport(_header(options), parts or [sales.joined([])], final, name, warning)
 
 
 def _header(options: QuickBooksOptions) -> tuple[str, ...]:

@@ -20,6 +20,9 @@ from metering.integrations.accounting.readiness import exportable
 from metering.ledger.posting import Ledger
 from metering.tabular.writer import Cell, Verbatim, csv_lines
 
+Render = Callable[[Sequence[int]], bytes]
+"""Gives the lines of the documents at these positions."""
+
 _DATE_FORMATS = {"dmy": "%d/%m/%Y", "mdy": "%m/%d/%Y", "ymd": "%Y-%m-%d"}
 
 
@@ -29,6 +32,12 @@ class Part(msgspec.Struct, frozen=True):
     positions: tuple[int, ...]
     rows: int
     total_nanos: int
+    render: Render
+
+    @property
+    def lines(self) -> bytes:
+        """As CSV with no header."""
+        return self.render(self.positions)
 
     @property
     def documents(self) -> int:
@@ -36,9 +45,7 @@ class Part(msgspec.Struct, frozen=True):
 
 
 class SalesExport(msgspec.Struct, frozen=True):
-    db: Database
     header: tuple[str, ...]
-    rows_of: Callable[[Invoice], Iterable[Sequence[Cell]]]
     parts: list[Part]
     """Each is a file that the importer's limits allow. There is at least one."""
     final: bool
@@ -57,12 +64,16 @@ class SalesExport(msgspec.Struct, frozen=True):
         return self.parts[number - 1]
 
     def file(self, part: Part) -> bytes:
-        pieces = [csv_lines([[Verbatim(name) for name in self.header]])]
-        for positions in lookup_batches(part.positions):
-            with self.db.read() as connection:
-                documents = documents_at(connection, positions)
-            pieces += (csv_lines(list(self.rows_of(each))) for each in documents)
-        return b"".join(pieces)
+        return csv_lines([[Verbatim(name) for name in self.header]]) + part.lines
+
+
+def lines_of(db: Database, rows_of: Callable[[Invoice], Iterable[Sequence[Cell]]], positions: Sequence[int]) -> bytes:
+    pieces: list[bytes] = []
+    for some in lookup_batches(positions):
+        with db.read() as connection:
+            documents = documents_at(connection, some)
+        pieces += (csv_lines(list(rows_of(each))) for each in documents)
+    return b"".join(pieces)
 
 
 def is_final(ledger: Ledger, month: str, customer_id: str | None) -> bool:
@@ -76,8 +87,8 @@ def is_final(ledger: Ledger, month: str, customer_id: str | None) -> bool:
     return period.is_closed
 
 
-def part_of(document: Outline, rows: int) -> Part:
-    return Part((document.position,), rows, document.total_nanos)
+def part_of(document: Outline, rows: int, render: Render) -> Part:
+    return Part((document.position,), rows, document.total_nanos, render)
 
 
 def joined(parts: Sequence[Part]) -> Part:
@@ -85,6 +96,7 @@ def joined(parts: Sequence[Part]) -> Part:
         tuple(position for part in parts for position in part.positions),
         sum(part.rows for part in parts),
         sum(part.total_nanos for part in parts),
+        parts[0].render if parts else lambda positions: b"",
     )
 
 

@@ -27,13 +27,13 @@ def xero_export(
     ledger: Ledger, month: str, options: XeroOptions, customer_id: str | None = None, codes: AccountCodes = NO_CODES
 ) -> sales.SalesExport:
     final = sales.is_final(ledger, month, customer_id)
+    render = partial(sales.lines_of, ledger.db, partial(_rows, ledger, options, codes, final))
     documents = list(outlines_of(ledger.db, month, customer_id, codes, MAX_ROWS))
-    sized = (sales.part_of(each, sum(len(items) for _, items in each.by_rate)) for each in documents)
+    sized = (sales.part_of(each, sum(len(items) for _, items in each.by_rate), render) for each in documents)
     parts = list(sales.within_limits(sized, MAX_ROWS, MAX_ROWS)) or [sales.joined([])]
     of_rates = sales.one_name_for_several_rates(documents, "Xero tax rate", options.tax_type)
     warning = sales.warning_of(of_rates, sales.misplaced(documents, options, codes), customer_id)
-    rows_of, name = partial(_rows, ledger, options, codes, final), file_name(options.program, month, final)
-    return sales.SalesExport(ledger.db, HEADER, rows_of, parts, final, name, warning)
+    return sales.SalesExport(HEADER, parts, final, file_name(options.program, month, final), warning)
 
 
 def _rows(
