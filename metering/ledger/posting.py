@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -30,11 +30,14 @@ class Summed(msgspec.Struct, frozen=True):
     statements_of: Callable[["Ledger", Sequence[Entry]], list[tuple[str, Any]]]
     """Each is the driver's SQL and its parameters."""
 
+    def __call__(self, books: "LedgerTransaction", posted: Sequence[Entry]) -> None:
+        books.execute_all(self.statements_of(books.ledger, posted))
+
 
 class Ledger:
     """A database and the settings that give its figures their meaning. Every part of the program works from one."""
 
-    def __init__(self, config: Config, db: Database, projections: Sequence[Projection | Summed]) -> None:
+    def __init__(self, config: Config, db: Database, projections: Sequence[Projection]) -> None:
         self.config = config
         self.db = db
         self.projections = projections
@@ -85,14 +88,12 @@ class LedgerTransaction:
                 posted.append(booked)
                 yield astuple(booked)
 
-        @cache
-        def statements(summed: Summed) -> list[tuple[str, Any]]:
-            return summed.statements_of(self.ledger, posted)
+        made_ahead: dict[Projection, list[tuple[str, Any]]] = {}
 
         def work_ahead() -> None:
             for project in self.ledger.projections:
                 if isinstance(project, Summed):
-                    statements(project)
+                    made_ahead[project] = project.statements_of(self.ledger, posted)
             if meanwhile:
                 meanwhile()
 
@@ -101,12 +102,15 @@ class LedgerTransaction:
             self.last_entry_id = posted[-1].id
             self.connection.execute(_ADVANCE, {"last": self.last_entry_id})
             for project in self.ledger.projections:
-                if isinstance(project, Summed):
-                    for statement, parameters in statements(project):
-                        self.connection.exec_driver_sql(statement, parameters)
+                if project in made_ahead:
+                    self.execute_all(made_ahead[project])
                 else:
                     project(self, posted)
         return posted
+
+    def execute_all(self, statements: Iterable[tuple[str, Any]]) -> None:
+        for statement, parameters in statements:
+            self.connection.exec_driver_sql(statement, parameters)
 
     def close_until(self, at_ms: int) -> None:
         """Closes the ledger up to `at_ms`. A late entry that started earlier gets `at_ms` as its booking time."""
