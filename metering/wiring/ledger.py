@@ -21,7 +21,7 @@ from metering.wiring.key_copy import KeyCopy
 # The budgets' projection locks keys and customers, and admission waits from then on. So it comes as late as it can.
 PROJECTIONS = (
     archived.refuse_unknown_history,
-    rollups.add,
+    rollups.PROJECTION,
     movements.add_usage,
     cache.follow_entries,
     projection.add_spending,

@@ -5,6 +5,6 @@ every entry is in exactly one row of each tier. The same goes for each named uni
 tiers of units. Rollups hold nothing that the entries do not.
 """
 
-from metering.ledger.rollups.projection import add
+from metering.ledger.rollups.projection import PROJECTION, add
 
-__all__ = ["add"]
+__all__ = ["PROJECTION", "add"]

@@ -14,7 +14,7 @@ from metering.db import exact_add
 from metering.db.bulk import as_json, insert_from_json
 from metering.db.columns import all_for_sqlite
 from metering.ledger.entries import Entry
-from metering.ledger.posting import Ledger, Summed
+from metering.ledger.posting import Ledger, LedgerTransaction, Summed
 from metering.ledger.rollups.calendar import HOUR_MS, span_of
 from metering.ledger.rollups.figures import measures_of
 from metering.ledger.rollups.quantities import nanos_of
@@ -60,7 +60,12 @@ def _statements(ledger: Ledger, posted: Sequence[Entry]) -> list[tuple[str, Any]
     return [(_upsert(table, is_sqlite), own if is_sqlite else (as_json(own),)) for table, own in rows.items()]
 
 
-add = Summed(_statements)
+PROJECTION = Summed(_statements)
+
+
+def add(books: LedgerTransaction, posted: Sequence[Entry]) -> None:
+    """`PROJECTION`, under its released name."""
+    PROJECTION(books, posted)
 
 
 def _by_place(posted: Sequence[Entry], zone: tzinfo) -> list[tuple[_Row, list[Entry]]]:
