@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, islice
 from typing import Any, TypeVar
 
 import msgspec
@@ -19,6 +19,8 @@ _Processors = dict[int, Callable[[Any], Any]]
 
 _LOOKUP_SIZE = 5_000
 _ROWS_IN_A_STATEMENT = 20
+# Rows are turned into columns and back, which is quicker while they fit the processor's cache.
+_ROWS_IN_THE_CACHE = 1_000
 
 
 def lookup_batches(values: Sequence[T]) -> Iterator[Sequence[T]]:
@@ -39,7 +41,8 @@ def insert_rows(
         names = ", ".join(column.name for column in table.columns)
         connection.exec_driver_sql(f"COPY {table.name} ({names}) FROM STDIN", execution_options={"copied": copied})
     else:
-        _insert_into_sqlite(connection, table, rows)
+        while some := list(islice(rows, _ROWS_IN_THE_CACHE)):
+            _insert_into_sqlite(connection, table, some)
 
 
 def copy_rows(cursor: Any, statement: str, _: object, context: Any) -> bool:

@@ -1,10 +1,9 @@
-"""Adds a batch of entries to every tier: it is summed in Python, and written with one statement for each table."""
+"""Adds a batch of entries to every tier: it is summed by column, and written with one statement for each table."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import tzinfo
 from functools import cache
-from operator import attrgetter, itemgetter
+from operator import attrgetter
 from typing import Any
 
 import sqlalchemy as sa
@@ -32,31 +31,33 @@ from metering.ledger.tables import BLOCK_SIZE
 
 _BLANKS = {name: blank for tier in TIERS for name, blank in blanks(tier).items()}
 _DIMENSIONS = attrgetter(*_BLANKS)
-_PLACE = ("day", "hour", *_BLANKS)
-"""What decides an entry's row in every tier."""
-_KEYS = {
-    tier: itemgetter(*map(_PLACE.index, ("hour" if tier is key_hours else "day", *blanks(tier)))) for tier in TIERS
-}
-"""Each picks a tier's primary key from a place."""
+_KEYS = {tier: ("hour" if tier is key_hours else "day", *blanks(tier)) for tier in TIERS}
 _ZERO = sa.literal_column("0", sa.Integer)
 
 _Row = tuple[Any, ...]
+_Column = Sequence[Any]
 
 
 def _statements(ledger: Ledger, posted: Sequence[Entry]) -> list[tuple[str, Any]]:
-    is_sqlite, alike = ledger.db.is_sqlite, _by_place(posted, ledger.zone)
-    storable: Callable[[_Row], _Row] = all_for_sqlite if is_sqlite else tuple
-    # Entries that share their row in every tier are summed once.
-    sums = [(place, _total(list(map(measures_of, own)))) for place, own in alike]
+    is_sqlite = ledger.db.is_sqlite
+    # Entries that share their place, which decides their row in every tier, are summed once.
+    places = list(_places(posted, ledger.zone))
+    distinct, measures = _summed(places, _columns(map(measures_of, posted)))
+    by_name = _by_name(distinct)
     rows: dict[sa.Table, list[_Row]] = {entry_blocks: list(_blocks(posted))}
-    for tier, key_of in _KEYS.items():
-        groups: defaultdict[_Row, list[_Row]] = defaultdict(list)
-        for place, measures in sums:
-            groups[key_of(place)].append(measures)
-        rows[tier] = [key + storable(_total(parts)) for key, parts in groups.items()]
-    if any(entry.units for entry in posted):
-        for table, quantities in _unit_sums(alike):
-            rows[table] = [key + storable((nanos,)) for key, nanos in quantities.items()]
+    for tier, names in _KEYS.items():
+        rows[tier] = _rows([by_name[name] for name in names], measures, is_sqlite)
+    used = [
+        (place, unit, nanos_of(quantity))
+        for place, entry in zip(places, posted, strict=True)
+        if entry.units
+        for unit, quantity in entry.units.items()
+    ]
+    if used:
+        their_places, units, nanos = _columns(used)
+        by_name = _by_name(their_places)
+        for tier, table in UNIT_TIERS.items():
+            rows[table] = _rows([*(by_name[name] for name in _KEYS[tier]), units], [nanos], is_sqlite)
     return [(_upsert(table, is_sqlite), own if is_sqlite else (as_json(own),)) for table, own in rows.items()]
 
 
@@ -68,36 +69,42 @@ def add(books: LedgerTransaction, posted: Sequence[Entry]) -> None:
     PROJECTION(books, posted)
 
 
-def _by_place(posted: Sequence[Entry], zone: tzinfo) -> list[tuple[_Row, list[Entry]]]:
-    """A place may come twice, since a null and an empty text have the same."""
-    alike: defaultdict[tuple[int, int, _Row], list[Entry]] = defaultdict(list)
+def _places(posted: Sequence[Entry], zone: tzinfo) -> Iterator[_Row]:
     day_ms = end_ms = 0
     for entry in posted:
         if not day_ms <= (at_ms := entry.booked_at_ms) < end_ms:
             day_ms, end_ms = span_of("day", at_ms, zone)
-        alike[day_ms, at_ms - at_ms % HOUR_MS, _DIMENSIONS(entry)].append(entry)
-    return [
-        ((day_ms, hour_ms, *[value or blank for value, blank in zip(values, _BLANKS.values(), strict=True)]), own)
-        for (day_ms, hour_ms, values), own in alike.items()
-    ]
+        yield day_ms, at_ms - at_ms % HOUR_MS, *_DIMENSIONS(entry)
 
 
-def _unit_sums(alike: Iterable[tuple[_Row, list[Entry]]]) -> Iterator[tuple[sa.Table, Counter[_Row]]]:
-    used = [
-        (place, unit, nanos_of(quantity))
-        for place, own in alike
-        for entry in own
-        for unit, quantity in (entry.units or {}).items()
-    ]
-    for tier, table in UNIT_TIERS.items():
-        sums: Counter[_Row] = Counter()
-        for place, unit, nanos in used:
-            sums[*_KEYS[tier](place), unit] += nanos
-        yield table, sums
+def _by_name(places: Iterable[_Row]) -> dict[str, _Column]:
+    """The columns of places, as the tiers store them."""
+    days, hours, *dimensions = _columns(places)
+    stored = ([value or blank for value in each] for each, blank in zip(dimensions, _BLANKS.values(), strict=True))
+    return {"day": days, "hour": hours, **dict(zip(_BLANKS, stored, strict=True))}
 
 
-def _total(parts: Sequence[_Row]) -> _Row:
-    return parts[0] if len(parts) == 1 else tuple(map(sum, zip(*parts, strict=True)))
+def _rows(key: Sequence[_Column], measures: Sequence[_Column], is_sqlite: bool) -> list[_Row]:
+    keys, sums = _summed(zip(*key, strict=True), measures)
+    storable = map(all_for_sqlite, sums) if is_sqlite else sums
+    return list(map(tuple.__add__, keys, zip(*storable, strict=True)))
+
+
+def _summed(keys: Iterable[_Row], measures: Sequence[_Column]) -> tuple[list[_Row], list[_Row]]:
+    """The distinct keys, and each column's sums for them."""
+    numbers: dict[_Row, int] = {}
+    groups = [numbers.setdefault(key, len(numbers)) for key in keys]
+    sums = []
+    for column in measures:
+        totals = [0] * len(numbers)
+        for group, value in zip(groups, column, strict=True) if any(column) else ():
+            totals[group] += value
+        sums.append(tuple(totals))
+    return list(numbers), sums
+
+
+def _columns(rows: Iterable[_Row]) -> list[_Row]:
+    return list(zip(*rows, strict=True))
 
 
 def _blocks(posted: Sequence[Entry]) -> Iterator[tuple[int, int, int]]:
