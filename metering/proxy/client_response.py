@@ -51,7 +51,7 @@ class Downstream:
 
     def __init__(self, send: Send, caller: Caller, meter: Meter, request_id: str, written_maximum: int | None) -> None:
         self.send = send
-        self.send_now = caller.send_now
+        self.send_now, self._answer_now = caller.send_now, caller.answer_now
         self.has_begun = False
         self._is_stream = False
         self._meter = meter
@@ -66,7 +66,7 @@ class Downstream:
 
     def divert(self, send: Send) -> None:
         """All that is sent from now on goes to `send`."""
-        self.send, self.send_now = send, never_now
+        self.send, self.send_now, self._answer_now = send, never_now, never_now
 
     def end(self, last_bytes: bytes) -> Awaitable[None]:
         return self.send({"type": "http.response.body", "body": last_bytes})
@@ -75,8 +75,9 @@ class Downstream:
         charged = [(b"x-metering-amount", amount.encode())] if amount else []
         headers = [*headers, *self._own_headers, *charged]
         if isinstance(body, list):
-            return await _reply_in_pieces(self.send, status, headers, body)
-        return await reply(self.send, status, headers, body)
+            await _reply_in_pieces(self.send, status, headers, body)
+        elif not self._answer_now(status, headers, body):
+            await reply(self.send, status, headers, body)
 
     def fail(self, error: Refusal, last_events: bytes = b"", event_status: int = 502) -> Awaitable[None]:
         """Ends with an error, as a status, an event or a body, depending on what has been sent."""

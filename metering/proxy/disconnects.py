@@ -7,21 +7,23 @@ from contextlib import asynccontextmanager, suppress
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from metering.upstreams.headers import Headers
 
-def never_now(_: bytes) -> bool:
+
+def never_now(*_: object) -> bool:
     return False
 
 
 class Caller:
     """Our server puts one in each scope's state, so that most requests need no timer and no task to watch them."""
 
-    __slots__ = ("has_left", "has_sent_all", "hold_headers", "on_leaving", "send_now")
+    __slots__ = ("answer_now", "has_left", "has_sent_all", "on_leaving", "send_now")
 
-    def __init__(self, hold_headers: Callable[[], None], send_now: Callable[[bytes], bool] = never_now) -> None:
+    def __init__(self, send_now: Callable[[bytes], bool] = never_now, answer_now: Callable[[int, Headers, bytes], bool] = never_now) -> None:
         self.send_now = send_now
         """Sends more of a streamed answer without awaiting. False if it cannot, and ASGI's `send` is needed."""
-        self.hold_headers = hold_headers
-        """Makes the answer's headers wait for its body, so that both go out in one write."""
+        self.answer_now = answer_now
+        """The same for a whole answer, whose headers must be valid and give no length."""
         self.has_sent_all = self.has_left = False
         self.on_leaving: Callable[[], None] | None = None
 
@@ -49,7 +51,7 @@ class Caller:
 
 async def run_under_plain_asgi(app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
     """Runs a request whose server gave it no `Caller`. Once the body is read, a task waits for `http.disconnect`."""
-    caller, body_read = Caller(hold_headers=lambda: None), asyncio.Event()
+    caller, body_read = Caller(), asyncio.Event()
 
     async def receive_body() -> Message:
         message = {"body": b"", "more_body": False, **await receive()}

@@ -343,7 +343,6 @@ class Relay:
         else:
             assert self._answer and self.settlement.settled
             amount = self.amount_of(self.settlement.settled) if ending is _COMPLETED else None
-            self.caller.hold_headers()
             body = self._large_answer or self._last_bytes
             await self.client.send_whole(self._answer.status, self._answer.headers, amount, body)
 

@@ -36,7 +36,7 @@ def create_app(
     async def lifespan(_: Starlette) -> AsyncIterator[dict[str, object]]:
         try:
             async with worker.running():
-                yield shared_state(ledger.config.limits)
+                yield shared_state(ledger.config)
         finally:  # A second Ctrl-C cancels the lifespan.
             if worker.unstored and on_unstored:
                 on_unstored(worker.unstored)

@@ -12,22 +12,29 @@ from functools import partial
 from typing import Any
 
 import httptools
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 from websockets.frames import Frame
 
-from metering.core.config import Limits
+from metering.core.config import Config, Limits
 from metering.proxy.disconnects import Caller
 from metering.proxy.sockets.client import SHUTDOWN
+from metering.upstreams.headers import Headers
 
 _STARTS_PER_TURN = 32
 _DISCARDS_PER_TURN = 4
+_MAX_COPIED_BYTES = 256 * 1024
 MAX_FRAGMENTS = 65_536
 
 
-def shared_state(limits: Limits) -> dict[str, object]:
+def shared_state(config: Config) -> dict[str, object]:
     """What a worker's connections need in the application's state."""
-    return {"limits": limits, "starts": Throttle(_STARTS_PER_TURN), "discards": Throttle(_DISCARDS_PER_TURN)}
+    return {
+        "limits": config.limits,
+        "adds_headers": bool(config.cors_origins),  # Its middleware must see each answer's start.
+        "starts": Throttle(_STARTS_PER_TURN),
+        "discards": Throttle(_DISCARDS_PER_TURN),
+    }
 
 
 class Throttle:
@@ -52,23 +59,6 @@ class Throttle:
         self._left = self._calls_per_turn
         while self._waiting and self._left:
             self.run(self._waiting.popleft())
-
-
-class _HeldHeaders:
-    """Replaces a request's transport for two writes, the headers and the body, and sends them as one."""
-
-    __slots__ = ("_cycle", "_headers", "_transport", "close")
-
-    def __init__(self, cycle: RequestResponseCycle) -> None:
-        self._cycle, self._transport, self._headers = cycle, cycle.transport, b""
-        self.close = cycle.transport.close
-
-    def write(self, data: bytes) -> None:
-        if self._headers:
-            self._cycle.transport = self._transport
-            self._transport.writelines((self._headers, data))
-        else:
-            self._headers = data
 
 
 class Connection(HttpToolsProtocol):
@@ -160,7 +150,7 @@ class Connection(HttpToolsProtocol):
         if self._offers_upgrade():
             return
         self._header_bytes = None
-        self.scope["state"]["caller"] = Caller(self._hold_headers, self._send_now)
+        self.scope["state"]["caller"] = Caller(self._send_now, self._answer_now)
         if self._header_timer:
             self._header_timer.cancel()
             self._header_timer = None
@@ -202,9 +192,19 @@ class Connection(HttpToolsProtocol):
         self._running = cycle
         self.app_state["starts"].run(partial(super()._start_asgi_task, cycle, app))
 
-    def _hold_headers(self) -> None:
-        if self._running:
-            self._running.transport = _HeldHeaders(self._running)  # type: ignore[assignment]
+    def _answer_now(self, status: int, headers: Headers, body: bytes) -> bool:
+        """One write, where uvicorn makes two and checks each header again."""
+        cycle, transport = self._running, self.transport
+        if cycle is None or not cycle.keep_alive or self.app_state["adds_headers"]:
+            return False
+        if len(body) > _MAX_COPIED_BYTES or self.flow.write_paused or transport.is_closing():
+            return False
+        lines = b"\r\n".join(map(b": ".join, (*cycle.default_headers, *headers)))
+        transport.write(b"%b%b\r\ncontent-length: %d\r\n\r\n%b" % (STATUS_LINE[status], lines, len(body), body))
+        cycle.response_started = cycle.response_complete = True
+        cycle.message_event.set()
+        self.on_response_complete()
+        return True
 
     def _send_now(self, piece: bytes) -> bool:
         cycle = self._running

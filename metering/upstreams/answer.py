@@ -165,7 +165,7 @@ class UpstreamAnswer:
         if len(self._raw_headers) == _MAX_HEADERS:
             raise BrokenAnswer("The answer has too many headers.")
         if not self.has_head:
-            self._raw_headers.append((name, value.rstrip(b" \t")))
+            self._raw_headers.append((name.rstrip(), value.rstrip(b" \t")))
 
     def on_headers_complete(self) -> None:
         assert self._parser is not None

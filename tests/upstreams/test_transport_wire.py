@@ -209,6 +209,14 @@ async def test_a_connection_that_is_spoken_to_while_idle_is_closed():
         transport.close()
 
 
+async def test_a_space_before_its_colon_does_not_disguise_a_header():
+    async with Host(OK.replace(b"length:", b"length :")) as host:
+        transport = Transport(host.url, 5)
+        answer = await transport.send("POST", host.url, [], [b"{}"])
+        assert (answer.headers, await answer.read()) == ([], b"ok")
+        transport.close()
+
+
 def test_tls_carries_large_requests_on_one_connection(tls):
     host, body = Host(tls=tls), b"x" * 3_000_000
     assert exchange(host, body=body, times=2) == [(200, b"ok")] * 2

@@ -54,5 +54,5 @@ def _request_scope(scope: Scope) -> Scope:
         "method": METHOD,
         "headers": headers,
         "query_string": "&".join(parameters).encode("latin-1"),
-        "state": {"caller": Caller(hold_headers=lambda: None)},
+        "state": {"caller": Caller()},
     }
