@@ -168,6 +168,8 @@ def parameter_row(parameter: Any, context: typer.Context) -> tuple[str, ...]:
     # Typer's own help line has the default as a user would type it, such as the name of a flag.
     default = re.search(r"\bdefault: ([^;\]]*)", help_text.removeprefix(notes[0]))
     usage = re.sub(r"<list\[(\w+)\]>|<(\w+) range>", r"<\1\2>", usage)
+    # Python caches equal `Literal`s, so the order of the choices depends on which module was imported first.
+    usage = re.sub(r"(?<=<)[^<>]+(?=>)", lambda choices: "|".join(sorted(choices[0].split("|"))), usage)
     return f"`{usage}`", "required" if parameter.required else f"`{default[1]}`" if default else "", " ".join(notes)
 
 

@@ -12,6 +12,7 @@ import typer
 from typer.core import TyperGroup
 
 from metering.cli.generated import can_be_typed, generate
+from metering.cli.plain_options import convert_plainly
 from metering.cli.shell import ConfigOption, JsonOption, Shell, common_options, declared, printable
 from metering.core.errors import Refusal
 from metering.db import DatabaseUnavailable
@@ -67,6 +68,8 @@ class _LazyGroup(TyperGroup):
         for word in [cmd_name] if cmd_name in COMMANDS else COMMANDS:
             if word not in self.commands:
                 self.commands.update(typer.main.get_group(_load(word)).commands)
+                if word == "serve":
+                    convert_plainly(self.commands[word])
         return self.commands.get(cmd_name)
 
 
@@ -117,7 +120,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     shell = Shell()
     try:
-        typer.main.get_command(app).main(arguments, prog_name="metering", obj=shell)
+        convert_plainly(root := typer.main.get_command(app))
+        root.main(arguments, prog_name="metering", obj=shell)
     except DatabaseUnavailable as error:
         sys.exit(_failure(f"The database is not available: {error.cause}"))
     except Refusal as refusal:

@@ -179,11 +179,15 @@ class Shell:
     @contextmanager
     def progress(self, description: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
         """A bar on stderr, if that is a terminal. An operation moves it, as does calling what this yields."""
+        if not sys.stderr.isatty():
+            yield lambda amount: None
+            return
+
         from rich.console import Console
         from rich.markup import escape
         from rich.progress import Progress
 
-        with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
+        with Progress(console=Console(stderr=True), transient=True) as bar:
             self._bar = bar
             task = bar.add_task(escape(printable(description)), total=total)
             self._on_progress = lambda share: bar.update(task, total=1, completed=share)

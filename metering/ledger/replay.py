@@ -64,7 +64,24 @@ class Replay:
         """Requests whose settlements bypassed the journal. It may still hold older records of them."""
 
     def step(self) -> bool:
-        """Posts the next batch. Returns whether more is waiting."""
+        """Posts the next batch. Returns whether much more is waiting."""
+        return self._post_batch() > 0 and self._has_backlog()
+
+    def catch_up(self) -> bool:
+        """Posts all that the journal holds now, and returns True. It stops with False if much is waiting."""
+        unread_bytes = self.reader.backlog_bytes()
+        while size := self._post_batch():
+            if (unread_bytes := unread_bytes - size) <= 0:
+                break
+            if self._has_backlog():
+                return False
+        return True
+
+    def _has_backlog(self) -> bool:
+        return self.reader.backlog_bytes() > segments.BATCH_BYTES // 4
+
+    def _post_batch(self) -> int:
+        """Returns its size in bytes."""
         batch, self._following = self._following or _Batch(*self.reader.peek(self._batch_bytes)), None
         lines, size = batch.lines, sum(map(len, batch.lines))
         following = self._batch_after(batch, size)
@@ -79,7 +96,7 @@ class Replay:
             self._posted_directly.clear()
         if time.monotonic() - self._stored_at > STORE_OPEN_EVERY_S:
             self.store_open()
-        return self.reader.backlog_bytes() > segments.BATCH_BYTES // 4 and bool(lines)
+        return size
 
     def finish(self) -> None:
         """Posts all that the journal holds now."""

@@ -9,6 +9,7 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import takewhile
+from operator import methodcaller
 from pathlib import Path
 
 import msgspec
@@ -74,7 +75,7 @@ class Reader:
                 elif first.startswith(b'{"journal_format":') and first.endswith(b"\n"):
                     raise UnknownFormat(f"{path} is from a newer release of metering, and is left as it is.")
                 file.seek(offset)
-                lines = list(takewhile(lambda line: line.endswith(b"\n"), file.readlines(size)))
+                lines = list(takewhile(methodcaller("endswith", b"\n"), file.readlines(size)))
             position = (int(path.stem), offset + sum(map(len, lines)))
             if lines:
                 return lines, position

@@ -128,7 +128,8 @@ class Writer:
                 self._taken_over.append(Replay(self._ledger, reader, self._on_posted, live=False))
         # The 50 ms cover a request that has taken its start time, but has not yet reached the journal.
         horizon_ms = min([now_ms() - 50, *list(self._journal.admitting.values())])
-        more = self._own.step()
+        # A month closes on the word of `_caught_up_to_ms`, so no record before the horizon may be left unread.
+        more = not self._own.catch_up() if due else self._own.step()
         if not more:
             self._own.enter(self._journal.take_unwritten_progress())
         if due:

@@ -88,7 +88,7 @@ class Answer(ABC):
 
     @property
     def produced(self) -> bool:
-        return self._produced_earlier or bool(self.text or self.reasoning)
+        return self._produced_earlier or self._has_uncovered_text()
 
     @property
     def is_over(self) -> bool:
@@ -96,7 +96,7 @@ class Answer(ABC):
 
     @property
     def has_final_output(self) -> bool:
-        return self.output is not None and self.is_over and not self.text and not self.reasoning
+        return self.output is not None and self.is_over and not self._has_uncovered_text()
 
     @property
     def region(self) -> str | None:
@@ -205,16 +205,21 @@ class Answer(ABC):
             self.doubtful |= final
             return
         if is_repeated:
-            self.doubtful |= final and bool(self.text or self.reasoning)
+            self.doubtful |= final and self._has_uncovered_text()
             return
         # A running total covers the text so far only if it has moved: some hosts repeat a stale one until the end.
         before = self.output or Output()
-        self.may_hide_usage |= bool(self.reasoning or output.reasoning)
+        has_reasoning = bool(self.reasoning)
+        self.may_hide_usage |= has_reasoning or output.reasoning > 0
         if self.text and (final or output.tokens - output.reasoning > before.tokens - before.reasoning):
             self.text = GeneratedText()
-        if self.reasoning and (final or output.tokens > before.tokens):
+        if has_reasoning and (final or output.tokens > before.tokens):
             self.reasoning = GeneratedText()
         self.output = output
+
+    def _has_uncovered_text(self) -> bool:
+        text, reasoning = self.text, self.reasoning
+        return bool(text.pieces or text.fixed_tokens or reasoning.pieces or reasoning.fixed_tokens)
 
     def _has_output_in_steps(self) -> bool:
         """A fallback model may refuse at once, after the model before it has written the text."""

@@ -19,7 +19,11 @@ class Caller:
 
     __slots__ = ("answer_now", "has_left", "has_sent_all", "on_leaving", "send_now")
 
-    def __init__(self, send_now: Callable[[bytes], bool] = never_now, answer_now: Callable[[int, Headers, bytes], bool] = never_now) -> None:
+    def __init__(
+        self,
+        send_now: Callable[[bytes], bool] = never_now,
+        answer_now: Callable[[int, Headers, bytes], bool] = never_now,
+    ) -> None:
         self.send_now = send_now
         """Sends more of a streamed answer without awaiting. False if it cannot, and ASGI's `send` is needed."""
         self.answer_now = answer_now

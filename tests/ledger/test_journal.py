@@ -77,6 +77,14 @@ def test_an_open_request_is_settled_from_its_last_whole_record(ledger, tmp_path,
     assert set_aside.list_set_aside(ledger) == [] and list(tmp_path.iterdir()) == []
 
 
+def test_catching_up_leaves_no_short_segment_unread(ledger, tmp_path):
+    dead_journal(ledger, tmp_path, *(lines(record(name, 5, "completed")) for name in "abc"))
+    (reader,) = segments.abandoned(tmp_path, ledger.id)
+    assert Replay(ledger, reader, lambda entries: None, live=True).catch_up()
+    assert len(charges(ledger)) == 3
+    reader.release()
+
+
 def test_a_replay_may_be_cut_short_anywhere_and_run_again(ledger, tmp_path):
     records = [
         record("a"),

@@ -9,6 +9,7 @@ import sys
 import httpx
 import pytest
 
+from metering.cli.main import main
 from tests.support.service import CHAT
 from tests.support.sockets import wait_for
 from tests.support.wire import encode
@@ -105,5 +106,12 @@ def test_a_worker_keeps_out_the_libraries_that_it_does_not_serve_with(run, upstr
     _, output = run("--upstream", f"{upstream.url}/v1", **settings)
     imported = set(re.findall(r"^import time:.*\| +(\w+)", output(), re.MULTILINE))
     assert "istening" in output() and "sqlalchemy" in imported
-    assert imported.isdisjoint({"aiohttp", "alembic", "httpx", "pygments", "reportlab", "rich"})
+    assert imported.isdisjoint({"aiohttp", "alembic", "httpx", "pydantic", "pygments", "reportlab", "rich"})
     assert [file.name for file in tmp_path.glob("*.db")] == ["odd?name%20.db"]
+
+
+@pytest.mark.parametrize("arguments", [("--port", "65536"), ("--port", "eighty"), ("--workers", "0")])
+def test_a_wrong_number_is_refused_by_its_option(arguments, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["serve", *arguments])
+    assert f"Invalid value for '{arguments[0]}'" in capsys.readouterr().err

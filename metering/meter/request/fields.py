@@ -36,9 +36,7 @@ class _Key:
     """Hashes by identity, so that a dict keeps both of two equal keys."""
 
     __slots__ = ("name",)
-
-    def __init__(self, name: str) -> None:
-        self.name = name
+    name: str
 
 
 class _Wanted(msgspec.Struct):
@@ -154,7 +152,9 @@ def _key(_: type, name: str) -> _Key:
     _fields_seen.set(seen := _fields_seen.get() + 1)
     if seen > MAX_FIELDS:
         raise BadCall("too_many_fields", f"The body, or an object of its settings, has more than {MAX_FIELDS} fields.")
-    return _Key(name)
+    key = _Key()
+    key.name = name
+    return key
 
 
 # Making a decoder costs more than using one, so it is shared, and its hook keeps the count in a context variable.
