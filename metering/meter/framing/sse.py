@@ -22,6 +22,9 @@ class SseFramer(Framer):
 
     def feed(self, chunk: bytes) -> tuple[bytes, list[bytes]]:
         if not self._held and self._last_byte == b"\n" and _CR not in chunk and len(chunk) <= self._max_event_bytes:
+            first_line, _, rest = chunk.partition(b"\n")
+            if rest == b"\n" and first_line[:7] == b"data: {":  # The commonest event needs no regular expression.
+                return chunk, [first_line[6:]]
             if usual := _USUAL_EVENT.fullmatch(chunk):
                 return chunk, [usual[1]]
             if chunk.endswith(b"\n\n"):
