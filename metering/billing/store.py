@@ -121,6 +121,14 @@ def documents_at(connection: sa.Connection, positions: Sequence[int]) -> list[In
     return [found[position] for position in positions]
 
 
+def read_documents(db: Database, positions: Sequence[int]) -> Iterator[Invoice]:
+    """`documents_at`, with one page in memory at a time. No transaction is open while the caller works."""
+    for at in range(0, len(positions), _PAGE_SIZE):
+        with db.read() as connection:
+            page = documents_at(connection, positions[at : at + _PAGE_SIZE])
+        yield from page
+
+
 def _where(query: _Query, **wanted: str | tuple[str, ...] | None) -> _Query:
     return query.where(
         *(

@@ -8,15 +8,13 @@ import msgspec
 import sqlalchemy as sa
 
 from metering.accounts.tables import customers
-from metering.billing.documents import Invoice
 from metering.billing.periods import Period, booked_between
 from metering.billing.seller import seller_of
-from metering.billing.store import documents_at
+from metering.billing.store import read_documents
 from metering.billing.tables import invoices
 from metering.core.money import EXACT, format_decimal
 from metering.core.times import to_datetime
 from metering.db import exact_sum
-from metering.db.bulk import lookup_batches
 from metering.integrations.accounting.charges import Charge, charges_of, credit_invoice_charges, credit_note_charges
 from metering.integrations.accounting.readiness import exportable, file_name
 from metering.ledger.archived import require_entries
@@ -88,17 +86,11 @@ def focus_export(ledger: Ledger, month: str, customer_id: str | None = None, ver
         query = query if customer_id is None else query.filter_by(customer_id=customer_id)
         totals = {row.position: row.total_nanos for row in connection.execute(query.order_by(invoices.c.position))}
 
-    def documents() -> Iterator[Invoice]:
-        for positions in lookup_batches(list(totals)):
-            with ledger.db.read() as connection:
-                found = documents_at(connection, positions)
-            yield from found
-
     def rows() -> Iterator[dict[str, Cell]]:
         for account, nanos in uninvoiced:
             for charge in charges_of(ledger, period, account.id, last_entry_id, nanos, None):
                 yield _row(period, ledger.currency, account, charge)
-        for document in documents():
+        for document in read_documents(ledger.db, list(totals)):
             if version == "1.2":  # Lines serve only for `InvoiceDetailId`, which it lacks.
                 document = msgspec.structs.replace(document, lines=())
             issuer = document.seller.name if document.seller else NO_SELLER

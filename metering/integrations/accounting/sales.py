@@ -6,14 +6,13 @@ from datetime import tzinfo
 import msgspec
 
 from metering.billing.documents import Invoice, Tax
-from metering.billing.store import documents_at, newest_positions
+from metering.billing.store import newest_positions, read_documents
 from metering.core.config import AccountCodes
 from metering.core.currency import format_minor
 from metering.core.errors import Conflict, NotFound
 from metering.core.money import format_decimal
 from metering.core.times import to_datetime
 from metering.db import Database
-from metering.db.bulk import lookup_batches
 from metering.integrations.accounting.options import DateOrder, Options, defaults_from
 from metering.integrations.accounting.outlines import Outline
 from metering.integrations.accounting.readiness import exportable
@@ -21,7 +20,7 @@ from metering.ledger.posting import Ledger
 from metering.tabular.writer import Cell, Verbatim, csv_lines
 
 Render = Callable[[Sequence[int]], bytes]
-"""Gives the lines of the documents at these positions."""
+"""Gives the documents at these positions as CSV with no header."""
 
 _DATE_FORMATS = {"dmy": "%d/%m/%Y", "mdy": "%m/%d/%Y", "ymd": "%Y-%m-%d"}
 
@@ -68,12 +67,7 @@ class SalesExport(msgspec.Struct, frozen=True):
 
 
 def lines_of(db: Database, rows_of: Callable[[Invoice], Iterable[Sequence[Cell]]], positions: Sequence[int]) -> bytes:
-    pieces: list[bytes] = []
-    for some in lookup_batches(positions):
-        with db.read() as connection:
-            documents = documents_at(connection, some)
-        pieces += (csv_lines(list(rows_of(each))) for each in documents)
-    return b"".join(pieces)
+    return b"".join(csv_lines(list(rows_of(each))) for each in read_documents(db, positions))
 
 
 def is_final(ledger: Ledger, month: str, customer_id: str | None) -> bool:
