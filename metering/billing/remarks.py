@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 
 from metering.billing.documents import Invoice
-from metering.billing.wording import money
+from metering.billing.wording import money, not_a_tax_invoice
 
 
 def remarks_on(invoice: Invoice) -> Iterator[str]:
     if invoice.is_draft:
         yield "This is a draft. Its figures can change until it is issued, and nothing is due."
     if not invoice.seller:
-        yield f"This is a record of {'prepaid credit' if invoice.credit_id else 'usage'}. It is not a tax invoice."
+        yield not_a_tax_invoice(invoice)
     if any(line.unit for line in invoice.lines):
         estimated = money(invoice.estimated_nanos, invoice.currency)
         yield (

@@ -41,6 +41,11 @@ def tax_notes_of(invoice: Invoice) -> list[str]:
     ]
 
 
+def not_a_tax_invoice(invoice: Invoice) -> str:
+    """What a document with no seller says of itself."""
+    return f"This is a record of {'prepaid credit' if invoice.credit_id else 'usage'}. It is not a tax invoice."
+
+
 def corrected_by(invoice: Invoice) -> list[str]:
     """The numbers of the invoices that a document corrects."""
     return sorted({number for number in (invoice.corrects, *(line.corrects for line in invoice.lines)) if number})

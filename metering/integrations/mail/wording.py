@@ -3,7 +3,7 @@
 from datetime import tzinfo
 
 from metering.billing.documents import Invoice
-from metering.billing.wording import money
+from metering.billing.wording import money, not_a_tax_invoice
 from metering.core.times import month_bounds, to_datetime
 from metering.integrations.mail.addresses import one_line
 
@@ -50,7 +50,7 @@ def _how_to_pay(document: Invoice, due_nanos: int, zone: tzinfo) -> list[str]:
     if document.total_nanos <= 0:
         return ["There is nothing to pay on it."]
     if document.seller is None:
-        return ["This is a record of usage. It is not a tax invoice."]
+        return [not_a_tax_invoice(document)]
     if due_nanos <= 0:
         return ["It is settled, so there is nothing to pay."]
     day, settled_nanos = to_datetime(document.due_at_ms, zone), document.total_nanos - due_nanos

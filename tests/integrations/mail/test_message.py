@@ -78,6 +78,7 @@ def test_ordinary_and_international_addresses_are_recipients():
         ({"total_nanos": -2 * ONE}, 0, "EUR 2.00 counts in your favour."),
         ({"total_nanos": 0, "subtotal_nanos": -ONE, "credit_applied_nanos": -ONE}, 0, "1.00 goes back to your credit"),
         ({"seller": None}, 0, "It is not a tax invoice."),
+        ({"seller": None, "kind": "credit_purchase", "credit_id": "year"}, 0, "This is a record of prepaid credit."),
     ],
 )
 def test_the_text_asks_only_for_what_is_due(changes, due, words):
