@@ -5,13 +5,17 @@ import io
 from decimal import Decimal
 
 import pytest
+from msgspec.structs import replace
 
 from metering.billing.closing import close_period
 from metering.billing.issuing import issue_invoices
 from metering.billing.tables import invoices
 from metering.core.config import AccountCodes
+from metering.core.times import now_ms
 from metering.integrations.accounting import QuickBooksOptions, XeroOptions, sales_export
+from metering.integrations.mail import standing
 from metering.integrations.mail.addresses import not_plain, plain_address
+from metering.integrations.mail.attempts import Attempt, begin, finish
 from metering.integrations.stripe.links import link, record_failure
 from metering.integrations.stripe.plan import month_states, plan
 from metering.operations.payments import NewPayment, add_payment
@@ -55,6 +59,34 @@ def test_the_database_knows_where_each_document_stands_with_stripe(office, ledge
     here, due = "nothing to send", "would send"
     assert [states[own[id].number] for id in ids] == [due, here, "already sent", "failed", due, here]
     assert [states[note.number] for note in notes] == [due, here]
+
+
+def test_the_database_knows_where_each_document_stands_with_the_mail(office, ledger):
+    usable = "ap@example.com"
+    cases = [
+        (usable, [], "unsent"),
+        (None, [], "no address"),
+        ("Ap <ap@example.com>", ["failed"], "no address"),
+        (usable, ["failed"], "failed"),
+        (None, ["sent", "failed"], "sent"),
+        (usable, ["failed", "killed"], "unknown"),
+        (usable, ["sent", "sending"], "sending"),
+    ]
+    ids = [f"c{place}" for place in range(len(cases))]
+    for id, (email, _, _) in zip(ids, cases, strict=True):
+        office.customer(id, email=email)
+    for invoice, (_, results, _) in zip(issued(office, *ids).values(), cases, strict=True):
+        for count, result in enumerate(results, 1):
+            expires_at_ms = 0 if result == "killed" else now_ms() + 600_000
+            attempt = Attempt(number=invoice.number, attempt=count, started_at_ms=0, expires_at_ms=expires_at_ms)
+            begin(ledger.db, attempt)
+            if result in ("sent", "failed"):
+                finish(ledger.db, replace(attempt, status=result))
+
+    with ledger.db.read() as connection:
+        listed = connection.scalars(standing.month_states(connection, MONTH).order_by(invoices.c.position)).all()
+        read = [each.state for each in standing.month_standings(connection, MONTH)]
+    assert listed == read == [state for *_, state in cases]
 
 
 @pytest.mark.parametrize("database", ["sqlite"])
