@@ -15,7 +15,6 @@ from metering.billing.unpriced import Unpriced, with_later
 from metering.core.errors import Conflict
 from metering.core.times import now_ms
 from metering.db import upsert
-from metering.ledger import tables
 from metering.ledger.posting import Ledger
 
 
@@ -66,14 +65,14 @@ def _close(ledger: Ledger, month: str, force: bool) -> None:
         period = get_period(connection, month, ledger.zone)
         if period.is_closed:
             return
-        seen = connection.execute(sa.select(tables.books.c.last_entry_id)).scalar_one()
         unpriced = unpriced_of(ledger, connection, period)
         terms = foresee_terms(connection, _open_months(ledger, connection, period), ledger.zone)
     with ledger.transaction() as txn:
         if txn.closed_until_ms >= period.end_ms:
             return
         connection = txn.connection
-        close = _checked(ledger, connection, period, with_later(connection, unpriced, seen, period.end_ms), force)
+        unpriced = with_later(connection, unpriced, terms.last_entry_id, period.end_ms)
+        close = _checked(ledger, connection, period, unpriced, force)
         closed = {"closed_at_ms": now_ms(), "overridden": [blocker.problem for blocker in close.overridden]}
         connection.execute(periods.insert(), [{"period": month, **closed} for month in close.months])
         txn.post(terms_now(connection, terms, close.months, ledger.zone))

@@ -41,7 +41,7 @@ def digest_of(
     in_threads: bool = False,
     on_progress: Callable[[float], None] = lambda share: None,
 ) -> tuple[int, str]:
-    """Counts and hashes the entries that are booked in a closed range.
+    """Counts and hashes the entries that are booked in a span of time, which must lie in closed months.
 
     `read` gives the connection for each page, so that no transaction stays open for the whole month's scan. With
     `in_threads`, it must give another one each time.

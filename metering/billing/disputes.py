@@ -23,7 +23,7 @@ from metering.reports.filters import Filters
 from metering.usage.units import UNITS, count_in, quantity
 
 _MAX_ID_CHARS = 512
-# Of the lines of these kinds, a draft's terms and a lot's documents have no entry at all.
+# Such a line has at most one entry. A draft's terms, a credit invoice and its credit notes have none.
 _WITHOUT_REQUESTS = ("rounding", "adjustment", "credit_note", "credit_purchase")
 
 

@@ -305,21 +305,22 @@ def _parts(group: _Group, rates: pricing.Rates | None) -> list[pricing.Line]:
 
 
 @lru_cache(maxsize=4096)
-def _rank(line: _Heading) -> tuple[Any, ...]:
+def _rank(heading: _Heading) -> tuple[Any, ...]:
     """Within a model, input tokens come first, then output tokens, then the rest. A part follows its whole."""
-    place = _PLACES.get(line.unit, (len(_DIRECTIONS),))
-    named = line.unit if line.unit != "usage" else ""
-    return line.concerns or "", line.kind, line.model or "", place, named, line.unpriced, line.unit_price or 0
+    place = _PLACES.get(heading.unit, (len(_DIRECTIONS),))
+    named = heading.unit if heading.unit != "usage" else ""
+    price = heading.unit_price or 0
+    return heading.concerns or "", heading.kind, heading.model or "", place, named, heading.unpriced, price
 
 
 @lru_cache(maxsize=4096)
-def _describe(line: _Heading) -> str:
-    if line.unit == "usage":
-        what = "unpriced requests" if line.unpriced else "requests, each at its own price"
+def _describe(heading: _Heading) -> str:
+    if heading.unit == "usage":
+        what = "unpriced requests" if heading.unpriced else "requests, each at its own price"
     else:
-        what = unit_named(line.unit).plural + (", unpriced" if line.unit_price is None else "")
-    when = {"late_usage": f"Late usage for {line.concerns}: ", "correction": f"Correction to {line.concerns}: "}
-    return f"{when.get(line.kind, '')}{line.model or 'Unknown model'}, {what}"
+        what = unit_named(heading.unit).plural + (", unpriced" if heading.unit_price is None else "")
+    when = {"late_usage": f"Late usage for {heading.concerns}: ", "correction": f"Correction to {heading.concerns}: "}
+    return f"{when.get(heading.kind, '')}{heading.model or 'Unknown model'}, {what}"
 
 
 def _adjustment_line(entry: Entry, month: str, zone: tzinfo, currency: str) -> Line:

@@ -182,9 +182,9 @@ def omissions_of_months(ledger: Ledger, months: Iterable[str]) -> list[Omission]
 def _unissued(ledger: Ledger, connection: sa.Connection, month: str) -> Iterator[_Particulars]:
     seller = seller_of(ledger, connection)
     waiting = {*customers_of(connection, month, ledger.zone)} - invoiced_customers(connection, month)
-    # Summing every customer's month is most of the work, and only two checks look at the charges.
-    has_bearing = (seller and not seller.payment_details) or not _is_all_ascii(ledger, connection, month)
-    charges, with_fee = _charges(ledger, connection, month) if waiting and has_bearing else ({}, set())
+    # Summing every customer's month is most of the work, and only the checks of payment details and of fonts need it.
+    needs_charges = (seller and not seller.payment_details) or not _is_all_ascii(ledger, connection, month)
+    charges, with_fee = _charges(ledger, connection, month) if waiting and needs_charges else ({}, set())
     query = sa.select(*customers.c["id", "prepaid", "tax_percent", "tax_note"], *customers.c[Buyer.__struct_fields__])
     for id, is_prepaid, percent, note, *details in connection.execute(query.order_by(customers.c.id)):
         if id in waiting:
@@ -201,7 +201,7 @@ def _unissued(ledger: Ledger, connection: sa.Connection, month: str) -> Iterator
 
 
 def _is_all_ascii(ledger: Ledger, connection: sa.Connection, month: str) -> bool:
-    """Whether every name and reason is that a line of the month may have, so that no font can lack a character."""
+    """Whether the names and reasons that the month's lines may have are all ASCII, which the bundled font has."""
     start_ms, end_ms = month_bounds(month, ledger.zone)
     models = sa.select(total_days.c.model).where(total_days.c.start_ms.between(start_ms, end_ms - 1))
     reasons = sa.select(entries.c.reason).where(adjustments_between(start_ms, end_ms))

@@ -1,4 +1,4 @@
-"""Hands invoices and charges to other systems: FOCUS, Xero, QuickBooks and Stripe.
+"""Hands invoices and charges on: as an accounting journal, by mail, and to FOCUS, Xero, QuickBooks and Stripe.
 
-What always holds: whatever is handed over adds up to the invoices' totals, and every step is idempotent.
+What always holds: whatever is handed over agrees with the documents' totals. Each package says what else does.
 """

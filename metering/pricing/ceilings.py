@@ -35,7 +35,7 @@ class Ceiling(msgspec.Struct, frozen=True):
     """Those whose rates it covers."""
 
     def most_nanos(self, input_tokens: int, output_tokens: int) -> int:
-        # It rounds up in whole numbers, as sums of fractions are slow and each admission needs this.
+        # The exact sum, rounded up. It is worked out in integers, since `Fraction` is too slow for each admission.
         above, below = self.request_nanos.as_integer_ratio()
         for tokens, rate in (input_tokens, self.input_nanos), (output_tokens, self.output_nanos):
             rate_above, rate_below = rate.as_integer_ratio()

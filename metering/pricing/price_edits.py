@@ -38,7 +38,7 @@ def check_edits(book: Sequence[Price], rows: Sequence[tuple[Row, Price]]) -> tup
                     notes.append(f"{row.where()} is price {original.id} with its digits rounded, and is skipped.")
             if original := by_content.get(_content(price)):
                 _check_not_withdrawing(row, price, original)
-            if not price.in_force(price.effective_from_ms):
+            if not price.ever_in_force:
                 notes.append(f"{row.where()} is withdrawn from its start, so it never applies, and is skipped.")
         meant.append(price)
     wanted, outdated = _without_unedited(book, [(row, price) for (row, _), price in zip(rows, meant, strict=True)])

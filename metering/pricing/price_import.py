@@ -161,7 +161,7 @@ def _by_start(prices: list[Price]) -> defaultdict[_Scope, list[Price]]:
     """Of prices with one scope and start, the last wins until it is withdrawn. Those never in force are left out."""
     found = defaultdict(list)
     for price in prices:
-        if price.effective_from_ms != _NO_DATE and price.in_force(price.effective_from_ms):
+        if price.effective_from_ms != _NO_DATE and price.ever_in_force:
             found[*price.scope, price.effective_from_ms].append(price)
     return found
 

@@ -1,7 +1,7 @@
 """Reads events, payments and write-offs.
 
-For a month's books, give its bounds to `cash_movements`, `write_off_changes` and `tracking_changes`. A row's
-`booked_at_ms` is fixed when it is written and is never in a closed month, so a closed month's lists never change.
+For a month's books, give its bounds to `cash_movements` and `write_off_changes`. A row's `booked_at_ms` is fixed when
+it is written and is never in a closed month, so a closed month's lists never change.
 """
 
 from collections.abc import Sequence
@@ -171,7 +171,9 @@ def write_off_reasons(connection: sa.Connection, customer_id: str, number: str) 
 
 def cash_movements(connection: sa.Connection, start_ms: int, end_ms: int) -> list[CashMovement]:
     """The payments, refunds and reversals that are booked in a span, in the order in which they were recorded."""
-    booked = _booked(connection, start_ms, end_ms, "payment", "refund", "reversal")
+    query = events.select().where(events.c.booked_at_ms >= start_ms, events.c.booked_at_ms < end_ms)
+    query = query.where(events.c.kind.in_(("payment", "refund", "reversal"))).order_by(events.c.position)
+    booked = msgspec.convert(connection.execute(query).all(), list[Event], from_attributes=True)
     undone = find_payments(connection, [each.reverses for each in booked if each.reverses])
 
     def movement(event: Event) -> CashMovement:
@@ -200,17 +202,3 @@ def write_off_changes(connection: sa.Connection, start_ms: int, end_ms: int) -> 
         .order_by(write_offs.c.event_position, write_offs.c.number)
     )
     return [WriteOffChange(**row) for row in connection.execute(query).mappings()]
-
-
-def tracking_changes(connection: sa.Connection, start_ms: int, end_ms: int) -> list[Event]:
-    """The documents that became tracked (`tracking`) or untracked (`handover`) after their issue, in a span.
-
-    A document was tracked from its issue if, and only if, it has an event of the kind `issue`.
-    """
-    return _booked(connection, start_ms, end_ms, "tracking", "handover")
-
-
-def _booked(connection: sa.Connection, start_ms: int, end_ms: int, *kinds: EventKind) -> list[Event]:
-    query = events.select().where(events.c.booked_at_ms >= start_ms, events.c.booked_at_ms < end_ms)
-    rows = connection.execute(query.where(events.c.kind.in_(kinds)).order_by(events.c.position))
-    return msgspec.convert(rows.all(), list[Event], from_attributes=True)

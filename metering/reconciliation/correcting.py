@@ -13,13 +13,14 @@ from datetime import UTC
 import sqlalchemy as sa
 from msgspec.structs import replace
 
+from metering.billing import periods
 from metering.core.errors import Invalid
 from metering.core.money import format_decimal
 from metering.core.times import month_bounds, now_ms
 from metering.ledger.entries import Entry, correction, entry_of, is_live, join_flags
 from metering.ledger.entry_pricing import charge_for, priced
 from metering.ledger.posting import Ledger
-from metering.ledger.tables import books, entries
+from metering.ledger.tables import entries
 from metering.pricing import Rates, book_of, warm
 from metering.reconciliation.by_request import rows_of
 from metering.reconciliation.ledger_side import exchange_of
@@ -136,7 +137,7 @@ def _foreseen(ledger: Ledger, result: Reconciliation) -> Iterator[tuple[Entry, E
     cache = book_of(ledger.db)
     for batch in _batches(result):
         with ledger.db.read() as connection:
-            closed_until_ms = connection.execute(sa.select(books.c.closed_until_ms)).scalar_one()
+            closed_until_ms = periods.closed_until_ms(connection)
             book, lives = cache.current(connection), _still_counted(connection, batch)
         for live in lives:
             right = _as_stated(live, batch)

@@ -2,12 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-import sqlalchemy as sa
-
+from metering.billing import periods
 from metering.core.phrases import counted
 from metering.core.times import month_of
 from metering.ledger.posting import Ledger
-from metering.ledger.tables import books
 from metering.reconciliation.booking import Difference, booking_time
 from metering.reconciliation.correcting import Corrections
 from metering.reconciliation.results import LABELS, Reconciliation
@@ -20,7 +18,7 @@ def booking_effects(ledger: Ledger, due: Sequence[Difference]) -> Iterator[str]:
     if not due:
         return
     with ledger.db.read() as connection:
-        closed_until_ms = connection.execute(sa.select(books.c.closed_until_ms)).scalar_one()
+        closed_until_ms = periods.closed_until_ms(connection)
     for each in due:
         month = month_of(booking_time(ledger, each.period, closed_until_ms), ledger.zone)
         closed = f", since {each.period} is closed" if month > each.period else ""

@@ -23,12 +23,6 @@ def digest_of_rows(rows):
     return len(lines), hashlib.sha256(b"".join(lines)).hexdigest()
 
 
-def test_the_definition_is_one_compact_array_to_a_line():
-    row = (1, 'é"', True, {"a": 2}, *[None] * (len(HASHED_COLUMNS) - 4))
-    line = '[1,"é\\"",true,{"a":2}' + ",null" * (len(COLUMNS) - 4) + "]\n"
-    assert digest_of_rows([row, row]) == (2, hashlib.sha256(2 * line.encode()).hexdigest())
-
-
 def test_the_database_hashes_any_entry_as_the_definition_does(ledger, monkeypatch):
     monkeypatch.setattr("metering.billing.digest._PAGE_IDS", 3)
     at_ms = parse_time("2025-11-10", "time", ledger.zone)

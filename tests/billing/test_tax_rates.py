@@ -62,7 +62,7 @@ def test_an_invoice_of_corrections_alone_has_only_their_rate(office):
 
 
 @on_sqlite
-def test_late_usage_and_its_correction_are_taxed_alike(office, clock):
+def test_late_usage_and_its_correction_are_taxed_alike(office):
     office.spend("2025-09-10", "1")
     office.invoice("2025-09")
     write(office.ledger.db, update_customer, "acme", CustomerChange(tax_percent="7"))

@@ -116,13 +116,13 @@ def test_another_currency_takes_the_exchange_rate_of_the_start_and_is_unknown_wi
 
 
 def test_a_customer_cannot_tell_a_markup_from_a_sell_price_or_from_a_sale_at_cost():
-    txn = [
+    books = [
         book(price(input="2.4")),
         book(price(input="2"), price(side="sell", markup_percent="20")),
         book(price(input="1"), price(side="sell", input="2.40")),
     ]
-    assert [sell_rates_view(charge(prices).sell_rates) for prices in txn] == [{"input": "2.4"}] * 3
-    assert sell_rates_view(charge(txn[1]).sell_rates, sees_costs=True)["price_id"] == 2
+    assert [sell_rates_view(charge(prices).sell_rates) for prices in books] == [{"input": "2.4"}] * 3
+    assert sell_rates_view(charge(books[1]).sell_rates, sees_costs=True)["price_id"] == 2
 
 
 def test_made_up_model_names_do_not_fill_the_memory():

@@ -382,7 +382,7 @@ def test_waived_tokens_leave_no_gap_whether_or_not_the_statement_counts_them(led
 
 
 @sqlite_only
-def test_the_newer_token_classes_are_compared_within_their_totals(ledger, office):
+def test_classes_of_token_that_a_statement_lacks_are_compared_within_their_totals(ledger, office):
     office.price("m", "2025-01-01", input="2", output="10", input_image="4", cache_write="3", cache_write_12h="6")
     details = {"input_image_tokens": 500_000, "cache_write_12h_tokens": 500_000}
     office.use("2025-11-01", 1_000_000, cache_write_tokens=1_000_000, details=details, upstream="u")

@@ -19,7 +19,7 @@ ItemsByRate = list[tuple[Tax, list[Item]]]
 
 _PAGE_SIZE = 500
 _FEW_LINES = 400
-"""No importer's limit merges the items of a document with so few."""
+"""Well below every importer's limit, so the items of a document with so few lines are never merged."""
 
 
 class Outline(msgspec.Struct, frozen=True, gc=False):
@@ -48,7 +48,7 @@ _QUERY = sa.select(
 def outlines_of(
     db: Database, month: str, customer_id: str | None, codes: AccountCodes, max_rows: int, rows_for_a_tax: int = 0
 ) -> Iterator[Outline]:
-    """In the order of issue. A document has at most `max_rows`, of which each of its rates takes `rows_for_a_tax`."""
+    """In the order of issue. A document's items fit in `max_rows`, less `rows_for_a_tax` for each tax rate."""
 
     def of_plain(row: sa.Row[*tuple[Any, ...]]) -> Outline | None:
         """Most documents have one rate and an item for each line, and need not be read whole."""
