@@ -104,6 +104,8 @@ class HoldRequest(msgspec.Struct, frozen=True, kw_only=True):
     announces_unpriced: bool = False
     advice: str = ""
     """What follows its amount in a refusal, where advice about one answer's length would not apply."""
+    outlasts_worker: bool = False
+    """Its hold may pass to deferred work. If a crash lost that after the worker had gone, nobody would restore it."""
     may_skip_sync: bool = False
     """Its worker can make up for the loss of a hold of `most_nanos`: see `unsynced_holds.py`."""
 

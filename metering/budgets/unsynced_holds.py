@@ -57,7 +57,7 @@ class UnsyncedHolds:
 
     async def decide(self, asked: HoldRequest, submit: Submit) -> Decision:
         """Submits the request, with leave to skip the sync if its hold is within the bound."""
-        if self._ledger.db.is_sqlite or not asked.only_spends:
+        if self._ledger.db.is_sqlite or asked.outlasts_worker or not asked.only_spends:
             return await submit(asked)
         customer_id, nanos = asked.request.customer_id, asked.most_nanos
         if 0 < nanos <= self._bounds.get(customer_id, 0) - self._unsynced_nanos[customer_id]:
@@ -159,7 +159,7 @@ def _store_bounds(ledger: Ledger, worker_id: str, bounds: Mapping[str, int]) -> 
 
 def _restore(ledger: Ledger, worker_id: str, granted: Sequence[HoldRequest]) -> bool:
     """Puts the lost holds in place of the worker's bounds. False, with nothing changed, if the worker has no lease."""
-    # Only a transaction with the ledger's lock enters a request, hands it over, or retires a worker.
+    # Only a transaction with the ledger's lock enters a request, sets it aside, hands it over, or retires a worker.
     with ledger.transaction() as txn:
         connection = txn.connection
         if not connection.scalar(sa.select(workers.c.id).filter_by(id=worker_id)):

@@ -92,7 +92,9 @@ def set_aside(ledger: Ledger, line: bytes, error: Exception, record: Record | No
     cause = getattr(error, "orig", error)
     reason = ascii(f"{type(cause).__name__}: {cause}".partition("\n")[0])[1:-1][:300]
     row = {"id": hashlib.sha256(line).hexdigest()[:16], "set_aside_at_ms": now_ms(), "reason": reason, "record": line}
-    with ledger.db.write() as connection:
+    # The ledger's lock keeps its worker from restoring the hold meanwhile: see `budgets.unsynced_holds`.
+    with ledger.transaction() as txn:
+        connection = txn.connection
         if record:
             row |= {"request_id": record.request.id, "started_at_ms": record.request.started_at_ms}
             connection.execute(_CLOSE, {"ids": [record.request.id]})

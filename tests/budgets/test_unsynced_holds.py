@@ -98,6 +98,19 @@ async def test_a_hold_past_the_bound_is_synced_and_a_retired_worker_holds_nothin
     assert admitted_elsewhere(acme) == 20
 
 
+async def test_a_batch_keeps_its_hold_if_its_worker_does_not_survive_the_crash(ledger, postgres):
+    acme = Spender(ledger)
+    acme.budget("0.06")
+    async with worker_of(acme) as (_, admit):
+        batch = acme.claim(outlasts_worker=True)
+        with ending_in_a_crash(ledger, postgres):
+            await admit(batch)
+    submitted = Record(batch.request, 0, outcome="completed", deferred=Deferred("batch", "b", "/b", "/c"))
+    settled_records.enter(ledger, [submitted], [])
+    recovery.retire(ledger, "worker")
+    assert admitted_elsewhere(acme) == 19
+
+
 async def test_a_lost_hold_is_not_restored_for_a_request_that_has_ended_and_stays_with_deferred_work(ledger, postgres):
     acme = Spender(ledger)
     budget = acme.budget("0.06")
