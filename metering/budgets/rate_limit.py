@@ -6,13 +6,12 @@ from typing import Literal
 from metering.accounts.limits import RateLimits
 from metering.core.errors import TooMany
 from metering.ledger.owners import Owner
+from metering.ledger.rollups.calendar import MINUTE_MS
 
 Window = list[list[int]]
 """For each second in which something was counted, the latest time and the count."""
 
 WindowId = tuple[Literal["requests", "tokens"], Owner]
-
-MINUTE_MS = 60_000
 
 
 def with_count(window: Sequence[list[int]], at_ms: int, count: int = 1) -> Window:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import sqlalchemy as sa
 
 from metering.accounts.tables import ACCOUNTS, api_keys, customers
-from metering.budgets.rate_limit import MINUTE_MS, Window, WindowId, with_count
+from metering.budgets.rate_limit import Window, WindowId, with_count
 from metering.budgets.tables import rate_windows
 from metering.core.times import now_ms
 from metering.db import upsert
@@ -15,6 +15,7 @@ from metering.db.changes import Subject, Subjects, select_changed
 from metering.ledger.entries import Entry
 from metering.ledger.owners import Owner, owners_of
 from metering.ledger.posting import LedgerTransaction
+from metering.ledger.rollups.calendar import MINUTE_MS
 
 _READ = rate_windows.select().where(rate_windows.c.id.in_(sa.bindparam("ids", expanding=True)))
 

@@ -15,6 +15,7 @@ from msgspec import Meta
 
 from metering.core.countries import parse_country
 from metering.core.errors import Invalid
+from metering.core.patterns import is_exact
 from metering.core.text import check_text
 from metering.core.times import parse_zone
 
@@ -100,7 +101,7 @@ class Upstream(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def named_models(self) -> list[str]:
         """The items of `models` that are exact names, not patterns."""
-        return [name for name in self.models if not set(name) & set("*?[")]
+        return [name for name in self.models if is_exact(name)]
 
     def serves(self, model: str) -> bool:
         return any(fnmatchcase(model, pattern) for pattern in self.models)

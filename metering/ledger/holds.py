@@ -11,6 +11,7 @@ from metering.db import exact_sum
 from metering.ledger.owners import Owner, owners_of, quarter_hour
 from metering.ledger.posting import LedgerTransaction
 from metering.ledger.records import Request
+from metering.ledger.rollups.calendar import MINUTE_MS
 from metering.ledger.tables import holds, intact_workers, unsynced_bounds
 
 # No worker has this id, so none releases the hold when it retires. Nor does the work count as an open request.
@@ -53,7 +54,7 @@ class Held:
             # This is read before the holds, which may replace it meanwhile.
             lost = connection.execute(_MAYBE_LOST if customer_ids is None else _THEIR_MAYBE_LOST, theirs)
             self.maybe_lost_nanos.update(dict(lost.all()))
-        for row in connection.execute(query, {"minute_ago_ms": now_ms() - 60_000, **theirs}):
+        for row in connection.execute(query, {"minute_ago_ms": now_ms() - MINUTE_MS, **theirs}):
             _, _, quarter_ms, nanos, count, tokens = row
             for owner in owners_of(row):
                 self.requests[owner] += count

@@ -78,7 +78,7 @@ class LedgerTransaction:
     def post(self, entries: Sequence[Entry], meanwhile: Meanwhile = None) -> list[Entry]:
         """Numbers and books the entries, and updates every projection.
 
-        Call it once in a transaction: a second call could lock budgets out of order.
+        Call it once in a transaction: a second call could lock keys and customers out of order.
         """
         posted: list[Entry] = []
 

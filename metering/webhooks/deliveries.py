@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from metering.core.errors import Conflict, NotFound
 from metering.core.text import check_text
 from metering.core.times import now_ms
+from metering.db.bulk import lookup_batches
 from metering.webhooks.endpoints import Webhook, get_webhook
 from metering.webhooks.outbox import enqueue
 from metering.webhooks.tables import webhook_deliveries, webhook_events
@@ -19,7 +20,6 @@ State = Literal["pending", "delivered", "failed"]
 
 TIMEOUT_S = 15
 """How long an attempt may take."""
-_IDS_IN_A_QUERY = 500
 
 _DELIVERIES = sa.select(
     webhook_deliveries, webhook_events.c.type, webhook_events.c.body, webhook_events.c.created_at_ms
@@ -109,8 +109,7 @@ def index_of(connection: sa.Connection, webhook_id: str, state: State | None) ->
 
 def deliveries_listed(connection: sa.Connection, listed: Sequence[Listed]) -> list[Delivery]:
     found = []
-    for start in range(0, len(listed), _IDS_IN_A_QUERY):
-        ids = [each.id for each in listed[start : start + _IDS_IN_A_QUERY]]
+    for ids in lookup_batches([each.id for each in listed]):
         found += read_deliveries(connection, webhook_deliveries.c.id.in_(ids))
     return found
 

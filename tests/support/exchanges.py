@@ -1,7 +1,7 @@
 """Plays a recorded case of several exchanges through the proxy, and adds up what it was charged."""
 
 import base64
-from collections import Counter, defaultdict
+from collections import Counter
 from decimal import Decimal
 
 TOKENS = ("uncached_input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens")
@@ -42,10 +42,3 @@ def total_of(entries):
         units.update({name: Decimal(used) for name, used in entry.units.items()})
         units["web_searches"] += entry.details.get("web_searches", 0)
     return {name: sum(getattr(entry, name) for entry in entries) for name in TOKENS} | {"units": dict(+units)}
-
-
-def totals_by_model(entries):
-    grouped = defaultdict(list)
-    for entry in entries:
-        grouped[entry.model].append(entry)
-    return {model: total_of(own) for model, own in grouped.items()}
