@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from metering.accounts.access import OPERATOR
-from metering.cli.exports import write_whole
+from metering.cli.exports import exporting, write_whole
 from metering.cli.interruption import resumable
 from metering.cli.shell import Shell, command
 from metering.core.errors import Invalid
@@ -96,11 +96,9 @@ def _path(output: Path | None, name: str) -> Path | None:
 
 
 def _write_file(shell: Shell, export: Focus | JournalExport, output: Path | None) -> None:
-    if (path := _path(output, export.name)) is None:
-        sys.stdout.buffer.writelines(export.pieces)
-    else:
-        with resumable(f"{path} was not written. Run the command again."), shell.progress(f"Exporting {path.name}"):
-            write_whole(path, export.pieces)
+    path = _path(output, export.name)
+    with exporting(shell, export.name, path) as write:
+        write(export.pieces)
     _report(shell, [{"file": path and str(path), "control_total": format_nanos(export.total_nanos)}], export.final)
 
 

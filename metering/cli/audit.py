@@ -1,6 +1,5 @@
 """Commands for the audit log."""
 
-import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated
@@ -13,7 +12,7 @@ from metering.audit import export
 from metering.audit.differences import summary_of
 from metering.audit.log import AuditFilters, AuditRow, list_rows
 from metering.audit.query import AuditQuery
-from metering.cli.exports import write_whole
+from metering.cli.exports import exporting
 from metering.cli.generated import generate_reader
 from metering.cli.shell import Shell
 from metering.db import Database
@@ -45,12 +44,15 @@ def _show(shell: Shell, rows: list[AuditRow]) -> None:
 def _declare_export(
     name: str, description: str, pieces_of: Callable[[Database, AuditFilters], Iterator[bytes]]
 ) -> None:
-    def write(call: Call, query: ToFile) -> None:
-        pieces = pieces_of(call.ledger.db, filters_of(call.ledger, query))
-        sys.stdout.buffer.writelines(pieces) if query.output is None else write_whole(Path(query.output), pieces)
+    def read(call: Call, query: ToFile) -> ToFile:
+        return query
 
-    write.__doc__ = description
-    generate_reader(f"export {name}", write, show=lambda shell, result: None)
+    def export_to_file(shell: Shell, query: ToFile) -> None:
+        with exporting(shell, name, None if query.output is None else Path(query.output)) as write:
+            write(pieces_of(shell.ledger.db, filters_of(shell.ledger, query)))
+
+    read.__doc__ = description
+    generate_reader(f"export {name}", read, show=export_to_file)
 
 
 generate_reader("audit list", _latest, show=_show)

@@ -1,9 +1,10 @@
-"""Commands that export entries."""
+"""Commands that export entries, and how every export is written."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -11,7 +12,7 @@ import typer
 
 from metering.cli.filtering import Selection, with_filters
 from metering.cli.interruption import resumable
-from metering.cli.shell import Shell, command, printable
+from metering.cli.shell import Shell, command
 from metering.core.errors import Invalid
 from metering.reports.exports import ExportName, export_entries
 
@@ -50,18 +51,21 @@ def _export(
     shell: Shell, name: ExportName, selection: Selection, output: Path | None, local_times: bool = False
 ) -> None:
     local_zone = selection.zone if local_times else None
-    advice = f"{printable(str(output))} was not written." if output and _is_file(output) else "The output is cut short."
+    with exporting(shell, name, output) as write:
+        report = shell.actor.on_progress
+        write(
+            export_entries(shell.ledger, name, selection.filters, costs=True, local_zone=local_zone, on_progress=report)
+        )
+
+
+@contextmanager
+def exporting(shell: Shell, name: str, output: Path | None) -> Iterator[Callable[[Iterable[bytes]], None]]:
+    """Yields what writes the pieces to `output`, or else to stdout. It shows progress, and what Ctrl-C has left."""
+    advice = f"{output} was not written." if output and _is_file(output) else "The output is cut short."
     # Lines that scroll past are their own sign of progress.
     bar = nullcontext() if output is None and sys.stdout.isatty() else shell.progress(f"Exporting {name}")
     with resumable(f"{advice} Run the command again."), bar:
-        report = shell.actor.on_progress
-        pieces = export_entries(
-            shell.ledger, name, selection.filters, costs=True, local_zone=local_zone, on_progress=report
-        )
-        if output is None:
-            sys.stdout.buffer.writelines(pieces)
-        else:
-            write_whole(output, pieces)
+        yield sys.stdout.buffer.writelines if output is None else partial(write_whole, output)
 
 
 def _is_file(path: Path) -> bool:
@@ -75,14 +79,14 @@ def write_whole(path: Path, pieces: Iterable[bytes]) -> None:
         with path.open("wb") as device:
             device.writelines(pieces)
         return
-    partial = path.with_name(f"{path.name}.partial")
+    draft = path.with_name(f"{path.name}.partial")
     try:
-        with partial.open("wb") as file, ThreadPoolExecutor(1) as thread:
+        with draft.open("wb") as file, ThreadPoolExecutor(1) as thread:
             writing = thread.submit(file.write, b"")
             for piece in pieces:  # It is made while the one before is written.
                 writing.result()
                 writing = thread.submit(file.write, piece)
             writing.result()
-        partial.replace(path)
+        draft.replace(path)
     finally:
-        partial.unlink(missing_ok=True)
+        draft.unlink(missing_ok=True)

@@ -8,10 +8,12 @@ from contextlib import contextmanager
 
 import typer
 
+from metering.cli.shell import printable
+
 
 @contextmanager
 def resumable(advice: str) -> Iterator[None]:
-    """For work that commits in batches. SIGTERM ends it in the same way."""
+    """`advice` is printed if Ctrl-C or SIGTERM ends the block."""
     received: list[int] = []
 
     def interrupt(number: int, _: object) -> None:
@@ -27,7 +29,7 @@ def resumable(advice: str) -> Iterator[None]:
         # SQLite turns an interrupt within one of our SQL functions into an error of its own, so the type says nothing.
         if not received:
             raise
-        print(f"metering: Interrupted. {advice}", file=sys.stderr)
+        print(f"metering: Interrupted. {printable(advice)}", file=sys.stderr)
         raise typer.Exit(128 + received[0]) from None
     finally:
         for number, handler in earlier.items():

@@ -10,6 +10,8 @@ from metering.billing.documents import Invoice
 from metering.billing.pdf.archive import documents_of
 from metering.billing.store import get_invoice
 from metering.billing.ubl import render_xml, xml_filename
+from metering.cli.exports import write_whole
+from metering.cli.interruption import resumable
 from metering.cli.invoices import PeriodOption
 from metering.cli.shell import Shell, command
 from metering.core.errors import Conflict, Invalid
@@ -40,12 +42,13 @@ def xml(
 
 def _write_all(shell: Shell, documents: Iterable[Invoice], folder: Path) -> None:
     written, refused = [], 0
-    for document in documents:
-        try:
-            written.append(_write(shell, document, folder / xml_filename(document)))
-        except Conflict as refusal:
-            shell.warn(refusal.message)
-            refused += 1
+    with resumable("Not every document was written. Run the command again."), shell.progress("Writing"):
+        for document in documents:
+            try:
+                written.append(_write(shell, document, folder / xml_filename(document)))
+            except Conflict as refusal:
+                shell.warn(refusal.message)
+                refused += 1
     shell.show(written, "number", "file")
     if refused:
         raise Conflict(f"{counted(refused, 'document')} of {refused + len(written):,} could not be written as XML.")
@@ -54,5 +57,5 @@ def _write_all(shell: Shell, documents: Iterable[Invoice], folder: Path) -> None
 def _write(shell: Shell, document: Invoice, path: Path) -> dict[str, str]:
     content = render_xml(document, shell.ledger.zone)
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(content)
+    write_whole(path, [content])
     return {"number": document.number, "file": str(path)}

@@ -12,6 +12,7 @@ from metering.billing.documents import Invoice
 from metering.billing.omissions import omissions
 from metering.billing.pdf import archive, render_pdf
 from metering.billing.views import InvoiceView, invoice_view
+from metering.cli.exports import write_whole
 from metering.cli.generated import generate, generate_reader
 from metering.cli.interruption import resumable
 from metering.cli.shell import Shell, command
@@ -117,19 +118,13 @@ def _write_pdf(shell: Shell, document: Invoice, output: Path, is_file: bool) -> 
     rendered = render_pdf(shell.ledger, document)
     path = output if is_file else output / rendered.filename
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(rendered.content)
+    write_whole(path, [rendered.content])
     return {"number": document.number, "file": str(path), "warning": rendered.warning}
 
 
 def _write_archive(shell: Shell, documents: Iterable[Invoice], path: Path, warnings: list[str]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    unfinished = path.with_name(f"{path.name}.unfinished")
-    try:
-        with unfinished.open("wb") as file:
-            file.writelines(archive.archive_of(shell.ledger, documents, warnings))
-        unfinished.replace(path)
-    finally:
-        unfinished.unlink(missing_ok=True)
+    write_whole(path, archive.archive_of(shell.ledger, documents, warnings))
 
 
 def _get(shell: Shell, number: str) -> Invoice:

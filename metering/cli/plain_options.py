@@ -1,4 +1,4 @@
-"""Converts the options of `serve`. Typer would import Pydantic for that, and its 7 MB would stay in the server."""
+"""Converts the options of `metering` and `serve`. Typer would import Pydantic, whose 7 MB would stay in the server."""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,7 +9,7 @@ import typer
 
 
 def convert_plainly(command: Any) -> None:
-    """None of its options may be required. Typer still gets flags, and any value that may be wrong."""
+    """No option may be required, and a number needs both bounds. Typer still gets flags and doubtful values."""
     for option in command.get_params(typer.Context(command)):
         option.process_value = partial(_converted, option, option.process_value)
 

@@ -9,7 +9,7 @@ import msgspec
 import typer
 
 from metering.api import prices as endpoints
-from metering.cli.exports import Output, write_whole
+from metering.cli.exports import Output, exporting
 from metering.cli.generated import generate, generate_reader
 from metering.cli.shell import Shell, command
 from metering.core.errors import Invalid
@@ -51,11 +51,9 @@ def import_file(
 @command("prices export")
 def export_file(shell: Shell, output: Output = None) -> None:
     """The price book as CSV, which `prices import` reads again."""
-    pieces = price_book_csv(shell.require_ledger().db)
-    if output is None:
-        sys.stdout.buffer.writelines(pieces)
-    else:
-        write_whole(output, pieces)
+    db = shell.require_ledger().db
+    with exporting(shell, "prices", output) as write:
+        write(price_book_csv(db))
 
 
 @command("prices explain")

@@ -9,7 +9,8 @@ from metering.verify.run import ALL_CHECKS, verify
 @command("verify")
 def verify_ledger(shell: Shell) -> None:
     """Check that the entries are whole and that every total agrees with them. The server may be running."""
-    with resumable("Not every check has run."), shell.progress("Verifying", len(ALL_CHECKS)) as advance:
+    advice = "Not every check has run. Run the command again."
+    with resumable(advice), shell.progress("Verifying", len(ALL_CHECKS)) as advance:
         verdict = verify(shell.require_ledger(), advance)
     if shell.json:
         shell.show(verdict)
