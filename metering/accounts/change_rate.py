@@ -6,7 +6,7 @@ from metering.core.errors import TooMany
 from metering.core.times import now_ms
 from metering.db import Json, metadata, upsert
 
-# Each change makes every worker reload its keys or its budgets.
+# Each change takes the ledger's lock, and every worker then reads what it touched.
 CHANGES_PER_MINUTE = 30
 
 _MINUTE_MS = 60_000

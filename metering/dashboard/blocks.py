@@ -132,7 +132,6 @@ class Search(Block, frozen=True):
     chips: Sequence[Link] = ()
     """Further filters in force, each linking to the page without it."""
     button: str = "Apply"
-    action: str | None = None
     title: str = ""
 
 

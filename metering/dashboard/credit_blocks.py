@@ -91,7 +91,7 @@ def lot_facts(request: PageRequest, document: Invoice) -> Facts | None:
 
 
 def balance_facts(request: PageRequest, balance: Balance) -> Facts | None:
-    """How the figure that is available comes about. Null for a customer that pays in arrears and never had credit."""
+    """How the figure that is available comes about. None for a customer that pays in arrears and never had credit."""
     has_had_credit = any(month.bought_nanos or month.granted_nanos for month in balance.months)
     if not (has_had_credit or request.customers[balance.customer_id].prepaid):
         return None

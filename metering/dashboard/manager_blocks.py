@@ -1,12 +1,12 @@
 """Self-service on the overview: a manager's way to a first request, and what needs its or an admin's attention."""
 
 from collections.abc import Iterator
-from fnmatch import fnmatchcase
 
 import sqlalchemy as sa
 
 from metering.accounts import Customer
 from metering.accounts.keys import stored_status
+from metering.accounts.limits import matches
 from metering.accounts.tables import api_keys
 from metering.budgets.warnings import describe
 from metering.core.patterns import is_exact
@@ -42,7 +42,7 @@ def how_to_call(request: PageRequest) -> list[Block]:
     usable = [each for each in request.ledger.config.upstreams if each.name in (customer.upstreams or [each.name])]
     named = (name for each in usable for name in (known_model(each), *each.named_models, *each.deployments) if name)
     known = [*filter(is_exact, customer.models), *named]
-    allowed = (name for name in known if any(fnmatchcase(name, pattern) for pattern in customer.models or ["*"]))
+    allowed = (name for name in known if matches(customer.models, name))
     model = model_to_try(request, (name for name in allowed if serving(usable, name)))
     sdk = f"In an OpenAI SDK, the base URL is {request.origin}/v1."
     return call_blocks(request, usable, model, "Call a model", sdk) if usable else []

@@ -10,11 +10,11 @@ from metering.accounts.access import Principal
 from metering.accounts.customers import Customer, customers_where
 from metering.accounts.tables import api_keys, customers
 from metering.dashboard.blocks import MOST_CHOICES
+from metering.dashboard.stored_rows import Condition
 from metering.db import Database
 from metering.db.changes import MOST_SUBJECTS
 
 T = TypeVar("T")
-Condition = sa.ColumnElement[bool]
 
 # A page that asks for more than this one by one, as a search or a file does, is better off with them all.
 _MOST_QUERIES = 20

@@ -36,6 +36,11 @@ def url(*segments: str | int, **query: Parameter) -> str:
     return _joined("/".join([ROOT, *(quote(str(segment), safe="") for segment in segments)]), query)
 
 
+def row_id(text: str) -> int:
+    """The id that a URL gives, or 0, which no row has."""
+    return int(text) if text.isdecimal() and len(text) < 19 else 0
+
+
 def _joined(path: str, query: dict[str, Parameter]) -> str:
     text = urlencode({name: value for name, value in query.items() if value is not None}, doseq=True, safe=":")
     return f"{path}?{text}" if text else path

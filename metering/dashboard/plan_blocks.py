@@ -41,7 +41,7 @@ def plan_stats(request: PageRequest, schedule: Schedule, balance: Balance) -> It
 
 
 def plan_facts(request: PageRequest, schedule: Schedule) -> Facts | None:
-    """Null if the customer has no plan now and none to come."""
+    """None if the customer has no plan now and none to come."""
     now = now_ms()
     changes: dict[str, Cell] = {}
     plan = latest = schedule.plan_at(now)

@@ -15,7 +15,7 @@ from metering.core.money import format_decimal
 from metering.core.text import check_text
 from metering.core.times import month_bounds
 from metering.dashboard.blocks import Field, Form
-from metering.dashboard.page_request import PageRequest
+from metering.dashboard.page_request import PageRequest, row_id
 from metering.dashboard.plan_display import plan_choices
 from metering.ledger.entries import Entry
 from metering.ledger.entry_pricing import subject_of
@@ -112,7 +112,7 @@ def _entry(request: PageRequest) -> Entry | None:
     if not (entry_id := request.get("entry")):
         return None
     with request.ledger.db.read() as connection:
-        entry = get_entry(connection, int(entry_id) if entry_id.isdecimal() and len(entry_id) < 19 else 0, Filters())
+        entry = get_entry(connection, row_id(entry_id), Filters())
     if entry is None:
         raise NotFound("There is no such entry.")
     return with_providers(request.ledger, [entry])[0]

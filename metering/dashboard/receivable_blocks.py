@@ -122,7 +122,9 @@ def suspension_notice(request: PageRequest, customer: Customer, *, has_link: boo
             return None
         account = account_of(connection, customer.id)
     if suspension.code == "customer_suspended":
-        way_out = "Ask us to restore it." if request.principal.customer_id else "Lift that under “Edit details”."
+        way_out = (
+            "Ask us to restore it." if request.principal.customer_id else "Lift that under “Edit details and limits”."
+        )
         return Notice(f"{whose} requests are refused, since the account is suspended. {way_out}", "bad")
     link = Link("See what is due", url("receivables", customer_id=customer.id)) if has_link else None
     if in_force(suspension):

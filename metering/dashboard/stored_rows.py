@@ -37,11 +37,14 @@ class Word:
         return sa.select(row.id).where(self.in_text(row.id, row.name))
 
     def in_any(self, *texts: str) -> Condition:
-        """For a column that is one of these."""
+        """For a column whose values are all among `texts`. If one has the word, every row passes."""
         return sa.true() if any(self._text in text for text in texts) else sa.false()
 
     def _may_be_in(self, text: sa.ColumnElement[Any]) -> Condition:
-        """The databases know the case of ASCII letters only, so it passes a text with others that has the rest."""
+        """The databases know the case of ASCII letters only.
+
+        So a text that is not all ASCII passes if it has the word's characters apart from `FOLDED_LETTERS`.
+        """
         # SQLite's LIKE ignores case by itself, and `ilike` would copy every value there.
         like = text.like if self._is_sqlite else text.ilike
         size = sa.func.length(sa.cast(text, sa.LargeBinary)) if self._is_sqlite else sa.func.octet_length(text)

@@ -18,11 +18,11 @@ from metering.demo.business import UNPRICED_MODEL, Workload
 from metering.ledger.entries import Entry
 from metering.ledger.entry_pricing import priced
 from metering.ledger.posting import Ledger
+from metering.ledger.rollups.calendar import HOUR_MS
 from metering.ledger.rollups.figures import Figures, figures_of
 from metering.tabular.writer import Verbatim, csv_pieces
 from metering.usage.quantities import format_units
 
-_HOUR_MS = 3_600_000
 _BY_WEEKDAY = (1.0, 1.1, 1.15, 1.05, 0.85, 0.35, 0.3)
 _GROWTH_A_DAY = 0.005
 
@@ -78,7 +78,7 @@ def _requests(
         if workload.customer_id == "placeholder-law" and day_ms >= unpriced_from_ms:
             models = {**models, UNPRICED_MODEL: 1}
         for _ in range(workload.requests if workload.is_batch else round(workload.requests * busy)):
-            at_ms = day_ms + round(_HOUR_MS * (2 if workload.is_batch else dice.triangular(0, 24, 14)))
+            at_ms = day_ms + round(HOUR_MS * (2 if workload.is_batch else dice.triangular(0, 24, 14)))
             (model,) = dice.choices(list(models), list(models.values()))
             entry = _entry(dice, workload, key, model, at_ms)
             tags = {**key.tags, "env": "staging" if dice.random() < 0.12 else "production"}

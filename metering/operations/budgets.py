@@ -180,7 +180,7 @@ def _(ledger: Ledger, id: str) -> Preview:
 
 def _manager_id(context: Context) -> str | None:
     principal = context.actor.principal
-    return principal.id if principal.role == "manager" else None
+    return principal.id if principal.is_manager else None
 
 
 def _check_owner(connection: sa.Connection, budget: Budget) -> None:
@@ -256,7 +256,7 @@ def _change(
 
 
 def _published(txn: LedgerTransaction, budget: Budget, before: Budget | None) -> BudgetView:
-    """Makes the workers reload their budgets, and announces any threshold that the new settings have passed."""
+    """Makes the workers read its owner's budgets again, and announces the thresholds that it has passed."""
     connection, standing = txn.connection, _standing(txn, budget)
     changed(connection, CACHE, budget.owner)
     spent: dict[str | None, int] = {None: standing.spent_nanos}

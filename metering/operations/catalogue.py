@@ -101,7 +101,7 @@ def _(ledger: Ledger) -> Preview:
 
 def _merged(ledger: Ledger, body: CatalogueSource) -> tuple[Catalogue, catalogue_update.Merged, str]:
     """The catalogue in force, what the data makes of it, and the data's source."""
-    from metering.upstreams.download import download, without_secrets  # A worker needs no HTTP client until now.
+    from metering.upstreams.download import download, without_secrets  # Its HTTP client is large, and seldom needed.
 
     if body.url is not None and body.data is not None:
         raise Invalid("Give a URL or a file, not both.")

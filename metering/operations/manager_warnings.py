@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import sqlalchemy as sa
 
 from metering.accounts import Customer, Key, get_customer
-from metering.accounts.tables import api_keys
+from metering.accounts.keys import stored_status
 from metering.budgets.budgets import Budget, budgets_over
 from metering.budgets.warnings import credit_warnings, spent_warnings
 from metering.core.phrases import counted
@@ -67,8 +67,7 @@ def without_prepaid_warnings(connection: sa.Connection, customer: Customer) -> l
 
 
 def _unlimited_keys(connection: sa.Connection, customer: Customer) -> list[str]:
-    unexpired = api_keys.c.expires_at_ms.is_(None) | (api_keys.c.expires_at_ms > now_ms())
-    if not (active := keys_by_managers(connection, customer.id, api_keys.c.revoked_at_ms.is_(None), unexpired)):
+    if not (active := keys_by_managers(connection, customer.id, stored_status() == "active")):
         return []
     return [
         f'The managers of "{customer.name}" have created {counted(active, "active key")}, and no limit of yours '

@@ -15,7 +15,7 @@ from metering.core.times import bounds, format_time, parse_time
 from metering.dashboard import display
 from metering.dashboard.audit_blocks import HEADINGS, VIAS, audit_rows, object_cell, when
 from metering.dashboard.blocks import Block, Cell, Facts, Field, Link, Notice, Page, Search, Table
-from metering.dashboard.page_request import PageRequest, url
+from metering.dashboard.page_request import PageRequest, row_id, url
 from metering.dashboard.routing import screen
 from metering.operations.audit_filters import filters_of
 from metering.operations.inputs import fields_of, read_typed
@@ -48,7 +48,7 @@ def audit(request: PageRequest) -> Page | Response:
 @screen("/audit/{id}", "admin")
 def change(request: PageRequest, id: str) -> Page:
     with request.ledger.db.read() as connection:
-        row = get_row(connection, int(id) if id.isdecimal() and len(id) < 19 else 0)
+        row = get_row(connection, row_id(id))
     facts: dict[str, Cell | str | None] = {
         "When": when(request, row),
         "Who": Cell(row.actor, url("audit", actor=row.actor_id or row.actor)),

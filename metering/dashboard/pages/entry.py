@@ -11,7 +11,7 @@ from metering.dashboard import display
 from metering.dashboard.blocks import Block, Cell, Facts, Link, Notice, Page, Span, Table
 from metering.dashboard.entry_rows import history_table, request_table, status_of
 from metering.dashboard.figures import UNKNOWN
-from metering.dashboard.page_request import PageRequest, url
+from metering.dashboard.page_request import PageRequest, row_id, url
 from metering.dashboard.routing import screen
 from metering.ledger.archived import may_be_archived
 from metering.ledger.entries import Entry
@@ -34,7 +34,7 @@ def entry(request: PageRequest, id: str) -> Page:
     customer_id, key_id = request.principal.narrow()
     own, costs = Filters(customer_id=customer_id, key_id=key_id), request.principal.sees_costs
     with request.ledger.db.read() as connection:
-        asked = get_entry(connection, int(id) if id.isdecimal() and len(id) < 19 else 0, own)
+        asked = get_entry(connection, row_id(id), own)
         if asked is None:
             raise NotFound(f"There is no such entry.{may_be_archived(connection)}")
         same = replace(own, request_id=asked.parent_request_id or asked.request_id)

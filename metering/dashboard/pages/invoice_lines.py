@@ -7,7 +7,7 @@ from starlette.responses import Response
 from metering.api.downloads import download
 from metering.api.routing import Paging
 from metering.billing.disputes import FoundLine, Share, find_line, share_of
-from metering.core.times import format_time, month_bounds, to_datetime
+from metering.core.times import format_time, month_bounds
 from metering.dashboard import display
 from metering.dashboard.blocks import Cell, Link, Page, Stat, Stats, Table
 from metering.dashboard.page_request import BLANK, PageRequest, number, url
@@ -79,5 +79,5 @@ def _file_rows(request: PageRequest, found: FoundLine) -> Iterator[list[writer.C
     for page in entry_pages(request.ledger.db, found.filters, _FILE_PAGE_SIZE):
         for entry in page:
             share, at_ms = share_of(found.line, entry), entry.started_at_ms
-            local = f"{to_datetime(at_ms, request.zone):%Y-%m-%d %H:%M:%S}"
+            local = display.local_time(at_ms, request.zone)
             yield [entry.id, entry.request_id, entry.kind, format_time(at_ms), local, share.quantity, share.amount]

@@ -151,6 +151,7 @@ def _may_have(word: Word) -> Condition:
     has_tag = (keys.c.tags != {}) & word.in_text(_tag_list(keys))
     own = word.in_text(keys.c.id, keys.c.name, keys.c.hint) | has_tag
     has_word = api_keys.c.id.in_(sa.select(keys.c.id).where(own)) | api_keys.c.customer_id.in_(word.in_customers())
+    # The statuses, and how no tags are stored.
     return word.in_any("active", "expired", "revoked", "{}") | has_word
 
 
