@@ -65,9 +65,10 @@ class AdmissionQueue:
     async def run(self) -> None:
         try:
             while True:
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(_RETRY_EVERY_S if self._abandoned else None):
-                        await self._work.wait()
+                retry = self._abandoned and asyncio.get_running_loop().call_later(_RETRY_EVERY_S, self._work.set)
+                await self._work.wait()
+                if retry:
+                    retry.cancel()
                 self._work.clear()
                 await self._commit()
                 if self._waiting:
