@@ -79,6 +79,7 @@ def write_whole(path: Path, pieces: Iterable[bytes]) -> None:
         with path.open("wb") as device:
             device.writelines(pieces)
         return
+    path = path.resolve() if path.is_symlink() else path
     draft = path.with_name(f"{path.name}.partial")
     try:
         with draft.open("wb") as file, ThreadPoolExecutor(1) as thread:

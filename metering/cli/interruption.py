@@ -1,14 +1,16 @@
 """Ends a long command on Ctrl-C with a line that says how to go on."""
 
 import signal
-import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import typer
 
-from metering.cli.shell import printable
+class Interrupted(Exception):
+    def __init__(self, message: str, exit_status: int) -> None:
+        super().__init__(message)
+        self.message = message
+        self.exit_status = exit_status
 
 
 @contextmanager
@@ -29,8 +31,7 @@ def resumable(advice: str) -> Iterator[None]:
         # SQLite turns an interrupt within one of our SQL functions into an error of its own, so the type says nothing.
         if not received:
             raise
-        print(f"metering: Interrupted. {printable(advice)}", file=sys.stderr)
-        raise typer.Exit(128 + received[0]) from None
+        raise Interrupted(f"Interrupted. {advice}", 128 + received[0]) from None
     finally:
         for number, handler in earlier.items():
             signal.signal(number, handler)

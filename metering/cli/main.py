@@ -12,6 +12,7 @@ import typer
 from typer.core import TyperGroup
 
 from metering.cli.generated import can_be_typed, generate
+from metering.cli.interruption import Interrupted
 from metering.cli.plain_options import convert_plainly
 from metering.cli.shell import ConfigOption, JsonOption, Shell, common_options, declared, printable
 from metering.core.errors import Refusal
@@ -122,6 +123,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         convert_plainly(root := typer.main.get_command(app))
         root.main(arguments, prog_name="metering", obj=shell)
+    except Interrupted as interruption:
+        shell.end_progress()  # The signal may have come before the block that would end it had begun.
+        _failure(interruption.message)
+        sys.exit(interruption.exit_status)
     except DatabaseUnavailable as error:
         sys.exit(_failure(f"The database is not available: {error.cause}"))
     except Refusal as refusal:

@@ -109,8 +109,7 @@ class Shell:
         """Ends the command, unless the change is to go ahead."""
         if not (preview or self.only_previews):
             return
-        if self._bar:
-            self._bar.stop()
+        self.end_progress()
         if self.json and self.only_previews:
             self.show(preview)
             raise typer.Exit
@@ -192,6 +191,10 @@ class Shell:
             task = bar.add_task(escape(printable(description)), total=total)
             self._on_progress = lambda share: bar.update(task, total=1, completed=share)
             yield lambda amount: bar.advance(task, amount)
+
+    def end_progress(self) -> None:
+        if self._bar:
+            self._bar.stop()
 
     def close(self) -> None:
         for outcome in self._outcomes:

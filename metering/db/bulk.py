@@ -28,6 +28,14 @@ def lookup_batches(values: Sequence[T]) -> Iterator[Sequence[T]]:
     return (values[start : start + _LOOKUP_SIZE] for start in range(0, len(values), _LOOKUP_SIZE))
 
 
+def is_among(connection: sa.Connection, column: sa.ColumnElement[Any], texts: Iterable[str]) -> sa.ColumnElement[bool]:
+    """An `IN` for any number of texts, where a query cannot be split. They go as one JSON array."""
+    array = sa.literal(msgspec.json.encode(list(texts)).decode(), sa.Text)
+    if connection.dialect.name == "sqlite":
+        return column.in_(sa.select(sa.func.json_each(array).table_valued("value").c.value))
+    return column.in_(sa.select(sa.func.json_array_elements_text(sa.cast(array, sa.JSON))))
+
+
 def insert_rows(
     connection: sa.Connection, table: sa.Table, rows: Iterable[Sequence[Any]], meanwhile: Meanwhile = None
 ) -> None:

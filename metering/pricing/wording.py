@@ -25,10 +25,6 @@ def readable_time(at_ms: int, zone: tzinfo) -> str:
     return f"{moment.day} {moment:%b %Y, %H:%M:%S %Z}"
 
 
-def requests(count: int, adjective: str = "") -> str:
-    return " ".join(filter(None, (f"{count:,}", adjective, "request" if count == 1 else "requests")))
-
-
 def model_name(model: str | None) -> str:
     return "every model" if model == ANY_MODEL else f'"{model}"' if model else "no model"
 

@@ -63,9 +63,10 @@ class AdmissionQueue:
         self._wake()
 
     async def run(self) -> None:
+        loop = asyncio.get_running_loop()
         try:
             while True:
-                retry = self._abandoned and asyncio.get_running_loop().call_later(_RETRY_EVERY_S, self._work.set)
+                retry = loop.call_later(_RETRY_EVERY_S, self._work.set) if self._abandoned else None
                 await self._work.wait()
                 if retry:
                     retry.cancel()

@@ -106,7 +106,8 @@ class Limiter:
         self, key: Key, request: Request, call: Call, counter: Counter, tier: str | None, exhausted: Refusal | None
     ) -> tuple[Hold, PromptCount | None]:
         """The hold, and the prompt's count if that was needed. If it is refused or cancelled, nothing stays held."""
-        asked, bound = HoldRequest(key=key, request=request, spends=self.spends(request) and not call.is_free), None
+        spends = self.spends(request) and not call.is_free
+        asked, bound = HoldRequest(key=key, request=request, spends=spends, outlasts_worker=call.background), None
         if asked.spends:
             units = call.rated_units
             cheapest = ceiling(self._book.value, self._currency, subject_of(request), 0, media=False, units=units)
@@ -127,7 +128,7 @@ class Limiter:
 
     async def admit_quoted(self, key: Key, request: Request, quoting: Quoting) -> Hold:
         """`admit`, for a request whose cost is not that of one call. `quoting` runs in a thread."""
-        asked = HoldRequest(key=key, request=request, spends=self.spends(request))
+        asked = HoldRequest(key=key, request=request, spends=self.spends(request), outlasts_worker=True)
         if asked.spends:
             asked = await self._offloader.in_thread(key.id, partial(quoting, asked, self._book.value, self._currency))
         return await self._take_hold(asked)

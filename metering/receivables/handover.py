@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import sqlalchemy as sa
 
-from metering.db.bulk import lookup_batches
+from metering.db.bulk import is_among, lookup_batches
 from metering.ledger.posting import Ledger
 from metering.receivables.book import Book
 from metering.receivables.events import Event
@@ -41,7 +41,7 @@ def is_collected_here(connection: sa.Connection, documents: sa.Select[str, str])
     replayed = collected_here(connection, connection.execute(documents.where(with_negatives)).all())
     own = receivables.c
     has_moved = sa.exists().where(own.number == number, own.due_nanos != own.total_nanos)
-    return sa.case((with_negatives, number.in_(replayed)), else_=has_moved)
+    return sa.case((with_negatives, is_among(connection, number, replayed)), else_=has_moved)
 
 
 def hand_over(ledger: Ledger, customer_id: str, number: str) -> None:

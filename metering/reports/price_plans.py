@@ -10,7 +10,7 @@ import msgspec
 import sqlalchemy as sa
 from msgspec.structs import replace
 
-from metering.core.phrases import money
+from metering.core.phrases import counted, money
 from metering.core.text import quoted_names
 from metering.core.times import now_ms
 from metering.db import exact_sum
@@ -112,7 +112,7 @@ def plan_prices(
 def missed_warning(ledger: Ledger, missed: Sequence[Group], what: str) -> str:
     count, start = sum(group.requests for group in missed), missed[0].first.started_at_ms
     return (
-        f"{wording.requests(count, 'unpriced')} started before {what} does, and would stay unpriced. "
+        f"{counted(count, 'unpriced request')} started before {what} does, and would stay unpriced. "
         f"To include them, start it at {wording.local_time(start, ledger.zone)} or earlier."
     )
 
@@ -124,7 +124,7 @@ def withdrawal_warnings(ledger: Ledger, withdrawn: Price) -> list[str]:
     if count:
         warnings.append(
             f"The withdrawal is backdated to {wording.readable_time(at_ms, ledger.zone)}. Since then, price "
-            f"{withdrawn.id} has priced {wording.requests(count)}, charged at "
+            f"{withdrawn.id} has priced {counted(count, 'request')}, charged at "
             f"{money(amount_nanos, ledger.currency)}. The next rerate no longer uses it."
         )
     if not withdrawn.has_only_units and not successors(ledger, withdrawn):
@@ -200,7 +200,7 @@ def _withdrawing(ledger: Ledger, withdrawals: Sequence[Price]) -> str:
     (price,), (count, amount_nanos) = withdrawals, _priced_by(ledger, withdrawals)
     start = wording.readable_time(price.withdrawn_from_ms or 0, ledger.zone)
     text = f"Withdraw price {price.id} for good, from {start}."
-    used = f"{wording.requests(count)}, charged at {money(amount_nanos, ledger.currency)}"
+    used = f"{counted(count, 'request')}, charged at {money(amount_nanos, ledger.currency)}"
     return f"{text} Since then it has priced {used}, which the next rerate corrects." if count else text
 
 

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Meta
 
 from metering.core.money import format_nanos
-from metering.core.phrases import money
+from metering.core.phrases import counted, money
 from metering.core.text import quoted_names
 from metering.core.times import format_time, month_of
 from metering.ledger.posting import Ledger
@@ -34,7 +34,7 @@ class Unpriced(msgspec.Struct, frozen=True):
 
     @property
     def text(self) -> str:
-        count = wording.requests(self.requests)
+        count = counted(self.requests, "request")
         return f"Still unpriced: {count} of {wording.model_name(self.model)}. {self.problem} {self.remedy}"
 
 
@@ -71,14 +71,14 @@ def rerate_effects(ledger: Ledger, done: Rerated, found: Findings, opening: str)
     if not done.entries:
         return []
     amount, cost = (money(each, ledger.currency) for each in (done.amount_change_nanos, done.cost_change_nanos))
-    effects = [f"{opening} {wording.requests(done.entries)}: revenue changes by {amount}, and cost by {cost}."]
+    effects = [f"{opening} {counted(done.entries, 'request')}: revenue changes by {amount}, and cost by {cost}."]
     if done.unpriced:
-        effects.append(f"{wording.requests(done.unpriced)} would no longer have an amount.")
+        effects.append(f"{counted(done.unpriced, 'request')} would no longer have an amount.")
     if found.losing_cost:
-        effects.append(f"The cost of {wording.requests(found.losing_cost)} would become unknown, which is no saving.")
+        effects.append(f"The cost of {counted(found.losing_cost, 'request')} would become unknown, which is no saving.")
     if found.in_closed_months:
         effects.append(
-            f"Closed months do not change, so the corrections of {wording.requests(found.in_closed_months)} are "
+            f"Closed months do not change, so the corrections of {counted(found.in_closed_months, 'request')} are "
             f"booked in {month_of(found.closed_until_ms, ledger.zone)}, and appear on that month's invoices."
         )
     return effects
@@ -91,8 +91,8 @@ def _why_unchanged(ledger: Ledger, found: Findings, models: set[str]) -> str:
         hint = f" A model is named as it was served, such as {quoted_names(near - models)}." if near - models else ""
         return f"No request matches the range and the filters.{hint}"
     if found.unpriced.total() >= found.examined:
-        return f"The price book still gives no amount for the {wording.requests(found.examined)} examined."
-    why = f"The price book gives the same figures as before for the {wording.requests(found.examined)} examined."
+        return f"The price book still gives no amount for the {counted(found.examined, 'request')} examined."
+    why = f"The price book gives the same figures as before for the {counted(found.examined, 'request')} examined."
     names = {ANY_MODEL, *found.models, *map(undated, found.models)}
     prices = [price for price in current_book(ledger.db).prices if price.model in names and price.ever_in_force]
     newest = max(prices, key=lambda price: price.id, default=None)

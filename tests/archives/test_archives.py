@@ -245,7 +245,8 @@ def test_either_can_stop_after_any_batch_and_be_resumed_or_undone(api, history, 
         assert verify(ledger).examples == [] and api.get("/usage?bucket=day&group_by=model").text == usage
         assert api.made("/events", events=EVENTS)["accepted"] == 0
 
-    for steps in range(1, 10, 2):
+    # Each round verifies three times, which on PostgreSQL takes most of a second each.
+    for steps in range(1, 10, 2) if ledger.db.is_sqlite else [5]:
         body = Destination(str(folder := tmp_path / str(steps)))
         stopped(archive_period, body, steps)
         assert archive_period.run(ledger, ACTOR, MONTH, body).result.removed == 9

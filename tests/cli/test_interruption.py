@@ -22,3 +22,9 @@ def test_a_stopped_export_leaves_no_file_and_names_it_as_text(cli, tmp_path, com
         sa.event.remove(sa.Engine, "before_cursor_execute", interrupt)
     assert said == f"metering: Interrupted. {folder}/\\x1b.csv was not written. Run the command again.\n"
     assert list(folder.iterdir()) == []
+
+
+def test_an_export_to_a_link_replaces_what_it_links_to(cli, tmp_path):
+    (link := tmp_path / "latest.csv").symlink_to(tmp_path / "prices.csv")
+    cli("prices", "export", "--output", link)
+    assert link.is_symlink() and (tmp_path / "prices.csv").read_bytes()

@@ -2,7 +2,7 @@ import pytest
 import sqlalchemy as sa
 
 from metering.db import Json, Nanos
-from metering.db.bulk import insert_rows
+from metering.db.bulk import insert_rows, is_among
 from metering.db.observers import Writes
 
 
@@ -15,6 +15,15 @@ def test_every_row_is_inserted_once_with_its_own_values(ledger, count):
         table.create(connection)
         insert_rows(connection, table, rows)
         assert connection.execute(table.select().order_by(table.c.id)).all() == rows
+
+
+def test_a_value_is_found_among_more_texts_than_a_statement_has_parameters(ledger):
+    texts = ['it\'s "é" \\ %s', *map(str, range(300_000))]
+    with ledger.db.read() as connection:
+        found = [
+            connection.scalar(sa.select(is_among(connection, sa.literal(text), texts))) for text in (texts[0], "x")
+        ]
+    assert found == [True, False]
 
 
 def test_inserted_rows_keep_any_text_count_as_a_write_and_fail_as_any_statement_does(ledger):

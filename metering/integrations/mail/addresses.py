@@ -7,8 +7,8 @@ _ATOM = r"[A-Za-z0-9!#$%&'*+/=?^_`{|}~-]+"
 _LOCAL_PART = re.compile(rf"{_ATOM}(?:\.{_ATOM})*")
 _MAX_CHARS = 254
 # Lower-case labels with no hyphen at an end or beside another, which IDNA leaves as they are.
-_LABEL = r"[a-z0-9](?:[a-z0-9]|-(?=[a-z0-9])){0,62}+"
-_ORDINARY = re.compile(rf"[\w+-]++(?:\.[\w+-]++)*+@{_LABEL}(?:\.{_LABEL})*+", re.ASCII)
+_LABEL = r"[a-z0-9](?:[a-z0-9]|-(?=[a-z0-9])){0,62}"
+_ORDINARY = re.compile(rf"[\w+-]+(?:\.[\w+-]+)*@{_LABEL}(?:\.{_LABEL})*", re.ASCII)
 
 
 def not_plain(texts: Iterable[str]) -> list[str]:

@@ -12,7 +12,7 @@ from metering.accounts.tables import customers
 from metering.billing.store import get_invoice
 from metering.billing.tables import invoices
 from metering.core.times import DAY_MS, now_ms
-from metering.db.bulk import lookup_batches
+from metering.db.bulk import is_among, lookup_batches
 from metering.integrations.mail.addresses import not_plain, one_line, plain_address
 from metering.integrations.mail.attempts import Attempt, Status, list_attempts, status_of, stored_status
 from metering.integrations.mail.tables import mail_attempts, mail_results
@@ -86,7 +86,7 @@ def month_states(connection: sa.Connection, month: str) -> sa.Select[str]:
     """The query for the `state` of each of a month's documents."""
     email = customers.c.email
     unusable = not_plain(connection.scalars(sa.select(email).where(email.is_not(None))).all())
-    unreachable = sa.select(customers.c.id).where(email.is_(None) | email.in_(set(unusable)))
+    unreachable = sa.select(customers.c.id).where(email.is_(None) | is_among(connection, email, unusable))
     status = sa.func.coalesce(stored_status(invoices.c.number), "unsent")
     has_no_address = invoices.c.customer_id.in_(unreachable) & status.in_(_WAITING)
     state = sa.case((has_no_address, "no address"), else_=status).label("state")

@@ -22,7 +22,8 @@ _CONTENT_TYPE = re.compile(
     re.IGNORECASE,
 )
 _PARAMETER = re.compile(rb'\s*;\s*([\w*-]+)=(?:"((?:[^"\\]|\\.)*+)"|([^\s";]*+))')
-_DISPOSITION = re.compile(rb"form-data((?:%s)++)\s*;?\s*" % _PARAMETER.pattern, re.IGNORECASE)
+# Before Python 3.11.5, `(?:…)++` would keep the part of a parameter that it had read before failing.
+_DISPOSITION = re.compile(rb"form-data((?>(?:%s)+))\s*;?\s*" % _PARAMETER.pattern, re.IGNORECASE)
 _UNENCODED = (b"binary", b"8bit", b"7bit")
 
 # The parser's warnings quote the body.
