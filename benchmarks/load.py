@@ -71,6 +71,10 @@ async def drive(gateway, request, clients, *, each=None, seconds=None, spread_s=
             sent += 1
         client.transport.close()
 
-    await asyncio.gather(*map(one, range(clients)))
+    try:
+        await asyncio.gather(*map(one, range(clients)))
+    except (AssertionError, ConnectionError) as error:
+        error.add_note(f"It was calling {gateway.name}.")
+        raise
     gateway.answered += len(answers)
     return answers

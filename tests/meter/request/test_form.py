@@ -42,6 +42,10 @@ REFUSED = {
     "backslash": (form(MODEL, part("mod\\el", "other")), "invalid_form"),
     "two names": (form(MODEL, part('x"; name="model', "other")), "invalid_form"),
     "extended name": (form(MODEL, part("x\"; name*=utf-8''model; y=\"", "other")), "invalid_form"),
+    "a word after the name": (
+        form(MODEL, part('x"; y="z"; name', "other").replace(b'name"\r', b"name\r")),
+        "invalid_form",
+    ),
     "two dispositions": (
         form(part("x", "m", headers=b"Content-Disposition: form-data; name=model\r\n")),
         "invalid_form",
