@@ -22,11 +22,11 @@ import psutil
 import sqlalchemy as sa
 
 from benchmarks import history
+from benchmarks.installations import cluster_for
 from metering.core.config import Config
 from metering.ledger.archived import archives_in
 from metering.verify.run import verify
 from metering.wiring.ledger import open_ledger
-from tests.support.postgres import Cluster
 
 MONTH = history.MONTHS[0]
 _USED_BYTES = {
@@ -130,10 +130,8 @@ def main():
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that being terminated, too, removes the data.
     for database in options.databases.split(","):
         with contextlib.ExitStack() as stack:
-            url = None
-            if database == "postgresql":
-                stack.callback((cluster := Cluster("shared_buffers = 1GB", "max_wal_size = 8GB")).remove)
-                url = cluster.create_database()
+            cluster = cluster_for(stack, database)
+            url = cluster and cluster.create_database()
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="metering-archives-")))
             ledger = open_ledger(Config(data_dir=str(folder), database_url=url))
             stack.callback(ledger.db.close)

@@ -71,14 +71,21 @@ def parser_for(description):
     return parser
 
 
+def cluster_for(stack, database):
+    """A PostgreSQL server with room for a large ledger, or None for SQLite."""
+    if database != "postgresql":
+        return None
+    cluster = Cluster("shared_buffers = 1GB", "max_wal_size = 8GB")
+    stack.callback(cluster.remove)
+    return cluster
+
+
 @contextlib.contextmanager
 def pair(commit, database):
     """The commit's installation and the working tree's, on databases with their usual durability."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that being terminated, too, removes them.
     with contextlib.ExitStack() as stack:
-        cluster = Cluster("shared_buffers = 1GB", "max_wal_size = 8GB") if database == "postgresql" else None
-        if cluster:
-            stack.callback(cluster.remove)
+        cluster = cluster_for(stack, database)
         sources = unpack(commit, temporary_folder(stack)), ROOT
         yield [Installation(stack, source, cluster and cluster.create_database()) for source in sources]
 

@@ -18,11 +18,10 @@ from alembic import command
 from alembic.config import Config as AlembicConfig
 
 from benchmarks.gateways import temporary_folder
-from benchmarks.installations import Installation
+from benchmarks.installations import Installation, cluster_for
 from metering.db import Database
 from metering.db.migrate import SCRIPTS
 from scripts.commits import RELEASE, unpack
-from tests.support.postgres import Cluster
 from tests.support.sockets import wait_for
 from tests.support.upstream import Upstream
 
@@ -124,10 +123,8 @@ def main():
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that being terminated, too, removes the data.
     for database in options.databases.split(","):
         with contextlib.ExitStack() as stack:
-            url = None
-            if database == "postgresql":
-                stack.callback((cluster := Cluster("shared_buffers = 1GB", "max_wal_size = 8GB")).remove)
-                url = cluster.create_database()
+            cluster = cluster_for(stack, database)
+            url = cluster and cluster.create_database()
             print(f"{database}, {options.size:,} entries", flush=True)
             measure(stack, url, options.size)
 

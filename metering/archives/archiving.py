@@ -14,6 +14,7 @@ from metering.archives.kept import can_go
 from metering.archives.status import begin, check_file, count_removed, finish_archiving
 from metering.billing.digest import digest_of
 from metering.billing.periods import Period
+from metering.core.disk import sync
 from metering.core.errors import Conflict
 from metering.core.times import now_ms
 from metering.ledger.archive_tables import archived_events
@@ -38,7 +39,7 @@ def write_archive(ledger: Ledger, period: Period, folder: Path, report: Progress
     if path.exists():
         files.check_labels(path, ledger.id, period.month)
         _compare(path, _stored(ledger, period, ids, report))
-        files.sync(path)
+        sync(path)
     else:
         with _draft_of(path) as draft:
             files.write_file(
@@ -46,7 +47,7 @@ def write_archive(ledger: Ledger, period: Period, folder: Path, report: Progress
             )
             _compare(draft, _stored(ledger, period, ids, lambda share: report((1 + share) / 2)))
             draft.rename(path)
-    files.sync(folder)
+    sync(folder)
     with ledger.db.read() as connection:
         totals = month_totals(connection, key_days, period.start_ms, period.end_ms)
     return Archive(

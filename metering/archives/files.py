@@ -1,7 +1,6 @@
 """An archive's Parquet file. It has each column of `entries` as it is stored, in the order of the ids."""
 
 import hashlib
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
@@ -11,6 +10,7 @@ import sqlalchemy as sa
 from arro3.core import Array, DataType, Field, RecordBatch, RecordBatchReader, Schema
 from arro3.io import read_parquet, write_parquet
 
+from metering.core.disk import sync
 from metering.core.errors import Conflict, Invalid, NotFound, Refusal
 from metering.db import Json, Nanos
 from metering.ledger.tables import entries
@@ -60,15 +60,6 @@ def write_file(path: Path, ledger_id: str, period: str, batches: Iterable[Sequen
     if failures:
         raise failures[0]
     sync(path)
-
-
-def sync(path: Path) -> None:
-    """Waits until a file, or a folder's list of names, is on disk."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def read_file(path: Path) -> Iterator[list[Row]]:

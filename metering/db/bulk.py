@@ -31,9 +31,14 @@ def lookup_batches(values: Sequence[T]) -> Iterator[Sequence[T]]:
 def is_among(connection: sa.Connection, column: sa.ColumnElement[Any], texts: Iterable[str]) -> sa.ColumnElement[bool]:
     """An `IN` for any number of texts, where a query cannot be split. They go as one JSON array."""
     array = sa.literal(msgspec.json.encode(list(texts)).decode(), sa.Text)
-    if connection.dialect.name == "sqlite":
-        return column.in_(sa.select(sa.func.json_each(array).table_valued("value").c.value))
-    return column.in_(sa.select(sa.func.json_array_elements_text(sa.cast(array, sa.JSON))))
+    return column.in_(texts_in(connection.dialect.name, array))
+
+
+def texts_in(dialect: str, array: sa.ColumnElement[str]) -> sa.Select[Any]:
+    """The query for the items of a JSON array of texts."""
+    if dialect == "sqlite":
+        return sa.select(sa.func.json_each(array).table_valued("value").c.value)
+    return sa.select(sa.func.json_array_elements_text(sa.cast(array, sa.JSON)))
 
 
 def insert_rows(

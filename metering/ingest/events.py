@@ -18,6 +18,7 @@ from metering.core.config import Config, Upstream
 from metering.core.errors import Conflict, Invalid
 from metering.core.text import check_tags, check_text
 from metering.core.times import now_ms, parse_time
+from metering.db.bulk import texts_in
 from metering.ingest.receipts import Charged, Receipt, receipt_for
 from metering.ledger.archive_tables import archived_events
 from metering.ledger.archived import Archive, Archived, archives_in
@@ -261,10 +262,9 @@ def _usage_by_id(dialect: str) -> sa.Executable:
 
 def _has_id(dialect: str, table: sa.Table) -> sa.ColumnElement[bool]:
     """The ids go as one JSON array, from `_array`. A parameter for each would cost more than looking them up."""
-    array = sa.bindparam("ids", type_=sa.Text)
+    each = texts_in(dialect, sa.bindparam("ids", type_=sa.Text))
     if dialect == "sqlite":
-        return table.c.request_id.in_(sa.select(sa.func.json_each(array).table_valued("value").c.value))
-    each = sa.select(sa.func.json_array_elements_text(sa.cast(array, sa.JSON)))
+        return table.c.request_id.in_(each)
     return table.c.request_id == sa.any_(sa.func.array(each.scalar_subquery()))
 
 

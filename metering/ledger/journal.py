@@ -15,6 +15,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from metering.core.disk import sync
 from metering.core.errors import Unavailable
 from metering.ledger import segments
 from metering.ledger.records import Record, StoredObject
@@ -52,7 +53,7 @@ class Journal:
         descriptor = segments.lock(unnamed)
         assert descriptor is not None
         self._folder = unnamed.rename(root / self.worker_id)
-        _sync_folder(root)
+        sync(root)
         self.reader = segments.Reader(self._folder, descriptor)
 
         self._reserve = Reserve(self._folder)
@@ -185,7 +186,7 @@ class Journal:
                 os.fsync(previous)
             finally:
                 os.close(previous)
-        _sync_folder(self._folder)
+        sync(self._folder)
         if not self.failure:
             self._reserve.refill()
 
@@ -193,11 +194,3 @@ class Journal:
 def _unavailable() -> Unavailable:
     message = "Usage cannot be recorded just now, so the request was not forwarded."
     return Unavailable(message, "journal_unavailable", retry_after_s=5)
-
-
-def _sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
