@@ -76,7 +76,7 @@ def _postgresql_template(postgres):
 
 @pytest.fixture(params=["sqlite", "postgresql"])
 def database(request):
-    """Which database a test runs on. To run on one only: `@pytest.mark.parametrize("database", ["sqlite"])`."""
+    """Which database a test runs on. `tests/support/databases.py` has the marks that choose one."""
     return request.param
 
 

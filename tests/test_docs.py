@@ -5,12 +5,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
 from metering.core import config
 from metering.meter import MAX_FIELDS, MAX_JSON_DEPTH, PROTOCOLS
 from metering.server.metrics import Gauges, Metrics
 from scripts import generate_reference
+from tests.support.databases import sqlite_only
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = {path: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]}
@@ -94,7 +93,7 @@ def test_the_example_of_the_public_python_names_runs(tmp_path, monkeypatch):
     assert (tmp_path / "metering-data" / "metering.db").exists()
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_the_readmes_example_runs(proxy):
     (example,) = blocks(page("README.md"), "python")
     example = example.replace("http://127.0.0.1:8080", proxy.url).replace("YOUR_METERING_KEY", proxy.key)

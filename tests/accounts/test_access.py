@@ -12,13 +12,12 @@ from metering.accounts.tokens import NewToken, create_token, revoke_token
 from metering.core.errors import Forbidden, TooMany, Unauthorized
 from metering.db import Database
 from tests.support.changes import write
+from tests.support.databases import sqlite_only
 
 ADMIN = Principal(role="admin")
 READER = Principal(role="reader")
 BOUND = Principal(role="reader", customer_id="acme")
 KEY = Principal(role="key", customer_id="acme", key_id="key_1")
-
-on_sqlite = pytest.mark.parametrize("database", ["sqlite"])
 
 
 def authenticate(db, secret):
@@ -64,7 +63,7 @@ def test_a_refusal_says_why_a_known_credential_no_longer_works(ledger):
         authenticate(ledger.db, write(ledger.db, create_key, NewKey(name="old", expires_at="2020-01-01"))[1])
 
 
-@on_sqlite
+@sqlite_only
 def test_the_admin_token_may_come_from_the_environment_but_is_never_empty(ledger, monkeypatch):
     monkeypatch.setenv("METERING_ADMIN_TOKEN", "from-a-secret-file\n")
     assert authenticate(ledger.db, "from-a-secret-file").is_admin
@@ -82,7 +81,7 @@ def test_a_key_that_another_process_has_just_made_works_however_soon_after_the_l
             assert authenticate(ledger.db, secret).key_id == key.id
 
 
-@on_sqlite
+@sqlite_only
 def test_a_flood_of_bad_secrets_asks_the_database_at_most_ten_times_a_second(ledger):
     authenticate(ledger.db, write(ledger.db, create_key, NewKey(name="fills the caches"))[1])
     asked = []
@@ -93,7 +92,7 @@ def test_a_flood_of_bad_secrets_asks_the_database_at_most_ten_times_a_second(led
     assert 1 <= len(asked) <= 1 + 10 * (time.monotonic() - start)
 
 
-@on_sqlite
+@sqlite_only
 @pytest.mark.parametrize(
     ("guesser", "same", "other"),
     [("192.0.2.1", "192.0.2.1", "192.0.2.2"), ("2001:db8::1", "2001:db8::2", "2001:db8:0:1::1")],
@@ -114,14 +113,14 @@ def test_an_address_that_keeps_failing_waits_out_the_minute(ledger, clock, guess
     assert asyncio.run(form.authenticate(ledger.db, secret, same)).name == "finance"
 
 
-@on_sqlite
+@sqlite_only
 def test_only_the_latest_addresses_are_remembered(ledger):
     form = sign_in_rate_limit.SignInRateLimit(failures_per_minute=1)
     for addresses in range(sign_in_rate_limit.MAX_ADDRESSES + 1), [0]:
         assert set(together(form.authenticate(ledger.db, "guess", f"client-{n}") for n in addresses)) == {Unauthorized}
 
 
-@on_sqlite
+@sqlite_only
 def test_guesses_sent_together_count_as_they_arrive(ledger):
     form = sign_in_rate_limit.SignInRateLimit(failures_per_minute=3)
     guesses = together(form.authenticate(ledger.db, "guess", "192.0.2.1") for _ in range(5))

@@ -20,9 +20,9 @@ from metering.pricing.book import book_of
 from metering.receivables.suspension import suspensions_of
 from tests.support.billing import Office
 from tests.support.changes import run, write
+from tests.support.databases import postgresql_only, sqlite_only
 
 CUSTOMER, KEY = customer_id(0), key_id(0)
-sqlite_only = pytest.mark.parametrize("database", ["sqlite"])
 
 
 @pytest.fixture
@@ -113,7 +113,7 @@ def test_a_secret_that_passes_to_another_key_is_found_under_that(ledger, worker,
     assert (keyring(worker).find(ids[0] * 12).id, keyring(worker).find(ids[1] * 12)) == (second.id, None)
 
 
-@pytest.mark.parametrize("database", ["postgresql"])
+@postgresql_only
 def test_a_change_that_begins_first_and_commits_last_is_not_missed(ledger, worker):
     with ledger.db.write() as slow:
         revoke_key(slow, KEY)

@@ -11,6 +11,7 @@ from metering.core.errors import Conflict, Invalid, NotFound
 from metering.core.times import parse_time
 from metering.wiring.ledger import open_ledger
 from tests.support.changes import write
+from tests.support.databases import sqlite_only
 
 ADOPTED = "sk-from-the-old-gateway"
 
@@ -73,7 +74,7 @@ def test_a_secret_belongs_to_one_credential_though_adopters_race(ledger):
     assert find(ledger, secret) == other
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 @pytest.mark.parametrize("secret", ["", "too-short", "has a space in it", "ends-with-a-line\n", "é" * 20, "x" * 4097])
 def test_a_secret_that_is_weak_or_cannot_travel_in_a_header_is_not_adopted(ledger, secret):
     with pytest.raises(Invalid, match="secret must"):

@@ -8,6 +8,7 @@ from msgspec import convert
 from metering.accounts.oidc_roles import person_of, principal_of, role_warnings
 from metering.core.config import Oidc, load_config
 from metering.core.errors import Forbidden, Invalid
+from tests.support.databases import sqlite_only
 
 BASE = {"issuer": "https://id.example.com", "client_id": "metering", "client_secret_env": "OIDC_SECRET"}
 ROLES = [
@@ -120,7 +121,7 @@ def test_a_bad_setting_is_named(tmp_path, settings, words):
     assert words in refused.value.message and "hunter2" not in refused.value.message
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_only_a_server_needs_the_secret_and_it_warns_of_a_missing_customer(new_ledger, cli_for, monkeypatch):
     ledger = new_ledger(oidc=BASE | {"roles": ROLES[:2]})
     monkeypatch.setenv("OIDC_SECRET", " ")

@@ -16,6 +16,7 @@ from metering.api.app import all_endpoints
 from metering.api.routing import Nothing
 from metering.core.times import format_time, now_ms
 from tests.support.business import MONTH, seed, use
+from tests.support.databases import sqlite_only
 from tests.support.isolation import UPSTREAMS, assert_discreet, bodies, protected, with_managers, without_noise
 
 # The cost, markup and margin of the seeded business, and the names of fields that would hold them.
@@ -137,7 +138,7 @@ def test_customers_reach_only_their_routes_and_only_a_manager_changes_anything()
             assert endpoint.path.removeprefix("/api/v1/").startswith(tuple(starts.split())), endpoint.path
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_each_route_admits_its_audience_and_nobody_else(api):
     revoked = api.key()
     api.delete(f"/keys/{revoked.key_id}")
@@ -209,7 +210,7 @@ def test_another_customers_things_look_exactly_like_things_that_do_not_exist(api
         assert after[0] != after[1] == after[2]
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_no_change_by_a_customer_touches_another_shows_a_cost_or_loosens_what_an_admin_set(api, business, monkeypatch):
     monkeypatch.setattr(change_rate, "CHANGES_PER_MINUTE", 10_000)  # A 429 would hide what lies behind it.
     acme, globex = business.values()

@@ -4,6 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.support.databases import sqlite_only
+
 
 def names(api, path, field="name", **query):
     found, cursor = [], {}
@@ -30,7 +32,7 @@ def test_each_list_is_searched_in_any_case_and_paged(api, cli):
     assert names(api.reader("a"), "/customers", search="müller") == ["Müller Söhne"]
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_a_command_names_an_unknown_id_and_does_not_list_nothing(cli):
     for command in ("keys list --customer", "budgets list --customer", "credits list", "credits roll-forward"):
         assert 'There is no customer "typo"' in cli(*command.split(), "typo", code=1).err
@@ -53,14 +55,14 @@ def test_an_id_makes_a_key_or_a_token_once_and_only_one_answer_has_the_secret(ap
     assert "is revoked" in api.post(path, json=body).text
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_a_repeat_with_another_adopted_secret_is_a_conflict(api):
     secrets = ("the-first-secret", "the-first-secret", "another-secret", None)
     answers = [api.post("/keys", json={"id": "k", "name": "k", "secret": secret}) for secret in secrets]
     assert [each.status_code for each in answers] == [201, 200, 409, 409]
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_tags_and_models_that_a_command_prints_can_be_typed_again(api, cli):
     settings = {"tags": {"site": "Graz, env=prod", "a=b": ' "x" '}, "models": ["a,b", "gpt-[4,5]*"]}
     shown = cli("keys", "show", api.made("/keys", name="k", **settings)["id"]).out

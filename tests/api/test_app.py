@@ -8,10 +8,9 @@ import pytest
 from metering.core.config import Config
 from metering.db import DatabaseUnavailable
 from metering.wiring.ledger import open_ledger
+from tests.support.databases import sqlite_only
 from tests.support.postgres import Cluster
 from tests.support.sockets import wait_for
-
-on_sqlite = pytest.mark.parametrize("database", ["sqlite"])
 
 BAD_BODIES = {
     b'{"name": "a", "nmae": "b"}': 'Unknown field "nmae". Did you mean name?',
@@ -60,7 +59,7 @@ def test_bad_input_is_a_400_that_names_its_cause_and_changes_nothing(api):
     assert api.get("/keys").json()["data"] == []
 
 
-@on_sqlite
+@sqlite_only
 def test_every_refusal_has_the_same_shape(api):
     answers = [api.using(None).get("/keys"), api.reader().get("/tokens"), api.get("/nothing/here"), api.put("/keys")]
     assert [(response.status_code, response.json()["error"]["code"]) for response in answers] == [
@@ -73,7 +72,7 @@ def test_every_refusal_has_the_same_shape(api):
     assert (answers[0].headers["www-authenticate"], answers[3].headers["allow"]) == ("Bearer", "POST, GET")
 
 
-@on_sqlite
+@sqlite_only
 def test_a_body_is_limited_in_size_and_time_and_is_not_read_for_a_stranger(new_ledger, api_for):
     api = api_for(new_ledger(limits={"api_body_bytes": 100, "send_request_s": 0.2}))
     fits = b'\xef\xbb\xbf{"name": "a"}'.ljust(100)
@@ -92,7 +91,7 @@ def test_a_body_is_limited_in_size_and_time_and_is_not_read_for_a_stranger(new_l
     assert status_with_the_body_unsent(api.secret, 50) == 408
 
 
-@on_sqlite
+@sqlite_only
 def test_a_body_of_too_many_values_is_refused_and_punctuation_in_text_is_no_value(api):
     for value in (b"{}", b"[]", b"0", b'"\\\\"'):
         refused = api.post("/events", content=b"[" + (value + b",") * 100_001 + b"0]")

@@ -2,9 +2,8 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import pytest
-
 from metering.core.times import parse_time
+from tests.support.databases import sqlite_only
 from tests.support.entries import book
 from tests.support.isolation import without_noise
 
@@ -106,7 +105,7 @@ def test_a_forgotten_end_user_leaves_the_figures(ledger, api):
     assert [(row["end_user"], row["amount"]) for row in rows] == [(None, "1.000000000"), ("bob", "2.000000000")]
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_a_forgotten_name_leaves_the_sqlite_files(ledger, api):
     book(ledger, {"end_user": "ann@example.com"}, {"end_user": "bob@example.com"})
     api.delete("/end-users/ann@example.com").raise_for_status()

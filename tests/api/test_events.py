@@ -2,6 +2,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.support.databases import sqlite_only
+
 
 @pytest.fixture
 def event(api):
@@ -71,7 +73,7 @@ def test_one_bad_event_keeps_the_whole_batch_out(api, event):
     assert len(entries(api)) == 1
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_list_prices_are_those_of_the_named_or_the_routed_upstream(new_ledger, api_for):
     upstreams = [
         {"name": "main", "base_url": "http://127.0.0.1:9/v1", "provider": "openai", "models": ["gpt-4o"]},
@@ -99,7 +101,7 @@ def test_an_event_of_units_needs_no_tokens_and_is_priced_in_its_region(api):
     assert 'no rate for "pages" on "gpu"' in warning
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_a_bad_unit_is_named_and_keeps_the_whole_batch_out(api, event):
     bad = [{"pages": quantity} for quantity in (12.5, True, None, -1, "-1", "NaN", "1e999", "0.0000000001", "")]
     for units in [*bad, {"Pages": "1"}, {"input": "1"}]:

@@ -18,6 +18,7 @@ from metering.core.errors import Unavailable
 from metering.reports import parquet_writer
 from metering.reports.export_pages import Column
 from metering.reports.parquet import MAX_AT_ONCE, parquet_pieces
+from tests.support.databases import sqlite_only
 from tests.support.entries import book
 from tests.support.sockets import wait_for
 
@@ -66,7 +67,7 @@ def test_a_closed_month_is_exported_byte_for_byte_the_same(ledger, api):
     assert [json.loads(line)["id"] for line in before[1].splitlines()] == [1, 3]
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_a_customers_export_has_no_column_of_costs_even_when_it_is_empty(ledger, api):
     book(ledger, {})
     key = api.key()
@@ -132,7 +133,7 @@ def parquet_writers():
     return [p for p in found if p.info["ppid"] == own and "parquet_writer" in " ".join(p.info["cmdline"] or ())]
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_abandoned_exports_stop_and_free_everything(ledger, api):
     history.load(ledger, 30_000)
     pages = []

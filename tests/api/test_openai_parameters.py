@@ -7,9 +7,10 @@ import pytest
 from openai.types.admin import organization
 
 from tests.api.test_openai_usage import DAY, START, all_pages, usage_of
+from tests.support.databases import sqlite_only
 from tests.support.entries import book
 
-pytestmark = pytest.mark.parametrize("database", ["sqlite"])
+pytestmark = sqlite_only
 
 PARAMETERS = {
     "completions": get_type_hints(organization.UsageCompletionsParams),

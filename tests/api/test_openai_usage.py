@@ -5,6 +5,7 @@ import openai
 import pytest
 
 from metering.core.times import parse_time
+from tests.support.databases import sqlite_only
 from tests.support.entries import book
 
 START = parse_time("2026-03-01", "start") // 1000
@@ -76,14 +77,14 @@ def test_buckets_lie_on_the_grid_and_are_cut_to_the_range(api, march):
     assert found == [(-30, 0, 0), (0, 60, 1), (60, 70, 0)]
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_paging_with_no_end_stops_at_the_present(api, march, clock):
     clock("2026-03-09T12:00:00Z")
     assert all_pages(usage_of(api).costs, start_time=START)[1][-1].end_time == START + 9 * DAY
     assert all_pages(usage_of(api).costs, start_time=START + 20 * DAY) == (1, [])
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_a_bound_reader_gets_one_project_and_faults_are_named(api, march):
     usage = usage_of(api.reader("acme"))
     assert [r.project_id for r in usage.costs(start_time=START, group_by=["project_id"]).data[0].results] == ["acme"]

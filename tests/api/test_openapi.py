@@ -11,11 +11,12 @@ from metering.ledger import settled_records
 from metering.ledger.deferred_records import Deferred
 from metering.ledger.records import Record, Request
 from tests.support.business import MONTH, seed
+from tests.support.databases import sqlite_only
 from tests.support.fake_stripe import stripe_account
 from tests.support.mail_server import EMAIL, URL_ENV, mail_server
 from tests.support.signed_in import open_session
 
-pytestmark = pytest.mark.parametrize("database", ["sqlite"])
+pytestmark = sqlite_only
 
 MANUAL = Path(__file__).parents[2] / "docs" / "reference" / "routes.md"
 

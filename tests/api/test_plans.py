@@ -2,7 +2,9 @@
 
 import pytest
 
-pytestmark = pytest.mark.parametrize("database", ["sqlite"])
+from tests.support.databases import sqlite_only
+
+pytestmark = sqlite_only
 
 
 def listed(client, path, field):

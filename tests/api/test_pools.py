@@ -15,12 +15,11 @@ from metering.core.cancellation import Cancellation, Cancelled
 from metering.core.pacing import paced
 from tests.api.test_exports import parquet_writers
 from tests.dashboard.conftest import Visitor
+from tests.support.databases import postgresql_only, sqlite_only
 from tests.support.entries import book
 from tests.support.sockets import wait_for
 
-on_sqlite = pytest.mark.parametrize("database", ["sqlite"])
 # Its endless statements sleep, where SQLite's would compute.
-on_postgresql = pytest.mark.parametrize("database", ["postgresql"])
 
 # Each takes minutes, and so longer than any test waits.
 ENDLESS = {
@@ -103,7 +102,7 @@ def test_a_statement_stops_when_its_caller_leaves(server, caplog):
     assert [record.message for record in caplog.records if record.levelname == "ERROR"] == []
 
 
-@on_postgresql
+@postgresql_only
 def test_a_key_waits_for_its_own_share_up_to_a_bound_and_what_it_drops_never_starts(server):
     key = server.api.key()
     server.make_listing_endless()
@@ -130,7 +129,7 @@ def test_a_key_waits_for_its_own_share_up_to_a_bound_and_what_it_drops_never_sta
     assert server.started == READING.credential
 
 
-@on_postgresql
+@postgresql_only
 def test_no_number_of_keys_keeps_another_customer_or_an_admin_waiting(server):
     api, admin = server.api, server.visitor(server.api)
     first, second = ([api.key(name) for _ in range(6)] for name in map(server.customer, "ab"))
@@ -153,7 +152,7 @@ def test_no_number_of_keys_keeps_another_customer_or_an_admin_waiting(server):
     assert api.delete(f"/keys/{first[1].key_id}").json()["status"] == "revoked"
 
 
-@on_postgresql
+@postgresql_only
 def test_a_key_whose_exports_find_nothing_for_long_delays_no_other_download(server):
     key, other = server.api.key(), server.api.key()
     server.make_listing_endless()
@@ -172,7 +171,7 @@ def test_a_change_is_made_although_its_caller_leaves(server):
     wait_for(lambda: key.get("/usage").status_code == 401)
 
 
-@on_sqlite
+@sqlite_only
 def test_cancelled_work_stops_between_slices_and_statements_unless_it_has_begun_to_write(ledger):
     def slices(cancel):
         paced(lambda number: (done.append(number), cancel()), range(10), 2)
@@ -199,7 +198,7 @@ def book_megabytes(server, count, key):
     book(server.ledger, *[{"reason": "x" * 10_000, "key_id": key.key_id}] * (100 * count))
 
 
-@on_sqlite
+@sqlite_only
 @pytest.mark.parametrize("path", ["/exports/entries.jsonl", "/entries?limit=1000"])
 def test_a_key_has_only_its_share_of_unread_answers(server, path):
     key = server.api.key()
@@ -212,7 +211,7 @@ def test_a_key_has_only_its_share_of_unread_answers(server, path):
     wait_for(lambda: key.get(path).is_success)
 
 
-@on_postgresql
+@postgresql_only
 def test_keys_leave_parquet_writers_for_each_other_and_for_an_admin(server):
     first, sibling, other = (server.api.key(name) for name in ("default", "default", server.customer("b")))
     server.make_listing_endless()
@@ -221,7 +220,7 @@ def test_keys_leave_parquet_writers_for_each_other_and_for_an_admin(server):
     assert statuses == [200, 200, 429, 200, 429, 200, 429, 200]
 
 
-@on_sqlite
+@sqlite_only
 def test_a_download_that_is_read_too_slowly_is_cut_off(new_ledger, api_for, caplog):
     # The API alone, since the whole server would also drop a client that takes nothing at all.
     api = api_for(new_ledger(limits={"stalled_client_s": 0.2}))
@@ -232,7 +231,7 @@ def test_a_download_that_is_read_too_slowly_is_cut_off(new_ledger, api_for, capl
             answer.read()
 
 
-@on_sqlite
+@sqlite_only
 def test_slow_senders_have_a_share_of_bodies_and_delay_nobody_else(server):
     api, reader = server.api, server.api.reader()
     headers = "content-length: 1000000\r\nexpect: 100-continue\r\n"

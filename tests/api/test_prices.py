@@ -1,5 +1,4 @@
-import pytest
-
+from tests.support.databases import sqlite_only
 from tests.support.pricing import RATES, request, settle
 
 
@@ -21,7 +20,7 @@ def test_prices_are_added_listed_by_page_and_withdrawn(api):
     assert api.post("/prices/9/withdraw").status_code == 404
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_a_bad_price_is_refused_with_its_field(api):
     for fields, named in [
         *(({"input": rate}, "input") for rate in ("-1", "NaN", "Infinity", "1e3", "1000000001", "", 2.5)),
@@ -61,7 +60,7 @@ def test_a_cost_in_another_currency_is_known_once_it_has_an_exchange_rate(new_le
     assert api.post("/rerate", json={"from": "2026-12-01", "to": "2026-11-01"}).status_code == 400
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_customers_cannot_read_prices_and_readers_cannot_change_them(api):
     api.made("/customers", id="acme")
     for path in ("/prices", "/exchange-rates"):

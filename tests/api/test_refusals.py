@@ -4,6 +4,7 @@ import pytest
 
 from metering.core.times import parse_time
 from metering.ledger.refusals import Refused, add_batch
+from tests.support.databases import sqlite_only
 
 NINE, TEN = "2026-11-30T09:00:00.000Z", "2026-11-30T10:00:00.000Z"
 
@@ -46,7 +47,7 @@ def test_rows_are_filtered_and_paged(api, keys, cli):
     assert cli.json("refusals", "--cursor", cli("refusals", "--limit", 2).out.split()[-1]) == every[2:]
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_a_customer_sees_only_its_own_and_never_the_unknown_keys(api, keys):
     bound = api.reader("acme")
     assert (counts(api.reader()), counts(bound), counts(keys[0])) == ([1, 2, 3, 4, 5], [2, 3, 4], [2, 3])
@@ -55,7 +56,7 @@ def test_a_customer_sees_only_its_own_and_never_the_unknown_keys(api, keys):
     assert keys[0].get("/refusals", params={"key_id": keys[1].key_id}).status_code == 403
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_bad_input_is_named(api):
     for query, cause in [
         ("cursor=7", "cursor is not"),

@@ -11,9 +11,9 @@ from metering.accounts import change_rate
 from metering.accounts.access import OPERATOR, Principal
 from metering.api.pools import CHANGING, pools
 from metering.operations import manager_rules
+from tests.support.databases import sqlite_only
 from tests.support.isolation import UPSTREAMS
 
-sqlite_only = pytest.mark.parametrize("database", ["sqlite"])
 MONTHLY = {"limit": "50", "period": "month"}
 
 

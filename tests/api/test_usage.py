@@ -5,6 +5,7 @@ from decimal import Decimal
 import pytest
 
 from metering.api.usage import UsageGroup, UsageTotal
+from tests.support.databases import sqlite_only
 from tests.support.entries import book
 
 
@@ -101,7 +102,7 @@ def test_a_large_report_is_streamed_as_valid_json(ledger, api):
     assert answer["total"]["amount"] == "5025.000000000"
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_a_bad_parameter_is_named(api):
     for query, named in {
         "group_by=colour": "colour",

@@ -19,9 +19,9 @@ from metering.operations.runner import Actor
 from metering.verify.run import verify
 from tests.support.archives import END_USER, EVENTS, MONTH, event, seed_history
 from tests.support.changes import ACTOR
+from tests.support.databases import sqlite_only
 from tests.support.month_end import open_record
 
-sqlite_only = pytest.mark.parametrize("database", ["sqlite"])
 FILE = f"entries-{MONTH}.parquet"
 
 

@@ -14,10 +14,9 @@ from metering.operations.runner import Operation
 from metering.verify.audit import audit_ids
 from tests.support.business import MONTH, seed
 from tests.support.changes import run, write
+from tests.support.databases import sqlite_only
 from tests.support.limits import at_once
 from tests.support.mail_server import EMAIL, URL_ENV, mail_server
-
-sqlite_only = pytest.mark.parametrize("database", ["sqlite"])
 
 
 def rows(api, **filters):

@@ -14,8 +14,9 @@ from metering.wiring.ledger import open_ledger
 from metering.wiring.schema import metadata
 from tests.support.business import seed, use
 from tests.support.changes import write
+from tests.support.databases import sqlite_only
 
-pytestmark = pytest.mark.parametrize("database", ["sqlite"])
+pytestmark = sqlite_only
 
 
 @contextlib.contextmanager

@@ -9,8 +9,8 @@ from metering.operations.bank_import import BankFile, import_payments
 from metering.receivables.store import account_of
 from tests.support.bank import STATEMENT, paid
 from tests.support.changes import run
+from tests.support.databases import sqlite_only
 
-sqlite_only = pytest.mark.parametrize("database", ["sqlite"])
 BOTH = [("acme", "INV-000001", 1250.5, "2025-12-01"), ("globex", "INV-000002", 30, "2025-12-02")]
 
 

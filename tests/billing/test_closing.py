@@ -14,6 +14,7 @@ from metering.ledger.rerate import rerate
 from metering.ledger.tables import set_aside
 from metering.operations.entries import delete_end_user
 from tests.support.changes import run
+from tests.support.databases import sqlite_only
 
 
 def statuses(ledger):
@@ -125,7 +126,7 @@ def test_the_digest_is_of_a_stated_form_and_outlasts_a_forgotten_name(office):
     "change",
     ["""units = '{"images":"3"}'""", "region = 'us'", "parent_request_id = 'r'", "unread = '[]'", "steps = '{}'"],
 )
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_the_digest_covers_units_regions_and_steps(office, change):
     office.use("2025-11-01", 1_000, units={"images": "2"})
     close_period(office.ledger, "2025-11")

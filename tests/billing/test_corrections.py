@@ -9,8 +9,7 @@ from metering.billing.omissions import omissions_of_months
 from metering.core.errors import Conflict, NotFound
 from metering.ledger.rerate import rerate
 from tests.support.billing import Office, figures, rows
-
-on_sqlite = pytest.mark.parametrize("database", ["sqlite"])
+from tests.support.databases import sqlite_only
 
 
 def shares(office, line_id):
@@ -34,7 +33,7 @@ def test_requests_that_were_priced_before_the_close_are_not_called_unpriced(offi
     assert [shares(office, line.id) for line in invoice.lines] == [[3_000], [1_000, 1_000]]
 
 
-@on_sqlite
+@sqlite_only
 def test_a_drafts_line_keeps_its_id_while_other_lines_come_and_go(office):
     close_period(office.ledger, "2025-10")
     office.use("2025-10-31", 1_000)
@@ -76,7 +75,7 @@ def test_a_credit_note_returns_at_most_what_corrections_have_left(taxed, is_invo
     assert figures(taxed.note(october, "4"))[3] == "-4.76"
 
 
-@on_sqlite
+@sqlite_only
 def test_a_correction_upward_is_credited_on_the_invoice_that_billed_it(taxed):
     october = taxed.invoice("2025-10")
     reprice(taxed, "4")

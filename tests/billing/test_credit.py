@@ -5,8 +5,9 @@ import pytest
 from metering.core.errors import Conflict
 from metering.ledger.rerate import rerate
 from tests.support.billing import Office, figures
+from tests.support.databases import sqlite_only
 
-pytestmark = pytest.mark.parametrize("database", ["sqlite"])
+pytestmark = sqlite_only
 
 
 @pytest.fixture

@@ -12,6 +12,7 @@ from metering.billing.issuing import issue_invoices
 from metering.core.errors import NotFound
 from metering.ledger.rerate import rerate
 from tests.support.billing import Office, figures, rows
+from tests.support.databases import sqlite_only
 
 
 def behind(office, invoice):
@@ -39,7 +40,7 @@ def test_usage_has_a_line_for_each_model_unit_and_rate(office):
     assert behind(office, invoice) == [[1], [2], [3], [1, 2], [2], [2]]
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_ten_thousand_tiny_calls_are_rounded_once_and_the_lines_add_up(office, api):
     for model, times in (("a", 3_334), ("b", 3_333), ("c", 3_333)):
         office.price(model, input="2", output="10")
@@ -150,7 +151,7 @@ def test_the_month_ends_where_the_time_zone_says(new_ledger):
     assert (figures(invoice)[0], behind(office, invoice)) == ("1.00", [[1]])
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 @pytest.mark.parametrize("line_id", ["INV-000001.9", "INV-000001", "draft.1", "INV-000002.1"])
 def test_a_line_that_is_absent_or_another_customers_is_not_found(office, line_id):
     office.customer("other")

@@ -12,10 +12,9 @@ from metering.billing.omissions import omissions, omissions_of_months
 from metering.billing.pdf import render_pdf
 from tests.conftest import missing
 from tests.support.billing import SELLER, Office
+from tests.support.databases import sqlite_only
 
 BUYER = {"name": "Acme Ltd", "address": "2 Quay Road"}
-
-on_sqlite = pytest.mark.parametrize("database", ["sqlite"])
 
 
 @pytest.fixture(autouse=True)
@@ -38,7 +37,7 @@ def printed(office):
     return pypdf.PdfReader(io.BytesIO(pdf.content)).pages[0].extract_text(), pdf.warning
 
 
-@on_sqlite
+@sqlite_only
 @pytest.mark.parametrize(
     ("seller", "buyer", "codes"),
     [
@@ -79,7 +78,7 @@ def test_many_customers_make_one_item_and_issued_invoices_none(new_ledger):
     assert omissions_of_months(office.ledger, ["2025-11"]) == []
 
 
-@on_sqlite
+@sqlite_only
 def test_latin_greek_and_cyrillic_need_no_setting_and_no_font_on_the_machine(ledger):
     names = ["Zakład Łódź", "Αθηναϊκή Ζυθοποιία", "ООО «Ромашка» ҐҚ", "Công ty Việt"]
     office = Office(ledger, name=names[0], address="\n".join([*names[1:], "شركة النور", "אור בעמ"]))
@@ -88,7 +87,7 @@ def test_latin_greek_and_cyrillic_need_no_setting_and_no_font_on_the_machine(led
     assert ([name for name in names if name in text], "[U+" in text, warning) == (names, False, None)
 
 
-@on_sqlite
+@sqlite_only
 def test_another_script_is_warned_of_until_a_font_for_it_is_installed(new_ledger, fonts):
     office = Office(new_ledger(seller=SELLER), **BUYER | {"name": "東京 Ltd"})
     office.spend("2025-11-10", "1")
@@ -105,7 +104,7 @@ def test_another_script_is_warned_of_until_a_font_for_it_is_installed(new_ledger
     assert ("東京 Ltd" in text, warning, lacking(office)) == (True, None, [])
 
 
-@on_sqlite
+@sqlite_only
 def test_a_font_setting_that_cannot_be_used_is_listed(new_ledger):
     office = Office(new_ledger(seller=SELLER, invoices={"fonts": ["absent.ttf"]}), **BUYER | {"name": "東京"})
     office.spend("2025-11-10", "1")

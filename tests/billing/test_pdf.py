@@ -10,8 +10,9 @@ from metering.billing.pdf import render_pdf
 from metering.core.errors import Invalid
 from tests.conftest import missing
 from tests.support.billing import SELLER, Office
+from tests.support.databases import sqlite_only
 
-pytestmark = pytest.mark.parametrize("database", ["sqlite"])
+pytestmark = sqlite_only
 
 
 def pages(ledger, document):

@@ -10,6 +10,7 @@ from metering.core.times import parse_time
 from metering.ledger import segments
 from metering.ledger.leases import renew_lease
 from metering.ledger.tables import open_requests
+from tests.support.databases import sqlite_only
 from tests.support.month_end import LACKS, MONTH, open_record
 from tests.support.sockets import wait_for
 
@@ -72,7 +73,7 @@ def test_requests_that_a_forced_close_left_unpriced_can_still_be_charged(office,
     assert (totals["amount"], totals["unpriced_requests"]) == ("3.000000000", 1)
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_a_running_server_settles_what_a_lost_replica_left_open(serve):
     service, at_ms = serve(settings={"lease_s": 1}), parse_time(f"{MONTH}-20", "")
     record = open_record(at_ms)

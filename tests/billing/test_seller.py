@@ -1,6 +1,5 @@
-import pytest
-
 from tests.support.billing import SELLER
+from tests.support.databases import sqlite_only
 
 
 def test_a_change_keeps_the_other_fields_and_issued_invoices_keep_the_old_seller(office, api, cli):
@@ -24,7 +23,7 @@ def test_a_change_keeps_the_other_fields_and_issued_invoices_keep_the_old_seller
     assert (invoice["title"], invoice["seller"]["email"]) == ("Invoice", "a@example.com")
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_a_seller_needs_a_name_and_texts_that_fit(api):
     for change, message in [
         ({"address": "1 Example Street"}, "name is required"),
@@ -35,7 +34,7 @@ def test_a_seller_needs_a_name_and_texts_that_fit(api):
     assert api.get("/seller").json()["name"] is None
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_the_settings_take_precedence_so_a_change_is_refused(new_ledger, cli_for):
     cli = cli_for(new_ledger(seller=SELLER))
     for command in ["set", "--name", "Other"], ["remove"]:

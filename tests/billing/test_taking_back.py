@@ -18,8 +18,8 @@ from metering.core.money import NANOS
 from metering.ledger.rerate import rerate
 from tests.support.billing import Office, figures
 from tests.support.changes import write
+from tests.support.databases import sqlite_only
 
-on_sqlite = pytest.mark.parametrize("database", ["sqlite"])
 MILLION = 1_000_000
 
 
@@ -64,7 +64,7 @@ def excesses(office):
     return re.findall(r"(INV-\d+) \(USD ([\d.]+)\)", problems)
 
 
-@on_sqlite
+@sqlite_only
 def test_a_fall_stays_with_the_first_invoice_when_a_later_one_bills_a_rise(office):
     first = bill(office, "2025-01", "m")
     reprice(office, "40")
@@ -79,7 +79,7 @@ def test_a_fall_stays_with_the_first_invoice_when_a_later_one_bills_a_rise(offic
     assert lifetime(office) == [0, 0, 0, 0]
 
 
-@on_sqlite
+@sqlite_only
 def test_a_fall_undoes_a_rise_first_and_leaves_the_other_charges_beside_it(office):
     first = bill(office, "2025-01", "m")
     reprice(office, "110")
@@ -102,7 +102,7 @@ def test_a_fall_of_late_usage_lowers_the_invoice_that_billed_it(office):
     assert left(office, first, second) == [90, 30]
 
 
-@on_sqlite
+@sqlite_only
 @pytest.mark.parametrize(("kind", "granted"), [("purchase", 0), ("grant", -60)])
 def test_money_that_a_correction_of_another_invoice_paid_back_is_not_paid_again(office, kind, granted):
     office.credit("2025-01-01", "100", kind)
@@ -116,7 +116,7 @@ def test_money_that_a_correction_of_another_invoice_paid_back_is_not_paid_again(
     assert (lifetime(office), office.available()) == ([40, 40, 0, 0], 60)
 
 
-@on_sqlite
+@sqlite_only
 def test_a_correction_returns_no_money_that_was_billed_at_another_rate(office):
     office.credit("2025-01-01", "100")
     bill(office, "2025-01", "m")
@@ -126,7 +126,7 @@ def test_a_correction_returns_no_money_that_was_billed_at_another_rate(office):
     assert figures(bill(office, "2025-03")) == ("-60.00", "-60.00", "0.00", "0.00")
 
 
-@on_sqlite
+@sqlite_only
 def test_a_note_does_not_undo_a_correction_that_is_printed_on_its_invoice(office):
     bill(office, "2025-01", "m")
     set_tax(office, "0")
@@ -135,7 +135,7 @@ def test_a_note_does_not_undo_a_correction_that_is_printed_on_its_invoice(office
     assert figures(office.note(second, "10")) == ("-10.00", "0.00", "0.00", "-10.00")
 
 
-@on_sqlite
+@sqlite_only
 def test_a_note_leaves_out_what_goodwill_already_gave_back(office):
     first = bill(office, "2025-01", "m")
     office.adjust("2025-02-10", "-30")
@@ -144,7 +144,7 @@ def test_a_note_leaves_out_what_goodwill_already_gave_back(office):
         office.note(first, "100")
 
 
-@on_sqlite
+@sqlite_only
 def test_a_note_returns_no_more_tax_than_rounded_corrections_have_left(office):
     first = bill(office, "2025-01", "m")
     for month, price in (("2025-02", "99.97"), ("2025-03", "99.94")):
@@ -170,7 +170,7 @@ def test_a_rerate_warns_of_a_second_refund_and_its_remedy_undoes_it(office, cli)
     assert excesses(office) == []
 
 
-@on_sqlite
+@sqlite_only
 def test_a_remedy_in_a_later_month_changes_no_other_rate(office):
     office.note(bill(office, "2025-01", "m"), "100")
     set_tax(office, "7")
@@ -183,7 +183,7 @@ def test_a_remedy_in_a_later_month_changes_no_other_rate(office):
     assert bill(office, "2025-04").tax_percent == 7
 
 
-@on_sqlite
+@sqlite_only
 def test_a_rise_that_charges_a_second_refund_again_needs_no_remedy_and_cannot_be_credited(office):
     office.note(bill(office, "2025-01", "m"), "100")
     reprice(office, "40")
@@ -193,7 +193,7 @@ def test_a_rise_that_charges_a_second_refund_again_needs_no_remedy_and_cannot_be
     assert left(office, bill(office, "2025-03", "n")) == [100]
 
 
-@on_sqlite
+@sqlite_only
 @pytest.mark.parametrize("seed", range(4))
 def test_random_notes_never_charge_and_never_take_a_lifetime_figure_below_zero(office, clock, seed):
     dice, invoices = random.Random(seed), []

@@ -7,8 +7,7 @@ from metering.billing.views import invoice_view
 from metering.ledger.rerate import rerate
 from tests.support.billing import SELLER, Office, figures
 from tests.support.changes import write
-
-on_sqlite = pytest.mark.parametrize("database", ["sqlite"])
+from tests.support.databases import sqlite_only
 
 
 @pytest.fixture
@@ -54,14 +53,14 @@ def test_a_correction_takes_the_rate_of_the_invoice_that_it_corrects(office):
     assert figures(november) == ("15.00", "0.00", "0.45", "15.45")
 
 
-@on_sqlite
+@sqlite_only
 def test_an_invoice_of_corrections_alone_has_only_their_rate(office):
     october_at_19_is_halved_and_the_rate_falls_to_7(office)
     view = invoice_view(office.invoice("2025-11"))
     assert (view.tax_percent, view.tax_note, view.total, len(view.taxes)) == ("19", "Standard rate", "-5.95", 1)
 
 
-@on_sqlite
+@sqlite_only
 def test_late_usage_and_its_correction_are_taxed_alike(office):
     office.spend("2025-09-10", "1")
     office.invoice("2025-09")
@@ -73,7 +72,7 @@ def test_late_usage_and_its_correction_are_taxed_alike(office):
     assert by_rate(office.invoice("2025-11")) == [("19", "-10.00", "-10.00", "-1.90")]
 
 
-@on_sqlite
+@sqlite_only
 def test_notes_for_the_whole_undo_each_rate(office):
     november = november_with_20_at_7_and_10_at_19(office)
     assert by_rate(office.note(november, "3")) == [("7", "-2.00", "-2.00", "-0.14"), ("19", "-1.00", "-1.00", "-0.19")]
@@ -81,14 +80,14 @@ def test_notes_for_the_whole_undo_each_rate(office):
     assert by_rate(rest) == [("7", "-18.00", "-18.00", "-1.26"), ("19", "-9.00", "-9.00", "-1.71")]
 
 
-@on_sqlite
+@sqlite_only
 def test_credit_goes_back_at_the_rate_at_which_it_was_applied(office):
     office.credit("2025-11-01", "6")
     note = office.note(november_with_20_at_7_and_10_at_19(office), "27")
     assert by_rate(note) == [("7", "-18.00", "-16.00", "-1.12"), ("19", "-9.00", "-8.00", "-1.52")]
 
 
-@on_sqlite
+@sqlite_only
 @pytest.mark.parametrize(
     ("bought_on", "bought", "expected"),
     [
@@ -104,7 +103,7 @@ def test_a_correction_returns_only_tax_that_was_charged(office, bought_on, bough
     assert by_rate(office.invoice("2025-11")) == expected
 
 
-@on_sqlite
+@sqlite_only
 def test_verify_finds_tax_that_was_moved_between_rates(ledger):
     office = Office(ledger, tax_percent="19")
     october_at_19_is_halved_and_the_rate_falls_to_7(office)

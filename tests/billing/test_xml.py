@@ -27,12 +27,11 @@ from metering.core.money import NANOS, parse_amount
 from tests.support import en16931
 from tests.support.billing import SELLER, Office
 from tests.support.changes import write
+from tests.support.databases import sqlite_only
 
 IBAN = "DE89370400440532013000"
 US = SELLER | {"country": "DE", "payment_details": "Example Bank\nIBAN DE89 3704 0044 0532 0130 00 BIC COBADEFFXXX"}
 THEM = {"name": "Acme Ltd", "address": "2 Quay Road\nDublin", "country": "IE", "tax_id": "IE0000000A"}
-
-on_sqlite = pytest.mark.parametrize("database", ["sqlite"])
 
 
 @pytest.fixture
@@ -120,7 +119,7 @@ def test_the_rules_report_a_tampered_total_and_a_missing_country():
     assert en16931.findings(write_document(document(buyer={"country": None}), UTC)) == ["BR-11"]
 
 
-@on_sqlite
+@sqlite_only
 def test_an_invoice_and_its_credit_note(office):
     office.use("2025-11-10", 1_234_567, 2_000_000)
     invoice = office.invoice("2025-11")
@@ -142,7 +141,7 @@ def test_an_invoice_and_its_credit_note(office):
     assert not root.xpath("InvoicePeriod|PaymentMeans|PaymentTerms")
 
 
-@on_sqlite
+@sqlite_only
 def test_credit_comes_off_before_tax_and_a_note_gives_it_back(office):
     office.credit("2025-11-01", "60")
     office.spend("2025-11-10", "100")
@@ -158,7 +157,7 @@ def test_credit_comes_off_before_tax_and_a_note_gives_it_back(office):
     assert (root.tag, sums(root)) == ("CreditNote", ["0.00", "0.00", "0.00"])
 
 
-@on_sqlite
+@sqlite_only
 @pytest.mark.parametrize(("credit", "kind", "total"), [("100", "Invoice", "0.00"), ("1", "CreditNote", "35.70")])
 def test_a_month_below_zero_goes_back_as_credit_or_is_a_credit_note(office, credit, kind, total):
     office.credit("2025-10-01", credit)
@@ -170,7 +169,7 @@ def test_a_month_below_zero_goes_back_as_credit_or_is_a_credit_note(office, cred
     assert texts(root, "AllowanceCharge/ChargeIndicator") == ["true"] * (kind == "Invoice")
 
 
-@on_sqlite
+@sqlite_only
 def test_late_usage_keeps_its_month_and_its_rate(office):
     office.spend("2025-10-10", "100")
     office.invoice("2025-10")
@@ -184,7 +183,7 @@ def test_late_usage_keeps_its_month_and_its_rate(office):
     assert texts(root, "InvoiceLine/InvoicePeriod/*") == ["2025-10-01", "2025-10-31"]
 
 
-@on_sqlite
+@sqlite_only
 def test_a_credit_invoice_and_its_note_cover_no_month_of_usage(office):
     invoice = office.sell("12000", expires_at="2026-12-01")
     root = checked(invoice)
@@ -198,7 +197,7 @@ def test_a_credit_invoice_and_its_note_cover_no_month_of_usage(office):
     assert (root.tag, sums(root)) == ("CreditNote", ["2000.00", "380.00", "2380.00"])
 
 
-@on_sqlite
+@sqlite_only
 def test_a_plans_terms_are_lines_and_credit_leaves_its_fee_to_pay(office):
     office.plan(name="Pro", fee="99", included="50", minimum="200", discounts=[{"above": "1000", "percent": "10"}])
     office.subscribe("2025-10-01")
@@ -216,7 +215,7 @@ def test_a_plans_terms_are_lines_and_credit_leaves_its_fee_to_pay(office):
     assert sorted(amount for *_, amount in lines_of(checked(office.invoice("2025-11")))) == ["200.00", "99.00"]
 
 
-@on_sqlite
+@sqlite_only
 def test_every_kind_of_line(office):
     office.price("fine", input="0.123456789", output="0.0467", units={"audio_seconds": "0.0001"})
     office.use("2025-11-10", 987_654_321, 1_000_000, model="fine", units={"audio_seconds": Decimal("140.5")})
@@ -356,7 +355,7 @@ def test_only_an_iban_whose_check_digits_are_right_becomes_an_account(details, i
     assert root.findtext("PaymentTerms/Note").endswith(details)
 
 
-@on_sqlite
+@sqlite_only
 def test_dates_are_those_of_the_ledgers_time_zone(new_ledger):
     zone = new_ledger(timezone="Pacific/Honolulu").zone
     assert texts(checked(document(), zone), "IssueDate|DueDate") == ["2025-12-02", "2026-01-01"]

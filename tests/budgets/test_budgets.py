@@ -7,6 +7,7 @@ from metering.ledger.entries import correction
 from metering.operations.budgets import BudgetChange, NewBudget, create_budget, delete_budget, update_budget
 from metering.wiring.ledger import open_ledger
 from tests.support.changes import run
+from tests.support.databases import sqlite_only
 from tests.support.limits import Spender, at_once, differences, nanos
 
 
@@ -106,7 +107,7 @@ def test_a_budget_with_an_id_is_made_once(ledger):
         run(ledger, create_budget, replace(new, limit="6"))
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_a_budget_that_makes_no_sense_is_refused(ledger):
     acme = Spender(ledger)
     for settings, cause in [

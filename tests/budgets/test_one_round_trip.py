@@ -18,10 +18,11 @@ from metering.operations.budgets import NewBudget, create_budget
 from metering.proxy.admission_queue import AdmissionQueue
 from metering.wiring.ledger import open_ledger
 from tests.support.changes import run
+from tests.support.databases import postgresql_only
 from tests.support.limits import Spender, nanos, open_holds
 from tests.support.sockets import until
 
-pytestmark = pytest.mark.parametrize("database", ["postgresql"])
+pytestmark = postgresql_only
 
 
 async def if_ample(acme, *batch):

@@ -16,9 +16,9 @@ from metering.ledger.entries import correction
 from metering.operations.budgets import BudgetChange, delete_budget, update_budget
 from metering.operations.entries import NewAdjustment, create_adjustment, delete_end_user
 from tests.support.changes import ACTOR, run
+from tests.support.databases import sqlite_only
 from tests.support.limits import Spender, differences, nanos
 
-on_sqlite = pytest.mark.parametrize("database", ["sqlite"])
 SEARCH = {"team": "search"}
 
 
@@ -88,7 +88,7 @@ def test_a_new_budget_counts_the_holds_that_it_covers(acme):
     assert acme.statuses(*claims) == [402, 200, 200, 402]
 
 
-@on_sqlite
+@sqlite_only
 def test_an_end_users_stream_grows_only_within_their_own_budget(acme):
     acme.budget("0.01", end_user="*")
     stream = acme.ask("ann")
@@ -97,7 +97,7 @@ def test_an_end_users_stream_grows_only_within_their_own_budget(acme):
     assert acme.decide(replace(stream, extends=True, wanted_tokens=9000))[0].tokens == 600
 
 
-@on_sqlite
+@sqlite_only
 def test_only_a_hard_budget_that_would_cover_a_request_needs_its_end_user(acme):
     acme.budget("1", end_user="*", hard=False)
     acme.budget("1", end_user="*", tag="team:search")
@@ -105,7 +105,7 @@ def test_only_a_hard_budget_that_would_cover_a_request_needs_its_end_user(acme):
     assert acme.statuses(*claims) == [200, 400, 200]
 
 
-@on_sqlite
+@sqlite_only
 def test_each_end_user_is_announced_once(acme):
     acme.listen()
     acme.use("6", "early")
@@ -145,7 +145,7 @@ def test_no_table_has_a_forgotten_name_and_the_name_starts_again(acme):
     assert (acme.figures(each), differences(acme.ledger)) == ((0.5, 0), [])
 
 
-@on_sqlite
+@sqlite_only
 def test_verify_finds_an_end_users_wrong_total(acme):
     acme.budget("5", end_user="*")
     acme.use("1", "ann")
@@ -187,7 +187,7 @@ def test_the_end_users_are_listed_in_pages_to_those_who_may_see_the_budget(acme,
     assert api.get(f"/budgets/{acme.budget('5')}/end-users?end_user=ann").json()["data"] == []
 
 
-@on_sqlite
+@sqlite_only
 def test_an_allowance_counts_what_binds_every_request_and_hides_what_is_others(acme):
     key = acme.new_key(tags=SEARCH)
     for limit, scope in ("1", {"tag": "team:ads"}), ("2", {"end_user": "ann"}), ("3", {"end_user": "*"}):
@@ -199,14 +199,14 @@ def test_an_allowance_counts_what_binds_every_request_and_hides_what_is_others(a
     assert (allowance.remaining, shown) == ("4.000000000", {(None, "*", None), ("team:search", None, "4.000000000")})
 
 
-@on_sqlite
+@sqlite_only
 @pytest.mark.parametrize("scope", [{"tag": "team=search"}, {"tag": ":x"}, {"tag": "team: a"}, {"end_user": "x" * 257}])
 def test_a_scope_that_no_request_could_have_is_refused(acme, scope):
     with pytest.raises(Invalid, match=next(iter(scope))):
         acme.budget("1", **scope)
 
 
-@on_sqlite
+@sqlite_only
 def test_retry_after_is_given_only_if_waiting_can_make_room(acme, clock):
     def wait_s(tokens=100):
         return acme.decide(acme.claim(tokens))[0].refusal.retry_after_s
@@ -239,7 +239,7 @@ def test_admission_asks_for_end_users_in_sets_and_only_when_a_budget_needs_them(
     assert len(statements([f"user {number}" for number in range(50)])) == len(plain) + 2
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 @pytest.mark.parametrize("name", ["x" * 300, "two\nlines", "ends\n"], ids=["long", "break", "final break"])
 def test_any_name_that_the_proxy_takes_is_forgotten_and_its_budget_is_in_the_audit_log(acme, api, name):
     acme.use("0.1", name[:256]), acme.use("0.2", "ends")

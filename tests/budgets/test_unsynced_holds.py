@@ -12,10 +12,11 @@ from metering.ledger import leases, recovery, settled_records
 from metering.ledger.deferred_records import Deferred
 from metering.ledger.records import Record
 from metering.proxy.admission_queue import AdmissionQueue
+from tests.support.databases import postgresql_only
 from tests.support.limits import Spender, nanos, open_holds
 from tests.support.sockets import until
 
-pytestmark = pytest.mark.parametrize("database", ["postgresql"])
+pytestmark = postgresql_only
 
 
 @contextlib.asynccontextmanager

@@ -10,6 +10,7 @@ from metering.core.errors import Conflict, Invalid
 from metering.ingest.event_files import read_events
 from metering.ingest.staging import staging
 from tests.support.changes import write
+from tests.support.databases import sqlite_only
 
 
 def read(lines):
@@ -42,7 +43,7 @@ def test_a_field_that_is_given_twice_is_refused_even_if_escapes_make_up_for_its_
         list(read([line + ', "output_tokens": 0}']))
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_a_repeated_id_is_refused_before_a_fault_in_the_batch_that_is_read_meanwhile(ledger):
     key, _ = write(ledger.db, create_key, NewKey(name="history"))
     lines = rows(1_002, key.id)

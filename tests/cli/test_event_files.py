@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from tests.support.databases import sqlite_only
 from tests.support.pricing import add, all_entries, at, request, settle
 
 HEADER = "id,key_id,model,started_at,uncached_input_tokens,output_tokens\n"
@@ -17,7 +18,7 @@ def load(cli, tmp_path):
     return run
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_an_event_called_total_is_entered_and_skipped_rows_are_named(ledger, load):
     row = "a,KEY,m,2026-03-14,1,2\n"
     said = load(f"March\n{HEADER}{row}{row}Total,KEY,m,2026-03-14,3,4\n").out
@@ -28,7 +29,7 @@ def test_an_event_called_total_is_entered_and_skipped_rows_are_named(ledger, loa
     assert 'row 2, column "key_id": the cell is empty' in load(f"{HEADER}Total,,m,2026-03-14,1,2\n", code=1).err
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_searches_with_no_tokens_are_charged_on_dates_that_a_later_row_settles(ledger, load):
     add(ledger, web_search="0.01")
     load("id,key_id,model,started_at,web_searches\na,KEY,m,3/1/2026,3\nb,KEY,m,3/15/2026,1\n")
@@ -38,7 +39,7 @@ def test_searches_with_no_tokens_are_charged_on_dates_that_a_later_row_settles(l
     ]
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_a_hint_never_sends_tokens_to_a_wrong_column(load):
     said = load(HEADER.replace("output_tokens", "total_tokens"), code=1).err
     assert '"total_tokens" is not a known column' in said and "nearest" not in said

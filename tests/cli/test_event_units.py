@@ -6,8 +6,9 @@ import pytest
 
 from metering.accounts.keys import NewKey, create_key
 from tests.support.changes import write
+from tests.support.databases import sqlite_only
 
-pytestmark = pytest.mark.parametrize("database", ["sqlite"])
+pytestmark = sqlite_only
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ from metering.ingest.event_files import read_events
 from metering.ingest.staging import staging
 from metering.ledger.leases import renew_lease
 from tests.support.changes import write
+from tests.support.databases import sqlite_only
 
 HEADER = "id,key_id,model,started_at,uncached_input_tokens,output_tokens,tags\n"
 ROW = "e1,KEY,m,2026-03-14T09:30:00Z,1200,7,team=a\n"
@@ -36,7 +37,7 @@ def many(count):
     return HEADER + "".join(ROW.replace("e1", f"e{n}") for n in range(count))
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_every_spelling_of_a_file_is_the_same_event(cli, saved):
     assert "No price is known for 1" in cli("events", "import", saved(HEADER + ROW)).err
     for text in [
@@ -51,7 +52,7 @@ def test_every_spelling_of_a_file_is_the_same_event(cli, saved):
     assert '"Notes" is no part of an event' in cli("events", "import", with_notes).out
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_text_that_looks_the_same_is_the_same_event(cli, saved):
     for text in "Jo\u0308rg\u00a01", " J\u00f6rg\u202f1 ", "J\u00f6rg 1":
         cli("events", "import", saved(json.dumps(EVENT | {"id": text, "tags": {"team": text}})))
@@ -59,7 +60,7 @@ def test_text_that_looks_the_same_is_the_same_event(cli, saved):
     assert [entry["tags"] for entry in cli.json("entries", "list")] == [{"team": "J\u00f6rg 1"}]
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_a_fault_anywhere_is_named_and_nothing_is_written(cli, saved):
     line = json.dumps(EVENT)
     for text, said in [

@@ -15,9 +15,10 @@ import pytest
 from metering.accounts.keys import NewKey, create_key
 from metering.ledger.leases import renew_lease
 from tests.support.changes import write
+from tests.support.databases import postgresql_only
 from tests.support.entries import book
 
-pytestmark = pytest.mark.parametrize("database", ["postgresql"])
+pytestmark = postgresql_only
 
 
 def stop(ledger, cli, blocking, number, *arguments):

@@ -5,7 +5,9 @@ import signal
 import pytest
 import sqlalchemy as sa
 
-pytestmark = pytest.mark.parametrize("database", ["sqlite"])
+from tests.support.databases import sqlite_only
+
+pytestmark = sqlite_only
 
 
 @pytest.mark.parametrize(("command", "table"), [("export audit.csv", "audit_log"), ("prices export", "prices")])

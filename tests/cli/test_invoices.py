@@ -1,8 +1,9 @@
 import pytest
 
 from tests.support.billing import Office
+from tests.support.databases import sqlite_only
 
-pytestmark = pytest.mark.parametrize("database", ["sqlite"])
+pytestmark = sqlite_only
 
 
 @pytest.fixture

@@ -1,8 +1,7 @@
-import pytest
-
+from tests.support.databases import sqlite_only
 from tests.support.limits import Spender
 
-pytestmark = pytest.mark.parametrize("database", ["sqlite"])
+pytestmark = sqlite_only
 
 
 def test_budgets(cli, ledger):

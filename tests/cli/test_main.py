@@ -2,13 +2,12 @@ import json
 import subprocess
 import sys
 
-import pytest
-
 from metering.accounts.keys import keyring_of
+from tests.support.databases import sqlite_only
 from tests.support.shells import Cli
 from tests.support.sockets import free_port
 
-pytestmark = pytest.mark.parametrize("database", ["sqlite"])
+pytestmark = sqlite_only
 
 
 def test_a_customer_and_its_key_are_managed_from_start_to_end(cli, ledger):

@@ -4,10 +4,10 @@ import re
 import shlex
 from pathlib import Path
 
-import pytest
 import typer
 
 from metering.cli.main import app
+from tests.support.databases import sqlite_only
 
 DOCS = Path(__file__).parents[2] / "docs"
 # In the order in which a reader follows them. The month-end guide has a test of its own.
@@ -39,7 +39,7 @@ def test_the_manual_lists_every_command_with_its_flags():
     assert listed == real
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_the_guides_commands_run(new_ledger, cli_for, clock, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     clock("2026-11-02")
@@ -53,7 +53,7 @@ def test_the_guides_commands_run(new_ledger, cli_for, clock, tmp_path, monkeypat
             cli(*words)
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_the_guides_sample_files_are_accepted(cli, clock, tmp_path):
     clock("2026-12-02T09:00:00Z")
     key_id = cli.json("keys", "create", "--name", "batch")["id"]

@@ -4,16 +4,15 @@ import re
 import shlex
 from pathlib import Path
 
-import pytest
-
 from metering.accounts.customers import CustomerChange, update_customer
 from metering.demo.history import seed
 from tests.support.billing import SELLER, Office
 from tests.support.changes import write
+from tests.support.databases import sqlite_only
 from tests.support.fake_stripe import KEY, FakeStripe
 from tests.support.sockets import serving
 
-pytestmark = pytest.mark.parametrize("database", ["sqlite"])
+pytestmark = sqlite_only
 
 GUIDE = Path(__file__).parents[2] / "docs" / "month-end.md"
 UPSTREAMS = [

@@ -7,7 +7,9 @@ import sys
 
 import pytest
 
-pytestmark = pytest.mark.parametrize("database", ["sqlite"])
+from tests.support.databases import sqlite_only
+
+pytestmark = sqlite_only
 
 
 def is_revoked(api, key):

@@ -1,5 +1,4 @@
-import pytest
-
+from tests.support.databases import sqlite_only
 from tests.support.pricing import request, settle
 
 
@@ -29,7 +28,7 @@ def test_a_request_is_priced_later_and_its_arithmetic_is_shown(ledger, cli):
     assert cli.json("exchange-rates", "list")[0]["rate"] == "1.5"
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_a_file_is_imported_once_and_a_price_withdrawn(cli, tmp_path):
     (file := tmp_path / "prices.csv").write_text("Model;Input\nm;2,5\n")
     assert [cli.json("prices", "import", file)["added"] for _ in range(2)] == [1, 0]
@@ -39,7 +38,7 @@ def test_a_file_is_imported_once_and_a_price_withdrawn(cli, tmp_path):
     assert (price["input"], price["withdrawn_from"]) == ("2.5", price["effective_from"])
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_explain_says_which_price_wins_and_why(new_ledger, cli_for):
     cli = cli_for(new_ledger(upstreams=[{"name": "u", "base_url": "http://127.0.0.1:1", "provider": "openbase"}]))
     cli("prices", "add", "*", "--side", "sell", "--markup", "20", "--from", "2026-01-01")
@@ -53,7 +52,7 @@ def test_explain_says_which_price_wins_and_why(new_ledger, cli_for):
     assert [candidate["why"] for candidate in early["sell"]["candidates"]] == ["not yet in force"]
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_a_price_that_looks_like_a_slip_is_added_with_a_warning(new_ledger, cli_for):
     cli = cli_for(new_ledger(upstreams=[{"name": "openai", "base_url": "http://127.0.0.1:1"}]))
     misspelt = cli("prices", "add", "m", "--input", "2", "--upstream", "opnai").err
@@ -63,7 +62,7 @@ def test_a_price_that_looks_like_a_slip_is_added_with_a_warning(new_ledger, cli_
     assert len(cli.json("prices", "list")) == 4
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_a_price_takes_units_and_a_region(cli):
     assert "units" not in cli("prices", "add", "m", "--input", "1").out
     cli("prices", "add", "gpu", "--unit", "gpu_seconds=0.004", "--unit", "pages=1.50", "--region", "eu")

@@ -1,8 +1,9 @@
 import pytest
 
+from tests.support.databases import sqlite_only
 from tests.support.entries import book
 
-pytestmark = pytest.mark.parametrize("database", ["sqlite"])
+pytestmark = sqlite_only
 
 
 @pytest.fixture(autouse=True)

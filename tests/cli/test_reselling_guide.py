@@ -5,14 +5,13 @@ import re
 import shlex
 from pathlib import Path
 
-import pytest
-
+from tests.support.databases import sqlite_only
 from tests.support.mail_server import EMAIL, URL_ENV, mail_server
 
 GUIDE = (Path(__file__).parents[2] / "docs" / "reselling.md").read_text()
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_the_guide_leads_from_a_plan_to_a_paid_invoice(new_ledger, cli_for, clock, tmp_path, monkeypatch):
     clock("2026-12-02T09:00:00Z")
     monkeypatch.chdir(tmp_path)

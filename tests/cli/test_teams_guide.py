@@ -4,12 +4,12 @@ import re
 import shlex
 from pathlib import Path
 
-import pytest
+from tests.support.databases import sqlite_only
 
 GUIDE = (Path(__file__).parents[2] / "docs" / "teams.md").read_text()
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_the_guide_leads_to_a_manager_who_makes_a_key_within_the_teams_limits(cli, api):
     *setting_up, leaving = "".join(re.findall(r"```sh\n(.*?)```", GUIDE, re.DOTALL)).splitlines()
     printed = "".join(cli(*shlex.split(line)[1:]).out for line in setting_up)

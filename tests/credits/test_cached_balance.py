@@ -9,6 +9,7 @@ from metering.operations.plans import NewPlan, create_plan
 from metering.operations.subscriptions import NewSubscription, create_subscription
 from metering.verify.plans import checks
 from tests.support.changes import run
+from tests.support.databases import sqlite_only
 from tests.support.limits import Spender, nanos
 
 
@@ -65,7 +66,7 @@ def test_admission_reads_one_cached_figure_that_follows_usage_expiry_and_the_mon
     assert differences(acme.ledger) == []
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_usage_that_cancels_a_reduction_takes_back_what_had_expired_with_it(acme, clock):
     acme.credit("10", "grant", expires_at="2025-11-16")
     acme.credit("20")
@@ -79,7 +80,7 @@ def test_usage_that_cancels_a_reduction_takes_back_what_had_expired_with_it(acme
     assert (room(acme), differences(acme.ledger)) == ("19", [])
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_credit_is_announced_once_a_week_before_it_expires_and_the_balance_when_it_has(acme, clock):
     acme.listen("credit.expiring", "balance.low")
     acme.credit("1", "grant", expires_at="2025-11-18")
@@ -94,7 +95,7 @@ def test_credit_is_announced_once_a_week_before_it_expires_and_the_balance_when_
     assert acme.announced() == ["credit.expiring", "balance.low"]
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 @pytest.mark.parametrize(
     ("statement", "words"),
     [

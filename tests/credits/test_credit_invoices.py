@@ -13,8 +13,7 @@ from metering.operations.payments import NewPayment, Reversal, add_payment, reve
 from metering.operations.receivables import WriteOff, write_off
 from tests.support.billing import Office, figures
 from tests.support.changes import ACTOR, run
-
-one_database = pytest.mark.parametrize("database", ["sqlite"])
+from tests.support.databases import sqlite_only
 
 
 @pytest.fixture
@@ -61,7 +60,7 @@ def test_the_lot_is_usable_only_while_money_has_paid_its_invoice_in_full(office,
     assert office.balance("available") == (700,)
 
 
-@one_database
+@sqlite_only
 def test_a_credit_note_takes_back_at_most_what_remains_and_lowers_the_lot(office):
     sold = office.sell("100", credit_on="issue")
     office.spend("2025-11-03", "30.004")
@@ -75,7 +74,7 @@ def test_a_credit_note_takes_back_at_most_what_remains_and_lowers_the_lot(office
     assert figures(draft_invoice(office.ledger, "acme"))[:2] == ("50.00", "40.00")
 
 
-@one_database
+@sqlite_only
 def test_a_write_off_removes_what_remains_until_it_is_paid_after_all(office, clock):
     sold = office.sell("100", credit_on="issue", expires_at="2026-01-15")
     office.spend("2025-11-04", "30")
@@ -91,7 +90,7 @@ def test_a_write_off_removes_what_remains_until_it_is_paid_after_all(office, clo
     assert [losses(office, month) for month in ("2025-11", "2025-12", "2026-01")] == expected
 
 
-@one_database
+@sqlite_only
 def test_money_that_a_lot_was_sold_for_is_never_returned_by_a_reduction_of_usage(office, clock):
     pay(office, office.sell("100"), "119")
     office.spend("2025-11-04", "30")
@@ -101,7 +100,7 @@ def test_money_that_a_lot_was_sold_for_is_never_returned_by_a_reduction_of_usage
     assert figures(draft_invoice(office.ledger, "acme")) == ("-5.00", "-5.00", "0.00", "0.00")
 
 
-@one_database
+@sqlite_only
 def test_a_credit_invoice_is_idempotent_and_a_refused_one_takes_no_number(office):
     office.credit(None, "1", id="cash")
     for amount, fields, error, words in [
@@ -117,7 +116,7 @@ def test_a_credit_invoice_is_idempotent_and_a_refused_one_takes_no_number(office
         office.credit(None, "100", id="year")
 
 
-@one_database
+@sqlite_only
 @pytest.mark.parametrize(
     ("last_day", "credit", "expired"), [("2025-11-20", "900.00", 100), ("2025-12-01", "0.00", 1000)]
 )
@@ -134,7 +133,7 @@ def test_a_payment_that_is_recorded_before_the_close_counts_from_the_day_that_co
     assert (figures(office.invoice("2025-11"))[1], office.balance("expired")) == (credit, (expired,))
 
 
-@one_database
+@sqlite_only
 def test_a_lot_that_was_never_paid_for_is_no_income_and_can_be_cancelled_after_its_expiry(office, clock):
     sold = office.sell("1000", expires_at="2025-11-20")
     clock("2025-12-02")

@@ -15,8 +15,7 @@ from metering.operations.credits import NewCredit, add_credit, void_credit
 from metering.operations.invoices import NewCreditNote, create_credit_note
 from tests.support.billing import Office, figures
 from tests.support.changes import ACTOR, run
-
-one_database = pytest.mark.parametrize("database", ["sqlite"])
+from tests.support.databases import sqlite_only
 
 
 @pytest.fixture
@@ -48,7 +47,7 @@ def test_a_lot_pays_only_for_what_started_before_it_expired(office, granted_firs
     ]
 
 
-@one_database
+@sqlite_only
 def test_an_expiry_is_exact_to_the_millisecond_and_leaves_no_fraction_behind(office):
     trial(office, expires_at="2025-11-16T10:07:30Z")
     office.spend("2025-11-16T10:07:29.999Z", "4.004")
@@ -58,7 +57,7 @@ def test_an_expiry_is_exact_to_the_millisecond_and_leaves_no_fraction_behind(off
     assert office.balance("available", "expired") == (0, 6)
 
 
-@one_database
+@sqlite_only
 def test_grants_pay_before_purchases_and_first_the_lot_that_expires_first(office):
     for kind, expires_at in [("purchase", None), ("purchase", "2026-03-01"), ("grant", None), ("grant", "2026-06-01")]:
         office.credit("2025-12-01", "10", kind, expires_at=expires_at)
@@ -69,7 +68,7 @@ def test_grants_pay_before_purchases_and_first_the_lot_that_expires_first(office
     assert left == [[10, 10, 8, 0], [10, 6, 0, 0], [4, 0, 0, 0]]
 
 
-@one_database
+@sqlite_only
 def test_a_later_grant_does_not_take_over_from_a_purchase_that_has_expired(office):
     office.credit("2025-11-01", "10", expires_at="2025-11-16")
     office.spend("2025-11-10", "4")
@@ -78,7 +77,7 @@ def test_a_later_grant_does_not_take_over_from_a_purchase_that_has_expired(offic
     assert office.balance("available", "expired") == (10, 6)
 
 
-@one_database
+@sqlite_only
 def test_the_allowance_covers_the_earliest_usage_and_a_minimum_falls_at_the_months_end(office):
     office.plan(included="5", minimum="20")
     office.subscribe("2025-11-01")
@@ -91,7 +90,7 @@ def test_the_allowance_covers_the_earliest_usage_and_a_minimum_falls_at_the_mont
     assert figures(draft_invoice(office.ledger, "acme")) == ("20.00", "20.00", "0.00", "0.00")
 
 
-@one_database
+@sqlite_only
 def test_late_usage_draws_on_an_expired_lot_only_until_its_month_is_closed(office, clock):
     trial(office)
     office.spend("2025-11-10", "1")
@@ -104,7 +103,7 @@ def test_late_usage_draws_on_an_expired_lot_only_until_its_month_is_closed(offic
     assert figures(office.invoice("2025-12")) == ("2.00", "0.00", "0.00", "2.00")
 
 
-@one_database
+@sqlite_only
 def test_what_is_given_back_returns_to_the_lots_last_drawn_on_and_expires_with_them(office, clock):
     trial(office)
     office.credit("2025-11-01", "20")
@@ -121,7 +120,7 @@ def test_what_is_given_back_returns_to_the_lots_last_drawn_on_and_expires_with_t
     assert office.balance("available", "expired") == (20, Decimal("8.5"))
 
 
-@one_database
+@sqlite_only
 def test_a_reduction_undoes_what_money_paid_last_before_it_returns_to_a_lot(office):
     trial(office)
     office.spend("2025-11-10", "4")
@@ -131,7 +130,7 @@ def test_a_reduction_undoes_what_money_paid_last_before_it_returns_to_a_lot(offi
     assert office.balance("available", "expired") == (0, 7)
 
 
-@one_database
+@sqlite_only
 def test_a_purchase_that_has_expired_is_not_refunded(office):
     office.credit("2025-11-01", "10", expires_at="2025-11-16")
     office.credit("2025-12-01", "3")
@@ -141,7 +140,7 @@ def test_a_purchase_that_has_expired_is_not_refunded(office):
     assert (office.balance("available", "expired"), office.remaining()) == ((1, 10), [0, 1])
 
 
-@one_database
+@sqlite_only
 def test_voiding_expires_what_is_left_of_a_grant_and_moves_no_earlier_usage(office):
     office.credit("2025-12-01", "10", "grant", id="soon", expires_at="2026-01-01")
     office.credit("2025-12-01", "10", "grant", id="open")
@@ -155,7 +154,7 @@ def test_voiding_expires_what_is_left_of_a_grant_and_moves_no_earlier_usage(offi
             run(office.ledger, void_credit, "acme", credit_id)
 
 
-@one_database
+@sqlite_only
 def test_an_expiry_must_follow_the_booking_and_lie_in_an_open_month(office):
     office.credit("2025-11-01", "1", id="one", expires_at="2026-01-01")
     close_period(office.ledger, "2025-11")
@@ -169,7 +168,7 @@ def test_an_expiry_must_follow_the_booking_and_lie_in_an_open_month(office):
             office.credit(None, "1", kind, **fields)
 
 
-@one_database
+@sqlite_only
 def test_a_later_grant_still_pays_before_the_purchases_that_have_not_expired(office):
     office.credit("2025-11-01", "10", expires_at="2025-11-10")
     office.credit("2025-11-01", "10")
@@ -178,7 +177,7 @@ def test_a_later_grant_still_pays_before_the_purchases_that_have_not_expired(off
     assert (office.balance("available", "expired"), office.remaining()) == ((10, 10), [0, 10, 0])
 
 
-@one_database
+@sqlite_only
 def test_a_later_grant_does_not_take_over_from_one_that_was_voided(office, clock):
     office.credit("2025-12-01", "10", "grant", id="open")
     office.spend("2025-12-02", "10")
@@ -188,7 +187,7 @@ def test_a_later_grant_does_not_take_over_from_one_that_was_voided(office, clock
     assert office.balance("available", "expired") == (10, 0)
 
 
-@one_database
+@sqlite_only
 def test_a_refund_does_not_take_from_a_purchase_that_came_after_it(office):
     office.credit("2025-11-01", "100")
     office.credit("2025-11-05", "100", "refund")
@@ -196,7 +195,7 @@ def test_a_refund_does_not_take_from_a_purchase_that_came_after_it(office):
     assert office.balance("available", "expired", "refundable") == (0, 100, 0)
 
 
-@one_database
+@sqlite_only
 def test_a_refund_moves_no_usage_to_the_lot_of_a_credit_invoice(office):
     office.credit("2025-12-01", "10", expires_at="2026-01-01")
     office.credit("2025-12-01", "10")
@@ -206,7 +205,7 @@ def test_a_refund_moves_no_usage_to_the_lot_of_a_credit_invoice(office):
     assert (office.balance("refundable"), office.remaining()) == ((0,), [0, 0, 10])
 
 
-@one_database
+@sqlite_only
 def test_a_correction_of_what_money_paid_is_not_lost_in_a_grant_that_has_expired(office, clock):
     office.spend("2025-10-10", "10")
     office.invoice("2025-10")
@@ -220,7 +219,7 @@ def test_a_correction_of_what_money_paid_is_not_lost_in_a_grant_that_has_expired
     assert figures(office.invoice("2025-12")) == ("-5.00", "0.00", "0.00", "-5.00")
 
 
-@one_database
+@sqlite_only
 def test_a_refund_of_credit_that_usage_then_took_is_billed_once(office, clock):
     office.credit("2025-11-01", "10")
     office.credit("2025-12-01", "10", "refund")
@@ -233,7 +232,7 @@ def test_a_refund_of_credit_that_usage_then_took_is_billed_once(office, clock):
     assert office.balance("available", "expired") == (0, 0)
 
 
-@one_database
+@sqlite_only
 def test_a_refund_of_what_a_reduction_returned_leaves_the_lot_of_a_credit_invoice_alone(office):
     office.credit("2025-11-01", "10")
     office.spend("2025-11-10", "10")
@@ -243,7 +242,7 @@ def test_a_refund_of_what_a_reduction_returned_leaves_the_lot_of_a_credit_invoic
     assert (office.balance("refundable"), office.remaining()) == ((0,), [0, 10])
 
 
-@one_database
+@sqlite_only
 def test_what_a_note_and_a_reduction_both_give_back_revives_no_expired_grant(office):
     office.credit("2025-10-01", "10", "grant", expires_at="2025-10-16")
     office.spend("2025-10-10", "10")
@@ -254,7 +253,7 @@ def test_what_a_note_and_a_reduction_both_give_back_revives_no_expired_grant(off
     assert office.remaining() == [0, 20]
 
 
-@one_database
+@sqlite_only
 def test_a_refund_of_what_a_reduction_returned_leaves_an_expired_purchase_alone(office):
     office.credit("2025-11-01", "10")
     office.spend("2025-11-10", "10")
@@ -264,7 +263,7 @@ def test_a_refund_of_what_a_reduction_returned_leaves_an_expired_purchase_alone(
     assert office.balance("available", "expired") == (0, 10)
 
 
-@one_database
+@sqlite_only
 def test_a_notes_credit_that_no_lot_paid_is_spent_once_and_does_not_expire(office, clock):
     office.spend("2025-09-10", "10")
     september = office.invoice("2025-09")
@@ -281,7 +280,7 @@ def test_a_notes_credit_that_no_lot_paid_is_spent_once_and_does_not_expire(offic
     assert office.balance("available", "expired") == (0, 5)
 
 
-@one_database
+@sqlite_only
 def test_the_lots_follow_an_invoice_that_netted_a_correction_with_what_a_grant_paid(office, clock):
     office.plan()
     office.subscribe("2025-11-01")
@@ -297,7 +296,7 @@ def test_the_lots_follow_an_invoice_that_netted_a_correction_with_what_a_grant_p
     assert (office.balance("refundable"), office.remaining()) == ((0,), [0, 7])
 
 
-@one_database
+@sqlite_only
 def test_what_an_invoice_gives_back_as_bought_credit_does_not_swell_a_grant(office):
     office.credit("2025-10-01", "10", "grant")
     office.spend("2025-10-10", "10")
@@ -308,7 +307,7 @@ def test_what_an_invoice_gives_back_as_bought_credit_does_not_swell_a_grant(offi
     assert (office.balance("available"), office.remaining()) == ((14,), [10])
 
 
-@one_database
+@sqlite_only
 def test_a_preview_says_how_much_of_a_grant_earlier_usage_takes_at_once(office):
     office.spend("2025-11-20", "500")
     office.spend("2025-12-02", "30")
@@ -316,7 +315,7 @@ def test_a_preview_says_how_much_of_a_grant_earlier_usage_takes_at_once(office):
     assert "30.00 USD of it goes at once to earlier usage that is not invoiced, and cannot be voided." in effects
 
 
-@one_database
+@sqlite_only
 def test_a_credit_note_warns_of_what_returns_to_a_lot_that_has_expired(office):
     trial(office)
     office.spend("2025-11-10", "4")

@@ -11,9 +11,8 @@ from metering.core.lists import format_list, format_tag_list
 from metering.dashboard.app import all_screens
 from metering.operations.runner import declared
 from tests.support.business import MONTH, seed_with_webhook
+from tests.support.databases import sqlite_only
 from tests.support.isolation import UPSTREAMS, assert_discreet, bodies, protected, with_managers
-
-sqlite_only = pytest.mark.parametrize("database", ["sqlite"])
 
 # By the least role that may see them.
 PAGES = {

@@ -8,9 +8,10 @@ from playwright.sync_api import expect
 from metering.accounts.customers import Customer, create_customer
 from metering.accounts.keys import NewKey, create_key
 from metering.core.times import parse_time
+from tests.support.databases import sqlite_only
 from tests.support.entries import book
 
-pytestmark = pytest.mark.parametrize("database", ["sqlite"])
+pytestmark = sqlite_only
 
 
 @pytest.fixture

@@ -1,11 +1,10 @@
 """The accounting journal on a month's Export page."""
 
-import pytest
-
 from tests.support.billing import Office
+from tests.support.databases import sqlite_only
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_the_page_offers_the_journal_to_all_but_customers(ledger, api, admin, site):
     office = Office(ledger)
     office.spend("2025-11-03", "10")

@@ -4,8 +4,9 @@ import pytest
 
 from metering.dashboard.app import all_screens
 from tests.support.archives import MONTH, seed_history
+from tests.support.databases import sqlite_only
 
-pytestmark = pytest.mark.parametrize("database", ["sqlite"])
+pytestmark = sqlite_only
 
 
 @pytest.fixture

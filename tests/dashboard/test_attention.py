@@ -1,13 +1,12 @@
 """What the overview points out besides usage, and what clears it."""
 
-import pytest
-
 from metering.core.times import now_ms
 from metering.webhooks.deliveries import Attempt, get_delivery
 from metering.webhooks.dispatcher import record
 from tests.support.billing import Office
+from tests.support.databases import sqlite_only
 
-pytestmark = pytest.mark.parametrize("database", ["sqlite"])
+pytestmark = sqlite_only
 
 
 def test_a_backdated_price_needs_attention_until_the_month_is_priced_again(clock, ledger, api, site):

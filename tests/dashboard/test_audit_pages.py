@@ -1,8 +1,7 @@
-import pytest
-
 from tests.support.business import MONTH, seed
+from tests.support.databases import sqlite_only
 
-pytestmark = pytest.mark.parametrize("database", ["sqlite"])
+pytestmark = sqlite_only
 
 
 def test_each_objects_page_shows_its_own_history_to_an_admin_alone(api, admin, site):

@@ -3,8 +3,9 @@
 import pytest
 
 from tests.support.bank import STATEMENT, invoiced, paid
+from tests.support.databases import sqlite_only
 
-pytestmark = pytest.mark.parametrize("database", ["sqlite"])
+pytestmark = sqlite_only
 
 
 @pytest.fixture

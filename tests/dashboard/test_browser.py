@@ -6,7 +6,9 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-pytestmark = pytest.mark.parametrize("database", ["sqlite"])
+from tests.support.databases import sqlite_only
+
+pytestmark = sqlite_only
 
 MARKUP = "<script>document.title='run'</script><img src=x>"
 

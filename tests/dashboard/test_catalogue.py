@@ -2,13 +2,12 @@
 
 import json
 
-import pytest
-
 from tests.support.catalogues import model, provider
+from tests.support.databases import sqlite_only
 from tests.support.pricing import request, settle
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_an_admin_uploads_list_prices_sees_what_changed_and_goes_back(ledger, admin):
     settle(ledger, request(model="gpt-4o", upstream="openai", provider="openai"))
     data = json.dumps([provider(model("gpt-4o"))])

@@ -12,8 +12,9 @@ from metering.billing.closing import close_period
 from metering.billing.issuing import issue_invoices
 from metering.ledger.rerate import rerate
 from tests.support.billing import Office
+from tests.support.databases import sqlite_only
 
-pytestmark = pytest.mark.parametrize("database", ["sqlite"])
+pytestmark = sqlite_only
 
 
 @pytest.fixture

@@ -9,8 +9,7 @@ from metering.billing.omissions import omissions_of_months
 from metering.core.config import load_config
 from metering.core.errors import Invalid
 from tests.support.billing import SELLER, Office
-
-on_sqlite = pytest.mark.parametrize("database", ["sqlite"])
+from tests.support.databases import sqlite_only
 
 
 @pytest.fixture
@@ -43,7 +42,7 @@ def test_the_settings_check_the_sellers_country(tmp_path):
         load_config(path)
 
 
-@on_sqlite
+@sqlite_only
 def test_everyone_gets_the_same_xml_with_the_countries_of_the_day_of_issue(office, api, cli, admin, site, tmp_path):
     admin.done("/seller", "save", **admin.form("/seller", "save") | {"country": "de"})
     api.patch("/customers/acme", json={"country": "ie"})
@@ -63,7 +62,7 @@ def test_everyone_gets_the_same_xml_with_the_countries_of_the_day_of_issue(offic
     assert "Country: DE" in printed and "Country: IE" in printed
 
 
-@on_sqlite
+@sqlite_only
 def test_a_draft_warns_only_once_a_country_is_set(office, api, admin):
     def lacking():
         return [each.code for each in omissions_of_months(office.ledger, ["2025-11"])]
@@ -82,14 +81,14 @@ def test_a_draft_warns_only_once_a_country_is_set(office, api, admin):
         assert 'The XML for "acme" will be refused' in words and words.count("The buyer has no country") == 1
 
 
-@on_sqlite
+@sqlite_only
 def test_a_currency_with_three_decimals_is_warned_of(new_ledger):
     ledger = new_ledger(seller=SELLER | {"country": "KW"}, currency="KWD")
     Office(ledger, name="Acme Ltd", address="2 Quay Road", country="KW").spend("2025-11-10", "1")
     assert [each.code for each in omissions_of_months(ledger, ["2025-11"])] == ["xml_decimals"]
 
 
-@on_sqlite
+@sqlite_only
 def test_a_document_that_lacks_a_country_is_refused_and_the_months_others_are_written(
     office, api, cli, admin, site, tmp_path
 ):

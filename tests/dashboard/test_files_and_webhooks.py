@@ -1,12 +1,12 @@
-import pytest
 import standardwebhooks
 from playwright.sync_api import expect
 
 from metering.webhooks import announce
+from tests.support.databases import sqlite_only
 from tests.support.pricing import add, all_entries, at
 from tests.support.sockets import wait_for
 
-pytestmark = pytest.mark.parametrize("database", ["sqlite"])
+pytestmark = sqlite_only
 
 
 def press(page, name):

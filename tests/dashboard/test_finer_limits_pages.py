@@ -1,11 +1,10 @@
 """A customer's limits and a budget's end users in the dashboard."""
 
-import pytest
-
 from metering.core.times import format_time, now_ms
 from metering.dashboard.pages import budgets
+from tests.support.databases import sqlite_only
 
-pytestmark = pytest.mark.parametrize("database", ["sqlite"])
+pytestmark = sqlite_only
 
 
 def test_a_customers_limits_are_set_shown_and_cleared(admin, api):

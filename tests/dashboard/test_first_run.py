@@ -9,9 +9,10 @@ import pytest
 
 from tests.support.billing import SELLER, Office
 from tests.support.clouds import converse_answer
+from tests.support.databases import sqlite_only
 from tests.support.sockets import wait_for
 
-pytestmark = pytest.mark.parametrize("database", ["sqlite"])
+pytestmark = sqlite_only
 
 
 def steps(visitor, path=""):

@@ -8,10 +8,11 @@ import pytest
 from metering.ledger.steps import divide_by_model
 from metering.pricing import Rates, store_rates
 from metering.usage.readings import Step
+from tests.support.databases import sqlite_only
 from tests.support.entries import book
 from tests.support.pricing import STANDARD, add, request, settle
 
-pytestmark = pytest.mark.parametrize("database", ["sqlite"])
+pytestmark = sqlite_only
 
 MONTH = "/periods/2026-11"
 

@@ -5,12 +5,10 @@ import re
 import zlib
 
 import msgspec
-import pytest
 
 from metering.dashboard.app import all_screens
 from tests.support.business import MONTH, seed_with_webhook, use
-
-sqlite_only = pytest.mark.parametrize("database", ["sqlite"])
+from tests.support.databases import sqlite_only
 
 
 def secret_in(words):

@@ -6,8 +6,9 @@ from playwright.sync_api import expect
 from metering.accounts.customers import Customer, create_customer
 from metering.accounts.keys import NewKey, create_key
 from tests.support.business import use
+from tests.support.databases import sqlite_only
 
-pytestmark = pytest.mark.parametrize("database", ["sqlite"])
+pytestmark = sqlite_only
 
 PHONE = {"width": 360, "height": 640}
 

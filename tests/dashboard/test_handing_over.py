@@ -7,11 +7,12 @@ from playwright.sync_api import expect
 
 from metering.integrations.stripe.account import Account
 from tests.support.billing import Office
+from tests.support.databases import sqlite_only
 from tests.support.fake_stripe import FakeStripe, stripe_account
 from tests.support.months import issue
 from tests.support.sockets import serving
 
-pytestmark = pytest.mark.parametrize("database", ["sqlite"])
+pytestmark = sqlite_only
 STRIPE = "/dashboard/periods/2025-11/stripe"
 
 

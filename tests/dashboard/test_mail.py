@@ -4,9 +4,10 @@ import pytest
 
 from metering.core.times import DAY_MS, format_time, now_ms
 from tests.support.business import MONTH, seed
+from tests.support.databases import sqlite_only
 from tests.support.mail_server import EMAIL, URL_ENV, hang_up, mail_server
 
-pytestmark = pytest.mark.parametrize("database", ["sqlite"])
+pytestmark = sqlite_only
 
 
 @pytest.fixture

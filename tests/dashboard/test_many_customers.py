@@ -2,10 +2,9 @@
 
 import sys
 
-import pytest
-
 from benchmarks.customer_base import add_accounts, customer_id, key_id
 from metering.dashboard.stored_rows import FOLDED_LETTERS
+from tests.support.databases import sqlite_only
 
 
 def first_column(admin, path):
@@ -51,7 +50,7 @@ def test_namesakes_are_told_apart_though_they_are_not_on_the_page(api, admin):
     assert "On the key app (Acme (a))" in admin.words(f"/budgets/{budget['id']}")
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_long_lists_are_paged_and_a_typed_choice_survives_its_own_form(ledger, admin):
     add_accounts(ledger, 201)
     assert len(first_column(admin, "/customers?customers_page=3")) == 2

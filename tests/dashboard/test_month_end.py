@@ -17,9 +17,10 @@ from metering.ledger.adjustments import Adjustment, post_adjustments
 from metering.ledger.deferred_records import Deferred
 from metering.ledger.tables import set_aside
 from tests.support.billing import Office
+from tests.support.databases import sqlite_only
 from tests.support.month_end import LACKS, MONTH, open_record
 
-pytestmark = pytest.mark.parametrize("database", ["sqlite"])
+pytestmark = sqlite_only
 
 PAGE = f"/dashboard/periods/{MONTH}"
 AT_MS = parse_time(f"{MONTH}-20", "")

@@ -4,8 +4,9 @@ import pytest
 
 from metering.dashboard.routing import Screen
 from metering.operations.credits import add_credit
+from tests.support.databases import sqlite_only
 
-pytestmark = pytest.mark.parametrize("database", ["sqlite"])
+pytestmark = sqlite_only
 
 KEYS = ("/keys", "keys create", "/keys", "create")
 PRICES = ("/prices", "prices add", "/prices", "add")

@@ -5,9 +5,10 @@ from playwright.sync_api import expect
 
 from metering.pricing.prices import insert_prices
 from tests.support.changes import write
+from tests.support.databases import sqlite_only
 from tests.support.pricing import add, all_entries, at, price, request, settle
 
-pytestmark = pytest.mark.parametrize("database", ["sqlite"])
+pytestmark = sqlite_only
 
 RATES = {"input": "2", "output": "10"}
 MILLIONS = {"uncached_input_tokens": 4_000_000, "output_tokens": 1_000_000}

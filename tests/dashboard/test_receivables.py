@@ -1,8 +1,9 @@
 import pytest
 
+from tests.support.databases import sqlite_only
 from tests.support.debts import Collector
 
-pytestmark = pytest.mark.parametrize("database", ["sqlite"])
+pytestmark = sqlite_only
 
 
 @pytest.fixture

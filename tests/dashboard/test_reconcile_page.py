@@ -8,8 +8,9 @@ from playwright.sync_api import expect
 from tests.reconciliation.test_by_request import CANCELLED, corrected, statement, use
 from tests.reconciliation.test_overtaken import BILL, cost, plant, price_and_rerate
 from tests.support.billing import Office
+from tests.support.databases import sqlite_only
 
-pytestmark = pytest.mark.parametrize("database", ["sqlite"])
+pytestmark = sqlite_only
 PAGE = "/dashboard/periods/2025-11/reconcile"
 
 

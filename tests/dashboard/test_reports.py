@@ -8,8 +8,7 @@ import pytest
 from metering.core.times import now_ms
 from metering.dashboard.app import all_screens
 from metering.ledger.leases import renew_lease
-
-sqlite_only = pytest.mark.parametrize("database", ["sqlite"])
+from tests.support.databases import sqlite_only
 
 
 def trade(api, *uses):

@@ -10,9 +10,10 @@ from playwright.sync_api import expect
 from metering.core.times import month_bounds
 from metering.ledger.entries import correction
 from metering.ledger.refusals import RefusalCounter, Refused
+from tests.support.databases import sqlite_only
 from tests.support.entries import book
 
-pytestmark = pytest.mark.parametrize("database", ["sqlite"])
+pytestmark = sqlite_only
 
 UNPRICED = {"amount": None, "cost": None, "flags": "unpriced", "uncached_input_tokens": 700}
 

@@ -1,11 +1,11 @@
 """A reseller takes a customer from a trial to a paid invoice in a real browser, with real requests."""
 
-import pytest
 from playwright.sync_api import expect
 
+from tests.support.databases import sqlite_only
 from tests.support.sockets import wait_for
 
-pytestmark = pytest.mark.parametrize("database", ["sqlite"])
+pytestmark = sqlite_only
 
 ACME = "/dashboard/customers/acme"
 

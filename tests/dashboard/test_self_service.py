@@ -5,7 +5,9 @@ import subprocess
 
 import pytest
 
-pytestmark = pytest.mark.parametrize("database", ["sqlite"])
+from tests.support.databases import sqlite_only
+
+pytestmark = sqlite_only
 COVER = {"id": "cover", "customer_id": "acme", "limit": "50", "period": "month"}
 
 

@@ -2,7 +2,9 @@ import base64
 
 import pytest
 
-pytestmark = pytest.mark.parametrize("database", ["sqlite"])
+from tests.support.databases import sqlite_only
+
+pytestmark = sqlite_only
 
 
 def test_the_cookie_is_hidden_from_scripts_and_is_secure_behind_https(api, site):

@@ -22,6 +22,7 @@ from metering.core.config import Oidc
 from metering.core.times import format_time, now_ms
 from metering.ledger.posting import Ledger
 from metering.wiring.schema import metadata
+from tests.support.databases import postgresql_only, sqlite_only
 from tests.support.identity_provider import SECRET, SECRET_ENV, IdentityProvider, adapt_mock
 from tests.support.sockets import wait_for
 
@@ -29,7 +30,6 @@ from tests.support.sockets import wait_for
 pytestmark = pytest.mark.filterwarnings(
     "ignore::DeprecationWarning:(authlib.(oidc.core.grants|oauth2.rfc6749)|oidc_provider_mock).*"
 )
-sqlite_only = pytest.mark.parametrize("database", ["sqlite"])
 
 DISCOVERY = "/.well-known/openid-configuration"
 ROLES = [
@@ -79,7 +79,7 @@ def refusal(visitor, response):
     return response.status_code, visitor.parsed(response).xpath("string(//*[@role='alert'])")
 
 
-@pytest.mark.parametrize("database", ["postgresql"])
+@postgresql_only
 def test_in_a_browser_on_two_replicas(launch, provider, chromium, clock):
     one = launch(settings={"oidc": provider.settings(roles=ROLES)})
     other = launch(like=one)

@@ -12,10 +12,9 @@ from metering.backup.copies import copy_to_postgresql
 from metering.db import Database
 from metering.db.changes import read_versions
 from metering.ledger.posting import Ledger
+from tests.support.databases import postgresql_only, sqlite_only
 from tests.support.signed_in import open_session
 from tests.support.sockets import wait_for
-
-sqlite_only = pytest.mark.parametrize("database", ["sqlite"])
 
 
 @pytest.fixture
@@ -157,7 +156,7 @@ def test_a_session_seldom_writes_and_reloads_no_cache(ledger, api, site, clock):
     assert sum(each.startswith("UPDATE sessions") for each in statements) == 1 and versions() == before
 
 
-@pytest.mark.parametrize("database", ["postgresql"])
+@postgresql_only
 def test_an_outage_of_the_database_signs_nobody_out(ledger, api, admin, site, postgres):
     name = sa.make_url(ledger.config.database).database
     postgres.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")

@@ -7,6 +7,7 @@ import pytest
 from metering.accounts.submissions import form_submissions
 from metering.core.times import format_time, now_ms
 from tests.support.business import use
+from tests.support.databases import sqlite_only
 
 
 def send_twice(visitors, path, do, fields):
@@ -34,7 +35,7 @@ def test_a_form_sent_to_two_replicas_at_once_makes_one_thing(api, ledger, admin,
     assert (first.status_code, dict(first.cookies)) == (303, dict(second.cookies))
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_a_secret_is_not_stored_and_a_later_repeat_does_not_show_it(api, admin, ledger, clock):
     form = admin.form("/keys", "create") | {"name": "app"}
     (secret,) = admin.parsed(admin.submit("/keys", "create", **form)).xpath("//*[@class='secret']/text()")
@@ -48,7 +49,7 @@ def test_a_secret_is_not_stored_and_a_later_repeat_does_not_show_it(api, admin, 
     assert "This form was sent before, and that worked" in again.text
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_a_form_that_was_refused_or_changed_can_be_sent_again(api, admin):
     form = admin.form("/keys", "create") | {"name": "app", "customer_id": "acme"}
     assert admin.submit("/keys", "create", **form).status_code == 404
@@ -58,7 +59,7 @@ def test_a_form_that_was_refused_or_changed_can_be_sent_again(api, admin):
     assert [key["name"] for key in api.get("/keys").json()["data"]] == ["app", "other"]
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 @pytest.mark.parametrize(("origin", "is_kept"), [("same-origin", True), ("cross-site", False)])
 def test_a_form_from_before_a_new_sign_in_is_given_back(api, admin, origin, is_kept):
     form = admin.form("/keys", "create") | {"name": "typed with care"}
@@ -68,7 +69,7 @@ def test_a_form_from_before_a_new_sign_in_is_given_back(api, admin, origin, is_k
     assert api.get("/keys").json()["data"] == []
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_the_form_behind_a_confirmation_is_not_acted_on_again(api, admin):
     """As when someone confirms, presses Back and lets the browser resend."""
     api.made("/prices", model="m", input="20", output="20")
@@ -81,7 +82,7 @@ def test_the_form_behind_a_confirmation_is_not_acted_on_again(api, admin):
     assert len(api.get("/prices").json()["data"]) == 2
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_a_rerate_up_to_a_day_begins_with_its_month(api, admin):
     key_id = api.key().key_id
     for month in ("01", "02", "03"):
@@ -90,7 +91,7 @@ def test_a_rerate_up_to_a_day_begins_with_its_month(api, admin):
     assert "Corrected 2 requests" in admin.done("/prices", "rerate", period="2025-02", to="2025-03-15")
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_a_percentage_may_have_its_sign(api, admin):
     admin.done("/customers", "create", id="acme", tax_percent="23 %")
     assert api.get("/customers/acme").json()["tax_percent"] == "23"

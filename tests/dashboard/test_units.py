@@ -1,8 +1,6 @@
 """Named units in the dashboard: their prices, and importing their events."""
 
-import pytest
-
-sqlite_only = pytest.mark.parametrize("database", ["sqlite"])
+from tests.support.databases import sqlite_only
 
 
 def upload(text):

@@ -4,8 +4,9 @@ import pytest
 
 from metering.core.times import format_time, now_ms
 from tests.support.business import use
+from tests.support.databases import sqlite_only
 
-pytestmark = pytest.mark.parametrize("database", ["sqlite"])
+pytestmark = sqlite_only
 
 
 @pytest.fixture

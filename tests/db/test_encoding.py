@@ -9,6 +9,7 @@ from metering.core.config import Config
 from metering.ledger.posting import Ledger
 from metering.wiring.ledger import open_ledger
 from tests.support.changes import write
+from tests.support.databases import sqlite_only
 from tests.support.postgres import find_binaries
 
 
@@ -20,7 +21,7 @@ def unfit(request, postgres):
     postgres.drop_database(postgres.url("unfit"))
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_commands_and_the_server_name_an_unfit_encoding_and_the_way_out(unfit, ledger, cli, cli_for):
     url, cause = unfit
     on_unfit = cli_for(Ledger(replace(ledger.config, database_url=url), ledger.db, ledger.projections))

@@ -4,8 +4,9 @@ import pytest
 
 from metering.db import DatabaseUnavailable
 from metering.db.loop_connection import LoopConnection
+from tests.support.databases import postgresql_only
 
-pytestmark = pytest.mark.parametrize("database", ["postgresql"])
+pytestmark = postgresql_only
 
 
 async def test_a_parameter_that_is_larger_than_the_sockets_buffer_arrives_whole(ledger):

@@ -17,6 +17,7 @@ from metering.verify.run import verify_within
 from metering.wiring.ledger import open_ledger
 from tests.conftest import missing
 from tests.proxy.test_admission_across_workers import STANDARD, limited_key, race, spent
+from tests.support.databases import sqlite_only
 from tests.support.limits import Spender, nanos
 from tests.support.pgbouncer import PgBouncer, find_pgbouncer
 from tests.support.service import Process
@@ -91,7 +92,7 @@ def test_two_replicas_share_a_hard_budget_and_outlive_the_pooler(new_pooler, pos
     assert verifies(ledger)
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_a_ledger_is_copied_through_the_pooler(ledger, new_pooler, postgres, stack):
     acme = Spender(ledger)
     budget = acme.budget("1")

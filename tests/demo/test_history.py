@@ -13,9 +13,10 @@ from metering.credits.balances import balance_of
 from metering.demo.history import seed
 from metering.plans.store import read_schedules
 from metering.reconciliation import reconcile_files
+from tests.support.databases import sqlite_only
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 @pytest.mark.parametrize("now", ["2027-03-01T00:00:30Z", "2027-08-31T23:00:00Z"])
 def test_on_any_day_there_is_a_month_to_close_and_something_of_every_kind_to_see(ledger, clock, now):
     clock(now)

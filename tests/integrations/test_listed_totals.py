@@ -21,6 +21,7 @@ from metering.integrations.stripe.plan import month_states, plan
 from metering.operations.payments import NewPayment, add_payment
 from tests.support.billing import Office
 from tests.support.changes import run
+from tests.support.databases import sqlite_only
 
 MONTH = "2025-11"
 
@@ -89,7 +90,7 @@ def test_the_database_knows_where_each_document_stands_with_the_mail(office, led
     assert listed == read == [state for *_, state in cases]
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_a_part_has_as_many_rows_as_its_file(office, ledger):
     office.plan(fee="20", included="4")
     office.subscribe(f"{MONTH}-01")

@@ -13,9 +13,10 @@ from metering.ledger.rerate import rerate
 from tests.integrations.accounting.test_exports import fetch, table, totals
 from tests.support.billing import Office
 from tests.support.changes import write
+from tests.support.databases import sqlite_only
 from tests.support.fake_stripe import stripe_account
 
-pytestmark = pytest.mark.parametrize("database", ["sqlite"])
+pytestmark = sqlite_only
 EXPORTS = [
     *(("focus", {"version": version}) for version in ("1.2", "1.4")),
     ("xero", {}),

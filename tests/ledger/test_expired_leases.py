@@ -1,6 +1,5 @@
 """A worker whose lease has run out, and that may only have been slow."""
 
-import pytest
 import sqlalchemy as sa
 
 from metering.ledger import leases, segments, tables
@@ -8,6 +7,7 @@ from metering.ledger.journal import Journal
 from metering.ledger.posting import Ledger
 from metering.ledger.records import Record, Request
 from metering.ledger.writer import Writer
+from tests.support.databases import sqlite_only
 from tests.support.sockets import wait_for
 
 
@@ -18,7 +18,7 @@ def store_open(connection, request_id):
     connection.execute(tables.open_requests.insert().values(row))
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_a_worker_that_comes_back_while_it_is_being_retired_keeps_its_new_requests_and_its_lease(new_ledger, tmp_path):
     def come_back(txn, entries):
         """Whenever one of its requests is settled for it, it has stored another."""

@@ -13,6 +13,7 @@ from metering.ledger.records import Record, Request
 from metering.ledger.replay import Replay
 from metering.ledger.writer import Writer
 from metering.meter import Reading, Usage
+from tests.support.databases import postgresql_only, sqlite_only
 from tests.support.sockets import wait_for
 
 
@@ -147,14 +148,14 @@ def test_a_rejected_record_is_set_aside_and_blocks_no_other(ledger, tmp_path, cl
     assert charges(ledger)[-1] == ("huge", "usage", "completed", 7) and cli.json("set-aside", "list") == []
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_a_journal_from_a_newer_release_is_left_as_it_is(ledger, tmp_path, caplog):
     folder = dead_journal(ledger, tmp_path, content := b'{"journal_format":2}\n["who knows"]\n')
     recover(ledger, tmp_path, lambda: "newer release" in caplog.text)
     assert segments.segment_path(folder, 1).read_bytes() == content and set_aside.list_set_aside(ledger) == []
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_a_live_journal_is_not_taken_over_and_sheds_what_the_database_has(ledger, tmp_path, monkeypatch):
     monkeypatch.setattr(journal_module, "SEGMENT_BYTES", 1_000)
     journal = Journal(tmp_path, ledger.id)
@@ -176,7 +177,7 @@ def test_a_live_journal_is_not_taken_over_and_sheds_what_the_database_has(ledger
     assert len(charges(ledger)) == 51
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_a_start_on_the_wrong_database_leaves_the_journal_for_the_right_one(new_ledger, tmp_path, caplog):
     right, wrong = new_ledger(), new_ledger()
     folder = dead_journal(right, tmp_path, segments.FORMAT_LINE + lines(record("a", 1, "completed")))
@@ -198,7 +199,7 @@ def test_a_settlement_entered_ahead_of_its_journal_leaves_no_open_request(ledger
     assert charges(ledger) == [("a", "usage", "completed", 2)]
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_unwritten_settlements_are_posted_though_the_journal_cannot_be_read(ledger, tmp_path):
     journal = Journal(tmp_path, ledger.id)
     journal.close()
@@ -211,7 +212,7 @@ def test_unwritten_settlements_are_posted_though_the_journal_cannot_be_read(ledg
     writer.stop(30)
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_only_whole_lines_of_this_ledgers_log_are_imported(ledger, cli, tmp_path):
     def logged(name, ledger_id=ledger.id, model="m"):
         return log_line(ledger_id, lines(record(name, 2, "completed", model=model)))
@@ -226,7 +227,7 @@ def test_only_whole_lines_of_this_ledgers_log_are_imported(ledger, cli, tmp_path
     assert charges(ledger) == [("true", "usage", "completed", 2)]
 
 
-@pytest.mark.parametrize("database", ["postgresql"])
+@postgresql_only
 def test_a_long_backlog_is_posted_once_and_in_order_up_to_a_segment_that_cannot_be_read(ledger, tmp_path):
     names = [f"r{number}" for number in range(90)]
     # Padding makes each segment longer than a batch, so the next batch is decoded while one is stored.

@@ -10,6 +10,7 @@ from metering.ledger import refusals
 from metering.ledger.refusals import RefusalCounter, Refused
 from metering.reports.filters import Filters
 from metering.reports.refusals import list_refusals
+from tests.support.databases import sqlite_only
 
 UNKNOWN = Refused("", 401, "invalid_api_key", None)
 BROKE = Refused("key_1", 402, "budget_exhausted", "acme")
@@ -59,7 +60,7 @@ def test_a_batch_whose_commit_goes_unanswered_is_added_once(ledger, committed):
     assert stored(ledger) == [("key_1", 2)]
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_what_waits_for_the_database_is_bounded_and_the_rest_is_logged(ledger, monkeypatch, caplog):
     monkeypatch.setattr(refusals, "MAX_WAITING_ROWS", 2)
     counter = RefusalCounter(ledger, "worker")
@@ -69,7 +70,7 @@ def test_what_waits_for_the_database_is_bounded_and_the_rest_is_logged(ledger, m
     assert stored(ledger) == [("a", 3), ("b", 1)] and "Reports lack 2 refusals" in caplog.text
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_hours_are_the_ledgers_also_when_the_clock_steps_back(new_ledger, clock):
     ledger = new_ledger(timezone="Asia/Kolkata")
     counter = RefusalCounter(ledger, "worker")

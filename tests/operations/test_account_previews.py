@@ -6,9 +6,8 @@ from metering.core.times import now_ms
 from metering.ledger import segments
 from metering.ledger.records import Record, Request
 from metering.ledger.tables import open_requests
+from tests.support.databases import sqlite_only
 from tests.support.entries import book
-
-sqlite_only = pytest.mark.parametrize("database", ["sqlite"])
 
 
 @pytest.fixture(autouse=True)

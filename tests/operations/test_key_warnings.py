@@ -2,11 +2,11 @@
 
 import pytest
 
+from tests.support.databases import sqlite_only
+
 OPENAI = {"name": "openai", "base_url": "http://127.0.0.1:9/v1", "provider": "openai"}
 LOCAL = {"name": "local", "base_url": "http://127.0.0.1:9/v1", "models": ["llama-*"]}
 THEIRS = {"name": "theirs", "base_url": "http://127.0.0.1:9/v1", "models": ["own"], "forward_key": True}
-
-sqlite_only = pytest.mark.parametrize("database", ["sqlite"])
 
 
 @pytest.fixture

@@ -7,9 +7,8 @@ import json
 import pytest
 
 from tests.support.catalogues import model, provider
+from tests.support.databases import sqlite_only
 from tests.support.pricing import add, all_entries, at, request, settle
-
-sqlite_only = pytest.mark.parametrize("database", ["sqlite"])
 
 RATES = {"input": "2", "output": "10"}
 MILLIONS = {"uncached_input_tokens": 4_000_000, "output_tokens": 1_000_000}

@@ -7,6 +7,7 @@ from metering.operations import customers, invoices
 from metering.operations.runner import Actor, Operation, all_operations
 from tests.support.business import seed
 from tests.support.changes import run
+from tests.support.databases import sqlite_only
 from tests.support.limits import at_once
 
 
@@ -15,7 +16,7 @@ def customer_ids(ledger):
         return [customer.id for customer in list_customers(connection)]
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_access_is_checked_before_anything_else_whichever_front_end_asks(ledger):
     reader = Actor(Principal(role="reader"), "dashboard")
     open_to_readers = [operation.name for operation in all_operations() if operation.audience not in WRITERS]

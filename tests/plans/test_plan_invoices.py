@@ -18,9 +18,9 @@ from metering.operations.customers import CustomerChange, update_customer
 from metering.verify.limits import budgets
 from tests.support.billing import Office, figures
 from tests.support.changes import run
+from tests.support.databases import sqlite_only
 
 TIERS = [{"above": "1000", "percent": "10"}, {"above": "5000", "percent": "20"}]
-one_database = pytest.mark.parametrize("database", ["sqlite"])
 
 
 @pytest.fixture
@@ -41,7 +41,7 @@ def halve_november(office):
     rerate(office.ledger, *month_bounds("2025-11", office.ledger.zone))
 
 
-@one_database
+@sqlite_only
 @pytest.mark.parametrize(
     ("starts_on", "usage", "lines", "subtotal"),
     [
@@ -94,7 +94,7 @@ def test_terms_count_only_usage_that_started_under_the_plan_and_no_adjustment(of
     assert figures(office.invoice("2025-12"))[0] == "10.00"
 
 
-@one_database
+@sqlite_only
 def test_a_plan_with_no_usage_is_invoiced_for_every_month_and_so_is_a_free_one(office):
     office.customer("free")
     office.plan("free")
@@ -122,7 +122,7 @@ def test_credit_never_pays_the_fee_and_the_balance_counts_terms_before_they_are_
         office.credit(None, "801", "refund")
 
 
-@one_database
+@sqlite_only
 def test_budgets_count_no_term(office):
     budget = run(office.ledger, create_budget, NewBudget(customer_id="acme", limit="100", period="total")).result
     office.subscribe("2025-11-01")
@@ -133,7 +133,7 @@ def test_budgets_count_no_term(office):
         assert list(budgets(office.ledger, connection)) == []
 
 
-@one_database
+@sqlite_only
 def test_a_fee_goes_back_as_money_and_never_turns_credit_into_money(office, clock):
     office.plan("flat", fee="99")
     office.subscribe("2025-11-01", "flat")
@@ -149,7 +149,7 @@ def test_a_fee_goes_back_as_money_and_never_turns_credit_into_money(office, cloc
     assert office.balance("available", "billed") == (71, 0)
 
 
-@one_database
+@sqlite_only
 def test_a_correction_that_the_minimum_makes_up_for_is_not_credited_twice(office, clock):
     office.subscribe("2025-11-01")
     office.spend("2025-11-20", "160")
@@ -162,7 +162,7 @@ def test_a_correction_that_the_minimum_makes_up_for_is_not_credited_twice(office
             assert excess_credits(office.ledger, connection, {"acme": {}}) == []
 
 
-@one_database
+@sqlite_only
 def test_only_the_plan_that_holds_now_has_an_allowance_to_spend(office, clock):
     office.plan("large", included="310")
     office.subscribe("2025-12-11", "large")
@@ -174,7 +174,7 @@ def test_only_the_plan_that_holds_now_has_an_allowance_to_spend(office, clock):
     assert office.balance("allowance") == (310,)
 
 
-@one_database
+@sqlite_only
 def test_a_subscription_is_idempotent_warns_when_backdated_and_needs_an_open_month(office):
     assert office.subscribe("2025-12-03", id="today").warnings == []
     first = office.subscribe("2025-11-16", id="one")
@@ -192,7 +192,7 @@ def test_a_subscription_is_idempotent_warns_when_backdated_and_needs_an_open_mon
             office.subscribe(starts_on, plan_id, id=id)
 
 
-@one_database
+@sqlite_only
 def test_a_plan_never_changes_and_bad_terms_are_refused(office):
     assert office.plan(name="Pro", fee="99.0", included="50", minimum="200", discounts=TIERS[::-1]).id == "pro"
     with pytest.raises(Conflict, match="never changes"):
@@ -206,7 +206,7 @@ def test_a_plan_never_changes_and_bad_terms_are_refused(office):
             office.plan("other", **bad)
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_a_reduction_that_cancels_the_fee_exactly_is_not_also_left_as_credit(ledger, clock):
     clock("2025-12-03")
     office = Office(ledger)

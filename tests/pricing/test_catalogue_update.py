@@ -11,10 +11,10 @@ from metering.pricing.catalogue_store import store_catalogue
 from metering.pricing.catalogue_update import DEFAULT_URL, MAX_BYTES
 from tests.support.catalogues import PRICES, book_with, model, provider, whole
 from tests.support.changes import write
+from tests.support.databases import sqlite_only
 from tests.support.pricing import all_entries, request, settle
 from tests.support.sockets import wait_for
 
-sqlite_only = pytest.mark.parametrize("database", ["sqlite"])
 NEW = json.dumps([provider(model())])
 
 

@@ -12,9 +12,10 @@ from metering.pricing.price_export import price_list
 from metering.pricing.prices import withdraw_price
 from tests.pricing.test_price_import import load, stored
 from tests.support.changes import write
+from tests.support.databases import sqlite_only
 from tests.support.pricing import add, at, charge
 
-pytestmark = pytest.mark.parametrize("database", ["sqlite"])
+pytestmark = sqlite_only
 
 
 @pytest.fixture

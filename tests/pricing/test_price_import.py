@@ -9,6 +9,7 @@ from metering.operations.prices import import_prices
 from metering.pricing import book_of
 from metering.pricing.prices import list_prices, withdraw_price
 from tests.support.changes import run, write
+from tests.support.databases import sqlite_only
 from tests.support.pricing import add, at, charge
 
 CLEAN = """model,side,input,output,above_input_tokens,markup_percent,effective_from
@@ -60,7 +61,7 @@ def test_a_file_wins_again_over_what_has_replaced_or_withdrawn_its_prices(ledger
     assert charge(book_of(ledger.db).value).cost_nanos == 3_050_000
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 @pytest.mark.parametrize(
     ("row", "message"),
     [

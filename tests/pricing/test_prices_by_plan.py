@@ -21,10 +21,10 @@ from metering.verify.rates import plan_prices_reach_only_subscribers
 from metering.wiring.ledger import open_ledger
 from tests.support.billing import Office
 from tests.support.changes import write
+from tests.support.databases import sqlite_only
 from tests.support.limits import STANDARD_PROMPT
 from tests.support.pricing import at, book, charge, price, request, schedule, subject
 
-on_sqlite = pytest.mark.parametrize("database", ["sqlite"])
 PRO_IN_NOVEMBER = {"acme": schedule({"2026-11-01": "pro", "2026-12-01": None})}
 
 
@@ -156,7 +156,7 @@ def test_a_new_price_counts_only_the_unpriced_requests_of_the_plans_time(office,
     assert api.made("/prices", **body, from_first_unpriced=True)["effective_from"] == "2025-11-12T00:00:00.000Z"
 
 
-@on_sqlite
+@sqlite_only
 def test_a_price_is_refused_with_a_customer_too_as_a_cost_or_for_an_unknown_plan(office, api, cli):
     for fields, message in [
         ({"side": "sell", "plan_id": "pro", "customer_id": "acme"}, "for a customer or for a plan, not both"),
@@ -170,7 +170,7 @@ def test_a_price_is_refused_with_a_customer_too_as_a_cost_or_for_an_unknown_plan
         assert 'row 2, column "plan_id"' in said and message in said
 
 
-@on_sqlite
+@sqlite_only
 def test_a_download_gains_the_column_with_the_first_plan_price_and_imports_again(ledger, cli):
     Office(ledger)
     write(ledger.db, add_plan, Plan(id="007", name="Pro"))
@@ -182,7 +182,7 @@ def test_a_download_gains_the_column_with_the_first_plan_price_and_imports_again
     assert [each["markup_percent"] for each in cli.json("prices", "list", "--plan-id", "007")] == ["10"]
 
 
-@on_sqlite
+@sqlite_only
 def test_an_explanation_and_a_withdrawal_name_the_plan(office, api, cli):
     subscribe(office, "pro", "2025-11-10")
     office.price("m", side="sell", input="3")

@@ -6,9 +6,10 @@ import pytest
 from msgspec.structs import replace
 
 from metering.ledger.posting import Ledger
+from tests.support.databases import sqlite_only
 from tests.support.wire import WIRES
 
-pytestmark = pytest.mark.parametrize("database", ["sqlite"])
+pytestmark = sqlite_only
 CHAT, ANTHROPIC, GEMINI = (WIRES[name] for name in ("openai-chat", "anthropic-messages", "gemini"))
 SONNET = "claude-sonnet-4-6"
 

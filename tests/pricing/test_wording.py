@@ -5,9 +5,10 @@ import pytest
 from metering.pricing.forms import PriceForm, price_from
 from metering.reports.price_plans import plan_prices
 from tests.support.billing import Office
+from tests.support.databases import sqlite_only
 from tests.support.month_end import MONTH
 
-pytestmark = pytest.mark.parametrize("database", ["sqlite"])
+pytestmark = sqlite_only
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from decimal import Decimal
 import pytest
 import standardwebhooks
 
+from tests.support.databases import both_databases, postgresql_only
 from tests.support.limits import STANDARD_PROMPT, differences, open_holds
 from tests.support.service import CHAT
 from tests.support.sockets import free_port, wait_for
@@ -14,7 +15,6 @@ from tests.support.upstream import HANG, Upstream
 from tests.support.wire import STREAMING_WIRES
 
 STANDARD = {"prompt": STANDARD_PROMPT, "max_tokens": 100}
-on_both = pytest.mark.parametrize("database", ["sqlite", "postgresql"])
 
 
 def budget(proxy, limit, period="total", key_id=None, **settings):
@@ -29,7 +29,7 @@ def settled(proxy, path):
     return proxy.api.get(path).json()
 
 
-@on_both
+@both_databases
 def test_calls_made_back_to_back_use_a_budget_up(proxy):
     # Each call holds 0.0125 and costs 0.003, so the last few fit only if the one before has let go.
     path = budget(proxy, "0.04")
@@ -90,7 +90,7 @@ def test_a_plain_answer_with_no_maximum_holds_the_models_own_and_is_charged_in_f
 
 
 @pytest.mark.parametrize("gap_s", [0, 0.0001])
-@on_both
+@both_databases
 def test_an_uncapped_stream_is_cut_close_to_the_limit(proxy, upstream, gap_s):
     # Either budget needs the hold extended, and a mock that never pauses sends hundreds of events in one read.
     limit, word = ("0.05", " word") if gap_s == 0 else ("0.1", " word" * 20)
@@ -138,7 +138,7 @@ def test_a_model_with_no_price_is_refused_under_a_hard_limit_and_a_free_one_is_n
     assert settled(proxy, path)["spent"] == settled(proxy, soft_path)["spent"] == "0.003000000"
 
 
-@on_both
+@both_databases
 def test_every_way_to_fail_gives_the_hold_back(serve, upstream):
     upstreams = [
         {"name": "closed", "base_url": f"http://127.0.0.1:{free_port()}/v1", "models": ["unreachable"]},
@@ -168,7 +168,7 @@ def test_every_way_to_fail_gives_the_hold_back(serve, upstream):
     assert Decimal(settled(proxy, path)["remaining"]) == 1 - total
 
 
-@on_both
+@both_databases
 def test_a_daily_budget_starts_again_at_local_midnight(serve, upstream, clock):
     clock("2026-11-30T14:59:00Z")
     proxy, midnight = serve({"timezone": "Asia/Tokyo"}), threading.Event()
@@ -191,7 +191,7 @@ def test_a_daily_budget_starts_again_at_local_midnight(serve, upstream, clock):
     assert [line["quantity"] for line in november["lines"] if line["model"]] == [1000, 100]
 
 
-@on_both
+@both_databases
 def test_a_key_is_held_to_its_concurrency_and_its_rate(proxy, upstream):
     key = proxy.api.key(max_concurrent=1, requests_per_minute=6).secret
     assert [proxy.call(key=key).status_code for _ in range(4)] == [200] * 4
@@ -208,7 +208,7 @@ def test_a_key_is_held_to_its_concurrency_and_its_rate(proxy, upstream):
     assert 1 < int(seventh.headers["retry-after"]) <= 60
 
 
-@on_both
+@both_databases
 def test_the_server_delivers_a_budgets_alerts(proxy, request):
     receiver = Upstream()
     request.addfinalizer(receiver.close)
@@ -221,7 +221,7 @@ def test_the_server_delivers_a_budgets_alerts(proxy, request):
     assert types == {"budget.threshold_reached", "budget.exhausted"}
 
 
-@pytest.mark.parametrize("database", ["postgresql"])
+@postgresql_only
 def test_without_a_database_spending_stops_and_rates_hold_and_all_of_it_resumes(proxy, upstream, postgres):
     path, rated = budget(proxy, "1"), proxy.api.key(requests_per_minute=2).secret
     webhook = proxy.api.made("/webhooks", url=f"{upstream.url}/hook")

@@ -6,11 +6,12 @@ from decimal import Decimal
 
 import pytest
 
+from tests.support.databases import both_databases
 from tests.support.limits import STANDARD_PROMPT, at_once, differences, open_holds
 from tests.support.service import CHAT
 from tests.support.sockets import wait_for
 
-pytestmark = pytest.mark.parametrize("database", ["sqlite", "postgresql"])
+pytestmark = both_databases
 
 STANDARD = {"prompt": STANDARD_PROMPT, "max_tokens": 100}
 

@@ -16,11 +16,12 @@ from metering.proxy.limiter import Limiter
 from metering.proxy.offload import Offloader
 from metering.wiring.ledger import open_ledger
 from tests.support.changes import write
+from tests.support.databases import both_databases
 from tests.support.limits import Spender, nanos, open_holds
 from tests.support.service import CHAT
 from tests.support.sockets import until
 
-pytestmark = pytest.mark.parametrize("database", ["sqlite", "postgresql"])
+pytestmark = both_databases
 
 COUNTER = load_counter(None)
 

@@ -15,6 +15,7 @@ import sqlalchemy as sa
 
 from metering.core.times import format_time, now_ms
 from metering.db.interning import digest
+from tests.support.databases import both_databases, postgresql_only
 from tests.support.limits import STANDARD_PROMPT, at_once, differences, open_holds
 from tests.support.service import CHAT
 from tests.support.sockets import wait_for
@@ -98,7 +99,7 @@ def test_a_customers_keys_share_its_places(proxy, upstream):
     assert proxy.call(key=other).status_code == 200
 
 
-@pytest.mark.parametrize("database", ["sqlite", "postgresql"])
+@both_databases
 def test_tokens_are_corrected_to_the_real_count_and_come_back_after_a_minute(proxy, clock):
     # Each call reserves 3,000 and uses 1,100. The model has no price.
     call = {"key": new_key(proxy, tokens_per_minute=5500), "model": "x", "prompt": STANDARD_PROMPT, "max_tokens": 2000}
@@ -212,7 +213,7 @@ def test_made_up_end_users_and_tags_leave_nothing_in_a_workers_memory(proxy):
     assert proxy.key in texts and len(named) < 25 and len(hashed) < 25
 
 
-@pytest.mark.parametrize("database", ["postgresql"])
+@postgresql_only
 def test_limits_hold_when_calls_race_on_two_replicas(launch, upstream):
     replicas = [first := launch(), launch(like=first)]
 

@@ -16,6 +16,7 @@ import pytest
 from huggingface_hub import snapshot_download
 
 from tests.real_model.check_real_model import CONVERSATIONS, MODEL
+from tests.support.databases import sqlite_only
 from tests.support.sockets import free_port, wait_for
 
 OPTIONS = {"num_predict": 24, "temperature": 0}
@@ -29,7 +30,7 @@ TEMPLATE """{{{{ range .Messages }}}}<|im_start|>{{{{ .Role }}}}
 """
 '''
 
-pytestmark = [pytest.mark.timeout(900), pytest.mark.parametrize("database", ["sqlite"])]
+pytestmark = [pytest.mark.timeout(900), sqlite_only]
 
 
 @contextlib.contextmanager

@@ -7,6 +7,7 @@ import subprocess
 import httpx
 import pytest
 
+from tests.support.databases import sqlite_only
 from tests.support.service import CHAT
 from tests.support.sockets import free_port, wait_for
 
@@ -22,7 +23,7 @@ CONVERSATIONS = [
     ],
 ]
 
-pytestmark = [pytest.mark.timeout(900), pytest.mark.parametrize("database", ["sqlite"])]
+pytestmark = [pytest.mark.timeout(900), sqlite_only]
 
 
 @pytest.fixture(scope="module")

@@ -7,9 +7,8 @@ from metering.core.errors import Conflict
 from metering.core.times import format_time, month_bounds
 from metering.receivables.overdue import announce_overdue
 from metering.receivables.store import cash_movements, write_off_changes
+from tests.support.databases import sqlite_only
 from tests.support.debts import Collector
-
-sqlite_only = pytest.mark.parametrize("database", ["sqlite"])
 
 
 @pytest.fixture

@@ -1,7 +1,6 @@
-import pytest
-
 from metering.core.times import format_time
 from metering.receivables.suspension import suspension_of
+from tests.support.databases import sqlite_only
 from tests.support.debts import Collector
 from tests.support.sockets import wait_for
 
@@ -43,7 +42,7 @@ def test_requests_stop_when_an_invoice_is_late_enough_and_go_on_once_it_is_paid(
     wait_for(lambda: call().is_success)
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_a_setting_that_stops_requests_at_once_is_confirmed_with_what_is_owed(ledger, api, clock):
     clock("2026-02-01T12:00:00Z")
     number = Collector(ledger, payment_days=0).bill("2026-01", "100").number
@@ -60,7 +59,7 @@ def test_a_setting_that_stops_requests_at_once_is_confirmed_with_what_is_owed(le
     assert "until you lift the suspension" in warnings(suspended=True)[0]
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_a_negative_unapplied_suspends_and_an_untracked_invoice_does_not(ledger):
     office = Collector(ledger, payment_days=0, suspend_after_days=0)
 

@@ -1,9 +1,10 @@
 import pytest
 
+from tests.support.databases import sqlite_only
 from tests.support.fake_admin_apis import CLAUDE, GPT, KEY, FakeAdminApis
 from tests.support.sockets import serving
 
-pytestmark = pytest.mark.parametrize("database", ["sqlite"])
+pytestmark = sqlite_only
 
 
 @pytest.fixture

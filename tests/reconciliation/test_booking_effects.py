@@ -2,8 +2,9 @@ import pytest
 
 from tests.reconciliation.test_comparison import HEADER, amounts, compare
 from tests.reconciliation.test_overtaken import BILL, cost, plant, price_and_rerate
+from tests.support.databases import sqlite_only
 
-pytestmark = pytest.mark.parametrize("database", ["sqlite"])
+pytestmark = sqlite_only
 
 
 def body(text):

@@ -11,12 +11,12 @@ from metering.pricing.exchange import ExchangeRateForm, add_exchange_rate
 from metering.reconciliation import book, reconcile_files
 from tests.support.billing import Office
 from tests.support.changes import write
+from tests.support.databases import sqlite_only
 from tests.support.wire import WIRES
 
 FILES = Path(__file__).with_name("files")
 HEADER = "date,model,input_tokens,output_tokens,cost\n"
 CANCELLED = {"usage_source": "counted", "outcome": "client_disconnected"}
-sqlite_only = pytest.mark.parametrize("database", ["sqlite"])
 
 PLANTED = HEADER + (
     "2025-11-01,m,1000000,100000,3.00\n"

@@ -3,13 +3,13 @@
 import csv
 import io
 
-import pytest
 import sqlalchemy as sa
 from msgspec.structs import replace
 
 from metering.ledger.entries import correction
 from metering.ledger.tables import entries
 from metering.reports.filters import Filters
+from tests.support.databases import sqlite_only
 from tests.support.entries import book
 
 
@@ -68,7 +68,7 @@ def test_a_search_finds_our_id_or_the_providers_whatever_the_dates(ledger, api, 
     assert ids(api.reader("other"), "search=chatcmpl-9") == []
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_a_search_reads_no_other_entries(ledger):
     query = entries.select().where(Filters(search="chatcmpl-9").condition())
     with ledger.db.read() as connection:
@@ -85,7 +85,7 @@ def test_current_leaves_out_what_has_been_corrected(ledger, api, cli):
     assert "It now stands as entry 4, with an amount of 16.000000000" in cli("entries", "show", "1").out
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_a_filter_that_can_match_nothing_is_named(api, cli):
     for command in ("refusals",), ("usage",), ("entries", "list"), ("export", "entries.csv"):
         assert 'There is no key "TYPO".' in cli(*command, "--key", "TYPO", code=1).err

@@ -6,9 +6,8 @@ import sqlalchemy as sa
 from metering.ledger.steps import divide_by_model
 from metering.reports.flagged import MAX_ENTRIES_READ
 from metering.usage.readings import Step
+from tests.support.databases import sqlite_only
 from tests.support.pricing import STANDARD, add, request, settle
-
-sqlite_only = pytest.mark.parametrize("database", ["sqlite"])
 
 
 @pytest.fixture(autouse=True)

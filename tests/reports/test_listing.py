@@ -1,12 +1,11 @@
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 
-import pytest
-
 from benchmarks import history
 from metering.core.times import month_bounds
 from metering.reports.filters import Filters
 from metering.reports.listing import entry_pages, list_entries
+from tests.support.databases import sqlite_only
 from tests.support.entries import book
 
 
@@ -35,7 +34,7 @@ def test_the_benchmarks_history_is_what_the_writer_would_have_made(ledger, cli):
     assert "FAILED" not in cli("verify").out
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_a_page_takes_few_steps_however_deep_it_lies(ledger):
     history.load(ledger, 40_000)
     start_ms, end_ms = month_bounds("2026-03", ledger.zone)

@@ -14,6 +14,7 @@ from tests.reselling.cases import cases
 from tests.reselling.model.calendar import ZONE
 from tests.reselling.steps import Author
 from tests.reselling.trial import Trial
+from tests.support.databases import sqlite_only
 
 STEPS = 70
 STEPS_BETWEEN_VERIFIES = 35
@@ -62,7 +63,7 @@ def test_in_whole_cents_every_figure_is_the_models(play, usual, most_missed):
     assert len(missed) <= most_missed, missed
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_with_fractions_of_a_cent_the_books_balance_and_stay_close_to_the_models(play):
     reached = sum((Counter(play(seed, sub_cent=True)) for seed in seeds([100])), Counter())
     assert reached["an invoice paid by credit and money"] and reached["bought credit that expired"]

@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 from metering.ledger.tables import entries, open_requests
+from tests.support.databases import postgresql_only
 from tests.support.service import CHAT
 from tests.support.sockets import wait_for
 from tests.support.upstream import HANG
@@ -103,7 +104,7 @@ def test_a_disk_that_fills_under_the_journal_and_sqlite_loses_no_settlement(smal
 
 
 @needs_prlimit
-@pytest.mark.parametrize("database", ["postgresql"])
+@postgresql_only
 def test_the_database_takes_settlements_and_progress_and_a_replay_undoes_neither(launch, upstream):
     server = launch()
     finish = open_streams(server, upstream)

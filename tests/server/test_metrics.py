@@ -1,9 +1,9 @@
-import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from metering.ledger.records import Record, Request
 from metering.server.metrics import MAX_UNREAD_FIELDS, Gauges, Metrics
 from metering.usage.readings import Reading
+from tests.support.databases import sqlite_only
 from tests.support.sockets import wait_for
 
 
@@ -21,7 +21,7 @@ def test_an_upstream_cannot_make_labels_without_end():
     assert (len(found), found['usage."a"'], found["other"]) == (MAX_UNREAD_FIELDS + 1, MAX_UNREAD_FIELDS + 9, 10)
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_a_partly_priced_request_is_counted(proxy):
     def flags():
         return counts(proxy.api.get(f"{proxy.url}/metrics").text, "metering_flagged_entries")

@@ -11,13 +11,11 @@ import pytest
 import sqlalchemy as sa
 
 from metering.ledger.tables import open_requests
+from tests.support.databases import postgresql_only, sqlite_only
 from tests.support.service import CHAT
 from tests.support.sockets import wait_for
 from tests.support.upstream import HANG
 from tests.support.wire import DONE, STREAMING_WIRES, WIRES
-
-on_sqlite = pytest.mark.parametrize("database", ["sqlite"])
-on_postgresql = pytest.mark.parametrize("database", ["postgresql"])
 
 
 def with_open_streams(server, upstream, finished=100, left_open=10):
@@ -40,7 +38,7 @@ def refuses_connections(port):
         return probe.connect_ex(("127.0.0.1", port)) != 0
 
 
-@on_sqlite
+@sqlite_only
 @pytest.mark.parametrize("workers", [1, 2])
 def test_sigterm_lets_streams_finish_for_a_while_and_settles_the_rest(launch, upstream, workers, cli_for):
     server = launch(workers, {"shutdown_grace_s": 3})
@@ -73,7 +71,7 @@ def test_after_sigkill_the_journal_gives_back_every_request_once(launch, upstrea
     wait_for(lambda: len(list(server.data_dir.glob("journal/*"))) == 1)
 
 
-@on_sqlite
+@sqlite_only
 def test_a_stream_open_at_sigkill_is_billed_for_all_but_its_last_second_or_so(launch, upstream):
     server = launch()
     upstream.streams(words=10_000, gap_s=0.05)
@@ -87,7 +85,7 @@ def test_a_stream_open_at_sigkill_is_billed_for_all_but_its_last_second_or_so(la
     assert 30 <= entry.output_tokens <= upstream.words_sent
 
 
-@on_sqlite
+@sqlite_only
 def test_an_answer_whose_last_event_was_seen_is_billed_whole_after_sigkill(launch, upstream):
     server, callers = launch(), []
     upstream.streams(usage=None)
@@ -103,7 +101,7 @@ def test_an_answer_whose_last_event_was_seen_is_billed_whole_after_sigkill(launc
     assert billed.keys() == set(STREAMING_WIRES) and set(billed.values()) <= {5, 6}, billed
 
 
-@on_sqlite
+@sqlite_only
 def test_a_sibling_settles_for_a_worker_that_dies_and_metrics_cover_them_all(launch, upstream):
     server = launch(workers=2)
     wait_for(lambda: len(list(server.data_dir.glob("journal/worker_*"))) == 2, 60)
@@ -126,7 +124,7 @@ def test_a_sibling_settles_for_a_worker_that_dies_and_metrics_cover_them_all(lau
     assert 'metering_requests_total{outcome="completed"} 20.0' in metrics()
 
 
-@on_postgresql
+@postgresql_only
 def test_another_replica_settles_for_a_machine_that_is_lost_with_its_disk(launch, upstream):
     lost = launch(settings={"lease_s": 2})
     other = launch(like=lost)
@@ -138,7 +136,7 @@ def test_another_replica_settles_for_a_machine_that_is_lost_with_its_disk(launch
     assert (entry.outcome, entry.output_tokens) == ("interrupted", 5)
 
 
-@on_postgresql
+@postgresql_only
 def test_the_true_settlement_replaces_the_one_made_for_a_frozen_replica(launch, upstream, cli_for):
     frozen = launch(settings={"lease_s": 2})
     other = launch(like=frozen)
@@ -156,7 +154,7 @@ def test_the_true_settlement_replaces_the_one_made_for_a_frozen_replica(launch, 
     cli_for(other.ledger)("verify")
 
 
-@on_postgresql
+@postgresql_only
 def test_two_replicas_charge_exactly_over_many_keys_and_over_one(launch, cli_for):
     first = launch(settings={"log_format": "off"})
     second = launch(like=first)

@@ -3,12 +3,13 @@ import pytest
 from metering.billing.closing import close_period
 from metering.billing.issuing import issue_invoices
 from tests.support.billing import Office
+from tests.support.databases import sqlite_only
 
 CENT = 10_000_000
 FIRST = "WHERE number = 'INV-000001'"
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 @pytest.mark.parametrize(
     ("table", "statement", "found"),
     [

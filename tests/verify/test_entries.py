@@ -8,6 +8,7 @@ from metering.ledger.entries import Entry, correction
 from metering.verify.run import EXAMPLES_KEPT, verify, verify_within
 from tests.support.billing import Office
 from tests.support.changes import write
+from tests.support.databases import sqlite_only
 from tests.support.shells import Cli
 
 
@@ -80,7 +81,7 @@ def test_the_command_passes_a_sound_ledger_and_fails_one_that_lost_its_triggers(
     assert [each["check"] for each in cli.json("verify", code=1)["checks"] if each["differences"]] == ["triggers"]
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_all_differences_are_counted_and_only_the_first_are_kept(ledger):
     with ledger.transaction() as held:
         held.post([request(number, end_user_id=1) for number in range(50)])

@@ -3,14 +3,13 @@
 from collections import Counter
 from decimal import Decimal
 
-import pytest
-
 from tests.integrations.accounting.test_exports import fetch, table
 from tests.support.billing import Office
+from tests.support.databases import sqlite_only
 from tests.support.months import issue
 from tests.support.reseller import CODES, MONTHS, SETTINGS, december, until_december
 
-pytestmark = pytest.mark.parametrize("database", ["sqlite"])
+pytestmark = sqlite_only
 COLUMNS = {
     "xero": ("*AccountCode", "*UnitAmount"),
     "quickbooks": ("Item(Product/Service)", "*ItemAmount"),

@@ -28,10 +28,10 @@ from metering.ledger.adjustments import Adjustment, post_adjustments
 from metering.ledger.rerate import rerate
 from tests.support.billing import SELLER, Office
 from tests.support.changes import write
+from tests.support.databases import sqlite_only
 from tests.support.isolation import without_noise
 from tests.support.months import FIRST, HOSTILE, SECOND, busy_months, issue
 
-sqlite_only = pytest.mark.parametrize("database", ["sqlite"])
 COLUMNS = {
     "focus": ("InvoiceId", ["BilledCost"]),
     "xero": ("*InvoiceNumber", ["*UnitAmount", "TaxAmount"]),

@@ -16,9 +16,8 @@ from metering.integrations.mail.wording import text_of
 from metering.operations.mail import InvoiceSend, send_invoice
 from tests.support.billing import SELLER, Office
 from tests.support.changes import run, write
+from tests.support.databases import sqlite_only
 from tests.support.mail_server import EMAIL
-
-sqlite_only = pytest.mark.parametrize("database", ["sqlite"])
 
 BREAKS = ["\r", "\n", "\r\n", "\x0b", "\x0c", "\x1c", "\x85", "\u2028", "\u2029"]
 ENCODED = "=?utf-8?q?x=0D=0ABcc=3A_eve=40example=2Ecom?="

@@ -16,10 +16,9 @@ from metering.operations.mail import PeriodSend, send_period
 from metering.verify.mail import mailed_documents
 from metering.wiring.ledger import open_ledger
 from tests.support.changes import run
+from tests.support.databases import sqlite_only
 from tests.support.mail_server import URL_ENV, hang_up
 from tests.support.sockets import wait_for
-
-sqlite_only = pytest.mark.parametrize("database", ["sqlite"])
 
 MONTH, FIRST = "/periods/2025-03", "/invoices/INV-000001"
 

@@ -1,11 +1,10 @@
 """What the push does with plans, credit invoices, and invoices that are being paid here."""
 
-import pytest
-
+from tests.support.databases import sqlite_only
 from tests.support.reseller import until_december
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
+@sqlite_only
 def test_stripe_bills_a_lot_once_and_never_what_is_paid_here(ledger, api, fake, clock):
     until_december(ledger, api, clock)
     api.made("/invoices/INV-000001/credit-notes", amount="5", reason="Outage")

@@ -9,8 +9,9 @@ from metering.core.errors import Unavailable
 from metering.core.times import format_time, now_ms
 from metering.integrations.stripe.account import Account
 from tests.integrations.stripe.test_push import assert_sent_once, run
+from tests.support.databases import sqlite_only
 
-pytestmark = pytest.mark.parametrize("database", ["sqlite"])
+pytestmark = sqlite_only
 
 
 def leave_a_draft(ledger, fake):

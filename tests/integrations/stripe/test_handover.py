@@ -1,11 +1,10 @@
 """An invoice is collected here or by Stripe, and never by both."""
 
-import pytest
-
+from tests.support.databases import sqlite_only
 from tests.support.debts import Collector
 from tests.support.fake_stripe import KEY
 
-pytestmark = pytest.mark.parametrize("database", ["sqlite"])
+pytestmark = sqlite_only
 
 
 def test_only_a_live_push_makes_an_invoice_untracked_and_one_with_a_payment_stays_here(ledger, api, fake, monkeypatch):

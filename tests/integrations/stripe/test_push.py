@@ -13,10 +13,10 @@ from metering.integrations.stripe.push import push
 from metering.integrations.tables import stripe_objects
 from tests.support.billing import Office
 from tests.support.changes import write
+from tests.support.databases import sqlite_only
 from tests.support.fake_stripe import KEY
 from tests.support.months import issue
 
-sqlite_only = pytest.mark.parametrize("database", ["sqlite"])
 ONCE = {"customers": 1, "invoices": 1, "invoiceitems": 4, "credit_notes": 1}
 
 

@@ -2,15 +2,12 @@
 
 import sys
 
-import pytest
-
 from tests.integrations.stripe.test_push import assert_sent_once
 from tests.support.billing import Office
+from tests.support.databases import sqlite_only
 from tests.support.fake_stripe import KEY, FakeStripe
 from tests.support.months import issue
 from tests.support.sockets import serving
-
-sqlite_only = pytest.mark.parametrize("database", ["sqlite"])
 
 
 def message(response):

@@ -4,7 +4,6 @@ import contextlib
 import re
 import threading
 
-import pytest
 import sqlalchemy as sa
 from msgspec.structs import replace
 
@@ -19,13 +18,12 @@ from metering.verify.run import verify
 from tests.dashboard.conftest import Visitor
 from tests.proxy.deferred.conftest import BATCH_PRICE, User
 from tests.support.changes import write
+from tests.support.databases import both_databases, postgresql_only
 from tests.support.deferred_callers import ANTHROPIC, RESPONSE, id_of
 from tests.support.deferred_provider import DeferredProvider
 from tests.support.limits import Spender, at_once, open_holds
 from tests.support.service import Service, running
 from tests.support.sockets import wait_for
-
-on_both_databases = pytest.mark.parametrize("database", ["sqlite", "postgresql"])
 
 
 def submit(spender, at, id="batch_1"):
@@ -41,7 +39,7 @@ def submit(spender, at, id="batch_1"):
     return record
 
 
-@on_both_databases
+@both_databases
 def test_pending_work_blocks_its_months_close_until_it_is_abandoned(ledger, cli):
     record = submit(Spender(ledger, max_concurrent=1), "2025-03-31T23:59:00Z")
     cli("periods", "close", "2025-02")
@@ -71,7 +69,7 @@ def test_a_months_digest_covers_the_batch(new_ledger):
     assert digest("batch_1") == digest("batch_1") != digest("batch_2")
 
 
-@on_both_databases
+@both_databases
 def test_a_hold_outlasts_its_worker_and_one_worker_at_a_time_has_the_lease(ledger):
     spender = Spender(ledger)
     spender.budget("1")
@@ -128,7 +126,7 @@ def test_work_under_a_forwarded_key_waits_for_its_caller_after_a_restart(new_led
     assert {call.headers["authorization"] for call in upstream.calls} == {f"Bearer {secret}"}
 
 
-@pytest.mark.parametrize("database", ["postgresql"])
+@postgresql_only
 def test_a_batch_is_charged_exactly_once_across_kill_9_with_two_replicas(launch, upstream):
     provider = DeferredProvider(upstream)
     first = launch(settings={"poll_s": 0.1, "lease_s": 1, "log_format": "off"})

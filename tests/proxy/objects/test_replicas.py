@@ -2,17 +2,16 @@
 
 import threading
 
-import pytest
-
 from tests.proxy.objects.conftest import Customer
 from tests.proxy.objects.test_transfers import FINALIZE, begin_upload
+from tests.support.databases import sqlite_only
 from tests.support.postgres import Cluster
 from tests.support.service import Caller
 from tests.support.sockets import wait_for
 from tests.support.storage import Storage, event
 
 
-@pytest.mark.parametrize("database", ["sqlite"])  # The servers use a cluster of their own, which may be stopped.
+@sqlite_only  # The servers use a cluster of their own, which may be stopped.
 def test_two_replicas_agree_on_owners_through_an_outage_and_a_crash(launch, upstream, postgres, request):
     cluster = Cluster()
     request.addfinalizer(cluster.remove)
