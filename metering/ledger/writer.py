@@ -45,6 +45,7 @@ class Writer:
         self._hurried = threading.Event()
         self._flush_requested = threading.Event()
         self._waiting: SimpleQueue[Future[None]] = SimpleQueue()
+        self._flushes: list[Future[None]] = []
         self._stopping = False
         self._thread = threading.Thread(target=self._run, name="writer", daemon=True)
 
@@ -84,12 +85,10 @@ class Writer:
         while not self._stopping:
             self._flush_requested.clear()
             self._hurried.clear()
-            waiting = [self._waiting.get() for _ in range(self._waiting.qsize())]
+            self._flushes += [self._waiting.get() for _ in range(self._waiting.qsize())]
             more = self._attempt(self._work)
-            for done in waiting:
-                if done.set_running_or_notify_cancel():
-                    done.set_result(None)
             if self.failure:
+                self._complete_flushes()
                 time.sleep(RETRY_EVERY_S)
             elif not (more or self._flush_requested.wait(MIN_BATCH_INTERVAL_S)):
                 self._hurried.wait(BATCH_EVERY_S - MIN_BATCH_INTERVAL_S)
@@ -98,11 +97,17 @@ class Writer:
         while self._journal.unwritten and time.monotonic() < give_up_at:
             time.sleep(RETRY_EVERY_S)
             self._attempt(self._shut_down)
+        self._complete_flushes()
         if self.failure:
             log.warning("Some usage is still in %s. It is entered at the next start.", self._journal.root)
             self._journal.reader.release()
         for reader in (*self._unreadable, *(replay.reader for replay in self._taken_over)):
             reader.release()
+
+    def _complete_flushes(self) -> None:
+        while self._flushes:
+            if (done := self._flushes.pop()).set_running_or_notify_cancel():
+                done.set_result(None)
 
     def _attempt(self, work: Callable[[], bool]) -> bool:
         try:
@@ -129,7 +134,7 @@ class Writer:
         # The 50 ms cover a request that has taken its start time, but has not yet reached the journal.
         horizon_ms = min([now_ms() - 50, *list(self._journal.admitting.values())])
         # A month closes on the word of `_caught_up_to_ms`, so no record before the horizon may be left unread.
-        more = not self._own.catch_up() if due else self._own.step()
+        more = not self._own.catch_up() if due or self._flushes else self._own.step()
         if not more:
             self._own.enter(self._journal.take_unwritten_progress())
         if due:
@@ -138,6 +143,8 @@ class Writer:
                 self._caught_up_to_ms = horizon_ms
             self._renew_and_check_leases()
             self._next_round = time.monotonic() + min(1, self._ledger.config.lease_s / 4)
+        if not more:
+            self._complete_flushes()
         return self._recover_batch() or more
 
     def _post_unwritten(self) -> None:

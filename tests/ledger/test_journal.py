@@ -213,6 +213,20 @@ def test_unwritten_settlements_are_posted_though_the_journal_cannot_be_read(ledg
 
 
 @sqlite_only
+def test_a_flush_waits_for_a_backlog_of_several_batches(ledger, tmp_path):
+    journal, at_flush = Journal(tmp_path, ledger.id), []
+    for number in range(3_000):
+        journal.settle(record(f"request_{number:0100}", 2, "completed"))
+    journal.close()
+    assert journal.reader.backlog_bytes() > 2 * segments.BATCH_BYTES
+    writer = Writer(ledger, journal, lambda entries: None)
+    writer.flush().add_done_callback(lambda _: at_flush.append(len(charges(ledger))))
+    writer.start()
+    assert wait_for(lambda: at_flush) == [3_000]
+    writer.stop(30)
+
+
+@sqlite_only
 def test_only_whole_lines_of_this_ledgers_log_are_imported(ledger, cli, tmp_path):
     def logged(name, ledger_id=ledger.id, model="m"):
         return log_line(ledger_id, lines(record(name, 2, "completed", model=model)))
