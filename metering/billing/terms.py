@@ -9,8 +9,8 @@ import sqlalchemy as sa
 from metering.billing.periods import closed_until_ms
 from metering.core.times import month_bounds, month_of, now_ms
 from metering.credits.history import read_terms
-from metering.ledger.entries import Entry
-from metering.ledger.tables import books, entries
+from metering.ledger.entries import Entry, last_entry_id
+from metering.ledger.tables import entries
 from metering.plans.due import Due
 from metering.plans.tables import subscriptions
 
@@ -33,9 +33,9 @@ def term_entries(
 
 def foresee_terms(connection: sa.Connection, months: Sequence[str], zone: tzinfo) -> Foreseen:
     """The connection must see one snapshot."""
-    last_entry_id = connection.execute(sa.select(books.c.last_entry_id)).scalar_one()
+    last_id = last_entry_id(connection)
     last_subscription = connection.scalar(sa.select(sa.func.max(subscriptions.c.number))) or 0
-    return Foreseen(months, _by_month(connection, months, zone), last_entry_id, last_subscription)
+    return Foreseen(months, _by_month(connection, months, zone), last_id, last_subscription)
 
 
 def terms_now(connection: sa.Connection, foreseen: Foreseen, months: Sequence[str], zone: tzinfo) -> list[Entry]:

@@ -11,7 +11,6 @@ from contextvars import copy_context
 from itertools import islice
 
 import msgspec
-import sqlalchemy as sa
 
 from metering.core.pacing import giving_way
 from metering.ingest.events import (
@@ -25,9 +24,9 @@ from metering.ingest.events import (
     preview_events,
 )
 from metering.ingest.receipts import Receipt, receipt_for
+from metering.ledger.entries import last_entry_id
 from metering.ledger.leases import live_workers
 from metering.ledger.posting import Ledger
-from metering.ledger.tables import books
 
 # A running server's writer waits for the ledger's lock while a batch is posted.
 _BATCH_SIZE = 500
@@ -59,7 +58,7 @@ class Staged:
     def check(self, events: Iterable[tuple[str, UsageEvent]]) -> None:
         """Validates and stages the events, without writing to the ledger. It raises at the first invalid one."""
         with self._ledger.db.read() as connection:
-            self._known_until_id = connection.execute(sa.select(books.c.last_entry_id)).scalar_one()
+            self._known_until_id = last_entry_id(connection)
         checker = Checker(self._ledger)
         checked = (checker.check(event, where) for where, event in events)
         # The databases look for one batch's ids while the next batch is read.

@@ -7,7 +7,7 @@ import msgspec
 import sqlalchemy as sa
 from msgspec.structs import replace
 
-from metering.ledger.tables import entries
+from metering.ledger.tables import books, entries
 from metering.usage.quantities import format_units
 from metering.usage.readings import Usage, UsageSource
 
@@ -127,6 +127,10 @@ def is_live() -> sa.ColumnElement[bool]:
     return entries.c.kind.in_(("usage", "replacement")) & ~sa.exists().where(
         later.c.request_id == entries.c.request_id, later.c.revision == entries.c.revision + 1
     )
+
+
+def last_entry_id(connection: sa.Connection) -> int:
+    return int(connection.execute(sa.select(books.c.last_entry_id)).scalar_one())
 
 
 def ids_booked(connection: sa.Connection, start_ms: int, end_ms: int) -> range:

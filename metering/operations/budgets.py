@@ -34,6 +34,7 @@ from metering.core.text import check_tags, check_text
 from metering.core.times import now_ms
 from metering.db import changed
 from metering.ledger import owners, tables
+from metering.ledger.entries import last_entry_id
 from metering.ledger.posting import Ledger, LedgerTransaction
 from metering.operations import budget_previews, manager_rules
 from metering.operations.inputs import IdempotencyKey
@@ -234,9 +235,9 @@ def _totals_under_lock(context: Context, budget: Budget) -> Totals:
     """Sums the ledger for each of the budget's periods. Only the newest entries are read while the ledger is locked."""
     zone = context.ledger.zone
     with context.ledger.db.read() as connection:
-        last_entry_id = connection.execute(tables.books.select()).one().last_entry_id
+        last_id = last_entry_id(connection)
         totals, forgotten = ledger_totals(connection, budget, zone), connection.scalar(_FORGOTTEN)
-    later = ledger_totals(context.txn.connection, budget, zone, after_entry_id=last_entry_id)
+    later = ledger_totals(context.txn.connection, budget, zone, after_entry_id=last_id)
     if budget.end_user is not None and context.connection.scalar(_FORGOTTEN) != forgotten:
         raise Conflict("An end user was forgotten while the ledger was being read. Try again.")
     return {total: totals.get(total, 0) + later.get(total, 0) for total in {*totals, *later}}

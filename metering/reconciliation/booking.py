@@ -13,10 +13,9 @@ from metering.accounts.customers import DEFAULT_CUSTOMER, get_customer
 from metering.core.errors import Conflict, Invalid
 from metering.core.times import month_bounds, now_ms
 from metering.ledger.adjustments import Adjustment, draft_adjustments
-from metering.ledger.entries import Entry
+from metering.ledger.entries import Entry, last_entry_id
 from metering.ledger.posting import Ledger, LedgerTransaction
 from metering.ledger.rollups.figures import OUTSIDE_MARGIN
-from metering.ledger.tables import books
 from metering.reconciliation.gap import CAUSES, Cause
 from metering.reconciliation.ledger_side import exchange_rate
 from metering.reconciliation.overtaken import BOOKINGS, Overtaken, misplaced_nanos, overtaken_bookings
@@ -103,9 +102,9 @@ def take_back(ledger: Ledger, month: str) -> list[Entry]:
 def opposites(ledger: Ledger, connection: sa.Connection, month: str) -> list[Difference]:
     """What `take_back` would post."""
     month_bounds(month, UTC)  # It refuses what is no month.
-    last_entry_id = connection.execute(sa.select(books.c.last_entry_id)).scalar_one()
+    last_id = last_entry_id(connection)
     found = overtaken_bookings(ledger, connection, month)
-    return [part for each in found for part in _with_move(_opposite(each, last_entry_id), each.misplaced_nanos)]
+    return [part for each in found for part in _with_move(_opposite(each, last_id), each.misplaced_nanos)]
 
 
 def booking_time(ledger: Ledger, period: str, closed_until_ms: int) -> int:
@@ -179,7 +178,7 @@ def _with_move(difference: Difference, misplaced: int) -> Iterator[Difference]:
         yield replace(difference, cost_nanos=rest)
 
 
-def _opposite(overtaken: Overtaken, last_entry_id: int) -> Difference:
+def _opposite(overtaken: Overtaken, last_id: int) -> Difference:
     return Difference(
         period=overtaken.period,
         scope=overtaken.scope,
@@ -189,7 +188,7 @@ def _opposite(overtaken: Overtaken, last_entry_id: int) -> Difference:
         currency=overtaken.currency,
         stated_nanos=-overtaken.stated_nanos,
         gap=overtaken.gap,
-        last_entry_id=last_entry_id,
+        last_entry_id=last_id,
         is_outside_margin=overtaken.is_outside_margin,
     )
 

@@ -5,14 +5,13 @@ from collections.abc import Sequence
 from datetime import UTC, date
 from fractions import Fraction
 
-import sqlalchemy as sa
 from msgspec.structs import replace
 
 from metering.core.errors import Invalid
 from metering.core.money import NANOS, to_nanos
 from metering.core.times import month_bounds, to_datetime
+from metering.ledger.entries import last_entry_id
 from metering.ledger.posting import Ledger
-from metering.ledger.tables import books
 from metering.reconciliation.booking import booked_for
 from metering.reconciliation.by_request import check_all_list_requests, compare_requests
 from metering.reconciliation.gap import CAUSES, Billed, Cause, Recorded, Split, split
@@ -51,14 +50,14 @@ def reconcile(
     scope = choose_scope(ledger, period, upstream, provider, theirs.provider)
     currency = _currency(ledger, theirs.currency, currency)
     with ledger.db.read() as connection:
-        last_entry_id = connection.execute(sa.select(books.c.last_entry_id)).scalar_one()
+        last_id = last_entry_id(connection)
         booked, elsewhere = booked_for(connection, period, scope, currency)
         unknown = unknown_costs(connection, period, scope)
     if by_request:
-        compared = compare_requests(ledger, statements, scope, currency, month_days, last_entry_id)
+        compared = compare_requests(ledger, statements, scope, currency, month_days, last_id)
     else:
         ours = LedgerSide(ledger, scope, currency, theirs.units, SEARCH_MODEL in theirs.names, theirs.cells)
-        compared = _compare_days(theirs, ours, ours.by_day_and_model(period, last_entry_id), month_days, stated_days)
+        compared = _compare_days(theirs, ours, ours.by_day_and_model(period, last_id), month_days, stated_days)
     notes = [note for statement in statements for note in statement.notes]
     return Reconciliation(
         period=period,
@@ -70,7 +69,7 @@ def reconcile(
         rows=compared.rows,
         booked=booked,
         notes=(*notes, *compared.notes, *filter(None, [elsewhere])),
-        last_entry_id=last_entry_id,
+        last_entry_id=last_id,
         requests=compared.requests,
         unknown_costs=unknown,
     )

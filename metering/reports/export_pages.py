@@ -8,12 +8,13 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
+from metering.ledger.entries import last_entry_id
 from metering.ledger.posting import Ledger
 from metering.ledger.tables import end_users, tag_sets
 from metering.pricing import cost_rates_view, load_rates, sell_rates_view
 from metering.reports.export_statements import NULL, NUMBERS, REFERENCES, SEPARATOR, Kind, Run, Statements, joined_runs
 from metering.reports.filters import Filters
-from metering.reports.listing import id_windows, last_entry_id, require_selected
+from metering.reports.listing import id_windows, require_selected
 from metering.reports.views import texts_by_id
 
 # Both are multiples of the batches that `parquet_writer` makes. The short page is for entries with long texts.

@@ -8,9 +8,9 @@ import sqlalchemy as sa
 from metering.core.pacing import paced
 from metering.db import Database
 from metering.ledger.archived import Archived, advice_for, archives_in, are_archived
-from metering.ledger.entries import Entry, entry_of
+from metering.ledger.entries import Entry, entry_of, last_entry_id
 from metering.ledger.rollups.tables import entry_blocks
-from metering.ledger.tables import BLOCK_SIZE, books, entries
+from metering.ledger.tables import BLOCK_SIZE, entries
 from metering.reports.filters import Filters
 
 _MAX_BLOCKS = 32
@@ -72,10 +72,6 @@ def entry_pages(db: Database, filters: Filters, size: int) -> Iterator[list[Entr
         if len(page) < size:
             return
         low = page[-1].id + 1
-
-
-def last_entry_id(connection: sa.Connection) -> int:
-    return int(connection.execute(sa.select(books.c.last_entry_id)).scalar_one())
 
 
 def _first(

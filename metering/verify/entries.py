@@ -10,10 +10,18 @@ import sqlalchemy as sa
 from metering.accounts.tables import api_keys
 from metering.db.interning import digest
 from metering.ledger.archived import archives_in
-from metering.ledger.entries import IS_REQUEST, REQUESTS_BY_KIND, TOKEN_FIELDS, Entry, entry_of, reversal_of
+from metering.ledger.entries import (
+    IS_REQUEST,
+    REQUESTS_BY_KIND,
+    TOKEN_FIELDS,
+    Entry,
+    entry_of,
+    last_entry_id,
+    reversal_of,
+)
 from metering.ledger.posting import Ledger
 from metering.ledger.steps import steps_of
-from metering.ledger.tables import books, end_users, entries, tag_sets, tag_values
+from metering.ledger.tables import end_users, entries, tag_sets, tag_values
 from metering.pricing import consistent
 from metering.usage.named_units import MAX_PLACES
 from metering.usage.readings import total_usage
@@ -29,7 +37,7 @@ def entry_ids(ledger: Ledger, connection: sa.Connection) -> Iterator[str]:
     """Entry ids run from 1 to the last one assigned, with no gaps."""
     ends = sa.select(sa.func.count(), sa.func.min(entries.c.id), sa.func.coalesce(sa.func.max(entries.c.id), 0))
     count, lowest, highest = connection.execute(ends).one()
-    last = connection.scalar(sa.select(books.c.last_entry_id))
+    last = last_entry_id(connection)
     archives = archives_in(connection)
     if last != (highest := max([highest, *(each.last_id for each in archives)])):
         yield f"The last entry id assigned is {last}, but the highest is {highest}."

@@ -7,8 +7,8 @@ import msgspec
 import sqlalchemy as sa
 
 from metering.db import DatabaseUnavailable
+from metering.ledger.entries import last_entry_id
 from metering.ledger.posting import Ledger
-from metering.ledger.tables import books
 from metering.verify import (
     accounting_journal,
     audit,
@@ -69,7 +69,7 @@ def verify(ledger: Ledger, advance: Callable[[int], None] = lambda _: None) -> V
 def verify_within(
     ledger: Ledger, connection: sa.Connection, advance: Callable[[int], None] = lambda _: None
 ) -> Verdict:
-    last_id = connection.execute(sa.select(books.c.last_entry_id)).scalar_one()
+    last_id = last_entry_id(connection)
     findings = []
     for check in ALL_CHECKS:
         findings.append(_run(check, ledger, connection))

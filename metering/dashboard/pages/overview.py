@@ -30,12 +30,11 @@ from metering.dashboard.plan_blocks import plan_stats, schedule_for
 from metering.dashboard.receivable_blocks import suspension_notice
 from metering.dashboard.selection import Selection, group_name
 from metering.ledger.archived import Archived
-from metering.ledger.entries import REQUESTS_BY_KIND
+from metering.ledger.entries import REQUESTS_BY_KIND, last_entry_id
 from metering.ledger.rollups.figures import Figures, Money
 from metering.plans.tables import subscriptions
 from metering.reports.corrections import with_every_unknown
 from metering.reports.filters import Filters
-from metering.reports.listing import last_entry_id
 from metering.reports.ranking import Ranking
 from metering.reports.savings import cache_savings
 from metering.reports.usage import UsageReport, UsageRow, usage_report

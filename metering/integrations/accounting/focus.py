@@ -18,8 +18,9 @@ from metering.db import exact_sum
 from metering.integrations.accounting.charges import Charge, charges_of, credit_invoice_charges, credit_note_charges
 from metering.integrations.accounting.readiness import exportable, file_name
 from metering.ledger.archived import require_entries
+from metering.ledger.entries import last_entry_id
 from metering.ledger.posting import Ledger
-from metering.ledger.tables import books, entries
+from metering.ledger.tables import entries
 from metering.reports.formats import columns_until
 from metering.tabular.writer import Cell, Verbatim, csv_pieces
 from metering.usage.named_units import unit_named
@@ -70,7 +71,7 @@ def focus_export(ledger: Ledger, month: str, customer_id: str | None = None, ver
     with ledger.db.read() as connection:
         period = exportable(ledger, connection, month, customer_id)
         require_entries(connection, period.start_ms, period.end_ms)
-        last_entry_id = connection.execute(sa.select(books.c.last_entry_id)).scalar_one()
+        last_id = last_entry_id(connection)
         if not period.is_closed:
             issuer = seller.name if (seller := seller_of(ledger, connection)) else NO_SELLER
             sums = (
@@ -88,7 +89,7 @@ def focus_export(ledger: Ledger, month: str, customer_id: str | None = None, ver
 
     def rows() -> Iterator[dict[str, Cell]]:
         for account, nanos in uninvoiced:
-            for charge in charges_of(ledger, period, account.id, last_entry_id, nanos, None):
+            for charge in charges_of(ledger, period, account.id, last_id, nanos, None):
                 yield _row(period, ledger.currency, account, charge)
         for document in read_documents(ledger.db, list(totals)):
             if version == "1.2":  # Lines serve only for `InvoiceDetailId`, which it lacks.
@@ -100,7 +101,7 @@ def focus_export(ledger: Ledger, month: str, customer_id: str | None = None, ver
             elif document.kind == "credit_purchase":
                 charges = credit_invoice_charges(period, document)
             else:
-                charges = charges_of(ledger, period, account.id, last_entry_id, document.exact_nanos, document)
+                charges = charges_of(ledger, period, account.id, last_id, document.exact_nanos, document)
             for charge in charges:
                 yield _row(period, document.currency, account, charge)
 
