@@ -13,9 +13,7 @@ import signal
 import subprocess
 import sys
 import tempfile
-import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -23,6 +21,7 @@ import sqlalchemy as sa
 
 from benchmarks import history
 from benchmarks.installations import cluster_for
+from benchmarks.lock_waits import waits_for_the_lock
 from metering.core.config import Config
 from metering.ledger.archived import archives_in
 from metering.verify.run import verify
@@ -41,32 +40,17 @@ def start(ledger, *words):
     return psutil.Popen(command, env=psutil.Process().environ() | env, stdout=subprocess.DEVNULL)
 
 
-def longest_wait_s(ledger, done):
-    longest_s = 0
-    while not done.wait(0.02):
-        asked = time.perf_counter()
-        with ledger.transaction():
-            longest_s = max(longest_s, time.perf_counter() - asked)
-    return longest_s
-
-
 def timed(ledger, *words):
     """The command's seconds, its peak memory in MB, and a writer's longest wait in ms."""
-    done, peak = threading.Event(), 0
-    with ThreadPoolExecutor(1) as pool:
-        waiting, started, process = (
-            pool.submit(longest_wait_s, ledger, done),
-            time.perf_counter(),
-            start(ledger, *words),
-        )
+    with waits_for_the_lock(ledger.db) as waits_s:
+        started, process, peak = time.perf_counter(), start(ledger, *words), 0
         while process.poll() is None:
             with contextlib.suppress(psutil.Error):
                 peak = max(peak, process.memory_info().rss)
             time.sleep(0.05)
-        done.set()
     if process.returncode:
         sys.exit(f"metering {' '.join(words)} failed.")
-    return time.perf_counter() - started, peak / 1e6, waiting.result() * 1000
+    return time.perf_counter() - started, peak / 1e6, max(waits_s) * 1000
 
 
 def used_mb(ledger):

@@ -1,6 +1,6 @@
 """Runs a benchmark at an earlier commit and in the working tree, and prints each line of results from every run.
 
-    python -m benchmarks.compare HEAD~1 ledger writer budgets
+    python -m benchmarks.compare HEAD~1 ledger workers budgets
 
 Each side runs its own copy of the benchmark, with the packages that are installed now. The runs go in the order
 A, B, B, A, which cancels a drift in the machine's speed. The difference between two runs of one side shows the noise.

@@ -1,29 +1,15 @@
-"""The database's side: the writer, workers, budgets, and an outage. `python -m benchmarks.ledger [NAME...]`."""
+"""The database's side: workers, budgets, and an outage. `python -m benchmarks.ledger [NAME...]`."""
 
 import asyncio
-import multiprocessing
 import time
-from pathlib import Path
 from statistics import median
-
-import msgspec
 
 from benchmarks import gateways
 from benchmarks.load import drive, request
 from benchmarks.streams import run, sampled
-from metering import pricing
-from metering.core.config import Config
-from metering.core.times import now_ms
 from metering.ledger import tables
-from metering.ledger.journal import Journal
-from metering.ledger.records import Record, Request
-from metering.ledger.replay import Replay
-from metering.meter import Reading, Usage
-from metering.wiring.ledger import open_ledger
 from tests.support.postgres import Cluster
 from tests.support.sockets import wait_for
-
-ENTRIES = 100_000
 
 
 def databases(stack):
@@ -31,44 +17,6 @@ def databases(stack):
     cluster = Cluster("fsync = on")
     stack.callback(cluster.remove)
     return {"SQLite": dict, "PostgreSQL": lambda: {"database_url": cluster.create_database()}}
-
-
-def replay_a_backlog(config, start, results):
-    ledger = open_ledger(config)
-    journal = Journal(Path(config.data_dir), ledger.id)
-    pricing.warm("openai"), pricing.book_of(ledger.db)
-    reading = Reading(Usage(1_000, output_tokens=100), "provider", model="gpt-4o-2024-08-06", response_id="chatcmpl-1")
-    for number in range(ENTRIES):
-        name, at_ms = f"req_{number:011x}{journal.worker_id}", now_ms()
-        opened = Request(
-            name, at_ms, f"key_{number % 200}", "default", "u", "openai", "openai-chat", "gpt-4o", True, {}, None
-        )
-        journal.open(Record(opened, at_ms))
-        journal.settle(Record(opened, at_ms, reading, 200, 300, "completed"))
-    journal.close()
-    start.wait()
-    began = time.monotonic()
-    Replay(ledger, journal.reader, lambda entries: None, live=True).finish()
-    results.put(time.monotonic() - began)
-
-
-async def writer(stack, _):
-    """Entries a second from a backlog into the ledger, with pricing and rollups, over 200 keys."""
-    spawn = multiprocessing.get_context("spawn")
-    for name, new in databases(stack).items():
-        for count in (1, 2):
-            config = msgspec.convert({"data_dir": str(gateways.temporary_folder(stack)), **new()}, Config)
-            open_ledger(config).db.close()
-            start, results = spawn.Barrier(count), spawn.SimpleQueue()
-            writers = [spawn.Process(target=replay_a_backlog, args=(config, start, results)) for _ in range(count)]
-            for process in writers:
-                process.start()
-            for process in writers:
-                process.join()
-                assert process.exitcode == 0
-            print(
-                f"  {name}, {count} at once: {count * ENTRIES / max(results.get() for _ in writers):,.0f}", flush=True
-            )
 
 
 async def rate(gateway, key):
@@ -142,4 +90,4 @@ async def outage(stack, endpoint):
 
 
 if __name__ == "__main__":
-    run({benchmark.__name__: benchmark for benchmark in (writer, workers, budgets, outage)})
+    run({benchmark.__name__: benchmark for benchmark in (workers, budgets, outage)})

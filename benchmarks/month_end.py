@@ -15,13 +15,10 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import sqlalchemy as sa
-
+from benchmarks.lock_waits import waits_for_the_lock
 from metering.db import Database
 from scripts.commits import RELEASE, ROOT, unpack
 from tests.support.postgres import Cluster
@@ -29,27 +26,6 @@ from tests.support.postgres import Cluster
 MONTH = "2026-01"
 COMMANDS = (("periods", "close", MONTH), ("invoices", "issue", MONTH))
 SETTINGS = '[seller]\nname = "Example GmbH"\naddress = "1 Example Street"\ntax_id = "DE0"\npayment_details = "IBAN"\n'
-
-
-@contextlib.contextmanager
-def waits_for_the_lock(db):
-    """Gives a list, which fills with a writer's waits in seconds."""
-    done, waits_s = threading.Event(), [0]
-
-    def write():
-        while not done.wait(0.02):
-            asked = time.perf_counter()
-            with db.write() as connection:
-                connection.execute(sa.select(sa.column("id")).select_from(sa.table("books")).with_for_update())
-                waits_s.append(time.perf_counter() - asked)
-
-    with ThreadPoolExecutor(1) as pool:
-        writing = pool.submit(write)
-        try:
-            yield waits_s
-        finally:
-            done.set()
-        writing.result()
 
 
 def python(source, folder, url, *arguments):

@@ -13,7 +13,7 @@ import time
 from datetime import UTC
 from fractions import Fraction
 
-from benchmarks.month_end import waits_for_the_lock
+from benchmarks.lock_waits import waits_for_the_lock
 from metering.accounts.keys import NewKey, create_key
 from metering.billing.closing import close_period
 from metering.billing.issuing import issue_invoices

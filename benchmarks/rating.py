@@ -1,6 +1,6 @@
 """The time to price one request, beside `genai_prices.calc_price` in the same run.
 
-python benchmarks/rating.py [CALLS]
+python -m benchmarks.rating [CALLS]
 """
 
 import sys
