@@ -49,7 +49,8 @@ def ledger(new_ledger):
 
 
 @pytest.fixture
-def business(api):
+def business(api, clock):
+    clock("2026-11-18T12:00:00Z")
     return with_managers(api, seed)
 
 

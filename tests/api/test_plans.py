@@ -11,7 +11,8 @@ def listed(client, path, field):
     return [each[field] for each in client.get(path).json()["data"]]
 
 
-def test_a_customer_sees_only_the_plans_that_it_has_held(api):
+def test_a_customer_sees_only_the_plans_that_it_has_held(api, clock):
+    clock("2026-11-18T12:00:00Z")
     for plan_id, starts_on in ("past", "2025-01-01"), ("mistake", None), ("present", None), ("coming", "2999-01-01"):
         api.made("/plans", id=plan_id)
         api.made("/customers/default/subscriptions", plan_id=plan_id, starts_on=starts_on)

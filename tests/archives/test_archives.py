@@ -25,6 +25,11 @@ from tests.support.month_end import open_record
 FILE = f"entries-{MONTH}.parquet"
 
 
+@pytest.fixture(autouse=True)
+def _within_one_day(clock):
+    clock("2026-11-18T12:00:00Z")
+
+
 @pytest.fixture
 def history(api):
     return seed_history(api)

@@ -25,6 +25,11 @@ from tests.support.sockets import until
 pytestmark = postgresql_only
 
 
+@pytest.fixture(autouse=True)
+def _within_one_day(clock):
+    clock("2026-11-18T12:00:00Z")
+
+
 async def if_ample(acme, *batch):
     connection = LoopConnection(acme.ledger.db)
     decisions = await decide_if_ample(acme.ledger, connection, "worker", batch)
@@ -122,7 +127,6 @@ async def test_a_budget_that_another_replica_has_just_made_is_not_missed(ledger)
 
 
 async def test_credit_that_has_just_expired_admits_nothing(ledger, clock):
-    clock("2026-11-18T12:00:00Z")
     acme = Spender(ledger, prepaid=True)
     acme.credit("1", "grant", expires_at="2026-11-20")
     warm_up(acme)

@@ -49,7 +49,8 @@ def acme(ledger):
     return Team(ledger)
 
 
-def test_a_budget_counts_what_it_covers_whether_it_was_made_before_or_after(acme):
+def test_a_budget_counts_what_it_covers_whether_it_was_made_before_or_after(acme, clock):
+    clock("2026-11-18T12:00:00Z")
     scopes = [{"tag": "team:search"}, {"end_user": "ann"}, {"end_user": "*"}, {"end_user": "*", "tag": "team:search"}]
     before = [acme.budget("100", **scope) for scope in scopes]
     wrong = acme.use("50", "ann", SEARCH)

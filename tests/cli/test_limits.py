@@ -4,7 +4,8 @@ from tests.support.limits import Spender
 pytestmark = sqlite_only
 
 
-def test_budgets(cli, ledger):
+def test_budgets(cli, ledger, clock):
+    clock("2026-11-18T12:00:00Z")
     acme = Spender(ledger)
     acme.spend("1")
     cli(

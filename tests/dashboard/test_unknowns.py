@@ -10,8 +10,9 @@ pytestmark = sqlite_only
 
 
 @pytest.fixture
-def partly_priced(api):
+def partly_priced(api, clock):
     """Two requests of a million cached tokens, of which one costs 1 and saves 9, and the other has no price."""
+    clock("2026-11-18T12:00:00Z")
     api.made("/prices", model="a-model", input="10", cache_read="1", effective_from="2025-01-01")
     key_id = api.key().key_id
     for name in "ab":
