@@ -4,7 +4,6 @@ import asyncio
 import random
 
 import pytest
-from msgspec.structs import replace
 
 from metering.budgets.admission import decide_if_ample
 from metering.budgets.funds import read_funds
@@ -43,11 +42,6 @@ def warm_up(acme, claim=None):
     acme.ledger.db.refresh()
 
 
-def claim_of(acme, end_user, tags, **fields):
-    claim = acme.claim(**fields)
-    return replace(claim, request=replace(claim.request, end_user=end_user, tags=tags))
-
-
 def take_back(acme, batch):
     """Releases the batch's holds, and gives them."""
     ids = [claim.request.id for claim in batch]
@@ -72,7 +66,7 @@ LIMITS = {
 async def test_one_statement_decides_as_the_real_figures_do_until_the_money_is_gone(ledger, limit):
     acme, chance, tags = Spender(ledger, prepaid="credit" in limit), random.Random(limit), {"team": "a", "b": '"'}
     LIMITS[limit](acme)
-    warm_up(acme, claim_of(acme, "Zoë", tags))
+    warm_up(acme, acme.claim(end_user="Zoë", tags=tags))
     with ledger.transaction() as txn:
         labels = {"end_user_id": txn.end_user_ids(["Zoë"])[0], "tag_set_id": txn.tag_set_ids([tags])[0]}
     kinds = [
@@ -83,14 +77,14 @@ async def test_one_statement_decides_as_the_real_figures_do_until_the_money_is_g
     ]
     in_one = []
     for step in range(12):
-        batch = [claim_of(acme, "Zoë", tags, **chance.choice(kinds)) for _ in range(chance.randint(1, 2))]
+        batch = [acme.claim(end_user="Zoë", tags=tags, **chance.choice(kinds)) for _ in range(chance.randint(1, 2))]
         decisions, taken = await if_ample(acme, *batch), take_back(acme, batch)
         assert (decisions, taken) == ((acme.decide(*batch), take_back(acme, batch)) if decisions else (None, []))
         in_one.append(bool(decisions))
         if step % 2:
             acme.spend("0.011", **labels)
         else:
-            acme.decide(claim_of(acme, "Zoë", tags, tokens=900))
+            acme.decide(acme.claim(end_user="Zoë", tags=tags, tokens=900))
     assert in_one[0] and not in_one[-1]
 
 
@@ -98,7 +92,7 @@ async def test_one_statement_decides_as_the_real_figures_do_until_the_money_is_g
 async def test_the_database_finds_available_what_python_does_to_the_billionth(ledger, limit):
     acme, tags = Spender(ledger, prepaid="credit" in limit), {"team": "a"}
     LIMITS[limit](acme)
-    claim = claim_of(acme, "Zoë", tags)
+    claim = acme.claim(end_user="Zoë", tags=tags)
     warm_up(acme, claim)
     with ledger.transaction() as txn:
         labels = {"end_user_id": txn.end_user_ids(["Zoë"])[0], "tag_set_id": txn.tag_set_ids([tags])[0]}

@@ -29,8 +29,7 @@ class Team(Spender):
         return self.spend(amount, **ids, **fields)
 
     def ask(self, end_user=None, tags=None, **fields):
-        claim = self.claim(**fields)
-        return replace(claim, request=replace(claim.request, end_user=end_user, tags=tags or {}))
+        return self.claim(end_user=end_user, tags=tags, **fields)
 
     def statuses(self, *claims):
         return [each.refusal.status if each.refusal else 200 for each in self.decide(*claims)]

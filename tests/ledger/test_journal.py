@@ -6,7 +6,6 @@ import sqlalchemy as sa
 
 from metering.ledger import journal as journal_module
 from metering.ledger import leases, segments, set_aside, settled_records, tables
-from metering.ledger.entries import entry_of
 from metering.ledger.journal import Journal
 from metering.ledger.logged_settlements import log_line
 from metering.ledger.records import Record, Request
@@ -14,6 +13,7 @@ from metering.ledger.replay import Replay
 from metering.ledger.writer import Writer
 from metering.meter import Reading, Usage
 from tests.support.databases import postgresql_only, sqlite_only
+from tests.support.pricing import all_entries
 from tests.support.sockets import wait_for
 
 
@@ -45,9 +45,7 @@ def recover(ledger, root, until):
 
 
 def charges(ledger):
-    with ledger.db.read() as connection:
-        found = map(entry_of, connection.execute(tables.entries.select().order_by(tables.entries.c.id)))
-        return [(entry.request_id, entry.kind, entry.outcome, entry.output_tokens) for entry in found]
+    return [(entry.request_id, entry.kind, entry.outcome, entry.output_tokens) for entry in all_entries(ledger)]
 
 
 def test_a_journal_of_format_1_is_read_as_it_was_written(ledger, tmp_path):
@@ -61,8 +59,7 @@ def test_a_journal_of_format_1_is_read_as_it_was_written(ledger, tmp_path):
     )
     recover(ledger, tmp_path, lambda: not folder.exists())
     assert charges(ledger) == [("req_1", "usage", "completed", 7), ("req_2", "usage", "interrupted", 0)]
-    with ledger.db.read() as connection:
-        first, second = map(entry_of, connection.execute(tables.entries.select().order_by(tables.entries.c.id)))
+    first, second = all_entries(ledger)
     assert (first.model, first.first_token_ms, first.amount_nanos) == ("m-1", 40, 250_000_000)
     assert (second.flags, second.amount_nanos) == ("usage_unknown", 0)
 

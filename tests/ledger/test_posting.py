@@ -6,9 +6,10 @@ import sqlalchemy as sa
 
 from metering.core.errors import Invalid
 from metering.db import exact_add, exact_sum
-from metering.ledger.entries import Entry, correction, entry_of, has_flag, is_live
+from metering.ledger.entries import Entry, correction, has_flag, is_live
 from metering.ledger.tables import entries
 from metering.wiring.ledger import open_ledger
+from tests.support.pricing import all_entries
 
 
 def entry(**fields):
@@ -20,15 +21,10 @@ def post(ledger, *new):
         return txn.post(new)
 
 
-def stored(ledger, *where):
-    with ledger.db.read() as connection:
-        return [entry_of(row) for row in connection.execute(entries.select().where(*where).order_by(entries.c.id))]
-
-
 def test_an_entry_comes_back_as_it_was_posted(ledger):
     posted = post(ledger, entry(request_id="r", amount_nanos=3, details={"web_searches": 2}, flags="partly_priced"))
-    assert stored(ledger) == stored(ledger, has_flag("partly_priced")) == posted
-    assert stored(ledger, has_flag("priced")) == []
+    assert all_entries(ledger) == all_entries(ledger, has_flag("partly_priced")) == posted
+    assert all_entries(ledger, has_flag("priced")) == []
 
 
 def test_ids_have_no_gaps_though_writers_race_and_some_fail(ledger):
@@ -41,7 +37,7 @@ def test_ids_have_no_gaps_though_writers_race_and_some_fail(ledger):
 
     with ThreadPoolExecutor(4) as pool:
         assert sum(pool.map(write, range(60))) == 30
-    assert [found.id for found in stored(ledger)] == list(range(1, 31))
+    assert [found.id for found in all_entries(ledger)] == list(range(1, 31))
 
 
 @pytest.mark.parametrize("statement", ["UPDATE entries SET output_tokens = 1", "DELETE FROM entries"])
@@ -72,7 +68,7 @@ def test_a_correction_leaves_one_live_charge(ledger):
     (wrong,) = post(ledger, entry(request_id="r", output_tokens=9, amount_nanos=90, reported_cost="0.5"))
     reversal, right = post(ledger, *correction(wrong, entry(request_id="r", amount_nanos=70), "why", 7_000))
     assert (reversal.output_tokens, reversal.amount_nanos, reversal.reported_cost) == (-9, -90, "-0.5")
-    assert stored(ledger, is_live()) == [right]
+    assert all_entries(ledger, is_live()) == [right]
 
 
 def test_an_entry_of_a_closed_month_is_booked_in_the_first_open_one(ledger):

@@ -11,15 +11,13 @@ import pytest
 
 from metering.ledger.tables import entries, open_requests
 from tests.support.databases import postgresql_only
-from tests.support.service import CHAT
+from tests.support.service import CHAT, needs_prlimit
 from tests.support.sockets import wait_for
 from tests.support.upstream import HANG
 from tests.support.wire import DONE
 
 STREAMS = 40
 OWED = Decimal("0.12")
-
-needs_prlimit = pytest.mark.skipif(not hasattr(psutil, "RLIMIT_FSIZE"), reason="needs prlimit, to make writes fail")
 
 
 @pytest.fixture

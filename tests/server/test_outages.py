@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from tests.support.postgres import Cluster
-from tests.support.service import CHAT
+from tests.support.service import CHAT, needs_prlimit
 from tests.support.sockets import wait_for
 from tests.support.wire import DONE
 
@@ -97,9 +97,7 @@ def test_a_locked_sqlite_file_delays_entries_and_loses_none(launch, restart):
     server.entries(20)
 
 
-@pytest.mark.skipif(
-    not hasattr(psutil, "RLIMIT_FSIZE"), reason="needs prlimit, to make a running process's writes fail"
-)
+@needs_prlimit
 def test_a_full_disk_refuses_new_requests_and_keeps_unwritten_settlements(server, own_cluster, upstream):
     upstream.sends([CHAT.delta(" word"), gate := threading.Event(), *CHAT.closing(usage=(1000, 100))])
     caller = server.open()

@@ -10,6 +10,7 @@ import pytest
 import sqlalchemy as sa
 
 from metering.ledger import leases
+from tests.support.service import needs_prlimit
 from tests.support.sockets import wait_for
 
 
@@ -54,7 +55,7 @@ def test_a_replacement_that_cannot_start_is_tried_again_while_the_others_serve(s
     assert server.stop() == 0
 
 
-@pytest.mark.skipif(not hasattr(psutil, "RLIMIT_NOFILE"), reason="needs prlimit")
+@needs_prlimit
 def test_a_supervisor_that_cannot_make_a_process_tries_again(server):
     before, supervisor = worker_ids(server), psutil.Process(server.process.pid)
     limit = supervisor.rlimit(psutil.RLIMIT_NOFILE)

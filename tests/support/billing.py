@@ -17,9 +17,8 @@ from metering.core.money import format_nanos, parse_amount
 from metering.core.times import parse_time
 from metering.credits.balances import balance_of
 from metering.ledger.adjustments import Adjustment, post_adjustments
-from metering.ledger.entries import Entry, entry_of
+from metering.ledger.entries import Entry
 from metering.ledger.entry_pricing import priced
-from metering.ledger.tables import entries
 from metering.operations.credit_invoices import NewCreditInvoice, create_credit_invoice
 from metering.operations.credits import NewCredit, add_credit
 from metering.operations.invoices import NewCreditNote, create_credit_note
@@ -29,7 +28,8 @@ from metering.pricing import book_of
 from metering.pricing.forms import PriceForm
 from metering.pricing.prices import add_price
 from metering.verify import billing, limits, plans
-from tests.support.changes import run, write
+from tests.support.changes import run, unprotect, write
+from tests.support.pricing import all_entries
 
 SELLER = {
     "name": "Example GmbH",
@@ -120,8 +120,7 @@ class Office:
             return Decimal(format_nanos(balance_of(connection, customer_id).available_nanos))
 
     def entries(self, *where):
-        with self.ledger.db.read() as connection:
-            return [entry_of(row) for row in connection.execute(entries.select().where(*where).order_by(entries.c.id))]
+        return all_entries(self.ledger, *where)
 
     def differences(self):
         checks = [*billing.checks, *plans.checks, limits.balances]
@@ -131,12 +130,7 @@ class Office:
     def tamper(self, table, statement):
         """Changes an append-only table, as only someone with the database's own keys could."""
         with self.ledger.db.write() as connection:
-            if self.ledger.db.is_sqlite:
-                for action in ("update", "delete"):
-                    connection.exec_driver_sql(f"DROP TRIGGER IF EXISTS {table}_refuse_{action}")
-            else:
-                for action in ("change", "delete"):
-                    connection.exec_driver_sql(f"DROP TRIGGER IF EXISTS {table}_refuse_{action} ON {table}")
+            unprotect(connection, table)
             connection.exec_driver_sql(statement)
 
     def _time(self, text):

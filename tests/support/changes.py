@@ -15,3 +15,13 @@ def write(db, function, *arguments, **options):
     """Calls a function that takes a connection, in a transaction of its own."""
     with db.write() as connection:
         return function(connection, *arguments, **options)
+
+
+def unprotect(connection, table):
+    """Drops the triggers that keep a table append-only."""
+    if connection.dialect.name == "sqlite":
+        triggers = f"{table}_refuse_update", f"{table}_refuse_delete"
+    else:
+        triggers = f"{table}_refuse_change ON {table}", f"{table}_refuse_delete ON {table}"
+    for trigger in triggers:
+        connection.exec_driver_sql(f"DROP TRIGGER IF EXISTS {trigger}")

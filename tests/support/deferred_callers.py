@@ -119,7 +119,5 @@ class Background(Kind):
 
 
 OPENAI, ANTHROPIC, GEMINI, GEMINI_FILE = BATCHES = OpenAI(), Anthropic(), Gemini(), GeminiFile()
-RESPONSE, INTERACTION = BACKGROUND = (
-    Background("response", "/v1/responses", "openai-responses"),
-    Background("interaction", "/v1beta/interactions", "gemini-interactions"),
-)
+RESPONSE = Background("response", "/v1/responses", "openai-responses")
+BACKGROUND = RESPONSE, Background("interaction", "/v1beta/interactions", "gemini-interactions")

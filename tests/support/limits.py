@@ -88,13 +88,14 @@ class Spender:
         with self.ledger.transaction() as txn:
             txn.close_until(self._time(at))
 
-    def request(self, at=None, key=None):
-        key_id = (key or self.key).id
-        return Request(f"req_{next(_numbers)}", self._time(at), key_id, "acme", "mock", None, "", "m", True, {}, None)
+    def request(self, at=None, key=None, end_user=None, tags=None):
+        names = f"req_{next(_numbers)}", self._time(at), (key or self.key).id, "acme"
+        return Request(*names, "mock", None, "", "m", True, tags or {}, end_user)
 
-    def claim(self, tokens=100, at=None, key=None, **fields):
+    def claim(self, tokens=100, at=None, key=None, end_user=None, tags=None, **fields):
         usual = {"spends": True, "quote": Quote(2_000_000, Fraction(10_000)), "min_tokens": tokens}
-        return HoldRequest(key=key or self.key, request=self.request(at, key), wanted_tokens=tokens, **usual | fields)
+        request = self.request(at, key, end_user, tags)
+        return HoldRequest(key=key or self.key, request=request, wanted_tokens=tokens, **usual | fields)
 
     def decide(self, *claims, worker_id="worker"):
         return decide(self.ledger, worker_id, claims, [])

@@ -70,6 +70,6 @@ def settle(ledger, *requests):
         return txn.post(priced(txn, requests))
 
 
-def all_entries(ledger):
+def all_entries(ledger, *where):
     with ledger.db.read() as connection:
-        return [entry_of(row) for row in connection.execute(entries.select().order_by(entries.c.id))]
+        return [entry_of(row) for row in connection.execute(entries.select().where(*where).order_by(entries.c.id))]

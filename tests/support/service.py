@@ -25,13 +25,17 @@ import psutil
 import pytest
 
 from tests.support.changes import write
-from tests.support.shells import Api, _toml_pairs
+from tests.support.shells import Api, write_settings
 from tests.support.sockets import free_port, in_thread, wait_for
 from tests.support.upstream import Upstream
 from tests.support.wire import WIRES
 
 PRICE = {"input": "2", "output": "10", "cache_read": "0.2", "cache_write": "2.5", "output_audio": "80"}
 CHAT = WIRES["openai-chat"]
+
+needs_prlimit = pytest.mark.skipif(
+    not hasattr(psutil.Process, "rlimit"), reason="needs prlimit, to limit a running process"
+)
 
 
 class Service:
@@ -133,7 +137,7 @@ class Process(Service):
     def __init__(self, ledger, folder, stack, workers=1, like=None, env=()):
         self.port, self.folder, self.data_dir = free_port(), folder, Path(ledger.config.data_dir)
         self.config_path = folder / f"metering-{self.port}.toml"
-        self.config_path.write_text("\n".join(_toml_pairs(msgspec.to_builtins(ledger.config))))
+        write_settings(self.config_path, ledger.config)
         self._command = [
             sys.executable,
             "-m",

@@ -101,7 +101,7 @@ def api(ledger, api_for):
 def cli_for(tmp_path_factory):
     def configure(ledger):
         path = tmp_path_factory.mktemp("settings") / "metering.toml"
-        path.write_text("\n".join(_toml_pairs(msgspec.to_builtins(ledger.config))), encoding="utf-8")
+        write_settings(path, ledger.config)
         return Cli(path)
 
     return configure
@@ -110,6 +110,10 @@ def cli_for(tmp_path_factory):
 @pytest.fixture
 def cli(ledger, cli_for):
     return cli_for(ledger)
+
+
+def write_settings(path, config):
+    path.write_text("\n".join(_toml_pairs(msgspec.to_builtins(config))), encoding="utf-8")
 
 
 def _toml_pairs(table):

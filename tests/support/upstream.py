@@ -57,7 +57,8 @@ class Call:
     async def begin(self, status=200, content_type=SSE, headers=(), length=None):
         framing = ("transfer-encoding", "chunked") if length is None else ("content-length", length)
         pairs = [*([("content-type", content_type)] if content_type else []), *dict(headers).items(), framing]
-        await self.raw(f"HTTP/1.1 {status} X\r\n{''.join(f'{n}: {v}{CRLF}' for n, v in pairs)}\r\n".encode())
+        lines = "".join(f"{name}: {value}\r\n" for name, value in pairs)
+        await self.raw(f"HTTP/1.1 {status} X\r\n{lines}\r\n".encode())
 
     async def write(self, data):
         if data:
@@ -86,9 +87,6 @@ class Call:
         self._writer.write(data)
         self.bytes_sent += len(data)
         await self._writer.drain()
-
-
-CRLF = "\r\n"
 
 
 class Upstream:

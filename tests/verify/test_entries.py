@@ -7,7 +7,7 @@ from metering.accounts.keys import NewKey, create_key
 from metering.ledger.entries import Entry, correction
 from metering.verify.run import EXAMPLES_KEPT, verify, verify_within
 from tests.support.billing import Office
-from tests.support.changes import write
+from tests.support.changes import unprotect, write
 from tests.support.databases import sqlite_only
 from tests.support.shells import Cli
 
@@ -19,24 +19,15 @@ def request(number, **fields):
 
 
 @pytest.fixture
-def txn(ledger):
+def corrected(ledger):
     """Entries 1 to 4 are the requests r1 to r4. Entry 5 reverses entry 1, and entry 6 replaces it."""
     key, _ = write(ledger.db, create_key, NewKey(name="app"))
-    with ledger.transaction() as held:
-        (tags,) = held.tag_set_ids([{"team": "search"}])
-        first, *_ = held.post([request(number, key_id=key.id, tag_set_id=tags) for number in range(1, 5)])
-    with ledger.transaction() as held:
-        held.post(correction(first, first, "Entered again.", 7_000))
+    with ledger.transaction() as txn:
+        (tags,) = txn.tag_set_ids([{"team": "search"}])
+        first, *_ = txn.post([request(number, key_id=key.id, tag_set_id=tags) for number in range(1, 5)])
+    with ledger.transaction() as txn:
+        txn.post(correction(first, first, "Entered again.", 7_000))
     return ledger
-
-
-def unprotect(connection, table):
-    if connection.dialect.name == "sqlite":
-        for action in ("update", "delete"):
-            connection.execute(sa.text(f"DROP TRIGGER {table}_refuse_{action}"))
-    else:
-        for action in ("change", "delete"):
-            connection.execute(sa.text(f"DROP TRIGGER IF EXISTS {table}_refuse_{action} ON {table}"))
 
 
 TAMPERING = [
@@ -63,19 +54,19 @@ TAMPERING = [
 ]
 
 
-def test_a_change_behind_the_ledgers_back_is_found(txn):
+def test_a_change_behind_the_ledgers_back_is_found(corrected):
     for statement, difference in TAMPERING:
-        with txn.db.write() as connection:
+        with corrected.db.write() as connection:
             for table in ("entries", "tag_sets", "tag_values"):
                 unprotect(connection, table)
             connection.execute(sa.text(statement))
-            assert difference in " ".join(verify_within(txn, connection).examples), statement
+            assert difference in " ".join(verify_within(corrected, connection).examples), statement
             connection.rollback()
 
 
-def test_the_command_passes_a_sound_ledger_and_fails_one_that_lost_its_triggers(txn, cli):
+def test_the_command_passes_a_sound_ledger_and_fails_one_that_lost_its_triggers(corrected, cli):
     assert "No differences. Entries checked: 6." in cli("verify").out
-    with txn.db.write() as connection:
+    with corrected.db.write() as connection:
         unprotect(connection, "entries")
     assert "rows of entries can be altered" in cli("verify", code=1).out
     assert [each["check"] for each in cli.json("verify", code=1)["checks"] if each["differences"]] == ["triggers"]
@@ -83,27 +74,27 @@ def test_the_command_passes_a_sound_ledger_and_fails_one_that_lost_its_triggers(
 
 @sqlite_only
 def test_all_differences_are_counted_and_only_the_first_are_kept(ledger):
-    with ledger.transaction() as held:
-        held.post([request(number, end_user_id=1) for number in range(50)])
+    with ledger.transaction() as txn:
+        txn.post([request(number, end_user_id=1) for number in range(50)])
     (finding,) = [finding for finding in verify(ledger).checks if finding.differences]
     assert (finding.differences, len(finding.examples)) == (50, EXAMPLES_KEPT)
 
 
-def test_a_ledger_that_is_being_written_shows_no_false_difference(txn):
+def test_a_ledger_that_is_being_written_shows_no_false_difference(corrected):
     done = threading.Event()
 
     def write():
         number = 10
         while not done.is_set():
-            with txn.transaction() as held:
-                held.post([request(number := number + 1)])
+            with corrected.transaction() as txn:
+                txn.post([request(number := number + 1)])
 
     writer = threading.Thread(target=write)
     writer.start()
     try:
-        verdicts = [verify(txn)]
+        verdicts = [verify(corrected)]
         while verdicts[-1].entries < verdicts[0].entries + 20 and writer.is_alive():
-            verdicts.append(verify(txn))
+            verdicts.append(verify(corrected))
     finally:
         done.set()
         writer.join()
