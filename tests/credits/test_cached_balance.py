@@ -81,7 +81,7 @@ def test_usage_that_cancels_a_reduction_takes_back_what_had_expired_with_it(acme
 
 
 @sqlite_only
-def test_credit_is_announced_once_a_week_before_it_expires_and_the_balance_when_it_has(acme, clock):
+def test_an_expiry_is_announced_once_with_a_weeks_notice_and_the_low_balance_after_it(acme, clock):
     acme.listen("credit.expiring", "balance.low")
     acme.credit("1", "grant", expires_at="2025-11-18")
     acme.credit("10", "grant", expires_at="2025-11-20")

@@ -20,8 +20,8 @@ CHECKOUT = Path(__file__).parents[2]
 # Each process loads everything, says so, and waits for the word to start.
 OPEN_ON_CUE = """
 import alembic.command
-from metering.config import load_config
-from metering.ledger.books import open_ledger
+from metering.core.config import load_config
+from metering.wiring.ledger import open_ledger
 print(flush=True)
 input()
 open_ledger(load_config())

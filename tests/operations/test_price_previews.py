@@ -199,7 +199,7 @@ def test_an_import_can_withdraw_what_would_win_but_never_its_own_rows(ledger, ap
     assert statuses(api) == [("withdrawn", None), ("in_force", None)]
 
 
-def test_a_withdrawal_with_no_date_is_still_backdated_and_says_what_that_does(ledger, api, cli):
+def test_a_withdrawal_with_no_date_is_backdated_and_says_what_that_does(ledger, api, cli):
     add(ledger, input="1", output="5")
     add(ledger, effective_from="2026-11-01", **RATES)
     settle(ledger, request(**MILLIONS), request(**MILLIONS), request("2026-10-01"))

@@ -65,7 +65,7 @@ def test_a_stated_cost_includes_the_units_unless_they_are_all_that_was_used():
     assert charge(book(pages()), PAGES, reported=Decimal(5)).cost_nanos == 10**9
 
 
-def test_it_is_held_for_and_explained():
+def test_a_units_price_counts_in_a_ceiling_and_in_an_explanation():
     prices = book(price(**RATES), pages("9"), pages())
     assert ceiling(prices, "USD", subject()).units["pages"] == 500_000_000
     cost = explain(prices, "USD", subject()).cost

@@ -77,7 +77,7 @@ def test_a_stream_open_at_sigkill_is_billed_for_all_but_its_last_second_or_so(la
     upstream.streams(words=10_000, gap_s=0.05)
     caller = server.open()
     caller.read_words(30)
-    time.sleep(1.8)
+    time.sleep(1.8)  # The promise is one of time, so waiting for the progress record would not test it.
     server.kill()
     server.start()
     entry = server.entry()

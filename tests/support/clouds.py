@@ -1,4 +1,4 @@
-"""What Bedrock and Google send, written by hand. A standard answer has 1,000 tokens of input and 100 of output."""
+"""Made-up answers in the formats of Bedrock and Google. A standard one has 1,000 tokens in and 100 out."""
 
 import base64
 import json

@@ -1,4 +1,4 @@
-"""Multipart bodies, written out by hand so that a test can break them."""
+"""Multipart bodies, built without a library so that a test can break them."""
 
 BOUNDARY = b"b0undary-of-the-test"
 FORM_TYPE = b"multipart/form-data; boundary=" + BOUNDARY

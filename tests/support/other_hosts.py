@@ -1,4 +1,4 @@
-"""What Ollama and Cohere send, written by hand."""
+"""Made-up answers in the formats of Ollama and Cohere."""
 
 import json
 

@@ -54,7 +54,7 @@ def test_the_signature_is_the_specifications():
     assert signature(secret, "msg_1", 1700000000, b'{"a":1}') == "v1,AMaOha7DUT/0J0JMycRuYOBSvbx3WtwLd2khXXbaVj4="
 
 
-async def test_three_workers_send_each_event_once_and_the_standard_library_verifies_it(ledger, upstream, webhook):
+async def test_three_workers_send_each_event_once_and_standardwebhooks_verifies_it(ledger, upstream, webhook):
     issue(ledger, 20)
     async with delivering(ledger, workers=3):
         await until(lambda: len(logged(ledger, webhook, "delivered")) == 20)
