@@ -44,6 +44,14 @@ def answers(api, paths):
     return {path: api.get(path).text for path in paths}
 
 
+def left_to_credit(api):
+    """As the refusal of a credit note that is too large says."""
+    too_large = {"amount": str(9 * 10**15), "reason": "x"}
+    error = api.post("/invoices/INV-000001/credit-notes?preview=true", json=too_large).json()["error"]
+    assert error["code"] == "credit_too_large", error
+    return error["message"]
+
+
 def unchanged_by_an_archive(history):
     groups = ("", "customer_id,key_id,model", "tag:team,end_user", "upstream,outcome,kind")
     number = history.invoice["number"]
@@ -63,15 +71,12 @@ def test_totals_stay_and_a_restore_brings_back_every_column(new_ledger, api_for,
     api, cli = api_for(ledger), cli_for(ledger)
     paths = [path for path in unchanged_by_an_archive(seed_history(api)) if timezone == "UTC" or "period=" not in path]
     before, rows = answers(api, paths), stored(ledger)
-    preview = api.post("/invoices/INV-000001/credit-notes?preview=true", json={"amount": "9e15", "reason": "x"}).text
+    left = left_to_credit(api)
     for month, counts in ("2025-02", (7, 1)), (MONTH, (14, 9)):
         made = cli.json("periods", "archive", month, "--to", tmp_path / "new")
         assert (made["entries"], made["removed"]) == counts
         assert answers(api, paths) == before and verify(ledger).examples == []
-    assert (
-        api.post("/invoices/INV-000001/credit-notes?preview=true", json={"amount": "9e15", "reason": "x"}).text
-        == preview
-    )
+    assert left_to_credit(api) == left
     assert len(stored(ledger)) == len(rows) - 10
     assert [each["status"] for each in cli.json("periods", "archives")] == ["archived"] * 2
 
