@@ -15,6 +15,7 @@ def ledger(new_ledger, tmp_path):
 
 
 def test_with_last_month_archived_each_page_is_as_before_or_says_why_not(clock, api, site):
+    clock("2025-03-12T09:00:00Z")
     history = seed_history(api)
     clock("2025-03-12T09:41:00Z")
     admin, number = site(api.secret), history.invoice["number"]
