@@ -1,17 +1,13 @@
 """One server for each module, in an environment in which no cloud's library can look beyond this machine."""
 
-import contextlib
 import os
 import socket
 
-import msgspec
 import pytest
 
-from metering.core.config import Config
-from metering.wiring.ledger import open_ledger
 from tests.inference.conftest import caller, mock, proxy  # noqa: F401
+from tests.proxy.shared_server import shared_server
 from tests.support.clouds import answer_as_a_cloud
-from tests.support.service import Service, running
 
 _CLOUDS_VARIABLES = ("AWS_", "BOTO_", "GOOGLE_", "GCE_", "GEMINI_", "AZURE_", "IDENTITY_", "MSI_", "ANTHROPIC_")
 
@@ -56,10 +52,8 @@ def environment(tmp_path_factory):
 def server(request, environment, mock, new_data_dir):  # noqa: F811
     """In front of the module's `UPSTREAMS`, which are all the mock."""
     upstreams = [{"base_url": mock.url} | one for one in request.module.UPSTREAMS]
-    folder = new_data_dir()
-    ledger = open_ledger(msgspec.convert({"data_dir": folder, "shutdown_grace_s": 0, "upstreams": upstreams}, Config))
-    with contextlib.closing(ledger.db), contextlib.ExitStack() as stack:
-        yield Service(ledger, stack.enter_context(running(ledger)), stack).prepare()
+    with shared_server(new_data_dir(), upstreams=upstreams) as service:
+        yield service
 
 
 @pytest.fixture

@@ -5,12 +5,9 @@ import copy
 import itertools
 from functools import partial
 
-import msgspec
 import pytest
 
-from metering.core.config import Config
-from metering.wiring.ledger import open_ledger
-from tests.support.service import Service, running
+from tests.proxy.shared_server import shared_server
 from tests.support.upstream import Upstream
 
 _numbers = itertools.count()
@@ -26,17 +23,10 @@ def mock():
 def server(request, mock, new_data_dir):
     """A module may set `UPSTREAMS`, whose base URLs are paths on the mock, and `LIMITS`."""
     upstreams = getattr(request.module, "UPSTREAMS", [{"name": "mock", "base_url": "/v1"}])
-    settings = {
-        "data_dir": new_data_dir(),
-        "shutdown_grace_s": 0,
-        "upstreams": [one | {"base_url": mock.url + one["base_url"], "api_key_env": "MOCK_KEY"} for one in upstreams],
-        "limits": getattr(request.module, "LIMITS", {}),
-    }
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(pytest.MonkeyPatch.context()).setenv("MOCK_KEY", "upstream-secret")
-        ledger = open_ledger(msgspec.convert(settings, Config))
-        stack.callback(ledger.db.close)
-        yield Service(ledger, stack.enter_context(running(ledger)), stack).prepare()
+    upstreams = [one | {"base_url": mock.url + one["base_url"], "api_key_env": "MOCK_KEY"} for one in upstreams]
+    env, limits = {"MOCK_KEY": "upstream-secret"}, getattr(request.module, "LIMITS", {})
+    with shared_server(new_data_dir(), env, upstreams=upstreams, limits=limits) as service:
+        yield service
 
 
 @pytest.fixture

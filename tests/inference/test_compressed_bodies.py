@@ -5,6 +5,7 @@ from random import Random
 import pytest
 
 from metering.proxy.compression import MAX_MEMBERS, decompress, zstd
+from tests.proxy.calls import code_of
 from tests.support.service import CHAT
 
 LIMITS = {"body_bytes": 2**20}
@@ -24,10 +25,6 @@ def post(proxy, encoding, content):
     return proxy.http.post(CHAT.route, content=content, headers=proxy.headers | {"content-encoding": encoding})
 
 
-def refusal(answer):
-    return answer.status_code, answer.json()["error"]["code"]
-
-
 @each_encoding
 def test_the_upstream_gets_the_bytes_that_the_proxy_read(proxy, upstream, encoding, pack):
     assert post(proxy, encoding, pack(BODY)).is_success
@@ -36,14 +33,14 @@ def test_the_upstream_gets_the_bytes_that_the_proxy_read(proxy, upstream, encodi
 
 @each_encoding
 def test_the_limit_applies_to_the_decoded_size(proxy, upstream, encoding, pack):
-    assert refusal(post(proxy, encoding, pack(b" " * (2**20 + 1)))) == (413, "request_too_large")
-    assert refusal(post(proxy, encoding, pack(b" " * 2**20))) == (400, "invalid_json")
+    assert code_of(post(proxy, encoding, pack(b" " * (2**20 + 1)))) == (413, "request_too_large")
+    assert code_of(post(proxy, encoding, pack(b" " * 2**20))) == (400, "invalid_json")
 
 
 @each_encoding
 def test_a_damaged_body_is_refused(proxy, upstream, encoding, pack):
     for content in (pack(BODY)[:-3], pack(BODY) + b"more", b"\xff" * 20):
-        assert refusal(post(proxy, encoding, content)) == (400, "invalid_encoding")
+        assert code_of(post(proxy, encoding, content)) == (400, "invalid_encoding")
     assert not upstream.calls
 
 
@@ -51,7 +48,7 @@ def test_a_long_body_in_chunks_is_checked_and_edited_like_any_other(caller, upst
     prompt = " ".join(map(str, range(50_000)))
     packed = gzip.compress(CHAT.request(prompt=prompt, stream=True))
     assert len(packed) > 2**16
-    assert refusal(post(caller(models=["other"]), "gzip", packed)) == (403, "model_not_allowed")
+    assert code_of(post(caller(models=["other"]), "gzip", packed)) == (403, "model_not_allowed")
     assert post(caller(max_output_tokens=9), "gzip", iter([packed[:99], packed[99:]])).is_success
     sent = upstream.calls[0].json
     assert (sent["messages"][0]["content"], sent["max_tokens"], sent["stream_options"]) == (
@@ -62,9 +59,9 @@ def test_a_long_body_in_chunks_is_checked_and_edited_like_any_other(caller, upst
 
 
 def test_other_encodings_and_endless_members_are_refused(proxy):
-    assert refusal(post(proxy, "br", b"\x1b\x03")) == (415, "unsupported_encoding")
-    assert refusal(post(proxy, "gzip, gzip", gzip.compress(gzip.compress(BODY)))) == (415, "unsupported_encoding")
-    assert refusal(post(proxy, "gzip", gzip.compress(b"") * MAX_MEMBERS + gzip.compress(BODY))) == (
+    assert code_of(post(proxy, "br", b"\x1b\x03")) == (415, "unsupported_encoding")
+    assert code_of(post(proxy, "gzip, gzip", gzip.compress(gzip.compress(BODY)))) == (415, "unsupported_encoding")
+    assert code_of(post(proxy, "gzip", gzip.compress(b"") * MAX_MEMBERS + gzip.compress(BODY))) == (
         400,
         "invalid_encoding",
     )

@@ -77,8 +77,7 @@ def test_googles_client(proxy, version):
 def test_coheres_client(proxy):
     import cohere
 
-    base_url = proxy.url if hasattr(cohere, "ClientV2") else f"{proxy.url}/v1"
-    models = cohere.Client(api_key=proxy.key, base_url=base_url).models
+    models = cohere.Client(api_key=proxy.key, base_url=proxy.url).models
     assert {model.name for model in models.list().models} == ALLOWED
     assert models.get("rerank-a").endpoints == ["rerank"]
 

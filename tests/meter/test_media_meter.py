@@ -3,16 +3,17 @@ from decimal import Decimal
 import pytest
 from msgspec.structs import asdict, replace
 
-from metering.meter import load_counter, read_call, route_for
+from metering.meter import read_call, route_for
 from metering.meter.counting.audio_length import AudioLength, measure
 from metering.meter.media_meter import MediaMeter
 from metering.meter.protocols.transcription import with_length
+from tests.meter.replay import COUNTER, JSON, SSE, in_pieces
 from tests.support.exchanges import TOKENS, bytes_of
 from tests.support.media import IMAGE_USAGE, MP3_FRAME, SPOKEN, event, image_events, images, plain, wav
 from tests.support.recordings import load_routes, needs_recordings
 
 IMAGES, TRANSCRIPTIONS, SPEECH = "/v1/images/generations", "/v1/audio/transcriptions", "/v1/audio/speech"
-SSE, JSON, TEXT = "text/event-stream", "application/json", "text/plain"
+TEXT = "text/plain"
 
 
 def reading_of(path, body, content_type=JSON, header_s=0, **request):
@@ -20,8 +21,8 @@ def reading_of(path, body, content_type=JSON, header_s=0, **request):
     call = read_call(route_for(path), plain(**{"model": "m"} | request))
     if header_s:
         call = replace(call, media=with_length(call.media, AudioLength(1000, Decimal(header_s))))
-    meter = MediaMeter(call, load_counter(None), withhold_usage=False, max_event_bytes=2**20)
-    pieces = [body[at : at + 1] for at in range(len(body))] if meter.begin(200, content_type) else [body]
+    meter = MediaMeter(call, COUNTER, withhold_usage=False, max_event_bytes=2**20)
+    pieces = in_pieces(body, 1) if meter.begin(200, content_type) else [body]
     assert b"".join(map(meter.feed, pieces)) + meter.end() == body
     assert meter.finished
     return meter.tally()()

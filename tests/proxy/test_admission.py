@@ -7,14 +7,13 @@ from decimal import Decimal
 import pytest
 import standardwebhooks
 
+from tests.proxy.calls import STANDARD
 from tests.support.databases import both_databases, postgresql_only
 from tests.support.limits import STANDARD_PROMPT, differences, open_holds
 from tests.support.service import CHAT
 from tests.support.sockets import free_port, wait_for
 from tests.support.upstream import HANG, Upstream
 from tests.support.wire import STREAMING_WIRES
-
-STANDARD = {"prompt": STANDARD_PROMPT, "max_tokens": 100}
 
 
 def budget(proxy, limit, period="total", key_id=None, **settings):

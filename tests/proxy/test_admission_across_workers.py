@@ -6,14 +6,13 @@ from decimal import Decimal
 
 import pytest
 
+from tests.proxy.calls import STANDARD, status_of
 from tests.support.databases import both_databases
 from tests.support.limits import STANDARD_PROMPT, at_once, differences, open_holds
 from tests.support.service import CHAT
 from tests.support.sockets import wait_for
 
 pytestmark = both_databases
-
-STANDARD = {"prompt": STANDARD_PROMPT, "max_tokens": 100}
 
 
 @pytest.fixture
@@ -31,10 +30,6 @@ def limited_key(servers, limit):
     budget_id = api.made("/budgets", key_id=key.key_id, limit=limit, period="total")["id"]
     # A worker that knows a secret made after the budget knows the budget too.
     return api.made(f"/keys/{key.key_id}/rotate") | {"budget_id": budget_id}
-
-
-def status_of(caller):
-    return int(caller.read_until(b"\r\n\r\n").split()[1])
 
 
 def race(servers, upstream, key, count, **fields):

@@ -15,14 +15,12 @@ import sqlalchemy as sa
 
 from metering.core.times import format_time, now_ms
 from metering.db.interning import digest
+from tests.proxy.calls import STANDARD, status_of
 from tests.support.databases import both_databases, postgresql_only
 from tests.support.limits import STANDARD_PROMPT, at_once, differences, open_holds
 from tests.support.service import CHAT
 from tests.support.sockets import wait_for
 from tests.support.upstream import HANG
-
-STANDARD = {"prompt": STANDARD_PROMPT, "max_tokens": 100}
-"""It reserves and uses 1,100 tokens, holds 0.0035 and costs 0.003."""
 
 
 def new_key(proxy, **settings):
@@ -36,10 +34,6 @@ def limit_customer(proxy, **limits):
 def error_of(answer):
     error = answer.json()["error"]
     return answer.status_code, error["code"], error["message"]
-
-
-def status_of(caller):
-    return int(caller.read_until(b"\r\n\r\n").split()[1])
 
 
 def texts_in_memory():

@@ -8,8 +8,7 @@ from msgspec.structs import replace
 
 from metering.meter import PROTOCOLS
 from metering.pricing.ceilings import ceiling, may_be_free
-from tests.proxy.test_named_models import RESPONSES, error_of, standard
-from tests.proxy.test_spending import ANTHROPIC, GEMINI, held_for, post, prepaid
+from tests.proxy.calls import ANTHROPIC, GEMINI, RESPONSES, code_of, held_for, post, prepaid, standard
 from tests.support.pricing import RATES, book, price, subject
 from tests.support.service import CHAT, PRICE
 
@@ -48,7 +47,7 @@ def test_fees_that_do_not_fit_are_refused(proxy, upstream):
 
 def test_a_price_for_units_alone_does_not_price_tokens(proxy, upstream):
     set_price(proxy, "gpu", units={"gpu_seconds": "0.004"})
-    assert (error_of(proxy.call(model="gpu", key=prepaid(proxy, "1"))), upstream.calls) == ((403, "model_unpriced"), [])
+    assert (code_of(proxy.call(model="gpu", key=prepaid(proxy, "1"))), upstream.calls) == ((403, "model_unpriced"), [])
     units = {"images": "1"}
     assert ceiling(book(price(web_search="1")), "USD", subject()) is None
     fast = price(web_search="1", service_tier="fast")
@@ -72,7 +71,7 @@ def test_a_routes_own_unit_is_held_and_needs_a_rate(proxy, upstream, monkeypatch
     def paint(model, n):
         return proxy.http.post(painting.path.pattern, content=CHAT.request(model, n=n), headers=headers)
 
-    assert error_of(paint("m", 1)) == (403, "model_unpriced") and "no price for images" in paint("m", 1).text
+    assert code_of(paint("m", 1)) == (403, "model_unpriced") and "no price for images" in paint("m", 1).text
     assert [paint("painter", n).status_code for n in (3, 2)] == [402, 200]
 
 

@@ -8,12 +8,9 @@ import pytest
 from metering.meter.request.named_models import NamedModel
 from metering.proxy.serving_model import with_requested_models
 from metering.usage.readings import Reading, Step, Usage
-from tests.proxy.test_spending import ANTHROPIC, WRITTEN, held_for, post, prepaid
-from tests.support.limits import STANDARD_PROMPT
+from tests.proxy.calls import ANTHROPIC, RESPONSES, WRITTEN, code_of, held_for, post, prepaid, standard
 from tests.support.service import CHAT
-from tests.support.wire import WIRES
 
-RESPONSES = WIRES["openai-responses"]
 ADVISOR = {"type": "advisor_20260301", "name": "advisor", "model": "big"}
 
 
@@ -24,23 +21,13 @@ def proxy(proxy):
     return proxy
 
 
-def error_of(answer):
-    error = answer.json()["error"]
-    return answer.status_code, error["details"][0]["reason"] if "details" in error else error["code"]
-
-
-def standard(wire=CHAT, **fields):
-    """At `m` its prompt holds 0.0025 and its output 0.001."""
-    return wire.request(prompt=STANDARD_PROMPT, stream=True, max_tokens=100, **fields)
-
-
 @pytest.mark.parametrize(
     "fields", [{"fallbacks": [{"model": "big"}]}, {"models": ["m", "big"]}, {"tools": [ADVISOR]}], ids=str
 )
 def test_a_key_must_be_allowed_every_model_that_a_body_names(proxy, upstream, any_wire, fields):
     few, both = (proxy.api.key("default", models=models).secret for models in (["m"], ["m", "b*"]))
     refused = proxy.call(any_wire, stream=False, key=few, **fields)
-    assert (error_of(refused), upstream.calls) == ((403, "model_not_allowed"), []) and "big" in refused.text
+    assert (code_of(refused), upstream.calls) == ((403, "model_not_allowed"), []) and "big" in refused.text
     assert proxy.call(any_wire, stream=False, key=both, **fields).status_code == 200
     assert upstream.calls[0].body == any_wire.request(**fields)
 
@@ -49,13 +36,13 @@ def test_a_key_must_be_allowed_every_model_that_a_body_names(proxy, upstream, an
 def test_a_model_is_found_in_a_body_of_any_size_also_on_a_free_route(proxy, upstream, padding):
     key, body = proxy.api.key("default", models=["m"]), ANTHROPIC.request(prompt="a" * padding, tools=[ADVISOR])
     refused = proxy.http.post("/v1/messages/count_tokens", content=body, headers=ANTHROPIC.headers(key.secret))
-    assert (error_of(refused), upstream.calls) == ((403, "model_not_allowed"), [])
+    assert (code_of(refused), upstream.calls) == ((403, "model_not_allowed"), [])
 
 
 def test_the_provider_may_choose_a_model_only_for_a_key_that_any_model_suits(proxy):
     def outcome(key):
         answer = proxy.call(ANTHROPIC, key=key, max_tokens=10, fallbacks="default")
-        return answer.is_success or error_of(answer)
+        return answer.is_success or code_of(answer)
 
     assert outcome(proxy.key) is outcome(proxy.api.key("default", models=["*"]).secret) is True
     assert outcome(proxy.api.key("default", models=["m", "big"]).secret) == (403, "model_not_allowed")
@@ -66,7 +53,7 @@ def test_under_a_hard_limit_every_billed_model_needs_a_price(proxy, upstream):
     key = prepaid(proxy, "100")
     for fields in ({"models": ["new"]}, {"fallbacks": ["new"]}, {"tools": [ADVISOR | {"model": "new"}]}):
         refused = proxy.call(key=key, **fields)
-        assert (error_of(refused), upstream.calls) == ((403, "model_unpriced"), []) and "new" in refused.text
+        assert (code_of(refused), upstream.calls) == ((403, "model_unpriced"), []) and "new" in refused.text
     assert proxy.call(key=key, moderation={"model": "new"}).status_code == 200
 
 

@@ -7,11 +7,12 @@ from decimal import Decimal
 
 import pytest
 
+from tests.meter.replay import TOKEN_COUNTS
+from tests.support.exchanges import TOKENS
 from tests.support.recordings import load, load_routes, needs_recordings
 from tests.support.upstream import CLOSE
 
 pytestmark = needs_recordings
-COUNTS = ("uncached_input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens", "reasoning_tokens")
 
 
 def events_of(body):
@@ -42,7 +43,7 @@ def test_every_recording_passes_untouched_and_settles_to_what_it_reports(proxy, 
         response = play(proxy, upstream, case, events_of(case.body))
         assert (response.status_code, response.content) == (case.status, owed(case, upstream.calls[-1])), case.id
     for case, entry in zip(cases, proxy.entries(len(cases)), strict=True):
-        counts = {name: getattr(entry, name) for name in COUNTS}
+        counts = {name: getattr(entry, name) for name in TOKEN_COUNTS}
         if case.expect:
             assert (counts, entry.usage_source) == (case.expect, "provider"), case.id
         elif case.status >= 400:
@@ -54,12 +55,12 @@ def test_doubtful_recordings_pass_whole_and_give_no_negative_figure(proxy, upstr
     for case in cases:
         assert play(proxy, upstream, case, [case.body]).content == owed(case, upstream.calls[-1]), case.id
     # Three have an advisor, and Groq's two have two models each.
-    assert all(getattr(entry, name) >= 0 for entry in proxy.entries(len(cases) + 5) for name in COUNTS)
+    assert all(getattr(entry, name) >= 0 for entry in proxy.entries(len(cases) + 5) for name in TOKEN_COUNTS)
 
 
 def test_tools_and_further_models_settle_to_what_the_recordings_report(proxy, upstream):
     def used(counts, units):
-        return Counter({name: counts[name] for name in COUNTS[:4]} | {name: Decimal(n) for name, n in units.items()})
+        return Counter({name: counts[name] for name in TOKENS} | {name: Decimal(n) for name, n in units.items()})
 
     cases = [case for case in load_routes("extras") if case.expect]
     assert cases
@@ -90,4 +91,4 @@ def test_every_recorded_stream_cut_after_each_event_settles_once(proxy, upstream
             upstream.calls.clear()
     entries = proxy.entries(len(request_ids))
     assert [entry.request_id for entry in entries] == request_ids
-    assert all(getattr(entry, name) >= 0 for entry in entries for name in COUNTS)
+    assert all(getattr(entry, name) >= 0 for entry in entries for name in TOKEN_COUNTS)

@@ -6,39 +6,17 @@ from decimal import Decimal
 
 import pytest
 
-from tests.support.limits import STANDARD_PROMPT, open_holds
-from tests.support.service import CHAT, Caller
+from tests.proxy.calls import ANTHROPIC, GEMINI, WRITTEN, held_for, post, prepaid
+from tests.support.limits import STANDARD_PROMPT
+from tests.support.service import CHAT
 from tests.support.sockets import wait_for
 from tests.support.upstream import HANG
 from tests.support.wire import WIRES
-
-GEMINI, ANTHROPIC = WIRES["gemini"], WIRES["anthropic-messages"]
-WRITTEN = "x-metering-max-output-tokens"
-
-
-def prepaid(proxy, amount, **settings):
-    proxy.api.made("/customers", id="acme", prepaid=True)
-    proxy.api.made("/customers/acme/credits", kind="purchase", amount=amount)
-    return proxy.api.key("acme", **settings).secret
-
-
-def post(proxy, key, body, wire=CHAT):
-    return proxy.http.post(wire.path(), content=body, headers=wire.headers(key))
 
 
 def maximum_in(call):
     fields = call.json | call.json.get("generationConfig", {})
     return {name: value for name, value in fields.items() if "max" in name}
-
-
-def held_for(proxy, upstream, key, body, wire=CHAT, headers=()):
-    upstream.sends([HANG])
-    caller = Caller(proxy.url, wire.path("m", True), wire.headers(key) | dict(headers), body)
-    caller.read_until(b"200 OK")
-    (hold,) = open_holds(proxy.ledger)
-    caller.leave()
-    wait_for(lambda: not open_holds(proxy.ledger))
-    return Decimal(hold.amount_nanos) / 10**9
 
 
 @pytest.mark.parametrize("stream", [False, True])

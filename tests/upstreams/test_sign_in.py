@@ -1,14 +1,10 @@
 import asyncio
 import hashlib
 
-import pytest
-
 from metering.upstreams.sign_in import SIGN_INS
+from tests.support.databases import sqlite_only
 
-
-@pytest.fixture
-def database():
-    return "sqlite"
+pytestmark = sqlite_only
 
 
 def signature(method, url, tag, body):

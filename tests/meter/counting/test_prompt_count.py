@@ -117,7 +117,7 @@ def test_long_text_counts_the_same_in_slices():
 PROSE = "Héllo, wörld!  It's 12345.678 o'clock 😀\n\n    def f(x):\n\treturn {'a': [1, 2]}  # 今日は晴れです。\n" * 6
 
 
-@settings(derandomize=True, deadline=None, database=None, max_examples=60)
+@settings(max_examples=60)
 @given(st.sets(st.integers(1, len(PROSE) - 1), max_size=60))
 def test_counting_in_pieces_gives_the_total_of_counting_at_once(cuts):
     meter = meter_for(wire_call(CHAT))

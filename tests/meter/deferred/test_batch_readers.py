@@ -5,17 +5,15 @@ import pytest
 
 from fuzz import batches
 from fuzz.mutation import mutated
-from metering.meter import EventTooLarge, load_counter, route_for
+from metering.meter import EventTooLarge, route_for
 from metering.meter.deferred import manifest
 from metering.meter.deferred.kinds import KINDS
 from metering.meter.deferred.manifest import ManifestReader
 from metering.meter.deferred.results import meter_of, reading_of
 from metering.meter.deferred.splitting import Lines, NamedArrays
-from tests.meter.replay import in_pieces
+from tests.meter.replay import COUNTER, in_pieces
 from tests.support.deferred_callers import OPENAI
 from tests.support.wire import encode
-
-COUNTER = load_counter(None)
 
 
 def manifest_of(content):

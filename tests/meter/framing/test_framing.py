@@ -12,7 +12,6 @@ from tests.support.wire import DONE, STREAMING_WIRES, WIRES
 
 CHAT, GEMINI = WIRES["openai-chat"], WIRES["gemini"]
 each_wire = pytest.mark.parametrize("wire", STREAMING_WIRES.values(), ids=STREAMING_WIRES)
-seeded = settings(derandomize=True, deadline=None, database=None, max_examples=300)
 
 STYLES = {
     "as it is": lambda event: event,
@@ -34,7 +33,7 @@ def started(wire, content_type=SSE, **options):
     return meter
 
 
-@seeded
+@settings(max_examples=300)
 @given(
     wire=st.sampled_from(list(STREAMING_WIRES.values())),
     style=st.sampled_from(list(STYLES)),
@@ -57,7 +56,7 @@ def test_any_cutting_gives_the_same_bytes_and_usage(wire, style, filler, line_en
     assert usage is None or played.tokens == usage
 
 
-@seeded
+@settings(max_examples=300)
 @given(st.lists(st.text('a"\\{}[],\n', min_size=1, max_size=6), max_size=3), CUTS | st.just(range(2000)))
 def test_any_cutting_of_an_array_gives_the_same_bytes_and_usage(pieces, cuts):
     body = b"".join(GEMINI.array(pieces, (1000, 100))) + b"\n"

@@ -160,7 +160,7 @@ VALUES = st.recursive(
 OBJECTS = st.dictionaries(st.text('a"\\}:,') | st.just("include_usage"), VALUES, max_size=3)
 
 
-@settings(derandomize=True, deadline=None, database=None, max_examples=60)
+@settings(max_examples=60)
 @given(OBJECTS, OBJECTS, st.sampled_from([None, 1]))
 def test_any_body_means_the_same_after_asking_for_usage(others, options, indent):
     request = {**others, "stream_options": options, "model": "m", "stream": True}
@@ -202,7 +202,7 @@ def depth_and_members(value):
     return 1 + max((depth for depth, _ in inner), default=0), own + sum(members for _, members in inner)
 
 
-@settings(derandomize=True, deadline=None, database=None, max_examples=100)
+@settings(max_examples=100)
 @given(VALUES, st.integers(1, 9))
 def test_a_documents_structure_is_found_wherever_its_slices_end(value, slice_bytes):
     for _ in range(20):

@@ -4,15 +4,12 @@ import contextlib
 import itertools
 
 import httpx
-import msgspec
 import pytest
 
-from metering.core.config import Config
-from metering.wiring.ledger import open_ledger
+from tests.proxy.shared_server import shared_server
 from tests.support.deferred_callers import BACKGROUND, BATCHES
 from tests.support.deferred_provider import DeferredProvider
 from tests.support.limits import open_holds
-from tests.support.service import Service, running
 from tests.support.sockets import wait_for
 from tests.support.upstream import Upstream
 
@@ -50,12 +47,6 @@ class User:
         return sum(hold.amount_nanos for hold in open_holds(self.service.ledger) if hold.key_id == self.key_id)
 
 
-def code_of(answer):
-    """The status and our own code, in any protocol's error."""
-    error = answer.json()["error"]
-    return answer.status_code, error["details"][0]["reason"] if "details" in error else error["code"]
-
-
 @pytest.fixture(scope="package")
 def _provider():
     upstream = Upstream()
@@ -86,12 +77,8 @@ def service(_provider, new_data_dir):
         {"name": "vertex", "project": "ours", "region": "us-central1", **common},
         *({"name": name, "provider": name, "poll_s": 3600, **common} for name in ("openai", "anthropic", "google")),
     ]
-    settings = {"data_dir": new_data_dir(), "upstreams": upstreams, "poll_s": 0.05, "shutdown_grace_s": 0}
-    with contextlib.ExitStack() as stack, pytest.MonkeyPatch.context() as patch:
-        patch.setenv("DEFERRED_PROVIDER_KEY", PROVIDER_KEY)
-        ledger = open_ledger(msgspec.convert(settings | {"limits": {"event_bytes": 2**20}}, Config))
-        stack.callback(ledger.db.close)
-        service = Service(ledger, stack.enter_context(running(ledger)), stack).prepare()
+    env, limits = {"DEFERRED_PROVIDER_KEY": PROVIDER_KEY}, {"event_bytes": 2**20}
+    with shared_server(new_data_dir(), env, upstreams=upstreams, limits=limits, poll_s=0.05) as service:
         service.api.made("/prices", model="m", **BATCH_PRICE)
         service.api.made("/prices", model="other", **BATCH_PRICE | {"input": "10"})
         yield service

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.proxy.deferred.conftest import code_of
+from tests.proxy.calls import code_of
 from tests.support.deferred_callers import RESPONSE, id_of
 from tests.support.sockets import wait_for
 from tests.support.upstream import RESET

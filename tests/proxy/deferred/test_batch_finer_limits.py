@@ -1,6 +1,6 @@
 """A customer's limits and budgets for each end user bind a batch. Tokens a minute do not."""
 
-from tests.proxy.deferred.conftest import code_of
+from tests.proxy.calls import code_of
 from tests.support.deferred_callers import ANTHROPIC, OPENAI, id_of
 
 

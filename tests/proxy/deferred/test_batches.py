@@ -8,7 +8,8 @@ import pytest
 from metering.core.times import now_ms, parse_time
 from metering.meter import route_for
 from metering.operations.entries import delete_end_user
-from tests.proxy.deferred.conftest import PROVIDER_KEY, code_of
+from tests.proxy.calls import code_of
+from tests.proxy.deferred.conftest import PROVIDER_KEY
 from tests.support.changes import run
 from tests.support.deferred_callers import ANTHROPIC, GEMINI, GEMINI_FILE, OPENAI, id_of
 from tests.support.sockets import wait_for

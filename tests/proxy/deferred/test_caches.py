@@ -1,6 +1,6 @@
 import pytest
 
-from tests.proxy.deferred.conftest import code_of
+from tests.proxy.calls import code_of
 from tests.support.limits import at_once
 
 CONTENTS = [{"role": "user", "parts": [{"text": " word" * 36_000}]}]

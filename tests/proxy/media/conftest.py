@@ -3,13 +3,11 @@
 import contextlib
 from decimal import Decimal
 
-import msgspec
 import pytest
 
-from metering.core.config import Config
-from metering.wiring.ledger import open_ledger
+from tests.proxy.shared_server import shared_server
 from tests.support.forms import FORM_TYPE, form, part
-from tests.support.service import Caller, Service, running
+from tests.support.service import Caller
 from tests.support.upstream import Upstream
 
 
@@ -57,10 +55,7 @@ def shared(new_data_dir):
     upstreams = [{"name": "mock", "deployments": {"listener": "whisper-1"}, **base}]
     upstreams.append({"name": "cancelling", "on_disconnect": "cancel", **base})
     limits = {"upload_bytes": 4_000_000, "body_bytes": 1_000_000}
-    settings = {"data_dir": new_data_dir(), "shutdown_grace_s": 0, "upstreams": upstreams, "limits": limits}
-    ledger = open_ledger(msgspec.convert(settings, Config))
-    with contextlib.closing(ledger.db), contextlib.closing(mock), contextlib.ExitStack() as stack:
-        service = Service(ledger, stack.enter_context(running(ledger)), stack).prepare()
+    with contextlib.closing(mock), shared_server(new_data_dir(), upstreams=upstreams, limits=limits) as service:
         service.api.made("/prices", model="dall-e-3", effective_from="2020-01-01", units={"images": "0.04"})
         yield service, mock
 

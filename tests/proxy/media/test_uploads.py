@@ -4,6 +4,7 @@ import socket
 import httpx
 import pytest
 
+from tests.proxy.calls import code_of
 from tests.support.forms import FORM_TYPE, form, part
 from tests.support.media import SPOKEN, images, plain, wav
 from tests.support.sockets import wait_for
@@ -11,10 +12,6 @@ from tests.support.sockets import wait_for
 PATH = "audio/transcriptions"
 FILE, MODEL = part("file", wav(100), "a.wav"), part("model", "whisper-1")
 TRANSCRIPT = plain(text=SPOKEN, usage={"type": "duration", "seconds": 100})
-
-
-def error_of(answer):
-    return answer.status_code, answer.json()["error"]["code"]
 
 
 @pytest.mark.parametrize("body", [form(MODEL, FILE), form(FILE, MODEL)], ids=["model first", "model last"])
@@ -55,7 +52,7 @@ REFUSED = {
 @pytest.mark.parametrize(("path", "body", "error"), REFUSED.values(), ids=REFUSED)
 def test_a_refused_upload_reaches_no_upstream(new_user, upstream, path, body, error):
     answer = new_user(models=["whisper-1"]).send(path, body if isinstance(body, bytes) else iter(body))
-    assert (error_of(answer), upstream.calls) == (error, [])
+    assert (code_of(answer), upstream.calls) == (error, [])
 
 
 def test_a_caller_that_leaves_during_its_upload_pays_nothing_and_frees_its_place(new_user, upstream):

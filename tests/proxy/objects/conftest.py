@@ -3,12 +3,9 @@
 import contextlib
 import itertools
 
-import msgspec
 import pytest
 
-from metering.core.config import Config
-from metering.wiring.ledger import open_ledger
-from tests.support.service import Service, running
+from tests.proxy.shared_server import shared_server
 from tests.support.storage import Storage
 from tests.support.upstream import Upstream
 
@@ -51,12 +48,9 @@ def _served(new_data_dir):
         {"name": "strict", "unknown_ids": "refuse", "headers": {"x-upstream": "strict"}, **common},
         {"name": "slow", "idle_timeout_s": 0.3, **common},
     ]
-    settings = {"data_dir": new_data_dir(), "upstreams": upstreams, "shutdown_grace_s": 0}
-    with contextlib.ExitStack() as stack:
-        stack.callback(mock.close)
-        stack.enter_context(pytest.MonkeyPatch.context()).setenv("OBJECTS_KEY", PROVIDERS_KEY)
-        ledger = open_ledger(msgspec.convert(settings | {"limits": {"upload_bytes": 2**21}}, Config))
-        yield Service(ledger, stack.enter_context(running(ledger)), stack).prepare(), mock
+    env, limits = {"OBJECTS_KEY": PROVIDERS_KEY}, {"upload_bytes": 2**21}
+    with contextlib.closing(mock), shared_server(new_data_dir(), env, upstreams=upstreams, limits=limits) as service:
+        yield service, mock
 
 
 @pytest.fixture

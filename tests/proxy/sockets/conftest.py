@@ -4,12 +4,10 @@ import contextlib
 import itertools
 import socket
 
-import msgspec
 import pytest
 
-from metering.core.config import Config
-from metering.wiring.ledger import open_ledger
-from tests.support.service import Service, running
+from tests.proxy.shared_server import shared_server
+from tests.support.limits import open_holds
 from tests.support.websockets import DIALECTS, PROVIDER_KEY, SocketUpstream, answers, dial
 
 _numbers = itertools.count(1)
@@ -31,6 +29,9 @@ class User:
 
     def entry(self):
         return self.entries()[0]
+
+    def holds(self):
+        return [hold for hold in open_holds(self.service.ledger) if hold.key_id == self.key_id]
 
 
 @pytest.fixture(scope="package")
@@ -61,13 +62,9 @@ def service(_provider, new_data_dir):
         {"name": "impatient", "idle_timeout_s": 0.2, **common},
         {"name": "down", "base_url": f"http://127.0.0.1:{unreachable.getsockname()[1]}/v1"},
     ]
-    limits = {"event_bytes": 2**21}
-    settings = {"data_dir": new_data_dir(), "upstreams": upstreams, "limits": limits, "shutdown_grace_s": 0}
-    with unreachable, contextlib.ExitStack() as stack, pytest.MonkeyPatch.context() as patch:
-        patch.setenv("SOCKET_PROVIDER_KEY", PROVIDER_KEY)
-        ledger = open_ledger(msgspec.convert(settings, Config))
-        stack.callback(ledger.db.close)
-        yield Service(ledger, stack.enter_context(running(ledger)), stack).prepare()
+    env, limits = {"SOCKET_PROVIDER_KEY": PROVIDER_KEY}, {"event_bytes": 2**21}
+    with unreachable, shared_server(new_data_dir(), env, upstreams=upstreams, limits=limits) as service:
+        yield service
 
 
 @pytest.fixture

@@ -5,10 +5,11 @@ from decimal import Decimal
 
 import pytest
 
-from tests.support.recordings import load_routes
+from tests.support.exchanges import TOKENS
+from tests.support.recordings import load_routes, needs_recordings
 from tests.support.sockets import wait_for
 
-TOKENS = ("uncached_input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens")
+pytestmark = needs_recordings
 
 
 def play(end, frames, side):

@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from tests.support.limits import open_holds
 from tests.support.sockets import wait_for
 from tests.support.websockets import LIVE, REALTIME, RESPONSES, answers, refusal_of
 
@@ -57,7 +56,7 @@ def test_a_socket_ends_when_its_turns_have_used_the_minutes_tokens(new_user, pro
     socket.read_turn()
     socket.send_unless_closed(json.dumps(dialect.ask()))
     assert (socket.read_error(), provider.peers[0].turns_begun) == ("rate_limit_exceeded", 1)
-    wait_for(lambda: not [hold for hold in open_holds(user.service.ledger) if hold.key_id == user.key_id])
+    wait_for(lambda: not user.holds())
 
 
 def test_a_turn_needs_an_end_user_from_the_handshake_or_its_frame(new_user):

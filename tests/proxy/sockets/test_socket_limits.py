@@ -6,15 +6,10 @@ from decimal import Decimal
 
 import pytest
 
-from tests.support.limits import open_holds
 from tests.support.sockets import wait_for
 from tests.support.websockets import LIVE, REALTIME, RESPONSES, refusal_of
 
 UPDATE = '{"type":"session.update","session":%s}'
-
-
-def holds_of(user):
-    return [hold for hold in open_holds(user.service.ledger) if hold.key_id == user.key_id]
 
 
 def with_budget(user, limit, period="total"):
@@ -83,15 +78,15 @@ def test_the_maximum_is_set_for_voice_detection_unseen_by_a_caller_that_sends_on
 @pytest.mark.parametrize("dialect", [REALTIME, LIVE], ids=["realtime", "live"])
 def test_one_hold_is_kept_ahead_and_released_at_the_close(user, dialect):
     socket = with_budget(user, "10").dial(dialect)
-    (first,) = wait_for(lambda: holds_of(user))
+    (first,) = wait_for(lambda: user.holds())
     assert first.amount_nanos > 0
     socket.ask()
     socket.read_turn()
     user.entry()
-    (second,) = wait_for(lambda: holds_of(user))
+    (second,) = wait_for(lambda: user.holds())
     assert second.request_id != first.request_id
     socket.close()
-    wait_for(lambda: not holds_of(user))
+    wait_for(lambda: not user.holds())
     user.entries(1)
 
 
@@ -108,7 +103,7 @@ def test_responses_that_voice_detection_begins_stop_within_the_budget(user, prov
     ):
         pass
     assert (socket.read_error(), socket.closed[0]) == ("budget_exhausted", 1008)
-    wait_for(lambda: provider.peers[0].closed and not holds_of(user))
+    wait_for(lambda: provider.peers[0].closed and not user.holds())
     entries = user.entries(provider.peers[0].turns_begun)
     assert {entry.outcome for entry in entries} == {"completed"}
     assert Decimal("0.024") <= sum(Decimal(entry.amount) for entry in entries) <= Decimal("0.12")
@@ -127,7 +122,7 @@ def test_a_turn_that_passes_its_hold_is_cut(user, provider, dialect):
     assert socket.read_error() == "budget_exhausted"
     entry = user.entry()
     assert entry.outcome == "budget_exhausted" and 0 < Decimal(entry.amount) <= Decimal("0.05")
-    wait_for(lambda: not holds_of(user))
+    wait_for(lambda: not user.holds())
 
 
 def test_speech_that_passes_its_hold_is_cut(user, provider):
@@ -165,8 +160,8 @@ def test_an_unpriced_model_is_refused_under_a_hard_limit(user, provider):
 def test_a_small_budget_has_room_for_a_response_and_its_transcription(user):
     socket = with_budget(user, "0.1").dial(model="gpt-realtime")
     socket.send(REALTIME.transcribing("whisper-1"))
-    wait_for(lambda: len(holds_of(user)) == 2)
-    assert sum(hold.amount_nanos for hold in holds_of(user)) <= 100_000_000
+    wait_for(lambda: len(user.holds()) == 2)
+    assert sum(hold.amount_nanos for hold in user.holds()) <= 100_000_000
     socket.ask()
     socket.read_turn()
 
@@ -177,16 +172,16 @@ def test_audio_that_is_billed_by_time_stops_within_the_budget(user, provider):
     for _ in range(20):
         socket.send_unless_closed(REALTIME.heard(5))
     assert socket.read_error() == "budget_exhausted"
-    wait_for(lambda: provider.peers[0].closed and not holds_of(user))
+    wait_for(lambda: provider.peers[0].closed and not user.holds())
     assert 5 * len(provider.peers[0].received) == Decimal(user.entry().units["audio_seconds"]) > 0
     assert Decimal(user.entry().amount) <= Decimal("0.1")
 
 
 def test_the_hold_of_an_idle_socket_moves_into_the_next_period(user, monkeypatch):
     socket = with_budget(user, "10", "day").dial()
-    (before,), real = wait_for(lambda: holds_of(user)), time.time_ns
+    (before,), real = wait_for(lambda: user.holds()), time.time_ns
     monkeypatch.setattr(time, "time_ns", lambda: real() + 86_400 * 10**9)
-    wait_for(lambda: [hold.started_at_ms - before.started_at_ms >= 86_400_000 for hold in holds_of(user)] == [True])
+    wait_for(lambda: [hold.started_at_ms - before.started_at_ms >= 86_400_000 for hold in user.holds()] == [True])
     socket.ask()
     socket.read_turn()
     assert user.entry().amount == "0.003000000"
