@@ -23,6 +23,12 @@ from tests.support.sockets import wait_for
 from tests.support.upstream import HANG
 
 
+@pytest.fixture
+def midday(clock):
+    """No day or month ends during the test."""
+    clock("2026-11-15T12:00:00Z")
+
+
 def new_key(proxy, **settings):
     return proxy.api.made("/keys", name="key", **settings)["secret"]
 
@@ -127,6 +133,7 @@ def test_a_request_that_used_more_than_it_reserved_stops_the_very_next_one(proxy
     assert [proxy.call(key=key, max_tokens=5).status_code for _ in range(2)] == [200, 429]
 
 
+@pytest.mark.usefixtures("midday")
 def test_the_sdks_do_not_repeat_a_request_that_can_never_fit_or_wait_for_a_budget(proxy):
     key = new_key(proxy, tokens_per_minute=500)
     proxy.api.made("/budgets", key_id=proxy.key_id, limit="0.01", period="month")
@@ -148,6 +155,7 @@ def test_the_sdks_do_not_repeat_a_request_that_can_never_fit_or_wait_for_a_budge
                 )
 
 
+@pytest.mark.usefixtures("midday")
 def test_a_tag_counts_from_the_key_or_the_request_and_other_requests_are_left_alone(proxy):
     proxy.api.made("/budgets", customer_id="default", tag="team:search", limit="0.007", period="day")
     tagged = {"headers": {"x-metering-tags": "team=search"}, **STANDARD}
@@ -157,6 +165,7 @@ def test_a_tag_counts_from_the_key_or_the_request_and_other_requests_are_left_al
     assert proxy.call(model="unpriced").status_code == 200
 
 
+@pytest.mark.usefixtures("midday")
 def test_the_end_user_is_the_same_in_the_header_the_body_and_an_event_however_long(proxy):
     proxy.api.made("/budgets", key_id=proxy.key_id, end_user="*", limit="0.01", period="day")
     name, padding = "a" * 256, " " * 70_000

@@ -150,7 +150,7 @@ def test_an_id_cannot_lead_to_another_path(alice, provider, name):
 
 def test_compaction_is_held_and_charged_but_given_no_maximum(new_customer, service, provider):
     capped = new_customer(max_output_tokens=50)
-    service.api.made("/budgets", key_id=capped.key_id, limit="0.084", period="month")
+    service.api.made("/budgets", key_id=capped.key_id, limit="0.084", period="total")
 
     answers = [capped.post("/v1/responses/compact", model="m", input="Hi") for _ in range(2)]
 

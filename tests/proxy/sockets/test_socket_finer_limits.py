@@ -61,7 +61,7 @@ def test_a_socket_ends_when_its_turns_have_used_the_minutes_tokens(new_user, pro
 
 def test_a_turn_needs_an_end_user_from_the_handshake_or_its_frame(new_user):
     user = new_user()
-    budget = user.api.made("/budgets", key_id=user.key_id, end_user="*", limit="10", period="day")["id"]
+    budget = user.api.made("/budgets", key_id=user.key_id, end_user="*", limit="10", period="total")["id"]
     assert refusal_of(user) == (400, "end_user_required")
     voice, text = user.dial(headers={"x-metering-user": "ann"}), user.dial(RESPONSES)
     voice.ask(), voice.read_turn(), text.ask(user="bob"), text.read_turn(), text.ask()

@@ -1,11 +1,11 @@
 """A key's models, maximum, budgets and rate limits bind on a socket."""
 
 import json
-import time
 from decimal import Decimal
 
 import pytest
 
+from metering.core.times import DAY_MS, format_time, now_ms
 from tests.support.sockets import wait_for
 from tests.support.websockets import LIVE, REALTIME, RESPONSES, refusal_of
 
@@ -78,12 +78,12 @@ def test_the_maximum_is_set_for_voice_detection_unseen_by_a_caller_that_sends_on
 @pytest.mark.parametrize("dialect", [REALTIME, LIVE], ids=["realtime", "live"])
 def test_one_hold_is_kept_ahead_and_released_at_the_close(user, dialect):
     socket = with_budget(user, "10").dial(dialect)
-    (first,) = wait_for(lambda: user.holds())
+    (first,) = wait_for(user.holds)
     assert first.amount_nanos > 0
     socket.ask()
     socket.read_turn()
     user.entry()
-    (second,) = wait_for(lambda: user.holds())
+    (second,) = wait_for(user.holds)
     assert second.request_id != first.request_id
     socket.close()
     wait_for(lambda: not user.holds())
@@ -177,11 +177,11 @@ def test_audio_that_is_billed_by_time_stops_within_the_budget(user, provider):
     assert Decimal(user.entry().amount) <= Decimal("0.1")
 
 
-def test_the_hold_of_an_idle_socket_moves_into_the_next_period(user, monkeypatch):
+def test_the_hold_of_an_idle_socket_moves_into_the_next_period(user, clock):
     socket = with_budget(user, "10", "day").dial()
-    (before,), real = wait_for(lambda: user.holds()), time.time_ns
-    monkeypatch.setattr(time, "time_ns", lambda: real() + 86_400 * 10**9)
-    wait_for(lambda: [hold.started_at_ms - before.started_at_ms >= 86_400_000 for hold in user.holds()] == [True])
+    (before,) = wait_for(user.holds)
+    clock(format_time(now_ms() + DAY_MS))
+    wait_for(lambda: [hold.started_at_ms - before.started_at_ms >= DAY_MS for hold in user.holds()] == [True])
     socket.ask()
     socket.read_turn()
     assert user.entry().amount == "0.003000000"
