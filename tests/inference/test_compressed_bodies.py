@@ -68,7 +68,7 @@ def test_other_encodings_and_endless_members_are_refused(proxy):
 
 
 def test_the_memory_that_a_refused_body_had_is_given_back(proxy):
-    """A key's share is 256 MiB, and each of these reserves one."""
+    """A key's share is 256 MiB, and each of these reserves 1 MiB."""
     assert {post(proxy, "gzip", b"x").status_code for _ in range(260)} == {400}
 
 

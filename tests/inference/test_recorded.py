@@ -6,7 +6,9 @@ import pytest
 
 from tests.meter import replay
 from tests.support.exchanges import bytes_of, play, total_of
-from tests.support.recordings import load_routes
+from tests.support.recordings import load_routes, needs_recordings
+
+pytestmark = needs_recordings
 
 MODERATIONS = [case for case in load_routes("media") if case.exchanges[0]["path"].endswith("/moderations")]
 CASES = [*load_routes("azure"), *load_routes("ollama"), *load_routes("rerank"), *MODERATIONS]

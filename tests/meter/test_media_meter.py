@@ -36,7 +36,9 @@ def summary(reading):
 
 @needs_recordings
 def test_each_recorded_stream_reads_the_same_a_byte_at_a_time():
-    for case in (case for case in load_routes("media") if "sse" in case.tags):
+    cases = [case for case in load_routes("media") if "sse" in case.tags]
+    assert cases
+    for case in cases:
         (exchange,) = case.exchanges
         usage = reading_of(exchange["path"], bytes_of(exchange, "body"), SSE, stream=True).usage
         assert {name: asdict(usage)[name] for name in (*TOKENS, "units")} == case.expect

@@ -1,5 +1,7 @@
 """Requests that several tests of the proxy make, and what they read from the answers."""
 
+import contextlib
+import socket
 from decimal import Decimal
 
 from tests.support.limits import STANDARD_PROMPT, open_holds
@@ -47,3 +49,12 @@ def code_of(answer):
     """The status and our own code, in any protocol's error."""
     error = answer.json()["error"]
     return answer.status_code, error["details"][0]["reason"] if "details" in error else error["code"]
+
+
+def leave_and_be_seen(caller):
+    """Returns when the proxy has closed its own end, and so knows that the caller has left."""
+    caller.socket.shutdown(socket.SHUT_WR)
+    with contextlib.suppress(ConnectionResetError):
+        while caller.socket.recv(65536):
+            pass
+    caller.leave()

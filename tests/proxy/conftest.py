@@ -5,7 +5,7 @@ from tests.support.wire import STREAMING_WIRES, WIRES
 
 @pytest.fixture
 def database():
-    """The request path touches no database, so one kind is enough here."""
+    """Relaying is the same on both databases. A test that depends on the database has a mark that chooses it."""
     return "sqlite"
 
 

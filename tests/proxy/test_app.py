@@ -6,7 +6,7 @@ import socket
 import httpx
 import pytest
 
-from tests.support.service import CHAT, Caller
+from tests.support.service import CHAT
 from tests.support.sockets import free_port, wait_for
 from tests.support.upstream import Upstream
 from tests.support.wire import WIRES, encode
@@ -22,6 +22,10 @@ def keyed(serve, monkeypatch):
 
 def post(proxy, body, path=CHAT.route, **headers):
     return proxy.http.post(path, content=body, headers=CHAT.headers(proxy.key) | headers)
+
+
+def connect(proxy):
+    return socket.create_connection(("127.0.0.1", httpx.URL(proxy.url).port), timeout=30)
 
 
 def test_the_callers_key_is_replaced_in_the_protocols_own_header(keyed, upstream, any_wire):
@@ -161,7 +165,7 @@ def test_a_token_in_place_of_a_key_is_refused_as_one(proxy, upstream):
 
 
 def test_the_key_is_checked_before_the_body_is_read(proxy):
-    with socket.create_connection(("127.0.0.1", httpx.URL(proxy.url).port), timeout=30) as caller:
+    with connect(proxy) as caller:
         caller.sendall(b"POST /v1/messages HTTP/1.1\r\nx-api-key: wrong\r\ncontent-length: 9999\r\n\r\n")
         assert caller.recv(100).startswith(b"HTTP/1.1 401")
 
@@ -179,19 +183,27 @@ def test_a_request_that_never_finishes_arriving_is_cut_off(serve):
     proxy = serve(settings={"limits": {"send_request_s": 0.3}})
     head = b"POST /v1/messages HTTP/1.1\r\nx-api-key: %s\r\ncontent-length: 9\r\n" % proxy.key.encode()
     for sent, answer in [(b"", b""), (head, b""), (head + b"\r\n{", b"HTTP/1.1 408")]:
-        with socket.create_connection(("127.0.0.1", httpx.URL(proxy.url).port), timeout=30) as caller:
+        with connect(proxy) as caller:
             caller.sendall(sent)
             assert caller.recv(12) == answer
 
 
 def test_endless_headers_are_refused(proxy):
-    with socket.create_connection(("127.0.0.1", httpx.URL(proxy.url).port), timeout=30) as caller:
+    with connect(proxy) as caller:
         caller.sendall(b"POST /v1/messages HTTP/1.1\r\nx-long: " + b"x" * 70_000)
         assert b"65,536 bytes" in caller.recv(1000)
 
 
 def test_a_client_that_leaves_while_sending_costs_nothing(proxy, upstream):
-    Caller(proxy.url, CHAT.route, CHAT.headers(proxy.key) | {"expect": "x"}, b"").leave()
+    body = CHAT.request()
+    head = f"POST {CHAT.route} HTTP/1.1\r\nx-api-key: {proxy.key}\r\nexpect: 100-continue\r\n"
+    with connect(proxy) as caller:
+        # What arrives is a valid request, one byte short of the declared length.
+        caller.sendall(f"{head}content-length: {len(body) + 1}\r\n\r\n".encode())
+        assert caller.recv(100).startswith(b"HTTP/1.1 100")
+        caller.sendall(body)
+        caller.shutdown(socket.SHUT_WR)
+        assert caller.recv(100) == b""
     proxy.call()
     assert proxy.entry().outcome == "completed" and len(upstream.calls) == 1
 

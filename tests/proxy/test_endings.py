@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.proxy.calls import leave_and_be_seen
 from tests.support.service import CHAT
 from tests.support.sockets import free_port, wait_for
 from tests.support.upstream import CLOSE, HANG, RESET
@@ -44,30 +45,37 @@ def test_a_client_that_leaves_a_silent_upstream_closes_it_and_pays_for_the_promp
 
 def test_drain_reads_to_the_end_and_charges_the_reported_usage(serve, upstream, wire):
     proxy, gate = serve(on_disconnect="drain"), threading.Event()
-    upstream.sends([*wire.opening((1000, 1)), wire.delta(" word"), gate, 0.1, *wire.closing(usage=(1000, 4000))])
-    proxy.read_then_leave(wire, words=1)
+    upstream.sends([*wire.opening((1000, 1)), wire.delta(" word"), gate, *wire.closing(usage=(1000, 4000))])
+    (caller := proxy.open(wire)).read_words(1)
+    leave_and_be_seen(caller)
     gate.set()
     entry = proxy.entry()
     assert (entry.outcome, entry.usage_source, entry.output_tokens) == ("client_disconnected", "provider", 4000)
 
 
 def test_a_plain_request_is_always_read_to_its_end(proxy, upstream, wire):
-    upstream.streams(wait_s=0.3, usage=(1000, 4000))
+    has_left = threading.Event()
+
+    async def script(call):
+        await upstream.until_set(has_left)
+        await call.answer(wire.plain(" word", (1000, 4000)))
+
+    upstream.script = script
     caller = proxy.open(wire, stream=False)
     wait_for(lambda: upstream.calls)
-    caller.leave()
+    leave_and_be_seen(caller)
+    has_left.set()
     entry = proxy.entry()
     assert (entry.outcome, entry.usage_source, entry.output_tokens) == ("client_disconnected", "provider", 4000)
 
 
-@pytest.mark.parametrize(
-    ("then", "source"), [([0.2, *CHAT.closing(usage=(1000, 100))[1:]], "provider"), ([HANG], "counted")]
-)
+@pytest.mark.parametrize(("then", "source"), [(CHAT.closing(usage=(1000, 100))[1:], "provider"), ([HANG], "counted")])
 def test_leaving_after_the_finish_reason_is_a_completed_request(proxy, upstream, then, source):
-    upstream.sends([CHAT.delta(" word"), CHAT.closing()[0], *then])
+    upstream.sends([CHAT.delta(" word"), CHAT.closing()[0], has_left := threading.Event(), *then])
     caller = proxy.open()
     caller.read_until(b'"stop"')
-    caller.leave()
+    leave_and_be_seen(caller)
+    has_left.set()
     entry = proxy.entry()
     assert (entry.outcome, entry.usage_source) == ("completed", source)
 

@@ -2,12 +2,14 @@
 
 import gzip
 import json
+import shutil
 import subprocess
 import threading
 import zlib
 
 import pytest
 
+from tests.conftest import missing
 from tests.support.service import CHAT
 from tests.support.sockets import wait_for
 from tests.support.upstream import HANG, RESET
@@ -60,6 +62,8 @@ def test_each_event_arrives_before_the_next_is_sent(proxy, upstream, wire):
 
 
 def test_curl_gets_each_event_as_it_is_sent(proxy, upstream):
+    if not shutil.which("curl"):
+        missing("curl is not installed")
     upstream.sends([chunk("one"), gate := threading.Event(), *CHAT.closing(usage=(1000, 100))])
     command = ["curl", "-sN", "--noproxy", "*", proxy.url + CHAT.route, "-H", f"Authorization: Bearer {proxy.key}"]
     with subprocess.Popen([*command, "-d", CHAT.request(stream=True)], stdout=subprocess.PIPE) as curl:

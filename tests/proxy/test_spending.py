@@ -6,7 +6,7 @@ from decimal import Decimal
 
 import pytest
 
-from tests.proxy.calls import ANTHROPIC, GEMINI, WRITTEN, held_for, post, prepaid
+from tests.proxy.calls import ANTHROPIC, GEMINI, WRITTEN, held_for, leave_and_be_seen, post, prepaid
 from tests.support.limits import STANDARD_PROMPT
 from tests.support.service import CHAT
 from tests.support.sockets import wait_for
@@ -159,9 +159,10 @@ def test_writing_a_maximum_lowers_the_reasoning_budget_and_changes_no_other_byte
 def leave_before_the_usage(proxy, upstream, wire, first=b"", **fields):
     """The upstream reports 60,000 tokens, but only once the proxy has seen the client go."""
     released = threading.Event()
-    events = [*wire.opening((1000, 1)), first, wire.delta(" word"), released, 0.3, *wire.closing(usage=(1000, 60_000))]
+    events = [*wire.opening((1000, 1)), first, wire.delta(" word"), released, *wire.closing(usage=(1000, 60_000))]
     upstream.sends(events)
-    proxy.read_then_leave(wire, words=1, **fields)
+    (caller := proxy.open(wire, **fields)).read_words(1)
+    leave_and_be_seen(caller)
     released.set()
     entry = proxy.entry()
     assert entry.outcome == "client_disconnected"

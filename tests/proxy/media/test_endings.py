@@ -3,6 +3,7 @@ import threading
 import httpx
 import pytest
 
+from tests.proxy.calls import leave_and_be_seen
 from tests.support.media import IMAGE_USAGE, MP3_FRAME, event, image_events, images, plain
 from tests.support.sockets import wait_for
 from tests.support.upstream import CLOSE, HANG
@@ -17,12 +18,12 @@ SPEECH_CHARGE = ("0.015", {"characters": "1000"}, [])
 def test_a_caller_that_leaves_while_an_image_is_made_pays_for_it(user, upstream, stream):
     has_left = threading.Event()
     if stream:
-        upstream.sends([PARTIAL, has_left, 0.1, COMPLETED])
+        upstream.sends([PARTIAL, has_left, COMPLETED])
     else:
-        upstream.sends([has_left, 0.1, images(usage=IMAGE_USAGE)], content_type="application/json")
+        upstream.sends([has_left, images(usage=IMAGE_USAGE)], content_type="application/json")
     caller = user.open("images/generations", plain(model="gpt-image-1", prompt="cat", stream=stream))
     wait_for(lambda: upstream.calls)
-    caller.leave()
+    leave_and_be_seen(caller)
     has_left.set()
     assert (user.charged(), user.entry().outcome) == (("0.1734", {"images": "1"}, []), "client_disconnected")
 

@@ -8,7 +8,7 @@ import pytest
 from metering.proxy.objects import owners
 from tests.support.exchanges import play, total_of
 from tests.support.forms import FORM_TYPE, form, part
-from tests.support.recordings import load_routes
+from tests.support.recordings import load_routes, needs_recordings
 from tests.support.service import Caller
 from tests.support.storage import USAGE, event, new_id
 
@@ -16,6 +16,7 @@ CASES = [case for case in load_routes("responses") if "background" not in case.t
 CASES += [case for case in load_routes("gemini") if case.exchanges[0]["path"].startswith("/upload/")]
 
 
+@needs_recordings
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.id)
 def test_a_recorded_case_is_charged_what_it_used(case, alice, service, provider):
     alice.http = service.http
@@ -106,7 +107,9 @@ def test_an_answer_that_repeats_an_id_gives_no_claim_to_it(alice, bob, provider)
     assert alice.respond(tools=[{"type": "code_interpreter", "container": shared}]).is_success
 
 
-def test_an_unknown_id_passes_only_in_a_body_on_the_first_routes(alice, new_customer, provider, monkeypatch):
+def test_an_unknown_id_passes_only_in_a_body_and_not_on_azures_paths_or_a_strict_upstream(
+    alice, new_customer, provider, monkeypatch
+):
     monkeypatch.setattr(owners, "WAIT_S", 0.25)
     strict, unknown = new_customer(upstreams=["strict"]), {"previous_response_id": "resp_made_elsewhere"}
     assert alice.respond(**unknown).is_success
