@@ -18,10 +18,11 @@ from metering.reconciliation import book
 from metering.reconciliation.correcting import correct, foresee
 from metering.usage.readings import Reading, Usage
 from metering.verify.run import verify
-from tests.reconciliation.test_comparison import CANCELLED, FILES, HEADER, amounts, compare, sqlite_only
+from tests.reconciliation.test_comparison import CANCELLED, FILES, HEADER, amounts, compare
 from tests.reconciliation.test_overtaken import twice
 from tests.support.billing import Office
 from tests.support.changes import run, write
+from tests.support.databases import sqlite_only
 
 EXPORT = "openrouter_activity.csv"
 COLUMNS = "generation_id,created_at,cost_total,tokens_prompt,tokens_completion"

@@ -4,8 +4,9 @@ from metering.ledger.rerate import rerate
 from metering.reconciliation import book
 from metering.reconciliation.booking import take_back
 from metering.verify.run import verify
-from tests.reconciliation.test_comparison import HEADER, amounts, compare, sqlite_only
+from tests.reconciliation.test_comparison import HEADER, amounts, compare
 from tests.reconciliation.test_overtaken import overtaken
+from tests.support.databases import sqlite_only
 
 BILL = HEADER + "2025-11-10,m,5000000,0,10.00\n2025-11-10,u,1000000,0,50.00\n"
 THIN_BILL = "date,cost\n2025-11-10,60.00\n"

@@ -4,7 +4,8 @@ from metering.ledger.rerate import rerate
 from metering.reconciliation import book
 from metering.reconciliation.booking import take_back, usual_causes
 from metering.reconciliation.overtaken import overtaken_bookings
-from tests.reconciliation.test_comparison import CANCELLED, HEADER, amounts, compare, sqlite_only
+from tests.reconciliation.test_comparison import CANCELLED, HEADER, amounts, compare
+from tests.support.databases import sqlite_only
 
 BILL = HEADER + "2025-11-01,m,25000000,0,52.50\n2025-11-02,new,5000000,0,10.00\n"
 """The ledger has 50.00 of it. The rate of `m` is 2.50 too low, and `new` has no price."""

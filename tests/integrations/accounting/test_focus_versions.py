@@ -7,9 +7,10 @@ from metering.billing.store import invoices_of
 from metering.core.money import NANOS
 from metering.ledger.rerate import rerate
 from metering.operations.seller import SellerChange, set_seller
-from tests.integrations.accounting.test_exports import fetch, sqlite_only, table, totals
+from tests.integrations.accounting.test_exports import fetch, table, totals
 from tests.support.billing import Office
 from tests.support.changes import run
+from tests.support.databases import sqlite_only
 from tests.support.months import FIRST, SECOND, busy_months
 
 NEVER_NULL = """

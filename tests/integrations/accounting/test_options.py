@@ -2,8 +2,9 @@
 
 import pytest
 
-from tests.integrations.accounting.test_exports import fetch, sqlite_only, table
+from tests.integrations.accounting.test_exports import fetch, table
 from tests.support.billing import Office
+from tests.support.databases import sqlite_only
 
 MONTH, OPEN = "2025-11", "2025-12"
 

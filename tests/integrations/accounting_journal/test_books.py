@@ -14,8 +14,9 @@ from metering.core.errors import Invalid
 from metering.integrations.accounting_journal.export import journal_export
 from metering.verify.accounting_journal import accounting_journal
 from tests.conftest import missing
-from tests.integrations.accounting.test_exports import fetch, sqlite_only, table
+from tests.integrations.accounting.test_exports import fetch, table
 from tests.support.billing import Office
+from tests.support.databases import sqlite_only
 from tests.support.months import issue
 from tests.support.reseller import MONTHS, SETTINGS, december, pay, until_december
 
