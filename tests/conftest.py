@@ -1,14 +1,16 @@
-"""Fixtures that every part's tests share: a fresh ledger on each database, and a clock that can be set."""
+"""Fixtures that every part's tests share: a fresh ledger on each database, a clock that can be set, and TLS."""
 
 import gc
 import os
 import shutil
+import ssl
 import tempfile
 import time
 
 import hypothesis
 import msgspec
 import pytest
+import trustme
 
 from metering.core.config import Config
 from metering.core.times import parse_time
@@ -102,6 +104,17 @@ def new_ledger(request, database, tmp_path_factory):
 @pytest.fixture
 def ledger(new_ledger):
     return new_ledger()
+
+
+@pytest.fixture
+def tls(tmp_path, monkeypatch):
+    """A server's side of TLS, with a certificate for 127.0.0.1 that is trusted."""
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(tmp_path / "cert")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "cert"))
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    return context
 
 
 @pytest.fixture(autouse=True)

@@ -5,10 +5,8 @@ import contextlib
 import os
 import re
 import socket
-import ssl
 
 import pytest
-import trustme
 import uvloop
 from websockets.asyncio.server import serve
 from yarl import URL
@@ -105,17 +103,6 @@ def _no_outbound_proxy(monkeypatch):
     for name in ("http_proxy", "https_proxy", "no_proxy"):
         monkeypatch.delenv(name, raising=False)
         monkeypatch.delenv(name.upper(), raising=False)
-
-
-@pytest.fixture
-def tls(tmp_path, monkeypatch):
-    """A host's side of TLS, with a certificate for 127.0.0.1 that is trusted."""
-    authority = trustme.CA()
-    authority.cert_pem.write_to_path(tmp_path / "cert")
-    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "cert"))
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    authority.issue_cert("127.0.0.1").configure_cert(context)
-    return context
 
 
 @pytest.mark.parametrize(("method", "body", "added"), [("POST", b"{}", [b"content-length: 2"]), ("GET", b"", [])])

@@ -3,12 +3,10 @@
 import asyncio
 import contextlib
 import re
-import ssl
 import threading
 from pathlib import Path
 
 import pytest
-import trustme
 from google import genai
 from google.genai.errors import APIError
 from openai import AsyncOpenAI
@@ -24,16 +22,6 @@ async def _pipe(reader, writer):
     with contextlib.suppress(OSError), contextlib.closing(writer):
         while data := await reader.read(65_536):
             writer.write(data)
-
-
-@pytest.fixture
-def tls(tmp_path, monkeypatch):
-    """A server's context for 127.0.0.1, whose authority the environment trusts."""
-    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    authority.issue_cert("127.0.0.1").configure_cert(context)
-    authority.cert_pem.write_to_path(tmp_path / "authority.pem")
-    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "authority.pem"))
-    return context
 
 
 @pytest.fixture
