@@ -7,7 +7,7 @@ from alembic import context
 
 from metering.core.config import load_config
 from metering.db import Database
-from metering.db.migrate import lock_schema
+from metering.db.migrate import lock_schema, prepare_to_migrate
 
 
 def run(connection: sa.Connection, metadata: sa.MetaData | None = None) -> None:
@@ -23,5 +23,7 @@ else:
 
     settings = load_config()
     Path(settings.data_dir).mkdir(mode=0o700, parents=True, exist_ok=True)
-    with Database(settings.database).write() as own_connection:
+    db = Database(settings.database)
+    prepare_to_migrate(db)
+    with db.write() as own_connection:
         run(own_connection, metadata)

@@ -1,5 +1,6 @@
 """Commands for the database as a whole."""
 
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
@@ -8,13 +9,21 @@ import typer
 from metering.backup.copies import back_up, copy_to_postgresql, count_rows
 from metering.cli.interruption import resumable
 from metering.cli.shell import Shell, command
+from metering.db import Database
+from metering.ledger.posting import Ledger
 
 
 @command("db backup")
 def backup(shell: Shell, file: Annotated[Path, typer.Argument(help="A file that does not exist yet.")]) -> None:
     """Write a consistent copy of a SQLite ledger. The server may be running."""
-    with resumable("No backup was written. Run the command again."), shell.progress("Backing up"):
-        back_up(shell.require_ledger(), file)
+    shell.require_database()
+    # Opening the ledger would migrate it, and a backup from before an upgrade must suit the earlier release.
+    with (
+        closing(Database(shell.config.database)) as db,
+        resumable("No backup was written. Run the command again."),
+        shell.progress("Backing up"),
+    ):
+        back_up(Ledger(shell.config, db, ()), file)
     shell.show({"file": str(file), "bytes": file.stat().st_size})
 
 

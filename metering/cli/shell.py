@@ -77,9 +77,12 @@ class Shell:
 
     def require_ledger(self) -> Ledger:
         """Refuses to create a new ledger, for a command whose success on an empty one would mislead."""
+        self.require_database()
+        return self.ledger
+
+    def require_database(self) -> None:
         if missing_file := self._missing_file():
             raise NotFound(f"There is no ledger at {missing_file}. Pass the server's --config.")
-        return self.ledger
 
     @cached_property
     def console(self) -> "Console":

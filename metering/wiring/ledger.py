@@ -38,7 +38,8 @@ def open_ledger(config: Config, *, migrates_in_child: bool = False) -> Ledger:
     db = Database(config.database)
     if migrates_in_child:
         migrate_in_child(db, config.database)
-    migrate(db)
+    else:
+        migrate(db)
     catalogue_of(db)  # Settings and commands may name a provider that only a stored catalogue has.
     ledger = Ledger(config, db, PROJECTIONS)
     if not db.is_sqlite:  # A key that a command revokes must not live on in the copy of a server that has stopped.
