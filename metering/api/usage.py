@@ -66,6 +66,7 @@ class UsageAnswer(msgspec.Struct, frozen=True):
     currency: str
     data: list[UsageGroup]
     total: UsageTotal
+    warnings: list[str] | UnsetType = UNSET
 
 
 @endpoints.get("/usage", "any", media=["text/csv"])
@@ -75,7 +76,9 @@ def get_usage(call: Call, query: UsageQuery) -> UsageAnswer | Response:
     group_by, zone = parse_group_by(query.group_by), query.zone(ledger.zone)
     report = usage_report(ledger, filters_of(call, query), group_by, query.bucket, zone)
     if query.format == "csv":
-        return download(usage_csv(report, ledger.currency, costs=costs), CONTENT_TYPE, "usage.csv")
+        file = download(usage_csv(report, ledger.currency, costs=costs), CONTENT_TYPE, "usage.csv")
+        file.headers.update({"X-Metering-Warning": " ".join(report.warnings)} if report.warnings else {})
+        return file
     pieces = usage_json(report, ledger.currency, costs=costs)
     if len(report.rows) <= _SMALL_ROWS:
         return Response(b"".join(pieces), media_type="application/json")

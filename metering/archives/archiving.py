@@ -15,7 +15,7 @@ from metering.archives.status import begin, check_file, count_removed, finish_ar
 from metering.billing.digest import digest_of
 from metering.billing.periods import Period
 from metering.core.disk import sync
-from metering.core.errors import Conflict
+from metering.core.errors import Conflict, Invalid
 from metering.core.times import now_ms
 from metering.ledger.archive_tables import archived_events
 from metering.ledger.archived import Archive
@@ -35,17 +35,18 @@ def write_archive(ledger: Ledger, period: Period, folder: Path, report: Progress
         ids = ids_booked(connection, period.start_ms, period.end_ms)
     if digest_of(ledger.db.read, period.start_ms, period.end_ms) != (period.entries, period.digest):
         raise Conflict(f"{period.month} has changed since it was closed, so it is not archived. Run `metering verify`.")
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     if path.exists():
-        files.check_labels(path, ledger.id, period.month)
-        _compare(path, _stored(ledger, period, ids, report))
+        with files.advising("No file is overwritten, so move it away, or archive to another folder."):
+            files.check_labels(path, ledger.id, period.month)
+            _compare(path, _stored(ledger, period, ids, report))
         sync(path)
     else:
         with _draft_of(path) as draft:
             files.write_file(
                 draft, ledger.id, period.month, _stored(ledger, period, ids, lambda share: report(share / 2))
             )
-            _compare(draft, _stored(ledger, period, ids, lambda share: report((1 + share) / 2)))
+            with files.advising("Check the disk, and archive the month again."):
+                _compare(draft, _stored(ledger, period, ids, lambda share: report((1 + share) / 2)))
             draft.rename(path)
     sync(folder)
     with ledger.db.read() as connection:
@@ -99,8 +100,7 @@ def _compare(path: Path, stored: Iterator[Sequence[files.Row]]) -> None:
     for ours, theirs in zip_longest(chain.from_iterable(stored), chain.from_iterable(files.read_file(path))):
         if ours is None or theirs is None or ours[:] != theirs:
             raise Conflict(
-                f"{path} differs from the database at entry {(ours or theirs)[0]}, so nothing was removed. "
-                "Move the file away if it is still there, and archive the month again.",
+                f"{path} differs from the database at entry {(ours or theirs)[0]}, so nothing was removed.",
                 "damaged_archive",
             )
 
@@ -109,7 +109,12 @@ def _compare(path: Path, stored: Iterator[Sequence[files.Row]]) -> None:
 def _draft_of(path: Path) -> Iterator[Path]:
     """Its name is always the same, so that a run takes the place of what a killed one left."""
     draft = path.with_name(f"{path.name}.partial")
-    draft.touch(mode=0o600)
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        draft.touch(mode=0o600)
+    except OSError as error:
+        problem = f"No file can be written in {path.parent}: {error.strerror}"
+        raise Invalid(f"{problem}. Nothing was archived. Use a folder that this user can write to.") from None
     with draft.open("ab") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

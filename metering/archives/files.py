@@ -72,7 +72,10 @@ def read_file(path: Path) -> Iterator[list[Row]]:
 def check_labels(path: Path, ledger_id: str, period: str) -> None:
     """Refuses a file that is not this ledger's archive of that month."""
     if not path.is_file():
-        raise NotFound(f"There is no file {path}. Name the folder that has {file_name(period)}.")
+        raise NotFound(
+            f"There is no file {path}. Put {file_name(period)} back there, or name its folder on the command line: "
+            "with --from to restore it, or with --to to archive."
+        )
     with path.open("rb") as file:
         file.seek(max(path.stat().st_size - len(_MAGIC), 0))
         if file.read() != _MAGIC:
@@ -95,7 +98,16 @@ def sha256_of(path: Path) -> str:
 
 
 def damaged(path: Path, cause: str) -> Conflict:
-    return Conflict(f"{path} is damaged: {cause}. Use another copy of it.", "damaged_archive")
+    return Conflict(f"{path} is damaged: {cause}.", "damaged_archive")
+
+
+@contextmanager
+def advising(advice: str) -> Iterator[None]:
+    """Adds the way out to the refusal of a damaged or foreign file."""
+    try:
+        yield
+    except Conflict as refusal:
+        raise Conflict(f"{refusal.message} {advice}", refusal.code) from None
 
 
 def _refusing_damage(path: Path) -> AbstractContextManager[None]:

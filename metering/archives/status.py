@@ -17,9 +17,10 @@ from metering.ledger.posting import Ledger
 def check_file(ledger: Ledger, archive: Archive) -> None:
     """Refuses any file but the one that was compared with the database."""
     path = Path(archive.path)
-    files.check_labels(path, ledger.id, archive.period)
-    if files.sha256_of(path) != archive.sha256:
-        raise files.damaged(path, f"its SHA-256 is not {archive.sha256}, which it had when it was written")
+    with files.advising("Put a backup of the month's file in its place."):
+        files.check_labels(path, ledger.id, archive.period)
+        if files.sha256_of(path) != archive.sha256:
+            raise files.damaged(path, f"its SHA-256 is not {archive.sha256}, which it had when it was written")
 
 
 def begin(ledger: Ledger, archive: Archive) -> None:

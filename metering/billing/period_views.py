@@ -76,6 +76,7 @@ class ReviewView(PeriodView, frozen=True, kw_only=True):
     stale_prices: tuple[StalePricesView, ...]
     overtaken_bookings: tuple[OvertakenView, ...]
     omissions: tuple[Omission, ...]
+    warnings: tuple[str, ...] = ()
 
 
 def period_view(period: Period) -> PeriodView:
@@ -121,6 +122,7 @@ def review_view(review: Review, currency: str, overtaken: Iterable[OvertakenView
         stale_prices=tuple(_stale_prices_view(each, currency) for each in review.stale_prices),
         overtaken_bookings=tuple(overtaken),
         omissions=review.omissions,
+        warnings=review.warnings,
     )
 
 

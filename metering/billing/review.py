@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from metering.billing.omissions import Omission, omissions_of_months
 from metering.billing.periods import Period, closed_until_ms, get_period, list_periods
-from metering.billing.stale_prices import StalePrices, stale_prices
+from metering.billing.stale_prices import StalePrices, stale_prices, unchecked_prices
 from metering.billing.unpriced import Unpriced, find_unpriced
 from metering.core.times import format_time, month_bounds, now_ms
 from metering.ledger import deferred_work
@@ -53,6 +53,7 @@ class Review(msgspec.Struct, frozen=True, kw_only=True):
     """Includes those of earlier months that are not invoiced."""
     omissions: tuple[Omission, ...]
     """Includes those of earlier months that are not invoiced, since they are issued first."""
+    warnings: tuple[str, ...] = ()
 
 
 def review(ledger: Ledger, month: str) -> Review:
@@ -63,6 +64,7 @@ def review(ledger: Ledger, month: str) -> Review:
         unpriced = unpriced_of(ledger, connection, period)
         blockers = () if period.is_closed else blockers_of(connection, period, unpriced)
         flagged = flagged_requests(ledger, connection, filters)
+        warnings = unchecked_prices(connection, period)
         every = list_periods(connection, ledger.zone)
         to_invoice = [each for each in every if each.month <= month and each.status != "invoiced"]
 
@@ -87,6 +89,7 @@ def review(ledger: Ledger, month: str) -> Review:
         flagged=flagged,
         stale_prices=tuple(stale_prices(ledger, [*(each for each in to_invoice if each.month < month), period])),
         omissions=tuple(omissions_of_months(ledger, [each.month for each in to_invoice])),
+        warnings=warnings,
     )
 
 

@@ -14,6 +14,7 @@ from metering.core.pacing import paced
 from metering.core.phrases import counted, money
 from metering.core.times import bounds
 from metering.db.bulk import lookup_batches
+from metering.ledger.archived import archives_in, are_archived
 from metering.ledger.entries import Entry, entry_of, is_live
 from metering.ledger.entry_pricing import charge_for
 from metering.ledger.posting import Ledger
@@ -92,6 +93,17 @@ class StalePrices(msgspec.Struct, frozen=True):
 def stale_prices(ledger: Ledger, periods: Sequence[Period], limits: Limits = THOROUGH) -> list[StalePrices]:
     """For each of the months that has any. Unpriced requests are left out, since the review lists those anyway."""
     return [found for period in periods if (found := _of_month(ledger, period, limits))]
+
+
+def unchecked_prices(connection: sa.Connection, period: Period) -> tuple[str, ...]:
+    """A warning, if a change has been backdated into a month since it was archived."""
+    found = archives_in(connection, period.start_ms, period.end_ms)
+    if not (found and backdated_into(connection, max(period.start_ms, found[0].archived_at_ms), period.end_ms)):
+        return ()
+    return (
+        f"{are_archived(found)}, so they were not compared with the prices that have been backdated since. "
+        f"To compare them, run `metering periods restore {period.month}`.",
+    )
 
 
 def _of_month(ledger: Ledger, period: Period, limits: Limits) -> StalePrices | None:

@@ -49,14 +49,16 @@ def can_be_typed(operation: Operation[..., Any]) -> bool:
     return all(len(field.item_fields) in (0, 2) for field in fields)
 
 
-def generate(operation: Operation[..., Any], *columns: str, if_stopped: str = "", **presentation: Any) -> None:
+def generate(
+    operation: Operation[..., Any], *columns: str, doing: str = "Working", if_stopped: str = "", **presentation: Any
+) -> None:
     """Declares an operation's command. `_declare` says what `presentation` may hold.
 
-    For a long one, `if_stopped` says how to go on after Ctrl-C.
+    For a long one, `doing` labels its progress bar, and `if_stopped` says how to go on after Ctrl-C.
     """
 
     def call(shell: Shell, inputs: dict[str, Any]) -> Any:
-        with resumable(if_stopped) if if_stopped else nullcontext(), shell.progress(operation.summary):
+        with resumable(if_stopped) if if_stopped else nullcontext(), shell.progress(doing.format_map(inputs)):
             return shell.run(operation, **inputs)
 
     _declare(operation.name, operation.function, call, columns, operation.has_preview, **presentation)

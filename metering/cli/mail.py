@@ -17,7 +17,13 @@ def _show_report(shell: Shell, report: MailReport) -> None:
 
 
 generate(send_invoice, "number", "recipient", "status", "attachments", "message_id")
-generate(send_period, show=_show_report, arguments="MONTH", if_stopped="Run the command again to send the rest.")
+generate(
+    send_period,
+    show=_show_report,
+    arguments="MONTH",
+    doing="Sending {period}",
+    if_stopped="Run the command again to send the rest.",
+)
 generate_reader(
     "invoices mail", list_mail_attempts, "started_at", "recipient", "status", "attachments", "problem", "remarks"
 )

@@ -36,6 +36,7 @@ def close_period(
 def show_period(shell: Shell, month: Month) -> None:
     """Show a month's control totals, whatever blocks its close, and what its documents will lack."""
     view = shown_review(shell.ledger, month)
+    shell.warn(*view.warnings)
     if shell.json:
         shell.show(view)
         return

@@ -37,6 +37,7 @@ def usage(
     """Report usage, as a table with bars. CSV and JSON have every digit."""
     names = parse_group_by(",".join(group_by or []))
     report = usage_report(shell.ledger, selection.filters, names, bucket, selection.zone)
+    shell.warn(*report.warnings)
     if as_csv or shell.json:
         sys.stdout.buffer.writelines((usage_csv if as_csv else usage_json)(report, shell.ledger.currency, costs=True))
         sys.stdout.buffer.write(b"" if as_csv else b"\n")

@@ -3,6 +3,7 @@
 from metering.cli.interruption import resumable
 from metering.cli.shell import Shell, command
 from metering.core.errors import Conflict
+from metering.ledger.archived import archives_in, are_archived
 from metering.verify.run import ALL_CHECKS, verify
 
 
@@ -24,3 +25,7 @@ def verify_ledger(shell: Shell) -> None:
     if verdict.differences:
         raise Conflict(f"The ledger does not verify. Differences: {verdict.differences:,}.")
     shell.say(f"No differences. Entries checked: {verdict.entries:,}.")
+    with shell.ledger.db.read() as connection:
+        if found := archives_in(connection):
+            advice = "To check a month's file, run `metering periods archive MONTH` again."
+            shell.say(f"{are_archived(found)}, and were checked only by their totals. {advice}")

@@ -14,6 +14,7 @@ import msgspec
 from msgspec import Meta
 
 from metering.core.countries import parse_country
+from metering.core.disk import local_folder
 from metering.core.errors import Invalid
 from metering.core.patterns import is_exact
 from metering.core.text import check_text
@@ -356,7 +357,7 @@ def load_config(path: Path | None = None, *, upstream: str | None = None) -> Con
     return msgspec.structs.replace(
         config,
         data_dir=str(Path(os.environ.get("METERING_DATA_DIR") or data_dir).absolute()),
-        archive_dir=config.archive_dir and str(folder / Path(config.archive_dir).expanduser()),
+        archive_dir=config.archive_dir and str(folder / local_folder(config.archive_dir, "archive_dir")),
         database_url=os.environ.get("METERING_DATABASE_URL") or config.database_url,
         currency=_currency(config.currency),
         seller=config.seller and _with_country_code(config.seller),

@@ -6,7 +6,7 @@ from metering.dashboard.page_request import PageRequest, url
 from metering.dashboard.selection import Selection
 from metering.ledger.archived import archives_in, are_archived
 
-_CONSEQUENCE = "Their totals are whole, but their requests cannot be listed or explained."
+_CONSEQUENCE = "Their totals are whole, but their requests cannot be listed, explained or priced again."
 
 
 def archive_items(request: PageRequest, selection: Selection) -> list[Item]:

@@ -51,7 +51,8 @@ class Archived(Conflict):
     code = "archived"
 
     def __init__(self, found: Sequence[Archive], advice: str = "") -> None:
-        restore = f"An admin can bring them back with `metering periods restore {found[-1].period}`."
+        others = ", and the same for each other month" if len(found) > 1 else ""
+        restore = f"An admin can bring them back with `metering periods restore {found[-1].period}`{others}."
         super().__init__(" ".join(filter(None, (f"{are_archived(found)}.", advice, restore))))
 
 

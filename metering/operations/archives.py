@@ -10,7 +10,9 @@ from msgspec.structs import replace
 from metering.archives.views import ArchiveView, archive_view
 from metering.billing.periods import Period, get_period
 from metering.billing.review import blockers_of, unpriced_of
+from metering.billing.stale_prices import stale_prices
 from metering.billing.unpriced import Unpriced
+from metering.core.disk import local_folder
 from metering.core.errors import Conflict, Forbidden, Invalid
 from metering.core.phrases import counted
 from metering.core.text import check_text
@@ -35,18 +37,20 @@ class Source(msgspec.Struct, frozen=True):
 
 @operation("periods archive", "POST /periods/{period}/archive")
 def archive_period(context: Context, period: str, body: Destination) -> ArchiveView:
-    """Move an invoiced month's entries to a Parquet file. Totals stay as they are. Run it again to resume."""
+    """Move an invoiced month's entries to a Parquet file. Totals stay. Run it again to resume, or to check the file."""
     ledger, report = context.ledger, context.actor.on_progress
     month, archive = _archivable(ledger, period)
     folder = _named_folder(context, body.to, "to")
-    if archive and archive.status == "archived":
-        context.notes.append(f"{period} is archived already, in {archive.path}. Nothing has changed.")
-        return archive_view(archive)
     _require_parquet()
-    from metering.archives import archiving, files
+    from metering.archives import archiving, files, status
 
+    if archive and archive.status == "archived":
+        path = _file_of(ledger, archive, folder if folder and (folder / files.file_name(period)).exists() else None)
+        status.check_file(ledger, replace(archive, path=path))
+        context.notes.append(f"{period} is archived already, and {path} is whole. Nothing has changed.")
+        return archive_view(archive)
     if archive is None:
-        context.warnings += _unpriced_warnings(ledger, month)
+        context.warnings += _price_warnings(ledger, month)
         archive = archiving.write_archive(
             ledger, month, folder or _default_folder(ledger), lambda share: report(share * 0.6)
         )
@@ -67,14 +71,15 @@ def _(ledger: Ledger, period: str, body: Destination) -> Preview:
     month, archive = _archivable(ledger, period)
     if archive is not None:
         return Preview()
+    folder = _default_folder(ledger) if body.to is None else _folder(body.to, "to")
     _require_parquet()
     effects = [
-        f"Writes the {month.entries:,} entries of {period} to a file in {body.to or _default_folder(ledger)}, compares "
+        f"Writes the {month.entries:,} entries of {period} to a file in {folder}, compares "
         f"it with the database, and then removes the requests' entries. {_ONLY_COPY}",
         "Totals by day, invoices and balances stay. Until the month is restored, its requests cannot be listed, "
         "exported, rerated or reconciled.",
     ]
-    return Preview(effects, _unpriced_warnings(ledger, month))
+    return Preview(effects, _price_warnings(ledger, month))
 
 
 @operation("periods restore", "POST /periods/{period}/restore")
@@ -86,12 +91,9 @@ def restore_period(context: Context, period: str, body: Source) -> ArchiveView:
     if archive is None:
         raise Conflict(f"{period} is not archived: all its entries are in the database.", "not_archived")
     _require_parquet()
-    from metering.archives import files, restoring
+    from metering.archives import restoring
 
-    if folder is None and not Path(archive.path).exists() and ledger.config.archive_dir:
-        folder = _default_folder(ledger)
-    if folder is not None:
-        archive = replace(archive, path=str(folder if folder.is_file() else folder / files.file_name(period)))
+    archive = replace(archive, path=_file_of(ledger, archive, folder))
     restoring.restore_entries(ledger, month, archive, context.actor.on_progress)
     context.notes.append(f"{period} has all its entries again, and its digest. The file is left as it is.")
     return replace(archive_view(archive), status="restored", removed=0)
@@ -101,6 +103,17 @@ def _find(ledger: Ledger, period: str) -> tuple[Period, Archive | None]:
     with ledger.db.read() as connection:
         month = get_period(connection, period, ledger.zone)
         return month, next(iter(archives_in(connection, month.start_ms, month.end_ms)), None)
+
+
+def _file_of(ledger: Ledger, archive: Archive, folder: Path | None) -> str:
+    """With no folder, it is where it was put, or else in `archive_dir`."""
+    from metering.archives.files import file_name
+
+    if folder is None and not Path(archive.path).exists() and ledger.config.archive_dir:
+        folder = _default_folder(ledger)
+    if folder is None:
+        return archive.path
+    return str(folder if folder.is_file() else folder / file_name(archive.period))
 
 
 def _archivable(ledger: Ledger, period: str) -> tuple[Period, Archive | None]:
@@ -119,11 +132,16 @@ def _archivable(ledger: Ledger, period: str) -> tuple[Period, Archive | None]:
     return month, archive
 
 
-def _unpriced_warnings(ledger: Ledger, month: Period) -> list[str]:
+def _price_warnings(ledger: Ledger, month: Period) -> list[str]:
     with ledger.db.read() as connection:
         count = unpriced_of(ledger, connection, month).requests
     advice = "Add their prices and rerate first: an archived request cannot be rerated, and so stays uncharged."
-    return [f"{month.month} has {counted(count, 'unpriced request')}. {advice}"] if count else []
+    unpriced = [f"{month.month} has {counted(count, 'unpriced request')}. {advice}"] if count else []
+    return unpriced + [
+        f"{each.problem(ledger.currency)} Run `metering rerate --period {month.month}` first, if they are to be "
+        "corrected: an archived request cannot be rerated."
+        for each in stale_prices(ledger, [month])
+    ]
 
 
 def _named_folder(context: Context, folder: str | None, field: str) -> Path | None:
@@ -131,7 +149,11 @@ def _named_folder(context: Context, folder: str | None, field: str) -> Path | No
         return None
     if context.actor.via != "cli":
         raise Forbidden(f"{field} can be given only on the command line. The server uses the setting archive_dir.")
-    return Path(check_text(folder, field, max_chars=4_096)).expanduser().absolute()
+    return _folder(folder, field)
+
+
+def _folder(text: str, field: str) -> Path:
+    return local_folder(check_text(text, field, max_chars=4_096), field).absolute()
 
 
 def _default_folder(ledger: Ledger) -> Path:

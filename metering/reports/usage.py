@@ -23,6 +23,7 @@ from metering.ledger.rollups.tables import AMOUNTS, COUNTS, UNIT_TIERS, key_days
 from metering.ledger.tables import end_users, entries, tag_values
 from metering.reports.filters import Filters
 from metering.reports.groups import check_field, column_of
+from metering.reports.listing import check_archives
 from metering.reports.spans import Span, cover, tiers_with
 from metering.usage.named_units import MAX_UNITS
 
@@ -58,6 +59,7 @@ class UsageReport(msgspec.Struct, frozen=True):
     total: Figures
     units: Quantities
     """The total of each named unit."""
+    warnings: Sequence[str] = ()
 
 
 def parse_group_by(text: str) -> tuple[str, ...]:
@@ -87,7 +89,8 @@ def usage_report(
     reader = _Reader(ledger, connection, filters, tuple(group_by))
     rows = reader.rows(bucket, zone)
     totals = paced(lambda at: total_of([row.figures for row in rows[at : at + _PIECE]]), range(0, len(rows), _PIECE), 1)
-    return UsageReport(tuple(group_by), bucket, zone, rows, total_of(totals), quantities_of(reader.unit_nanos))
+    units, warnings = quantities_of(reader.unit_nanos), check_archives(connection, filters) if filters.is_lookup else ()
+    return UsageReport(tuple(group_by), bucket, zone, rows, total_of(totals), units, warnings)
 
 
 def rough_amounts(ledger: Ledger, connection: sa.Connection, filters: Filters, field: str) -> dict[str | None, float]:

@@ -67,7 +67,8 @@ def usage_json(report: UsageReport, currency: str, *, costs: bool) -> Iterator[b
     yield b'{"currency":%b,"data":[' % encode(currency)
     for at in range(0, len(report.rows), _ROWS_IN_A_PIECE):
         yield (b"," if at else b"") + encode(paced(view, report.rows[at : at + _ROWS_IN_A_PIECE]))[1:-1]
-    yield b'],"total":%b}' % encode({**sums(report.total), "units": format_units(report.units)})
+    warnings = b',"warnings":%b' % encode(report.warnings) if report.warnings else b""
+    yield b'],"total":%b%b}' % (encode({**sums(report.total), "units": format_units(report.units)}), warnings)
 
 
 def usage_csv(report: UsageReport, currency: str, *, costs: bool) -> Iterator[bytes]:

@@ -150,8 +150,11 @@ def test_whatever_needs_the_entries_says_that_they_are_archived(api, cli, histor
         answer = api.get(path)
         assert (answer.status_code, answer.json()["error"]["code"]) == (409, "archived"), path
         assert f"periods restore {MONTH}" in answer.text
-    for path in ("/entries", "/entries/1", "/entries?request_id=req_1"):
+    for path in ("/entries", "/entries/1", "/entries?request_id=req_1", "/usage?request_id=req_1", "/usage?search=req"):
         assert f"{MONTH} are archived" in api.get(path).text
+    assert f"{MONTH} are archived" in api.get("/usage?request_id=req_1&format=csv").headers["X-Metering-Warning"]
+    assert f"{MONTH} are archived" in cli("usage", "--request", "req_1").err
+    assert f"{MONTH} are archived, and were checked only by their totals" in cli("verify").out
     assert len(api.get(f"/invoice-lines/{lines['adjustment']}/entries").json()["data"]) == 1
     bill = {"name": "bill.csv", "text": f"date,model,cost\n{MONTH}-15,m,4"}
     assert "archived" in api.post("/reconciliations", json={"files": [bill], "upstream": "u"}).text
@@ -195,6 +198,36 @@ def test_a_damaged_or_foreign_file_is_refused_by_name(api, cli, history, new_led
     rows = stored(api.ledger)
     path.write_bytes(rewritten(table.set_column(11, "model", pa.array(["other"] * len(table)))))
     assert "differs from the database at entry 1" in cli("periods", "archive", MONTH, "--to", tmp_path, code=1).err
+    assert stored(api.ledger) == rows
+
+
+@sqlite_only
+def test_archiving_again_checks_the_file(cli, history, tmp_path):
+    cli("periods", "archive", MONTH, "--to", tmp_path / "first")
+    assert "is whole" in cli("periods", "archive", MONTH).out
+    path = Path(shutil.move(tmp_path / "first" / FILE, tmp_path))
+    assert "There is no file" in cli("periods", "archive", MONTH, code=1).err
+    assert f"{path} is whole" in cli("periods", "archive", MONTH, "--to", tmp_path).out
+    path.write_bytes(path.read_bytes()[:-9])
+    assert f"{path} is damaged" in cli("periods", "archive", MONTH, "--to", tmp_path, code=1).err
+
+
+@sqlite_only
+def test_prices_that_reach_an_archived_month_are_not_passed_over_in_silence(api, cli, history, tmp_path):
+    api.made("/prices", model="early", input="9", output="1", effective_from="2024-01-02")
+    assert "1 request differs from the price book" in cli("periods", "archive", MONTH, "--to", tmp_path).err
+    assert api.get(f"/periods/{MONTH}").json()["warnings"] == []
+    api.made("/prices", model="m", input="7", output="1", effective_from="2024-01-01")
+    assert "were not compared with the prices" in cli("periods", "show", MONTH).err
+
+
+@sqlite_only
+def test_a_folder_that_cannot_take_the_file_is_refused(api, cli, history, tmp_path):
+    rows = stored(api.ledger)
+    for more in (), ("--preview",):
+        assert "not a URL" in cli("periods", "archive", MONTH, "--to", "s3://bucket/months", *more, code=1).err
+    (tmp_path / "file").touch()
+    assert "No file can be written in" in cli("periods", "archive", MONTH, "--to", tmp_path / "file" / "x", code=1).err
     assert stored(api.ledger) == rows
 
 
