@@ -38,6 +38,12 @@ def missing(reason):
     (pytest.fail if os.environ.get("METERING_TEST_NO_SKIPS") else pytest.skip)(reason)
 
 
+@pytest.fixture
+def has_curl():
+    if not shutil.which("curl"):
+        missing("curl is not installed")
+
+
 @pytest.fixture(scope="session")
 def postgres():
     if not find_binaries():

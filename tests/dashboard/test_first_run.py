@@ -52,6 +52,7 @@ def start(serve, site, upstream):
         ({"provider": "aws", "base_path": ""}, "/converse"),
     ],
 )
+@pytest.mark.usefixtures("has_curl")
 def test_the_copied_call_is_metered_at_a_list_price_in_the_upstreams_protocol(start, upstream, options, path):
     service, admin = start(**options)
     if path == "/converse":
@@ -67,6 +68,7 @@ def test_the_copied_call_is_metered_at_a_list_price_in_the_upstreams_protocol(st
     assert steps(admin) == {} and "Finish setting up" not in admin.words()
 
 
+@pytest.mark.usefixtures("has_curl")
 def test_a_model_of_ones_own_needs_a_price_and_a_failed_call_is_no_first_request(start, upstream):
     service, admin = start()
     assert "/v1/models" in admin.words() and not steps(admin)["Price"]

@@ -3,22 +3,20 @@
 import os
 import re
 import shlex
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import httpx
+import pytest
 
-from tests.conftest import missing
 from tests.support.sockets import wait_for
 
 PROGRAM = [sys.executable, "-m", "metering"]
 
 
+@pytest.mark.usefixtures("has_curl")
 def test_the_demo_works_as_it_says_touches_no_real_ledger_and_leaves_nothing(tmp_path):
-    if not shutil.which("curl"):
-        missing("curl is not installed")
     real, log = tmp_path / "real", tmp_path / "log"
     real.mkdir()
     (real / "metering.toml").write_text('currency = "JPY"\n')

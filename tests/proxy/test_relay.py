@@ -2,14 +2,12 @@
 
 import gzip
 import json
-import shutil
 import subprocess
 import threading
 import zlib
 
 import pytest
 
-from tests.conftest import missing
 from tests.support.service import CHAT
 from tests.support.sockets import wait_for
 from tests.support.upstream import HANG, RESET
@@ -61,9 +59,8 @@ def test_each_event_arrives_before_the_next_is_sent(proxy, upstream, wire):
     assert proxy.entry().outcome == "completed"
 
 
+@pytest.mark.usefixtures("has_curl")
 def test_curl_gets_each_event_as_it_is_sent(proxy, upstream):
-    if not shutil.which("curl"):
-        missing("curl is not installed")
     upstream.sends([chunk("one"), gate := threading.Event(), *CHAT.closing(usage=(1000, 100))])
     command = ["curl", "-sN", "--noproxy", "*", proxy.url + CHAT.route, "-H", f"Authorization: Bearer {proxy.key}"]
     with subprocess.Popen([*command, "-d", CHAT.request(stream=True)], stdout=subprocess.PIPE) as curl:

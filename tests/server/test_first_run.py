@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 
@@ -11,7 +10,6 @@ import httpx
 import pytest
 
 from metering.cli.main import main
-from tests.conftest import missing
 from tests.support.service import CHAT
 from tests.support.sockets import wait_for
 from tests.support.wire import encode
@@ -40,9 +38,8 @@ def run(tmp_path):
         process.wait()
 
 
+@pytest.mark.usefixtures("has_curl")
 def test_the_first_run_prints_a_way_in_once_and_keeps_no_secret_or_prompt(run, upstream, tmp_path):
-    if not shutil.which("curl"):
-        missing("curl is not installed")
     upstream.answers(b'{"data": [{"id": "text-embedding"}, {"id": "chatty"}]}')
     process, output = run("--upstream", f"{upstream.url}/v1", METERING_UPSTREAM_KEY="upstream-secret")
     admin, key = (re.search(rf"{name} +(\S+)", output())[1] for name in ("Admin token", "API key"))
