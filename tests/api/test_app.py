@@ -10,7 +10,7 @@ from metering.db import DatabaseUnavailable
 from metering.wiring.ledger import open_ledger
 from tests.support.databases import sqlite_only
 from tests.support.postgres import Cluster
-from tests.support.sockets import wait_for
+from tests.support.sockets import SHORT_TIMEOUT_S, wait_for
 
 BAD_BODIES = {
     b'{"name": "a", "nmae": "b"}': 'Unknown field "nmae". Did you mean name?',
@@ -74,7 +74,7 @@ def test_every_refusal_has_the_same_shape(api):
 
 @sqlite_only
 def test_a_body_is_limited_in_size_and_time_and_is_not_read_for_a_stranger(new_ledger, api_for):
-    api = api_for(new_ledger(limits={"api_body_bytes": 100, "send_request_s": 0.2}))
+    api = api_for(new_ledger(limits={"api_body_bytes": 100, "send_request_s": SHORT_TIMEOUT_S}))
     fits = b'\xef\xbb\xbf{"name": "a"}'.ljust(100)
     assert api.post("/keys", content=fits).status_code == 201
     assert api.post("/keys", content=fits + b" ").status_code == 413

@@ -78,9 +78,11 @@ def test_a_running_server_settles_what_a_lost_replica_left_open(serve):
     service, at_ms = serve(settings={"lease_s": 1}), parse_time(f"{MONTH}-20", "")
     record = open_record(at_ms)
     with service.ledger.db.write() as connection:
-        renew_lease(connection, "wrk_lost", 1, at_ms, 0)
+        renew_lease(connection, "wrk_lost", 600, at_ms, 0)
         row = {"request_id": "req_open", "worker_id": "wrk_lost", "started_at_ms": at_ms}
         connection.execute(open_requests.insert(), {**row, "record": segments.encode(record).decode()})
     assert [each["code"] for each in blockers(service.api)] == ["open_requests", "silent_replicas"]
+    with service.ledger.db.write() as connection:
+        renew_lease(connection, "wrk_lost", 0, at_ms, 0)
     wait_for(lambda: not blockers(service.api))
     assert service.entry().outcome == "interrupted"

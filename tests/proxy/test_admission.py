@@ -141,10 +141,12 @@ def test_a_model_with_no_price_is_refused_under_a_hard_limit_and_a_free_one_is_n
 def test_every_way_to_fail_gives_the_hold_back(serve, upstream):
     upstreams = [
         {"name": "closed", "base_url": f"http://127.0.0.1:{free_port()}/v1", "models": ["unreachable"]},
-        {"name": "mock", "base_url": f"{upstream.url}/v1", "idle_timeout_s": 0.3},
+        {"name": "impatient", "base_url": f"{upstream.url}/v1", "models": ["silent"], "idle_timeout_s": 0.3},
+        {"name": "mock", "base_url": f"{upstream.url}/v1"},
     ]
     proxy = serve({"upstreams": upstreams})
-    proxy.api.made("/prices", model="unreachable", input="2", output="10", effective_from="2020-01-01")
+    for model in ("unreachable", "silent"):
+        proxy.api.made("/prices", model=model, input="2", output="10", effective_from="2020-01-01")
     path = budget(proxy, "1")
 
     def twenty(until, **fields):
@@ -157,7 +159,7 @@ def test_every_way_to_fail_gives_the_hold_back(serve, upstream):
     upstream.answers(b"{}", status=500)
     twenty(b" 500 ")
     upstream.streams(wait_s=60)
-    twenty(b" 504 ")
+    twenty(b" 504 ", model="silent")
     upstream.answers(b"{not json")
     twenty(b"not json", stream=False)
     upstream.streams(words=1000, gap_s=0.05)

@@ -7,7 +7,7 @@ import httpx
 import pytest
 
 from tests.support.service import CHAT
-from tests.support.sockets import free_port, wait_for
+from tests.support.sockets import SHORT_TIMEOUT_S, free_port, wait_for
 from tests.support.upstream import Upstream
 from tests.support.wire import WIRES, encode
 
@@ -180,12 +180,12 @@ def test_a_body_over_the_limit_is_a_413_declared_or_not(serve, upstream):
 
 
 def test_a_request_that_never_finishes_arriving_is_cut_off(serve):
-    proxy = serve(settings={"limits": {"send_request_s": 0.3}})
+    proxy = serve(settings={"limits": {"send_request_s": SHORT_TIMEOUT_S}})
     head = b"POST /v1/messages HTTP/1.1\r\nx-api-key: %s\r\ncontent-length: 9\r\n" % proxy.key.encode()
-    for sent, answer in [(b"", b""), (head, b""), (head + b"\r\n{", b"HTTP/1.1 408")]:
-        with connect(proxy) as caller:
-            caller.sendall(sent)
-            assert caller.recv(12) == answer
+    with connect(proxy) as silent, connect(proxy) as in_head, connect(proxy) as in_body:
+        in_head.sendall(head)
+        in_body.sendall(head + b"\r\n{")
+        assert [caller.recv(12) for caller in (silent, in_head, in_body)] == [b"", b"", b"HTTP/1.1 408"]
 
 
 def test_endless_headers_are_refused(proxy):

@@ -12,7 +12,7 @@ import pytest
 
 from tests.proxy.calls import leave_and_be_seen
 from tests.support.service import CHAT
-from tests.support.sockets import free_port, wait_for
+from tests.support.sockets import SHORT_TIMEOUT_S, free_port, wait_for
 from tests.support.upstream import CLOSE, HANG, RESET
 from tests.support.wire import DONE
 
@@ -137,12 +137,13 @@ def test_a_slow_client_does_not_lose_the_usage_of_a_stream_that_breaks(proxy, up
 
 
 def test_a_stall_is_an_error_but_a_long_stream_is_not(serve, upstream):
-    proxy = serve(idle_timeout_s=0.6)
-    upstream.streams(words=15, gap_s=0.1)
-    assert proxy.call().content.endswith(DONE)
+    proxy = serve(idle_timeout_s=SHORT_TIMEOUT_S)
+    upstream.streams(words=15, gap_s=SHORT_TIMEOUT_S / 10)
+    (long := proxy.open()).read_words(1)
     upstream.streams(words=2, then=HANG)
     assert last_event(proxy.call())["error"]["code"] == "upstream_timeout"
-    assert [entry.outcome for entry in proxy.entries(2)] == ["completed", "upstream_error"]
+    assert DONE in long.read_to_end()
+    assert sorted(entry.outcome for entry in proxy.entries(2)) == ["completed", "upstream_error"]
 
 
 def test_an_endless_line_meets_the_limit(serve, upstream):
@@ -189,7 +190,7 @@ def test_the_log_says_that_connecting_timed_out(serve, caplog):
 
 @pytest.mark.parametrize(("how", "status"), [(RESET, 502), (CLOSE, 502), (HANG, 504)])
 def test_a_call_that_may_have_been_accepted_is_never_sent_again(serve, upstream, how, status):
-    proxy = serve(idle_timeout_s=0.5)
+    proxy = serve(idle_timeout_s=SHORT_TIMEOUT_S)
     proxy.call()
     upstream.script = lambda call: call.end(how)
     assert proxy.call().status_code == status

@@ -12,7 +12,7 @@ import pytest
 from metering.proxy.fair_shares import FairShares
 from tests.support.limits import at_once
 from tests.support.service import CHAT
-from tests.support.sockets import wait_for
+from tests.support.sockets import SHORT_TIMEOUT_S, wait_for
 from tests.support.upstream import HANG
 
 MB = 1_000_000
@@ -44,7 +44,7 @@ def decoders(server):
 
 @pytest.mark.parametrize("declared", [1, 1000], ids=["the whole body", "a part of it"])
 def test_a_caller_with_no_key_cannot_keep_a_connection(serve, declared):
-    with declare(serve({"limits": {"send_request_s": 0.3}}), "no-key", declared) as caller:
+    with declare(serve({"limits": {"send_request_s": SHORT_TIMEOUT_S}}), "no-key", declared) as caller:
         assert status_of(caller) == 401
         caller.sendall(b"x")
         with contextlib.suppress(ConnectionResetError):

@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from metering.ledger.tables import open_requests
 from tests.support.databases import postgresql_only, sqlite_only
 from tests.support.service import CHAT
-from tests.support.sockets import wait_for
+from tests.support.sockets import SHORT_TIMEOUT_S, wait_for
 from tests.support.upstream import HANG
 from tests.support.wire import DONE, STREAMING_WIRES, WIRES
 
@@ -126,7 +126,7 @@ def test_a_sibling_settles_for_a_worker_that_dies_and_metrics_cover_them_all(lau
 
 @postgresql_only
 def test_another_replica_settles_for_a_machine_that_is_lost_with_its_disk(launch, upstream):
-    lost = launch(settings={"lease_s": 2})
+    lost = launch(settings={"lease_s": SHORT_TIMEOUT_S})
     other = launch(like=lost)
     _open = with_open_streams(lost, upstream, finished=0, left_open=1)
     wait_for(lambda: progress_is_stored(other))
@@ -138,7 +138,7 @@ def test_another_replica_settles_for_a_machine_that_is_lost_with_its_disk(launch
 
 @postgresql_only
 def test_the_true_settlement_replaces_the_one_made_for_a_frozen_replica(launch, upstream, cli_for):
-    frozen = launch(settings={"lease_s": 2})
+    frozen = launch(settings={"lease_s": SHORT_TIMEOUT_S})
     other = launch(like=frozen)
     upstream.sends([CHAT.delta(" word"), gate := threading.Event(), *CHAT.closing(usage=(1000, 100))])
     caller = frozen.open()

@@ -116,7 +116,9 @@ class Caller:
 
     def read_until(self, text, count=1):
         while self.received.count(text) < count:
-            piece = self.socket.recv(65536)
+            piece = b""
+            with contextlib.suppress(TimeoutError):
+                piece = self.socket.recv(65536)
             assert piece, self.received[-2000:]
             self.received += piece
         return self.received

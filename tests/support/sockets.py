@@ -9,6 +9,9 @@ from concurrent.futures import Future
 
 import uvicorn
 
+SHORT_TIMEOUT_S = 3
+"""For a test that waits for a timeout but must also get something done within it. A busy machine can pause 1 s."""
+
 
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:

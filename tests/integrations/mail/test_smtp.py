@@ -12,6 +12,7 @@ from metering.core.errors import Invalid
 from metering.integrations.mail.setup import NotSetUp, setup_of
 from metering.integrations.mail.smtp import NotSent, Session
 from tests.support.mail_server import EMAIL, URL_ENV, drip, hang_up, stall
+from tests.support.sockets import SHORT_TIMEOUT_S
 
 LOGIN, SIGNED = ("me@example.com", "p/ss#wörd:1"), "me%40example.com:p%2Fss%23w%C3%B6rd%3A1@"
 
@@ -118,7 +119,7 @@ def test_a_server_that_never_greets_is_an_outage(monkeypatch, scheme):
 )
 def test_each_failure_says_how_far_it_reaches(serve, step, reply, kind, words):
     serve().replies[step] = reply
-    failed = failure(timeout_s=0.5 if reply in (drip, stall) else 30)
+    failed = failure(timeout_s=SHORT_TIMEOUT_S if reply in (drip, stall) else 30)
     assert (failed.kind, words in failed.problem) == (kind, True), failed.problem
 
 

@@ -23,7 +23,7 @@ from tests.support.deferred_callers import ANTHROPIC, RESPONSE, id_of
 from tests.support.deferred_provider import DeferredProvider
 from tests.support.limits import Spender, at_once, open_holds
 from tests.support.service import Service, running
-from tests.support.sockets import wait_for
+from tests.support.sockets import SHORT_TIMEOUT_S, wait_for
 
 
 def submit(spender, at, id="batch_1"):
@@ -129,7 +129,7 @@ def test_work_under_a_forwarded_key_waits_for_its_caller_after_a_restart(new_led
 @postgresql_only
 def test_a_batch_is_charged_exactly_once_across_kill_9_with_two_replicas(launch, upstream):
     provider = DeferredProvider(upstream)
-    first = launch(settings={"poll_s": 0.1, "lease_s": 1, "log_format": "off"})
+    first = launch(settings={"poll_s": 0.1, "lease_s": SHORT_TIMEOUT_S, "log_format": "off"})
     second = launch(like=first)
     first.api.made("/prices", model="m", **BATCH_PRICE)
     with contextlib.ExitStack() as stack:

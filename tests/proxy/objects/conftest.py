@@ -6,6 +6,7 @@ import itertools
 import pytest
 
 from tests.proxy.shared_server import shared_server
+from tests.support.sockets import SHORT_TIMEOUT_S
 from tests.support.storage import Storage
 from tests.support.upstream import Upstream
 
@@ -46,7 +47,7 @@ def _served(new_data_dir):
     upstreams = [
         {"name": "mock", **common},
         {"name": "strict", "unknown_ids": "refuse", "headers": {"x-upstream": "strict"}, **common},
-        {"name": "slow", "idle_timeout_s": 0.3, **common},
+        {"name": "slow", "idle_timeout_s": SHORT_TIMEOUT_S, **common},
     ]
     env, limits = {"OBJECTS_KEY": PROVIDERS_KEY}, {"upload_bytes": 2**21}
     with contextlib.closing(mock), shared_server(new_data_dir(), env, upstreams=upstreams, limits=limits) as service:

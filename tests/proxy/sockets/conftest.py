@@ -8,6 +8,7 @@ import pytest
 
 from tests.proxy.shared_server import shared_server
 from tests.support.limits import open_holds
+from tests.support.sockets import SHORT_TIMEOUT_S
 from tests.support.websockets import DIALECTS, PROVIDER_KEY, SocketUpstream, answers, dial
 
 _numbers = itertools.count(1)
@@ -59,7 +60,7 @@ def service(_provider, new_data_dir):
         {"name": "mock", "on_disconnect": "cancel", "deployments": {"my-deployment": "m"}, **common},
         {"name": "auto", **common},
         {"name": "drain", "on_disconnect": "drain", **common},
-        {"name": "impatient", "idle_timeout_s": 0.2, **common},
+        {"name": "impatient", "idle_timeout_s": SHORT_TIMEOUT_S, **common},
         {"name": "down", "base_url": f"http://127.0.0.1:{unreachable.getsockname()[1]}/v1"},
     ]
     env, limits = {"SOCKET_PROVIDER_KEY": PROVIDER_KEY}, {"event_bytes": 2**21}

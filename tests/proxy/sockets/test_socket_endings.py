@@ -10,7 +10,7 @@ import pytest
 from metering.server.app import create_app
 from tests.support.limits import open_holds
 from tests.support.service import Service
-from tests.support.sockets import serving, wait_for
+from tests.support.sockets import SHORT_TIMEOUT_S, serving, wait_for
 from tests.support.websockets import LIVE, REALTIME, RESPONSES, dial, refusal_of
 
 
@@ -124,7 +124,7 @@ def settings_for(provider, **more):
 
 
 def test_plain_asgi_serves_sockets_and_counts_them_as_open_requests(new_ledger, provider):
-    ledger = new_ledger(**settings_for(provider, limits={"open_requests": 1, "idle_socket_s": 1.5}))
+    ledger = new_ledger(**settings_for(provider, limits={"open_requests": 1, "idle_socket_s": SHORT_TIMEOUT_S}))
     with contextlib.ExitStack() as stack:
         service = Service(ledger, stack.enter_context(serving(create_app(ledger))), stack).prepare()
         socket = stack.enter_context(dial(service))
