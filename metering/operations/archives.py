@@ -42,10 +42,10 @@ def archive_period(context: Context, period: str, body: Destination) -> ArchiveV
     month, archive = _archivable(ledger, period)
     folder = _named_folder(context, body.to, "to")
     _require_parquet()
-    from metering.archives import archiving, files, status
+    from metering.archives import archiving, status
 
     if archive and archive.status == "archived":
-        path = _file_of(ledger, archive, folder if folder and (folder / files.file_name(period)).exists() else None)
+        path = _file_of(ledger, archive, folder)
         status.check_file(ledger, replace(archive, path=path))
         context.notes.append(f"{period} is archived already, and {path} is whole. Nothing has changed.")
         return archive_view(archive)
@@ -54,8 +54,8 @@ def archive_period(context: Context, period: str, body: Destination) -> ArchiveV
         archive = archiving.write_archive(
             ledger, month, folder or _default_folder(ledger), lambda share: report(share * 0.6)
         )
-    elif folder:
-        archive = replace(archive, path=str(folder / files.file_name(period)))
+    else:
+        archive = replace(archive, path=_file_of(ledger, archive, folder))
     archive = archiving.remove_entries(ledger, archive, lambda share: report(0.6 + share * 0.4))
     if kept := archive.entries - archive.removed:
         context.notes.append(

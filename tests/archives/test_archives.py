@@ -205,6 +205,7 @@ def test_a_damaged_or_foreign_file_is_refused_by_name(api, cli, history, new_led
 def test_archiving_again_checks_the_file(cli, history, tmp_path):
     cli("periods", "archive", MONTH, "--to", tmp_path / "first")
     assert "is whole" in cli("periods", "archive", MONTH).out
+    assert f"There is no file {tmp_path / FILE}" in cli("periods", "archive", MONTH, "--to", tmp_path, code=1).err
     path = Path(shutil.move(tmp_path / "first" / FILE, tmp_path))
     assert "There is no file" in cli("periods", "archive", MONTH, code=1).err
     assert f"{path} is whole" in cli("periods", "archive", MONTH, "--to", tmp_path).out
