@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Meta
 from starlette.responses import Response
 
-from metering.api.downloads import download
+from metering.api.downloads import download, warning_header
 from metering.api.routing import Call, Endpoints, Page, Paging
 from metering.core.money import format_nanos
 from metering.core.search import Search, matching
@@ -142,5 +142,5 @@ def _headers(name: str, total_nanos: int, final: bool, warning: str | None = Non
         "Content-Disposition": f'attachment; filename="{name}.csv"',
         "X-Metering-Control-Total": format_nanos(total_nanos),
         "X-Metering-Final": str(final).lower(),
-        **({"X-Metering-Warning": warning} if warning else {}),
+        **warning_header(warning),
     }

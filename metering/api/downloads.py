@@ -30,6 +30,11 @@ def download(pieces: Iterator[bytes], content_type: str, file_name: str | None =
     return _Download(pieces, content_type, headers)
 
 
+def warning_header(warning: str | None) -> dict[str, str]:
+    """For a file, which has no place of its own for a warning."""
+    return {"X-Metering-Warning": warning} if warning else {}
+
+
 def within_share(response: Response, principal: Principal, patience_s: float) -> Response:
     """Counts a large response against its caller's quota, or raises `TooMany`. The quota is freed once it is sent."""
     if isinstance(response, _Download):

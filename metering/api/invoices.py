@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Meta
 from starlette.responses import Response
 
-from metering.api.downloads import download
+from metering.api.downloads import download, warning_header
 from metering.api.routing import Call, Endpoints, Page, Paging
 from metering.billing import store
 from metering.billing.disputes import find_line, share_of
@@ -74,9 +74,7 @@ def get_invoice_pdf(call: Call, number: str) -> Response:
     The header `X-Metering-Warning` names any characters that it cannot show as they should be.
     """
     pdf = render_pdf(call.ledger, _visible(call, number))
-    headers = {"Content-Disposition": f'inline; filename="{pdf.filename}"'}
-    if pdf.warning:
-        headers["X-Metering-Warning"] = pdf.warning
+    headers = {"Content-Disposition": f'inline; filename="{pdf.filename}"', **warning_header(pdf.warning)}
     return Response(pdf.content, media_type="application/pdf", headers=headers)
 
 

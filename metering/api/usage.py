@@ -6,7 +6,7 @@ import msgspec
 from msgspec import UNSET, Meta, UnsetType
 from starlette.responses import Response
 
-from metering.api.downloads import download
+from metering.api.downloads import download, warning_header
 from metering.api.entries import filters_of
 from metering.api.routing import Call, Endpoints, Page, Paging
 from metering.ledger.rollups.calendar import Bucket
@@ -77,7 +77,7 @@ def get_usage(call: Call, query: UsageQuery) -> UsageAnswer | Response:
     report = usage_report(ledger, filters_of(call, query), group_by, query.bucket, zone)
     if query.format == "csv":
         file = download(usage_csv(report, ledger.currency, costs=costs), CONTENT_TYPE, "usage.csv")
-        file.headers.update({"X-Metering-Warning": " ".join(report.warnings)} if report.warnings else {})
+        file.headers.update(warning_header(" ".join(report.warnings)))
         return file
     pieces = usage_json(report, ledger.currency, costs=costs)
     if len(report.rows) <= _SMALL_ROWS:

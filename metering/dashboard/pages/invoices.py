@@ -6,7 +6,7 @@ import sqlalchemy as sa
 from msgspec.structs import replace
 from starlette.responses import Response
 
-from metering.api.downloads import download
+from metering.api.downloads import download, warning_header
 from metering.billing import wording
 from metering.billing.credit_invoices import creditable_nanos
 from metering.billing.documents import Buyer, Invoice, Line
@@ -228,8 +228,7 @@ def _issued(request: PageRequest, number: str) -> Invoice:
 
 def _pdf(request: PageRequest, document: Invoice) -> Response:
     pdf = render_pdf(request.ledger, document)
-    headers = {"Content-Disposition": f'attachment; filename="{pdf.filename}"'}
-    headers |= {"X-Metering-Warning": pdf.warning} if pdf.warning else {}
+    headers = {"Content-Disposition": f'attachment; filename="{pdf.filename}"', **warning_header(pdf.warning)}
     return Response(pdf.content, media_type="application/pdf", headers=headers)
 
 
