@@ -19,6 +19,8 @@ class LoopConnection:
     def __init__(self, db: Database) -> None:
         self._engine = db.engine
         self._connection: psycopg.AsyncConnection[Any] | None = None
+        self._prepared: dict[bytes, bytes] | None = None
+        """The name of each prepared statement. None behind a pooler: see `engine._prepare_postgresql`."""
 
     async def write(self, statement: bytes, *parameters: bytes) -> bytes | None:
         """Runs a statement as a transaction of its own, in one round trip, and gives the value that it selects.
@@ -32,13 +34,18 @@ class LoopConnection:
             if self._connection is None:
                 _, settings = self._engine.dialect.create_connect_args(self._engine.url)
                 self._connection = await psycopg.AsyncConnection.connect(**settings, autocommit=True)
-            self._connection.pgconn.send_query_params(statement, parameters)
-            results = await _results(self._connection.pgconn)
-            # A commit that fails adds its error after the statement's rows.
-            for result in results:
-                if result.status != psycopg.pq.ExecStatus.TUPLES_OK:
-                    raise psycopg.OperationalError(result.get_error_message())
-            return results[0].get_value(0, 0)
+                session = await self._connection.execute("SELECT pg_backend_pid()")
+                self._prepared = {} if await session.fetchone() == (self._connection.info.backend_pid,) else None
+            connection = self._connection.pgconn
+            if self._prepared is None:
+                connection.send_query_params(statement, parameters)
+            else:
+                if statement not in self._prepared:
+                    name = self._prepared[statement] = b"metering_%d" % len(self._prepared)
+                    connection.send_prepare(name, statement)
+                    await _result(connection)
+                connection.send_query_prepared(self._prepared[statement], parameters)
+            return (await _result(connection)).get_value(0, 0)
         except psycopg.Error as error:
             await self.close()
             raise DatabaseUnavailable(str(error)) from error
@@ -47,6 +54,17 @@ class LoopConnection:
         connection, self._connection = self._connection, None
         if connection:
             await connection.close()
+
+
+async def _result(connection: "PGconn") -> "PGresult":
+    import psycopg
+
+    results = await _results(connection)
+    # A commit that fails adds its error after the statement's rows.
+    for result in results:
+        if result.status not in (psycopg.pq.ExecStatus.TUPLES_OK, psycopg.pq.ExecStatus.COMMAND_OK):
+            raise psycopg.OperationalError(result.get_error_message())
+    return results[0]
 
 
 async def _results(connection: "PGconn") -> list["PGresult"]:

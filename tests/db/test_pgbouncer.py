@@ -13,6 +13,7 @@ from metering.backup.copies import copy_to_postgresql
 from metering.core.cancellation import Cancellation, Cancelled
 from metering.core.config import Config
 from metering.db import Database, DatabaseUnavailable
+from metering.db.loop_connection import LoopConnection
 from metering.verify.run import verify_within
 from metering.wiring.ledger import open_ledger
 from tests.conftest import missing
@@ -120,6 +121,14 @@ def test_a_direct_connection_still_prepares_its_statements(connect):
     with connect().write() as connection:
         counts = [connection.scalar(sa.text("SELECT count(*) FROM pg_prepared_statements")) for _ in range(10)]
     assert (counts[0], counts[-1]) == (0, 1)
+
+
+async def test_admission_prepares_its_statement_once_and_never_through_the_pooler(new_pooler, connect):
+    for pooler, prepared in (None, b"1"), (new_pooler("default_pool_size = 1"), b"0"):
+        connection = LoopConnection(connect(pooler))
+        counts = [await connection.write(b"SELECT count(*) FROM pg_prepared_statements") for _ in range(2)]
+        await connection.close()
+        assert counts == [prepared] * 2
 
 
 def test_a_cancelled_query_is_stopped_through_the_pooler(new_pooler, connect):
