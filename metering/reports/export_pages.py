@@ -17,8 +17,8 @@ from metering.reports.filters import Filters
 from metering.reports.listing import id_windows, require_selected
 from metering.reports.views import texts_by_id
 
-# Both are multiples of the batches that `parquet_writer` makes. The short page is for entries with long texts.
-_SHORT_PAGE, _LONG_PAGE = 500, 2_000
+# For entries with long texts. It is a multiple of the batches that `parquet_writer` makes.
+_SHORT_PAGE = 500
 _SHORT_ENTRY_BYTES = 1_000
 _REMEMBERED = 2_000
 
@@ -44,9 +44,9 @@ _STORED_AS_JSON = {"details": dict, "units": dict, "unread": list}
 
 
 def export_pages(
-    ledger: Ledger, filters: Filters, fields: list[str], *, costs: bool, on_progress: Callable[[float], None]
+    ledger: Ledger, filters: Filters, fields: list[str], most: int, *, costs: bool, on_progress: Callable[[float], None]
 ) -> Iterator[Callable[[], Page]]:
-    """Every entry that was there at the start, oldest first. No connection is held between pages.
+    """Every entry that was there at the start, oldest first, in pages of up to `most`. None holds a connection.
 
     What is left to do for a page once the database has answered is in a function, which another thread can call.
     """
@@ -72,7 +72,7 @@ def export_pages(
         if sum(run.size for run in runs) < size:
             return
         entry_bytes = sum(len(column) for run in runs for column in run.columns.values()) / size
-        size = _LONG_PAGE if entry_bytes + references.longest_tags_bytes < _SHORT_ENTRY_BYTES else _SHORT_PAGE
+        size = most if entry_bytes + references.longest_tags_bytes < _SHORT_ENTRY_BYTES else _SHORT_PAGE
 
 
 def _take(connection: sa.Connection, statements: Statements, windows: deque[tuple[int, int]], size: int) -> list[Run]:

@@ -30,6 +30,9 @@ CONTENT_TYPES: dict[str, str] = {
     "entries.parquet": "application/vnd.apache.parquet",
 }
 
+# Longer pages are faster, but would take JSON Lines and Parquet to 50 MB. Parquet's are multiples of its batches.
+_PAGE_ENTRIES = {"entries.csv": 4_000, "entries.jsonl": 2_000, "entries.parquet": 2_000}
+
 _rendering = ThreadPoolExecutor(1, thread_name_prefix="rendering")
 
 
@@ -52,7 +55,7 @@ def export_entries(
         require_selected(connection, filters)
     shown = [field for field in EntryView.__struct_fields__ if costs or field not in COST_FIELDS]
     fields = columns_until(ledger.db, filters.to_ms, shown)
-    pages = export_pages(ledger, filters, fields, costs=costs, on_progress=on_progress)
+    pages = export_pages(ledger, filters, fields, _PAGE_ENTRIES[name], costs=costs, on_progress=on_progress)
     if name == "entries.parquet":
         return parquet_pieces(fields, (finish() for finish in pages), principal)
     if name == "entries.jsonl":
