@@ -141,9 +141,11 @@ def test_a_stall_is_an_error_but_a_long_stream_is_not(serve, upstream):
     upstream.streams(words=15, gap_s=SHORT_TIMEOUT_S / 10)
     (long := proxy.open()).read_words(1)
     upstream.streams(words=2, then=HANG)
-    assert last_event(proxy.call())["error"]["code"] == "upstream_timeout"
-    assert DONE in long.read_to_end()
-    assert sorted(entry.outcome for entry in proxy.entries(2)) == ["completed", "upstream_error"]
+    assert last_event(stalled := proxy.call())["error"]["code"] == "upstream_timeout"
+    assert long.read_to_end().endswith(DONE + b"\r\n0\r\n\r\n")
+    outcomes = {entry.request_id: entry.outcome for entry in proxy.entries(2)}
+    assert outcomes.pop(stalled.headers["x-metering-request-id"]) == "upstream_error"
+    assert list(outcomes.values()) == ["completed"]
 
 
 def test_an_endless_line_meets_the_limit(serve, upstream):
