@@ -43,9 +43,9 @@ class LoopConnection:
                 if statement not in self._prepared:
                     name = self._prepared[statement] = b"metering_%d" % len(self._prepared)
                     connection.send_prepare(name, statement)
-                    await _result(connection)
+                    await _result(connection, psycopg.pq.ExecStatus.COMMAND_OK)
                 connection.send_query_prepared(self._prepared[statement], parameters)
-            return (await _result(connection)).get_value(0, 0)
+            return (await _result(connection, psycopg.pq.ExecStatus.TUPLES_OK)).get_value(0, 0)
         except psycopg.Error as error:
             await self.close()
             raise DatabaseUnavailable(str(error)) from error
@@ -56,14 +56,14 @@ class LoopConnection:
             await connection.close()
 
 
-async def _result(connection: "PGconn") -> "PGresult":
-    import psycopg
-
+async def _result(connection: "PGconn", expected_status: int) -> "PGresult":
     results = await _results(connection)
     # A commit that fails adds its error after the statement's rows.
     for result in results:
-        if result.status not in (psycopg.pq.ExecStatus.TUPLES_OK, psycopg.pq.ExecStatus.COMMAND_OK):
-            raise psycopg.OperationalError(result.get_error_message())
+        if result.status != expected_status:
+            from psycopg import OperationalError
+
+            raise OperationalError(result.get_error_message())
     return results[0]
 
 

@@ -46,7 +46,7 @@ _STORED_AS_JSON = {"details": dict, "units": dict, "unread": list}
 def export_pages(
     ledger: Ledger, filters: Filters, fields: list[str], most: int, *, costs: bool, on_progress: Callable[[float], None]
 ) -> Iterator[Callable[[], Page]]:
-    """Every entry that was there at the start, oldest first, in pages of up to `most`. None holds a connection.
+    """Every entry that was there at the start, oldest first, `most` to a page. No connection is held between pages.
 
     What is left to do for a page once the database has answered is in a function, which another thread can call.
     """

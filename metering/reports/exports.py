@@ -30,7 +30,7 @@ CONTENT_TYPES: dict[str, str] = {
     "entries.parquet": "application/vnd.apache.parquet",
 }
 
-# Longer pages are faster, but would take JSON Lines and Parquet to 50 MB. Parquet's are multiples of its batches.
+# Longer pages are faster, but need more memory, and an export may take 50 MB. Parquet's is a multiple of its batches.
 _PAGE_ENTRIES = {"entries.csv": 4_000, "entries.jsonl": 2_000, "entries.parquet": 2_000}
 
 _rendering = ThreadPoolExecutor(1, thread_name_prefix="rendering")
